@@ -1,0 +1,17 @@
+"""The errors that sizesolver raises on purpose."""
+
+
+class SizeSolverError(Exception):
+    """Base of every deliberate error; `exit_status` is what the command line returns."""
+
+    exit_status = 2
+
+
+class InputError(SizeSolverError):
+    """The model, a shape or an option cannot be used as given."""
+
+
+class UndecidedError(SizeSolverError):
+    """The question is well formed, but no answer could be established."""
+
+    exit_status = 3

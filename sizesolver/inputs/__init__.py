@@ -1,0 +1,1 @@
+"""Readers for what the user types: models, shapes and conditions."""

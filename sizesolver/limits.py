@@ -1,0 +1,22 @@
+"""The stated limits on input. Each is far above real use; past one, input is refused at once."""
+
+MAX_SIZE_NAMES = 16
+"""Different size names over all the shapes of one question."""
+
+MAX_AXES = 64
+"""Axes of one input."""
+
+MAX_INTEGER = 2**63 - 1
+"""Any number in a shape or in layer text, and each step of its arithmetic: torch's own limit."""
+
+MAX_TEXT_LENGTH = 4_000_000
+"""Characters of layer text."""
+
+MAX_LAYERS = 20_000
+"""Layers in layer text, containers and repeats included."""
+
+MAX_NESTING = 50
+"""Depth of containers inside containers, and of the arithmetic in one argument."""
+
+MAX_WEIGHT_BYTES = 2**28
+"""Memory for the weights of a model built from layer text. Past it they are shape-only zeros."""

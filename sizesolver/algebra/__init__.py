@@ -1,0 +1,1 @@
+"""Integer size expressions and the conditions on them, kept in a normal form."""

@@ -1,0 +1,101 @@
+"""Conditions on sizes. One that is settled as it is built is a plain `bool`."""
+
+from __future__ import annotations
+
+from typing import Literal, TypeAlias
+
+from sizesolver.algebra.expr import Choice, Dim, Node, memoised
+
+Truth: TypeAlias = "bool | Condition"
+Operator: TypeAlias = Literal["==", "!=", ">="]
+
+
+class Condition(Node):
+    """A statement about size names that holds for some sizes and not for others."""
+
+    __slots__ = ()
+
+
+class Compare(Condition):
+    """`left <operator> right`, with both sides as the rule wrote them."""
+
+    __slots__ = ("operator", "left", "right")  # noqa: RUF023 - the constructor's order
+    operator: Operator
+    left: Dim
+    right: Dim
+
+
+class All(Condition):
+    __slots__ = ("members",)
+    members: tuple[Condition, ...]
+
+
+class AnyOf(Condition):
+    __slots__ = ("members",)
+    members: tuple[Condition, ...]
+
+
+def satisfies(operator: Operator, gap: int) -> bool:
+    """Whether `gap <operator> 0`."""
+    return gap >= 0 if operator == ">=" else (gap == 0) == (operator == "==")
+
+
+@memoised
+def compare(operator: Operator, left: Dim, right: Dim) -> Truth:
+    gap = left - right
+    return satisfies(operator, gap) if isinstance(gap, int) else Compare(operator, left, right)
+
+
+def eq(left: Dim, right: Dim) -> Truth:
+    return left == right or compare("==", left, right)
+
+
+def ne(left: Dim, right: Dim) -> Truth:
+    return compare("!=", left, right)
+
+
+def at_least(left: Dim, right: Dim) -> Truth:
+    return compare(">=", left, right)
+
+
+def divides(divisor: Dim, value: Dim) -> Truth:
+    return eq(value % divisor, 0)
+
+
+def _join(kind: type[All | AnyOf], members: tuple[Truth, ...]) -> Truth:
+    neutral = kind is All
+    kept: dict[Condition, None] = {}
+    for member in members:
+        if isinstance(member, kind):
+            kept.update(dict.fromkeys(member.members))
+        elif isinstance(member, Condition):
+            kept[member] = None
+        elif member != neutral:
+            return not neutral
+    return kind(tuple(kept)) if len(kept) > 1 else next(iter(kept), neutral)
+
+
+def all_of(*members: Truth) -> Truth:
+    return _join(All, members)
+
+
+def any_of(*members: Truth) -> Truth:
+    return _join(AnyOf, members)
+
+
+@memoised
+def negate(truth: Truth) -> Truth:
+    if isinstance(truth, Compare):
+        if truth.operator == ">=":
+            return at_least(truth.right - 1, truth.left)
+        return compare("==" if truth.operator == "!=" else "!=", truth.left, truth.right)
+    if isinstance(truth, All | AnyOf):
+        return _join(AnyOf if isinstance(truth, All) else All, tuple(map(negate, truth.members)))
+    return not truth
+
+
+def either(test: Truth, then: Dim, otherwise: Dim) -> Dim:
+    """`then if test else otherwise`, as an expression."""
+    if test is True or then == otherwise:
+        return then
+    return otherwise if test is False else Choice(test, then, otherwise)

@@ -1,0 +1,40 @@
+"""The run in progress on this thread, and the signals that interrupt it."""
+
+from __future__ import annotations
+
+from contextvars import ContextVar
+from typing import TYPE_CHECKING
+
+from sizesolver.errors import SizeSolverError
+
+if TYPE_CHECKING:
+    from sizesolver.trace.run import Run
+
+active: ContextVar[Run | None] = ContextVar("sizesolver_run", default=None)
+
+
+def current() -> Run:
+    run = active.get()
+    if run is None:
+        raise SizeSolverError("a symbolic size was used after its trace had ended")
+    return run
+
+
+class Signal(BaseException):
+    """Not an Exception, so that the model's own `except` clauses let it through."""
+
+
+class Restart(Signal):
+    """The trace has learnt something about the model, and must begin again."""
+
+
+class NeedsLimit(Signal):
+    """The model can be decided size by size, but not for all sizes at once."""
+
+
+class Untraceable(Signal):
+    """Shapes alone do not decide the model: only real runs can."""
+
+
+class NoRule(Exception):
+    """Raised by a rule for a form of its op that it does not cover."""

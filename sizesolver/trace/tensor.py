@@ -1,0 +1,144 @@
+"""Tensors that have a shape, a dtype and a memory layout, but no data."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import torch
+
+from sizesolver.algebra.expr import Dim, product
+from sizesolver.trace import context
+from sizesolver.trace.numbers import for_model
+
+if TYPE_CHECKING:
+    from sizesolver.trace.records import Step
+
+CPU = torch.device("cpu")
+
+
+class Layout(NamedTuple):
+    """How a tensor that may not be contiguous lies in memory. Contiguous is `None` instead."""
+
+    order: tuple[int, ...]  # the axes, outermost first
+    strides: tuple[Dim, ...] | None = None  # per axis; None when packed densely in that order
+
+
+UNKNOWN_LAYOUT = Layout(())
+
+
+class Values(NamedTuple):
+    """Bounds on the elements of an integer tensor, such as an index built by `arange`."""
+
+    low: Dim
+    high: Dim
+    attained: bool = True  # a non-empty tensor really holds both bounds
+
+
+class ShapeTensor(torch.Tensor):
+    """What the model's `forward` gets in place of a tensor."""
+
+    dims: tuple[Dim, ...]
+    kind: torch.dtype
+    memory: Layout | None = None
+    span: Values | None = None
+    from_data: bool = True  # its elements depend on the input or the weights, not on sizes alone
+    step: Step | None = None  # what made it, when steps are recorded
+
+    __torch_function__ = torch._C._disabled_torch_function_impl
+
+    @classmethod
+    def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        # TorchScript and C++ extensions get here without passing the tracing mode.
+        raise context.current().untraceable(f"compiled code calls {func}")
+
+    @property
+    def shape(self) -> torch.Size:  # type: ignore[override]
+        return torch.Size([for_model(dim) for dim in self.dims])
+
+    def size(self, dim: int | None = None) -> Any:  # type: ignore[override]
+        return self.shape if dim is None else for_model(self.dims[dim])
+
+    def dim(self) -> int:
+        return len(self.dims)
+
+    def numel(self) -> Any:
+        return for_model(product(self.dims))
+
+    ndimension, nelement = dim, numel
+    ndim = property(dim)
+
+    @property
+    def dtype(self) -> torch.dtype:  # type: ignore[override]
+        return self.kind
+
+    @property
+    def device(self) -> torch.device:  # type: ignore[override]
+        return CPU
+
+    def is_floating_point(self) -> bool:
+        return self.kind.is_floating_point
+
+    def is_complex(self) -> bool:
+        return self.kind.is_complex
+
+    def __len__(self) -> Any:
+        if not self.dims:
+            raise TypeError("len() of a 0-d tensor")
+        return self.size(0)
+
+    def __iter__(self) -> Iterator[torch.Tensor]:
+        return iter(self.unbind(0))
+
+    def __repr__(self, *, tensor_contents: Any = None) -> str:
+        return f"tensor(size={list(self.dims)})"
+
+    def __format__(self, format_spec: str) -> str:
+        return repr(self)
+
+    def __deepcopy__(self, memo: Any) -> torch.Tensor:
+        return self.clone()
+
+    __hash__ = object.__hash__
+
+
+def new_tensor(
+    dims: Sequence[Dim],
+    dtype: torch.dtype,
+    layout: Layout | None = None,
+    span: Values | None = None,
+) -> ShapeTensor:
+    tensor = torch.Tensor._make_wrapper_subclass(ShapeTensor, (0,))
+    tensor.dims = tuple(dims)
+    tensor.kind = dtype
+    if layout is not None:
+        tensor.memory = layout
+    if span is not None:
+        tensor.span = span
+    return tensor
+
+
+def shape(tensor: torch.Tensor) -> tuple[Dim, ...]:
+    """The sizes of a shape-only or a real tensor."""
+    return tensor.dims if type(tensor) is ShapeTensor else tuple(tensor.shape)
+
+
+def layout(tensor: torch.Tensor) -> Layout | None:
+    """The layout of a shape-only or a real tensor."""
+    if type(tensor) is ShapeTensor:
+        return tensor.memory
+    if tensor.is_contiguous():
+        return None
+    strides = tensor.stride()
+    return Layout(tuple(sorted(range(len(strides)), key=lambda axis: -strides[axis])), strides)
+
+
+def span(tensor: torch.Tensor) -> Values | None:
+    """Bounds on an integer tensor's elements, where they are known."""
+    if type(tensor) is ShapeTensor:
+        return tensor.span
+    if tensor.is_floating_point() or tensor.is_complex() or tensor.numel() == 0:
+        return None
+    if context.current().is_stale(tensor):
+        return None
+    return Values(int(tensor.min()), int(tensor.max()))

@@ -1,0 +1,170 @@
+"""Memory layouts, which decide whether a later `view` works.
+
+Where torch picks a layout by comparing strides, the pick here is the one for sizes above 1.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from torch import Tensor
+
+from sizesolver.rules.api import UNKNOWN_LAYOUT, Dim, Layout, layout, shape
+
+_STAND_IN = 1 << 20  # for a size that is not a number
+
+
+def channels_last(rank: int) -> Layout:
+    return Layout((0, *range(2, rank), 1))
+
+
+def dense(order: Sequence[int]) -> Layout | None:
+    """The layout without gaps that has its axes in `order`, outermost first."""
+    order = tuple(order)
+    return None if order == tuple(range(len(order))) else Layout(order)
+
+
+def dense_strides(dims: Sequence[Dim], order: Sequence[int]) -> tuple[Dim, ...]:
+    strides: list[Dim] = [1] * len(dims)
+    step: Dim = 1
+    for axis in reversed(order):
+        strides[axis] = step
+        if dims[axis] != 0:
+            step *= dims[axis]
+    return tuple(strides)
+
+
+def strided(dims: Sequence[Dim], order: Sequence[int], strides: Sequence[Dim]) -> Layout | None:
+    """The simplest layout with these strides."""
+    strides = tuple(strides)
+    return dense(order) if strides == dense_strides(dims, order) else Layout(tuple(order), strides)
+
+
+def order_and_strides(tensor: Tensor) -> tuple[tuple[int, ...], tuple[Dim, ...]]:
+    """Both parts of a layout that is known, spelt out."""
+    dims, memory = shape(tensor), layout(tensor)
+    order, strides = memory or (tuple(range(len(dims))), None)
+    return order, dense_strides(dims, order) if strides is None else strides
+
+
+def _example(tensor: Tensor) -> tuple[list[int], list[int]]:
+    """Plain sizes and strides that compare among themselves as the tensor's own do."""
+    dims, memory = shape(tensor), layout(tensor)
+    order, strides = memory or (range(len(dims)), None)
+    sizes = [size if isinstance(size, int) else _STAND_IN for size in dims]
+    numbers = [stride for stride in strides or () if isinstance(stride, int)]
+    if numbers and len(numbers) == len(dims) and _STAND_IN not in sizes:
+        return sizes, numbers
+    numbers = [0] * len(dims)
+    step = 1
+    inner: int | None = None
+    for axis in reversed(order):
+        if strides and strides[axis] == 0:
+            continue
+        if strides and strides[axis] != (1 if inner is None else strides[inner] * dims[inner]):
+            step *= 2  # a gap
+        numbers[axis], inner = step, axis
+        step *= max(sizes[axis], 1)
+    return sizes, numbers
+
+
+def _packed(sizes: Sequence[int], strides: Sequence[int], order: Sequence[int]) -> bool:
+    step = 1
+    for axis in reversed(order):
+        if sizes[axis] != 1 and strides[axis] != step:
+            return False
+        step *= sizes[axis]
+    return True
+
+
+def is_channels_last(tensor: Tensor) -> bool:
+    """Whether torch's `suggest_memory_format` gives channels-last."""
+    memory = layout(tensor)
+    if memory is None or len(memory.order) not in (4, 5):
+        return False
+    sizes, strides = _example(tensor)
+    if strides[1] == 0 or 0 in sizes:
+        return False
+    least = 0
+    for axis in reversed(channels_last(len(sizes)).order):
+        if strides[axis] < least or (axis == 0 and least == strides[1]):
+            return False
+        least = strides[axis] * sizes[axis]
+    return True
+
+
+def memory_format_layout(tensor: Tensor) -> Layout | None:
+    """The layout of the output of an op that follows its input's memory format."""
+    memory = layout(tensor)
+    if memory is None:
+        return None
+    rank = len(shape(tensor))
+    if memory is UNKNOWN_LAYOUT:
+        return memory if rank in (4, 5) else None
+    return channels_last(rank) if is_channels_last(tensor) else None
+
+
+def pointwise_layout(dims: Sequence[Dim], *tensors: Tensor) -> Layout | None:
+    """The layout of an elementwise result: the earlier an operand, the more its strides count."""
+    for tensor in tensors:
+        if layout(tensor) is not None:
+            break
+    else:
+        return None
+    rank = len(dims)
+    if rank < 2:
+        return None
+    if any(layout(tensor) is UNKNOWN_LAYOUT for tensor in tensors):
+        return UNKNOWN_LAYOUT
+    sizes = [size if isinstance(size, int) else _STAND_IN for size in dims]
+    examples = [_example(tensor) for tensor in tensors]
+    if all(own == sizes for own, _ in examples):
+        if all(_packed(sizes, strides, range(rank)) for _, strides in examples):
+            return None
+        last = channels_last(rank)
+        if rank == 4 and all(_packed(sizes, strides, last.order) for _, strides in examples):
+            return last
+    operands = []
+    for own, strides in examples:
+        added = rank - len(own)
+        stretched = [size == 1 != sizes[axis] for axis, size in enumerate(own, added)]
+        operands.append(
+            [0] * added + [0 if s else n for s, n in zip(stretched, strides, strict=True)]
+        )
+    return dense(_iteration_order(sizes, operands))
+
+
+def preserved_layout(tensor: Tensor) -> Layout | None:
+    """The layout of a copy made with `torch.preserve_format`."""
+    memory = layout(tensor)
+    if memory is None or memory.strides is None:
+        return memory
+    sizes, strides = _example(tensor)
+    if _packed(sizes, strides, memory.order):
+        return memory
+    return dense(_iteration_order(sizes, [strides]))
+
+
+def _iteration_order(sizes: Sequence[int], operands: Sequence[Sequence[int]]) -> list[int]:
+    """Torch's insertion sort of axes by stride, in which a stride of 0 has no say."""
+
+    def lies_outside(one: int, other: int) -> bool | None:
+        for strides in operands:
+            if strides[one] and strides[other]:
+                if strides[one] != strides[other]:
+                    return strides[one] > strides[other]
+                if sizes[one] > sizes[other]:
+                    return True
+        return None
+
+    inner_first = list(reversed(range(len(sizes))))
+    for start in range(1, len(sizes)):
+        moving = start
+        for place in reversed(range(start)):
+            swap = lies_outside(inner_first[place], inner_first[moving])
+            if swap:
+                inner_first[place], inner_first[moving] = inner_first[moving], inner_first[place]
+                moving = place
+            elif swap is False:
+                break
+    return inner_first[::-1]

@@ -18,5 +18,8 @@ MAX_LAYERS = 20_000
 MAX_NESTING = 50
 """Depth of containers inside containers, and of the arithmetic in one argument."""
 
-MAX_WEIGHT_BYTES = 2**28
-"""Memory for the weights of a model built from layer text. Past it they are shape-only zeros."""
+MAX_STACKED_LAYERS = 1_000
+"""Layers that arguments such as `num_layers` ask for, over the whole of a layer text."""
+
+MAX_WEIGHT_BYTES = 2**30
+"""Weights allocated for layer text. A larger model is built on the meta device, shapes only."""

@@ -1,0 +1,113 @@
+"""Layer text as data: a tree of layers whose arguments may hold unknowns."""
+
+import operator
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from sizesolver.errors import InputError
+from sizesolver.limits import MAX_INTEGER
+
+_OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
+    "+": operator.add,
+    "-": operator.sub,
+    "*": operator.mul,
+    "/": operator.truediv,
+    "//": operator.floordiv,
+    "%": operator.mod,
+    "**": operator.pow,
+}
+
+
+@dataclass(frozen=True)
+class Unknown:
+    """A name in place of a number, as the `k` in `Conv2d(1, 6, k)`."""
+
+    name: str
+
+
+@dataclass(frozen=True)
+class Arithmetic:
+    """One step of arithmetic with an unknown in it; `symbol` is Python's, such as "//"."""
+
+    symbol: str
+    left: "Value"
+    right: "Value"
+
+
+@dataclass(frozen=True)
+class LayerSpec:
+    """A `torch.nn` class with its arguments by name; a Sequential has named `children` instead."""
+
+    kind: str
+    arguments: Mapping[str, "Value"] = field(default_factory=dict)
+    children: tuple[tuple[str, "LayerSpec"], ...] = ()
+    line: int = field(default=1, compare=False)
+
+
+Value = int | float | str | None | Unknown | Arithmetic | LayerSpec | tuple["Value", ...]
+
+
+def unknowns(spec: LayerSpec) -> tuple[str, ...]:
+    """The names that need a value, in order of first appearance."""
+    return tuple(dict.fromkeys(_names(spec)))
+
+
+def _names(value: Value) -> Iterator[str]:
+    match value:
+        case Unknown(name):
+            yield name
+        case Arithmetic(_, left, right):
+            yield from _names((left, right))
+        case LayerSpec(_, arguments, children):
+            yield from _names((*arguments.values(), *(child for _, child in children)))
+        case tuple():
+            for item in value:
+                yield from _names(item)
+
+
+def substitute(value: Value, values: Mapping[str, Any]) -> Any:
+    """Put values in for unknowns and work out the arithmetic; other unknowns stay."""
+    match value:
+        case Unknown(name):
+            return values.get(name, value)
+        case Arithmetic(symbol, left, right):
+            return calculate(symbol, substitute(left, values), substitute(right, values))
+        case LayerSpec(kind, arguments, children, line):
+            return LayerSpec(
+                kind,
+                {name: substitute(argument, values) for name, argument in arguments.items()},
+                tuple((name, substitute(child, values)) for name, child in children),
+                line,
+            )
+        case tuple():
+            return tuple(substitute(item, values) for item in value)
+    return value
+
+
+def calculate(symbol: str, left: Any, right: Any) -> Value:
+    """One step of arithmetic, left undone if an operand is unknown."""
+    if not all(isinstance(x, int | float | Unknown | Arithmetic) for x in (left, right)):
+        raise InputError(f"{symbol} needs a number on each side")
+    if isinstance(left, Unknown | Arithmetic) or isinstance(right, Unknown | Arithmetic):
+        return Arithmetic(symbol, left, right)
+    try:
+        # Decided in floating point first, where an enormous power fails at once.
+        if symbol == "**" and isinstance(estimate := float(left) ** right, complex):
+            raise InputError(f"{left} ** {right} is {estimate}, not a real number")
+        return bounded(_OPERATORS[symbol](left, right))
+    except ZeroDivisionError:
+        raise InputError(f"{left} {symbol} {right} divides by zero") from None
+    except OverflowError:
+        raise _too_large() from None
+
+
+def bounded(number: float) -> float:
+    """The number itself, unless it is an integer that torch could not hold."""
+    if isinstance(number, int) and abs(number) > MAX_INTEGER:
+        raise _too_large()
+    return number
+
+
+def _too_large() -> InputError:
+    return InputError(f"a number is too large; the limit is {MAX_INTEGER}")

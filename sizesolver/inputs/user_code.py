@@ -1,0 +1,93 @@
+"""Run the user's Python as a guest: it sees a fresh script's world and leaves ours as it was."""
+
+import contextlib
+import sys
+import sysconfig
+import traceback
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from types import ModuleType
+
+import torch
+
+from sizesolver.errors import InputError, SizeSolverError
+from sizesolver.inputs.spelling import did_you_mean, one_line
+
+_INSTALLED = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
+_NEVER_THE_CAUSE = (str(Path(torch.__file__).parent), str(Path(__file__).parent), "<")
+
+# Modules that the last model file imported from beside itself.
+_siblings: set[str] = set()
+
+
+@contextlib.contextmanager
+def running(name: str, folders: Sequence[Path] = ()) -> Iterator[None]:
+    """Run code with no arguments, `folders` importable and its printing sent to stderr."""
+    argv, path = sys.argv, sys.path
+    sys.argv, sys.path = [name], [*map(str, folders), *path, str(Path.cwd())]
+    try:
+        with contextlib.redirect_stdout(sys.stderr), torch.random.fork_rng(devices=[]):
+            yield
+    except SizeSolverError:
+        raise
+    except (Exception, SystemExit) as error:
+        raise InputError(f"cannot load {one_line(name)}: {_describe(error)}") from error
+    finally:
+        sys.argv, sys.path = argv, path
+
+
+@contextlib.contextmanager
+def imported_file(file: Path) -> Iterator[ModuleType]:
+    """Import a file afresh. It can import its siblings until the block ends."""
+    location = file.resolve()
+    root, package = location.parent, list[str]()
+    while (root / "__init__.py").is_file() and root != root.parent:
+        root, package = root.parent, [root.name, *package]
+    folders = [location.parent, root]
+
+    # Another folder's `blocks.py`, or an edited one, must not be served from the cache.
+    while _siblings:
+        sys.modules.pop(_siblings.pop(), None)
+    before = set(sys.modules)
+    module = ModuleType(f"__{file.stem.replace('.', '_')}_model__")
+    module.__file__, module.__package__ = str(location), ".".join(package)
+    sys.modules[module.__name__] = module
+    try:
+        with running(str(file), folders):
+            code = compile(location.read_bytes(), location, "exec", dont_inherit=True)
+            exec(code, vars(module))
+            yield module
+    finally:
+        _siblings.update(name for name in set(sys.modules) - before if _lives_in(name, folders))
+
+
+def _lives_in(name: str, folders: Sequence[Path]) -> bool:
+    file = getattr(sys.modules[name], "__dict__", {}).get("__file__") or ""
+    top = name.partition(".")[0]
+    return not file.startswith(_INSTALLED) and any(
+        Path(file) == folder / f"{top}.py" or Path(file).is_relative_to(folder / top)
+        for folder in folders
+    )
+
+
+def _describe(error: BaseException) -> str:
+    if isinstance(error, SyntaxError) and error.filename:
+        return f"{type(error).__name__}: {error.msg} ({Path(error.filename).name}:{error.lineno})"
+    frames = traceback.extract_tb(error.__traceback__)
+    frames[:] = [f for f in frames if not f.filename.startswith(_NEVER_THE_CAUSE)]
+    frames[:] = [f for f in frames if not f.filename.startswith(_INSTALLED[0]) or _in_library(f)]
+    blamed = [frame for frame in frames if not _in_library(frame)] or frames
+    place = f" ({Path(blamed[-1].filename).name}:{blamed[-1].lineno})" if blamed else ""
+    if isinstance(error, SystemExit):
+        return (
+            f"it exits with {one_line(repr(error.code))}{place}; "
+            'move script code under `if __name__ == "__main__":`'
+        )
+    hint = ""
+    if isinstance(error, AttributeError) and error.name:
+        hint = did_you_mean(error.name, dir(error.obj))
+    return f"{type(error).__name__}: {one_line(error)}{place}{hint}"
+
+
+def _in_library(frame: traceback.FrameSummary) -> bool:
+    return frame.filename.startswith(_INSTALLED[1:])

@@ -1,0 +1,66 @@
+"""Scaled dot-product attention."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from sizesolver.rules.api import (
+    Dim,
+    NoRule,
+    branch,
+    divides,
+    eq,
+    new_tensor,
+    require,
+    rule,
+    shape,
+)
+from sizesolver.rules.broadcasting import broadcast, require_stretches
+from sizesolver.rules.operands import contiguous_if_all_are, float_dtype, is_empty, require_rank
+
+
+@rule("F.scaled_dot_product_attention")
+def scaled_dot_product_attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attn_mask: Tensor | None = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    *,
+    scale: Any = None,
+    enable_gqa: bool = False,
+) -> Tensor:
+    queries, keys, values = shape(query), shape(key), shape(value)
+    for dims in (queries, keys, values):
+        require_rank(dims, 3 if enable_gqa else 2)
+    dtype = float_dtype(query, key, value)
+    if is_causal and attn_mask is not None:
+        raise NoRule  # one kernel takes both, and the other refuses
+    if branch(is_empty(*values)):  # torch returns zeros, and checks nothing
+        return new_tensor((*queries[:-1], values[-1]), dtype)
+    if enable_gqa:
+        keys, values = _share_heads(keys, queries[-3]), _share_heads(values, queries[-3])
+    reason = "the queries have {} features, but the keys have {}"
+    require(eq(queries[-1], keys[-1]), reason, queries[-1], keys[-1], axis=len(queries) - 1)
+    # The fused kernel does not compare these two, and reads whatever lies there.
+    may_fuse = len(queries) == len(keys) == len(values) == 4 and dropout_p == 0
+    reason = "there are {} keys, but {} values"
+    require(eq(keys[-2], values[-2]), reason, keys[-2], values[-2], certain=not may_fuse)
+    batch = broadcast(queries[:-2], keys[:-2])
+    if attn_mask is not None:
+        if attn_mask.dtype not in (torch.bool, torch.float32, dtype) or len(shape(attn_mask)) < 2:
+            raise NoRule
+        require_stretches(shape(attn_mask), (*batch, queries[-2], keys[-2]))
+    output = (*broadcast(batch, values[:-2]), queries[-2], values[-1])
+    return new_tensor(output, dtype, contiguous_if_all_are(query) if may_fuse else None)
+
+
+def _share_heads(dims: Sequence[Dim], heads: Dim) -> tuple[Dim, ...]:
+    require(dims[-3] >= 1, "needs at least one head, got {}", dims[-3])
+    require(divides(dims[-3], heads), "{} query heads cannot share {} heads", heads, dims[-3])
+    return (*dims[:-3], heads, *dims[-2:])

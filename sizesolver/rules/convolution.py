@@ -1,0 +1,242 @@
+"""Convolutions, transposed convolutions, `unfold` and `fold`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+
+from torch import Tensor
+
+from sizesolver.rules.api import (
+    UNKNOWN_LAYOUT,
+    Dim,
+    Layout,
+    NoRule,
+    Truth,
+    annotate,
+    any_of,
+    choose,
+    divides,
+    eq,
+    layout,
+    new_tensor,
+    product,
+    require,
+    rule,
+    shape,
+)
+from sizesolver.rules.operands import (
+    Sizes,
+    as_dims,
+    float_dtype,
+    image_layout,
+    is_empty,
+    per_axis,
+    require_filled,
+    require_rank,
+    shared_dtype,
+)
+from sizesolver.rules.windows import Window, slide
+
+
+def conv(
+    spatial: int,
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Sizes = 1,
+    padding: Sizes | str = 0,
+    dilation: Sizes = 1,
+    groups: Dim = 1,
+) -> Tensor:
+    dims, filters = shape(input), shape(weight)
+    empty = _require_operands(spatial, dims, filters, groups)
+    _require_channels(dims, spatial, filters[1] * groups, filters[0], bias)
+    strides, dilations = per_axis(stride, spatial), per_axis(dilation, spatial)
+    if padding == "same":
+        windows = list(map(_same_window, filters[2:], strides, dilations))
+    else:
+        pads = per_axis(0 if padding == "valid" else padding, spatial)
+        windows = list(map(Window, filters[2:], strides, dilations, pads, pads))
+    sizes = slide(dims, windows)
+    require_filled(dims, len(dims) - spatial, unless=empty)
+    channels = choose(eq(filters[1], 0), 0, filters[0])
+    return new_tensor(
+        (*dims[: -spatial - 1], channels, *sizes),
+        shared_dtype(input, weight, bias),
+        _conv_layout(input, weight, spatial),
+    )
+
+
+def conv_transpose(
+    spatial: int,
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    stride: Sizes = 1,
+    padding: Sizes = 0,
+    output_padding: Sizes = 0,
+    groups: Dim = 1,
+    dilation: Sizes = 1,
+) -> Tensor:
+    dims, filters = shape(input), shape(weight)
+    empty = _require_operands(spatial, dims, filters, groups)
+    channels = filters[1] * groups
+    require(channels >= 1, "needs at least one output channel, got {}", channels)
+    _require_channels(dims, spatial, filters[0], channels, bias)
+    parameters = [per_axis(given, spatial) for given in (stride, dilation, padding, output_padding)]
+    windows = [
+        Window(kernel, step, gap, pad, pad, transposed=True, output_padding=extra)
+        for kernel, step, gap, pad, extra in zip(filters[2:], *parameters, strict=True)
+    ]
+    sizes = slide(dims, windows)
+    first = len(dims) - spatial
+    require_filled(dims, first, unless=empty)
+    for axis, (window, size) in enumerate(zip(windows, sizes, strict=True), first):
+        extra = window.output_padding
+        require(extra >= 0, "the output padding must not be negative, got {}", extra)
+        require(
+            any_of(empty, extra < window.stride, extra < window.dilation),
+            "the output padding {} must be smaller than the stride {} or the dilation {}",
+            *(extra, window.stride, window.dilation),
+        )
+        reason = "the padding leaves an output of size {} from an input of size {}"
+        require(size >= 0, reason, size, dims[axis], axis=axis)
+        # oneDNN returns an empty output where torch's own kernel raises.
+        require(any_of(empty, size >= 1), reason, size, dims[axis], axis=axis, certain=False)
+    return new_tensor(
+        (*dims[: first - 1], channels, *sizes),
+        shared_dtype(input, weight, bias),
+        _conv_layout(input, weight, spatial),
+    )
+
+
+for _spatial in (1, 2, 3):
+    rule(f"conv{_spatial}d")(partial(conv, _spatial))
+    rule(f"conv_transpose{_spatial}d")(partial(conv_transpose, _spatial))
+
+
+@rule("torch.convolution")
+def convolution(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    stride: Sizes,
+    padding: Sizes,
+    dilation: Sizes,
+    transposed: bool,
+    output_padding: Sizes,
+    groups: Dim,
+) -> Tensor:
+    rank = len(shape(weight))
+    require_rank(shape(weight), 3, 5)
+    require_rank(shape(input), rank, rank)
+    if transposed:
+        return conv_transpose(
+            rank - 2, input, weight, bias, stride, padding, output_padding, groups, dilation
+        )
+    return conv(rank - 2, input, weight, bias, stride, padding, dilation, groups)
+
+
+def _same_window(kernel: Dim, stride: Dim, dilation: Dim) -> Window:
+    require(eq(stride, 1), 'padding="same" needs a stride of 1, got {}', stride)
+    total = dilation * (kernel - 1)
+    return Window(kernel, 1, dilation, total // 2, total - total // 2)
+
+
+def _require_operands(
+    spatial: int, dims: Sequence[Dim], filters: Sequence[Dim], groups: Dim
+) -> Truth:
+    """Check ranks and groups. Returns whether torch skips the kernel, for want of any data."""
+    require_rank(dims, spatial + 1, spatial + 2)
+    require_rank(filters, spatial + 2, spatial + 2)
+    require(groups >= 1, "needs at least one group, got {}", groups)
+    require(filters[0] >= groups, "{} channels cannot fill {} groups", filters[0], groups)
+    require(
+        divides(groups, filters[0]), "{} channels do not split into {} groups", filters[0], groups
+    )
+    return is_empty(*dims[:-spatial])
+
+
+def _require_channels(
+    dims: Sequence[Dim], spatial: int, expected: Dim, produced: Dim, bias: Tensor | None
+) -> None:
+    axis = len(dims) - spatial - 1
+    require(
+        eq(dims[axis], expected), "expects {} channels, got {}", expected, dims[axis], axis=axis
+    )
+    if bias is not None:
+        biases = shape(bias)
+        require_rank(biases, 1, 1)
+        require(eq(biases[0], produced), "has {} biases for {} channels", biases[0], produced)
+
+
+def _conv_layout(input: Tensor, weight: Tensor, spatial: int) -> Layout | None:
+    if spatial == 1 or (layout(input) is None and layout(weight) is None):
+        return None
+    memory = image_layout(input, spatial) or image_layout(weight, spatial)
+    # Which kernel takes a volume depends on its size, and only some keep it channels-last.
+    return memory if memory is None or len(shape(input)) == spatial + 2 == 4 else UNKNOWN_LAYOUT
+
+
+def _patch_windows(kernel: Sizes, dilation: Sizes, padding: Sizes, stride: Sizes) -> list[Window]:
+    parameters = [_pair(given) for given in (kernel, stride, dilation, padding, padding)]
+    return list(map(Window, *parameters))
+
+
+def _pair(values: Sizes) -> tuple[Dim, ...]:
+    if isinstance(values, Sequence) and len(as_dims(values)) != 2:
+        raise NoRule
+    return per_axis(values, 2)
+
+
+@rule("F.unfold")
+def unfold(
+    input: Tensor, kernel_size: Sizes, dilation: Sizes = 1, padding: Sizes = 0, stride: Sizes = 1
+) -> Tensor:
+    dims = shape(input)
+    require_rank(dims, 3, 4)
+    require_filled(dims, len(dims) - 3)
+    windows = _patch_windows(kernel_size, dilation, padding, stride)
+    patches = product(slide(dims, windows))
+    width = product([dims[-3], *[window.kernel for window in windows]])
+    return new_tensor((*dims[:-3], width, patches), float_dtype(input))
+
+
+@rule("F.fold")
+def fold(
+    input: Tensor,
+    output_size: Sizes,
+    kernel_size: Sizes,
+    dilation: Sizes = 1,
+    padding: Sizes = 0,
+    stride: Sizes = 1,
+) -> Tensor:
+    dims, target = shape(input), _pair(output_size)
+    require_rank(dims, 2, 3)
+    require_filled(dims, len(dims) - 2)
+    windows = _patch_windows(kernel_size, dilation, padding, stride)
+    counts, spreading = [], {}
+    for axis, (window, size) in enumerate(zip(windows, target, strict=True), len(dims) - 1):
+        window.require_valid()
+        require(size >= 1, "the output needs a size of at least 1, got {}", size)
+        window.require_fits(size)
+        counts.append(window.output(size))
+        back = window._replace(transposed=True)
+        spreading[axis] = back._replace(output_padding=size - back.output(counts[-1]))
+    annotate(windows=spreading)  # by output axis, as the input has all patches on one axis
+    width, patches = dims[-2:]
+    area = product([window.kernel for window in windows])
+    require(
+        divides(area, width),
+        "{} values do not split into patches of {}",
+        *(width, area),
+        axis=len(dims) - 2,
+    )
+    require(
+        eq(patches, product(counts)),
+        "the output holds {} by {} patches, got {}",
+        *(*counts, patches),
+        axis=len(dims) - 1,
+    )
+    return new_tensor((*dims[:-2], width // area, *target), float_dtype(input))

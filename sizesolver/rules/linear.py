@@ -1,0 +1,156 @@
+"""Linear layers and the products of vectors and matrices."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from sizesolver.rules.api import (
+    Dim,
+    NoRule,
+    eq,
+    new_tensor,
+    require,
+    require_same,
+    rule,
+    shape,
+)
+from sizesolver.rules.broadcasting import broadcast, require_stretches
+from sizesolver.rules.operands import require_rank, shared_dtype
+
+
+def _require_inner(left: Sequence[Dim], rows: Dim) -> None:
+    reason = "multiplies {} columns with {} rows"
+    require(eq(left[-1], rows), reason, left[-1], rows, axis=len(left) - 1)
+
+
+def _require_features(dims: Sequence[Dim], expected: Dim) -> None:
+    require_rank(dims, 1)
+    reason = "expects {} features, got {}"
+    require(eq(dims[-1], expected), reason, expected, dims[-1], axis=len(dims) - 1)
+
+
+@rule("F.linear")
+def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    dims, weights = shape(input), shape(weight)
+    require_rank(weights, 1, 2)
+    _require_features(dims, weights[-1])
+    output = dims[:-1] + weights[:-1]
+    if bias is not None and (len(weights) == 1 or shape(bias) != weights[:1]):
+        if len(weights) == 1 or len(shape(bias)) > 1:
+            raise NoRule  # what such a bias may be depends on the kernel that torch picks
+        require_stretches(shape(bias), output)
+    return new_tensor(output, shared_dtype(input, weight, bias))
+
+
+@rule("bilinear")
+def bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    left, right, weights = shape(input1), shape(input2), shape(weight)
+    require_rank(weights, 3, 3)
+    _require_features(left, weights[1])
+    _require_features(right, weights[2])
+    require_same(left[:-1], right[:-1], "the inputs")
+    if bias is not None:
+        require_same(shape(bias), weights[:1], "the bias and the output features")
+    return new_tensor((*left[:-1], weights[0]), shared_dtype(input1, input2, weight, bias))
+
+
+@rule("matmul", "torch.linalg.matmul", "Tensor.__matmul__")
+def matmul(input: Tensor, other: Tensor) -> Tensor:
+    left, right = shape(input), shape(other)
+    require_rank(left, 1)
+    require_rank(right, 1)
+    _require_inner(left, right[-2:][0])
+    batch = left[:-2] if left[:-2] == right[:-2] else broadcast(left[:-2], right[:-2])
+    columns = right[-1:] if len(right) > 1 else ()
+    return new_tensor((*batch, *left[-2:-1], *columns), shared_dtype(input, other))
+
+
+@rule("Tensor.__rmatmul__")
+def reflected_matmul(input: Tensor, other: Tensor) -> Tensor:
+    return matmul(other, input)
+
+
+def _product_of_ranks(left: Tensor, left_rank: int, right: Tensor, right_rank: int) -> Tensor:
+    require_rank(shape(left), left_rank, left_rank)
+    require_rank(shape(right), right_rank, right_rank)
+    require_same(shape(left)[:-2], shape(right)[:-2], "the batches")
+    return matmul(left, right)
+
+
+@rule("mm")
+def mm(input: Tensor, mat2: Tensor) -> Tensor:
+    return _product_of_ranks(input, 2, mat2, 2)
+
+
+@rule("bmm")
+def bmm(input: Tensor, mat2: Tensor) -> Tensor:
+    return _product_of_ranks(input, 3, mat2, 3)
+
+
+@rule("mv")
+def mv(input: Tensor, vec: Tensor) -> Tensor:
+    return _product_of_ranks(input, 2, vec, 1)
+
+
+@rule("dot")
+def dot(input: Tensor, tensor: Tensor) -> Tensor:
+    return _product_of_ranks(input, 1, tensor, 1)
+
+
+@rule("vdot")
+def vdot(input: Tensor, other: Tensor) -> Tensor:
+    return dot(input, other)
+
+
+@rule("outer", "ger")
+def outer(input: Tensor, vec2: Tensor) -> Tensor:
+    require_rank(shape(input), 1, 1)
+    require_rank(shape(vec2), 1, 1)
+    return new_tensor(shape(input) + shape(vec2), torch.promote_types(input.dtype, vec2.dtype))
+
+
+def _added(input: Tensor, result: Tensor) -> Tensor:
+    require_stretches(shape(input), shape(result))
+    shared_dtype(input, result)
+    return result
+
+
+@rule("addmm")
+def addmm(input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: Any = 1, alpha: Any = 1) -> Tensor:
+    return _added(input, mm(mat1, mat2))
+
+
+@rule("addmv")
+def addmv(input: Tensor, mat: Tensor, vec: Tensor, *, beta: Any = 1, alpha: Any = 1) -> Tensor:
+    return _added(input, mv(mat, vec))
+
+
+@rule("baddbmm")
+def baddbmm(
+    input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Any = 1, alpha: Any = 1
+) -> Tensor:
+    return _added(input, bmm(batch1, batch2))
+
+
+@rule("addbmm")
+def addbmm(
+    input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Any = 1, alpha: Any = 1
+) -> Tensor:
+    products = bmm(batch1, batch2)
+    return _added(input, new_tensor(shape(products)[1:], products.dtype))
+
+
+def _in_place(added: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    def add_in_place(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        require_same(shape(input), shape(added(input, *args, **kwargs)), "the sum and the product")
+        return input
+
+    return add_in_place
+
+
+for _added_product in (addmm, addmv, baddbmm):
+    rule(_added_product.__name__ + "_")(_in_place(_added_product))

@@ -1,0 +1,245 @@
+"""Normalisation layers, and the activations that have a channel axis."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from torch import Tensor
+
+from sizesolver.rules.api import (
+    Dim,
+    NoRule,
+    Truth,
+    all_of,
+    any_of,
+    axis_index,
+    divides,
+    eq,
+    holds,
+    layout,
+    ne,
+    new_tensor,
+    product,
+    require,
+    rule,
+    shape,
+)
+from sizesolver.rules.operands import (
+    Sizes,
+    as_dims,
+    contiguous_if_all_are,
+    float_dtype,
+    is_empty,
+    require_filled,
+    require_rank,
+)
+from sizesolver.rules.strides import memory_format_layout, pointwise_layout
+
+
+def _norm_dtype(input: Tensor, *parameters: Tensor | None) -> Any:
+    """Half-precision inputs may have float32 parameters; torch judges any other mixture."""
+    dtype = float_dtype(input)
+    for parameter in parameters:
+        if parameter is not None and parameter.dtype is not dtype:
+            if not (dtype.itemsize == 2 and parameter.dtype.itemsize == 4):
+                raise NoRule
+    return dtype
+
+
+def _require_per_channel(
+    dims: Sequence[Dim], *parameters: Tensor | None, unless: Truth = False
+) -> None:
+    channels = dims[1]
+    for parameter in parameters:
+        if parameter is not None and (sizes := shape(parameter)) != (channels,):
+            count = product(sizes)
+            matches = any_of(unless, eq(channels, count))
+            require(matches, "expects {} channels, got {}", count, channels, axis=1)
+
+
+def _require_several(sizes: Sequence[Dim], reason: str) -> None:
+    """Require that the statistics are not taken over a single value."""
+    several = [ne(size, 1) for size in sizes]
+    if not any(map(holds, several)):
+        require(any_of(*several), reason)
+
+
+def _require_statistics(mean: Tensor | None, variance: Tensor | None, from_input: bool) -> None:
+    require((mean is None) == (variance is None), "needs both running statistics or neither")
+    require(from_input or mean is not None, "needs running statistics in eval mode")
+
+
+@rule("F.batch_norm")
+def batch_norm(
+    input: Tensor,
+    running_mean: Tensor | None,
+    running_var: Tensor | None,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    training: bool = False,
+    momentum: Any = 0.1,
+    eps: float = 1e-5,
+) -> Tensor:
+    dims = shape(input)
+    require(eps > 0 if training else eps >= 0, "eps is too small")
+    if training:
+        reason = "batch statistics need more than one value per channel"
+        _require_several((*dims[:1], *dims[2:]), reason)
+    return torch_batch_norm(input, weight, bias, running_mean, running_var, training)
+
+
+@rule("torch.batch_norm")
+def torch_batch_norm(
+    input: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    running_mean: Tensor | None,
+    running_var: Tensor | None,
+    training: bool,
+    momentum: Any = 0.1,
+    eps: float = 1e-5,
+    cudnn_enabled: bool = False,
+) -> Tensor:
+    dims = shape(input)
+    require_rank(dims, 2)
+    parameters = (running_mean, running_var, weight, bias)
+    if any(each is not None and shape(each) != dims[1:2] for each in parameters):
+        _require_per_channel(dims, *parameters, unless=is_empty(*dims))
+    _require_statistics(running_mean, running_var, training)
+    memory = layout(input) and memory_format_layout(input)
+    return new_tensor(dims, _norm_dtype(input, running_mean, weight), memory)
+
+
+@rule("F.instance_norm")
+def instance_norm(
+    input: Tensor,
+    running_mean: Tensor | None = None,
+    running_var: Tensor | None = None,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    use_input_stats: bool = True,
+    momentum: Any = 0.1,
+    eps: float = 1e-5,
+) -> Tensor:
+    if use_input_stats:
+        _require_several(shape(input)[2:], "instance statistics need more than one position")
+    return torch_instance_norm(input, weight, bias, running_mean, running_var, use_input_stats)
+
+
+@rule("torch.instance_norm")
+def torch_instance_norm(
+    input: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    running_mean: Tensor | None,
+    running_var: Tensor | None,
+    use_input_stats: bool,
+    momentum: Any = 0.1,
+    eps: float = 1e-5,
+    cudnn_enabled: bool = False,
+) -> Tensor:
+    dims = shape(input)
+    require_rank(dims, 2)
+    _require_statistics(running_mean, running_var, use_input_stats)
+    if weight is not None or bias is not None:
+        require(dims[0] >= 1, "needs a batch of at least 1, got {}", dims[0], axis=0)
+    _require_per_channel(dims, weight, bias, unless=is_empty(*dims))
+    _require_per_channel(dims, running_mean, running_var, unless=is_empty(*dims))
+    return new_tensor(dims, _norm_dtype(input, running_mean, weight))
+
+
+@rule("F.group_norm")
+def group_norm(
+    input: Tensor,
+    num_groups: Dim,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    eps: float = 1e-5,
+) -> Tensor:
+    output = torch_group_norm(input, num_groups, weight, bias)
+    batch, channels, *spatial = shape(input)
+    reason = "group statistics need more than one value per group"
+    _require_several((batch, channels // num_groups, *spatial), reason)
+    return output
+
+
+@rule("torch.group_norm")
+def torch_group_norm(
+    input: Tensor,
+    num_groups: Dim,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    eps: float = 1e-5,
+    cudnn_enabled: bool = False,
+) -> Tensor:
+    dims = shape(input)
+    require_rank(dims, 2)
+    require(num_groups >= 1, "needs at least one group, got {}", num_groups)
+    reason = "{} channels do not split into {} groups"
+    require(divides(num_groups, dims[1]), reason, dims[1], num_groups, axis=1)
+    for parameter in (weight, bias):
+        if parameter is not None:
+            require_rank(shape(parameter), 1, 1)
+    _require_per_channel(dims, weight, bias)
+    require_filled(dims, 1)
+    return new_tensor(dims, _norm_dtype(input, weight, bias), memory_format_layout(input))
+
+
+def _require_trailing(
+    dims: Sequence[Dim], normalized_shape: Sizes, *parameters: Tensor | None
+) -> None:
+    expected = as_dims(normalized_shape)
+    require_rank(expected, 1)
+    require_rank(dims, len(expected))
+    for axis, size in enumerate(expected, len(dims) - len(expected)):
+        reason = "normalises over a size of {}, got {}"
+        require(eq(dims[axis], size), reason, size, dims[axis], axis=axis)
+    for parameter in parameters:
+        if parameter is not None and (sizes := shape(parameter)) != expected:
+            require_rank(sizes, len(expected), len(expected))
+            same = all_of(*map(eq, sizes, expected))
+            require(same, "the weight and bias need the shape that is normalised")
+
+
+@rule("layer_norm")
+def layer_norm(
+    input: Tensor,
+    normalized_shape: Sizes,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    eps: float = 1e-5,
+    cudnn_enable: bool = False,
+) -> Tensor:
+    dims = shape(input)
+    _require_trailing(dims, normalized_shape, weight, bias)
+    return new_tensor(dims, _norm_dtype(input, weight, bias))
+
+
+@rule("rms_norm")
+def rms_norm(
+    input: Tensor, normalized_shape: Sizes, weight: Tensor | None = None, eps: float | None = None
+) -> Tensor:
+    dims = shape(input)
+    _require_trailing(dims, normalized_shape, weight)
+    return new_tensor(dims, float_dtype(input), contiguous_if_all_are(input))
+
+
+@rule("prelu")
+def prelu(input: Tensor, weight: Tensor) -> Tensor:
+    dims, slopes = shape(input), shape(weight)
+    require_rank(slopes, 0, 1)
+    count, channels = product(slopes), dims[1] if len(dims) > 1 else 1
+    fits = any_of(eq(count, 1), all_of(bool(dims), eq(count, channels)))
+    require(fits, "has slopes for {} channels, got {}", count, channels, axis=1)
+    return new_tensor(dims, float_dtype(input, weight), pointwise_layout(dims, input))
+
+
+@rule("F.glu")
+def glu(input: Tensor, dim: Dim = -1) -> Tensor:
+    dims = list(shape(input))
+    require_rank(dims, 1)
+    axis = axis_index(dim, len(dims))
+    require(divides(2, dims[axis]), "needs an even size to halve, got {}", dims[axis], axis=axis)
+    dims[axis] //= 2
+    return new_tensor(dims, float_dtype(input), contiguous_if_all_are(input))

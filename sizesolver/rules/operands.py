@@ -1,0 +1,115 @@
+"""Checks on arguments that the layer rules share."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from sizesolver.rules.api import (
+    UNKNOWN_LAYOUT,
+    Dim,
+    Expr,
+    Layout,
+    NoRule,
+    Truth,
+    any_of,
+    eq,
+    holds,
+    layout,
+    negate,
+    require,
+    shape,
+)
+from sizesolver.rules.strides import memory_format_layout
+
+Sizes = Dim | Sequence[Dim]
+
+
+def as_dim(value: Any) -> Dim:
+    """An integer argument, which torch also takes as a tensor with one element."""
+    if isinstance(value, int | Expr):
+        return value
+    if type(value) is Tensor and not value.is_floating_point():
+        return int(value)
+    raise NoRule
+
+
+def as_dims(values: Any) -> tuple[Dim, ...]:
+    if not isinstance(values, tuple | list):
+        return (as_dim(values),)
+    return tuple([value if type(value) is int else as_dim(value) for value in values])
+
+
+def per_axis(values: Any, count: int) -> tuple[Dim, ...]:
+    """A parameter such as `stride`, given once or per axis, for each of `count` axes."""
+    dims = as_dims(values)
+    if len(dims) == 1:
+        return dims * count
+    require(len(dims) == count, "a parameter has {} entries for {} axes", len(dims), count)
+    return dims
+
+
+def require_rank(dims: Sequence[Dim], low: int, high: int | None = None) -> None:
+    rank = len(dims)
+    if high is None:
+        require(rank >= low, "needs a tensor with at least {} axes, got {}", low, rank)
+    elif low == high:
+        require(rank == low, "needs a tensor with {} axes, got {}", low, rank)
+    else:
+        require(low <= rank <= high, "needs a tensor with {} to {} axes, got {}", low, high, rank)
+
+
+def require_filled(dims: Sequence[Dim], start: int, unless: Truth = False) -> None:
+    """Require that no axis from `start` on is empty."""
+    for axis in range(start, len(dims)):
+        filled = dims[axis] >= 1
+        if filled is not True:
+            filled = filled if unless is False else any_of(unless, filled)
+            require(filled, "needs a size of at least 1, got {}", dims[axis], axis=axis)
+
+
+def possibly(condition: Truth) -> Truth:
+    """`condition`, or False if it never holds, so that a corner case does not couple the axes."""
+    return condition if isinstance(condition, bool) or not holds(negate(condition)) else False
+
+
+def is_empty(*dims: Dim) -> Truth:
+    """Whether a tensor with these sizes has no elements."""
+    return any_of(*[possibly(eq(dim, 0)) for dim in dims])
+
+
+def shared_dtype(first: Tensor, *others: Tensor | None) -> torch.dtype:
+    """The dtype of operands that the op will not convert."""
+    dtype = first.dtype
+    for other in others:
+        if other is not None and other.dtype is not dtype:
+            if torch.is_autocast_enabled("cpu"):
+                return torch.get_autocast_dtype("cpu")
+            require(False, f"the operands need one dtype, got {dtype} and {other.dtype}")
+    return dtype
+
+
+def float_dtype(first: Tensor, *others: Tensor | None) -> torch.dtype:
+    """As `shared_dtype`. Which other dtypes a kernel takes varies, so torch is left to say."""
+    dtype = shared_dtype(first, *others)
+    if not dtype.is_floating_point:
+        raise NoRule
+    return dtype
+
+
+def image_layout(tensor: Tensor, spatial: int) -> Layout | None:
+    """The output layout of a kernel that keeps a batch of images or volumes channels-last."""
+    if layout(tensor) is None:
+        return None
+    if spatial > 1 and len(shape(tensor)) == spatial + 2:
+        return memory_format_layout(tensor)
+    # Such a tensor gains an axis inside torch, and may then pass for channels-last.
+    return UNKNOWN_LAYOUT
+
+
+def contiguous_if_all_are(*tensors: Tensor) -> Layout | None:
+    """The output layout of a kernel that follows its operands' strides in ways not modelled."""
+    return None if all(layout(tensor) is None for tensor in tensors) else UNKNOWN_LAYOUT

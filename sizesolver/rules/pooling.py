@@ -1,0 +1,325 @@
+"""Max, average, adaptive and fractional pooling, and unpooling."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from sizesolver.rules.api import (
+    Dim,
+    NoRule,
+    Truth,
+    Values,
+    all_of,
+    annotate,
+    any_of,
+    assume,
+    eq,
+    holds,
+    ne,
+    new_tensor,
+    product,
+    require,
+    require_same,
+    rule,
+    scaled,
+    shape,
+    smaller,
+    span,
+)
+from sizesolver.rules.operands import (
+    Sizes,
+    as_dims,
+    float_dtype,
+    image_layout,
+    is_empty,
+    per_axis,
+    require_filled,
+    require_rank,
+)
+from sizesolver.rules.windows import Window, slide
+
+
+class Positions(Values):
+    """The span of a max pool's indices, which number the positions of its input row by row."""
+
+    sizes: Sequence[Dim] = ()  # the spatial sizes of that input
+    reach: Sequence[Dim] = ()  # per axis, how many of its positions the windows get to
+
+
+def _with_indices(pooled: Any, sizes: Sequence[Dim], reach: Sequence[Dim]) -> tuple[Tensor, Tensor]:
+    highest: Dim = 0
+    for size, count in zip(sizes, reach, strict=True):
+        highest = highest * size + count - 1
+    positions = Positions(0, highest, attained=False)
+    positions.sizes, positions.reach = sizes, reach
+    return pooled, new_tensor(pooled.dims, torch.int64, pooled.memory, positions)
+
+
+def _pooled(input: Tensor, sizes: Sequence[Dim]) -> Tensor:
+    spatial = len(sizes)
+    dims = (*shape(input)[:-spatial], *sizes)
+    return new_tensor(dims, float_dtype(input), image_layout(input, spatial))
+
+
+def _require_image(dims: Sequence[Dim], spatial: int) -> None:
+    require_rank(dims, spatial + 1, spatial + 2)
+    require_filled(dims, len(dims) - spatial - 1)
+
+
+def _pool_windows(
+    spatial: int,
+    kernel_size: Sizes,
+    stride: Sizes | None,
+    padding: Sizes,
+    dilation: Sizes = 1,
+    ceil_mode: bool = False,
+) -> list[Window]:
+    if stride is None or (isinstance(stride, Sequence) and not stride):
+        stride = kernel_size
+    parameters = [per_axis(given, spatial) for given in (kernel_size, stride, dilation, padding)]
+    return [
+        Window(kernel, step, gap, pad, pad, bool(ceil_mode))
+        for kernel, step, gap, pad in zip(*parameters, strict=True)
+    ]
+
+
+def _pool(input: Tensor, windows: Sequence[Window]) -> Tensor:
+    dims = shape(input)
+    _require_image(dims, len(windows))
+    for window in windows:
+        require(
+            2 * window.before <= window.kernel,
+            "the padding {} is more than half of the kernel size {}",
+            *(window.before, window.kernel),
+        )
+    return _pooled(input, slide(dims, windows))
+
+
+def max_pool(
+    spatial: int,
+    indexed: bool,
+    input: Tensor,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Sizes = 0,
+    dilation: Sizes = 1,
+    ceil_mode: bool = False,
+    return_indices: bool = False,
+) -> Tensor | tuple[Tensor, Tensor]:
+    windows = _pool_windows(spatial, kernel_size, stride, padding, dilation, ceil_mode)
+    pooled = _pool(input, windows)
+    if not (indexed or return_indices):
+        return pooled
+    sizes = shape(input)[-spatial:]
+    reach = [
+        smaller((count - 1) * window.stride - window.before + window.extent, size)
+        for window, size, count in zip(windows, sizes, shape(pooled)[-spatial:], strict=True)
+    ]
+    return _with_indices(pooled, sizes, reach)
+
+
+def avg_pool(
+    spatial: int,
+    input: Tensor,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Sizes = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+    divisor_override: Dim | None = None,
+) -> Tensor:
+    if divisor_override is not None:
+        require(ne(divisor_override, 0), "the divisor must not be 0")
+    windows = _pool_windows(spatial, kernel_size, stride, padding, 1, ceil_mode)
+    pooled = _pool(input, windows)
+    if spatial == 3:  # this kernel alone counts neither the padding nor ceil_mode
+        dims = shape(input)
+        for axis, window in enumerate(windows, len(dims) - spatial):
+            Window(window.kernel).require_fits(dims[axis], axis)
+    return pooled
+
+
+def lp_pool(
+    spatial: int,
+    input: Tensor,
+    norm_type: float,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    ceil_mode: bool = False,
+) -> Tensor | tuple[Tensor, Tensor]:
+    if isinstance(kernel_size, Sequence) and not len(kernel_size) == spatial > 1:
+        raise NoRule
+    require(norm_type != 0, "the norm must not be 0")
+    if norm_type in (float("inf"), -float("inf")):
+        return max_pool(spatial, False, input, kernel_size, stride, ceil_mode=ceil_mode)
+    return avg_pool(spatial, input, kernel_size, stride, ceil_mode=ceil_mode)
+
+
+def _target(dims: Sequence[Dim], output_size: Any, spatial: int) -> tuple[Dim, ...]:
+    require_rank(dims, spatial)
+    if isinstance(output_size, Sequence):
+        if len(output_size) != spatial:
+            raise NoRule
+        pairs = zip(output_size, dims[-spatial:], strict=True)
+        output_size = [size if wanted is None else wanted for wanted, size in pairs]
+    target = per_axis(output_size, spatial)
+    for size in target:
+        require(size >= 0, "the output size must not be negative, got {}", size)
+    return target
+
+
+def adaptive_avg_pool(spatial: int, input: Tensor, output_size: Any) -> Tensor:
+    dims = shape(input)
+    target = _target(dims, output_size, spatial)
+    require_rank(dims, spatial + 1, spatial + 2)
+    plain_mean = all_of(*[eq(size, 1) for size in target])
+    require_filled(dims, 1 if spatial == 3 else len(dims) - spatial, unless=plain_mean)
+    return _pooled(input, target)
+
+
+def adaptive_max_pool(
+    spatial: int, indexed: bool, input: Tensor, output_size: Any, return_indices: bool = False
+) -> Tensor | tuple[Tensor, Tensor]:
+    dims = shape(input)
+    target = _target(dims, output_size, spatial)
+    require_rank(dims, spatial + 1, spatial + 2)
+    require_filled(dims, 1)
+    pooled = _pooled(input, target)
+    if indexed or return_indices:
+        return _with_indices(pooled, dims[-spatial:], dims[-spatial:])
+    return pooled
+
+
+def fractional_max_pool(
+    spatial: int,
+    indexed: bool,
+    input: Tensor,
+    kernel_size: Sizes,
+    output_size: Sizes | None = None,
+    output_ratio: Any = None,
+    return_indices: bool = False,
+    _random_samples: Tensor | None = None,
+) -> Tensor | tuple[Tensor, Tensor]:
+    dims = shape(input)
+    require_rank(dims, spatial + 1, spatial + 2)
+    require_filled(dims, 1)
+    sizes = dims[-spatial:]
+    if output_size is not None:
+        target = _target(dims, output_size, spatial)
+    elif isinstance(output_ratio, Sequence) and len(output_ratio) == spatial:
+        target = tuple(map(scaled, sizes, output_ratio))
+    elif isinstance(output_ratio, float) and spatial == 3:
+        target = tuple(scaled(size, output_ratio) for size in sizes)
+    else:
+        raise NoRule
+    if _random_samples is not None:
+        _require_samples(shape(_random_samples), dims[:-spatial], spatial, is_empty(*dims))
+    kernels = per_axis(kernel_size, spatial)
+    for axis, (kernel, count) in enumerate(zip(kernels, target, strict=True), len(dims) - spatial):
+        require(kernel >= 1, "the kernel size must be at least 1, got {}", kernel)
+        needed = count + kernel - (1 if spatial == 2 else 0)
+        require(
+            dims[axis] >= needed,
+            "{} windows of size {} need an input of {}, got {}",
+            *(count, kernel, needed, dims[axis]),
+            axis=axis,
+        )
+    pooled = new_tensor((*dims[:-spatial], *target), float_dtype(input))
+    return _with_indices(pooled, sizes, sizes) if indexed or return_indices else pooled
+
+
+def _require_samples(
+    samples: Sequence[Dim], leading: Sequence[Dim], spatial: int, unless: Truth
+) -> None:
+    require_rank(samples, 3, 3)
+    batch, channels = (1, *leading)[-2:]
+    enough = all_of(samples[0] >= batch, eq(samples[1], channels), eq(samples[2], spatial))
+    reason = "needs random samples for {} inputs of {} channels, got them for {} of {}"
+    require(any_of(unless, enough), reason, batch, channels, *samples[:2])
+
+
+def max_unpool(
+    spatial: int,
+    input: Tensor,
+    indices: Tensor,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Sizes = 0,
+    output_size: Sequence[Dim] | None = None,
+) -> Tensor:
+    dims = shape(input)
+    require_rank(dims, spatial + 1, spatial + 2)
+    require(indices.dtype is torch.int64, "the indices must be int64")
+    require_same(dims, shape(indices), "the input and the indices")
+    require_filled(dims, 1)
+    pools = _pool_windows(spatial, kernel_size, stride, padding)
+    windows = [window._replace(transposed=True) for window in pools]
+    target = defaults = slide(dims, windows)
+    if output_size is not None:
+        given = as_dims(output_size)
+        if len(given) not in (spatial, spatial + 2):
+            raise NoRule
+        target = list(given[-spatial:])
+    placed = {}
+    for axis, (window, default, size) in enumerate(
+        zip(windows, defaults, target, strict=True), len(dims) - spatial
+    ):
+        low, high = default - window.stride + 1, default + window.stride - 1
+        reason = "the output size must lie between {} and {}, got {}"
+        require(all_of(size >= low, size <= high), reason, low, high, size, axis=axis)
+        require(size >= 0, "the padding leaves an output of size {}", size, axis=axis)
+        placed[axis] = window._replace(output_padding=size - default)
+    annotate(windows=placed)
+    _require_indices_inside(span(indices), target, is_empty(dims[0], *target))
+    return _pooled(input, target)
+
+
+def _require_indices_inside(values: Values | None, target: Sequence[Dim], unless: Truth) -> None:
+    if values is None:
+        assume("the indices of max_unpool lie inside its output")
+        return
+    area = product(target)
+    inside = all_of(values.low >= 0, values.high < area)
+    if isinstance(values, Positions) and len(values.sizes) == len(target):
+        inside = _inside_per_axis(values, target, inside)
+    require(
+        any_of(unless, inside),
+        "an index can be as high as {}, but the output has only {} positions",
+        *(values.high, area),
+        certain=values.attained,
+    )
+
+
+def _inside_per_axis(positions: Positions, target: Sequence[Dim], inside: Truth) -> Truth:
+    """`inside` without its products, in the two usual cases."""
+    sizes, reach = positions.sizes, positions.reach
+    if all(holds(size <= room) for size, room in zip(sizes, target, strict=True)):
+        return True
+    if not all(holds(eq(count, room)) for count, room in zip(reach, target, strict=True)):
+        return inside
+    # Rows cut short move every later row's indices up, unless there is no later row.
+    return all_of(
+        *[
+            any_of(eq(sizes[axis], target[axis]), all_of(*[eq(rows, 1) for rows in target[:axis]]))
+            for axis in range(1, len(target))
+        ]
+    )
+
+
+for _spatial in (1, 2, 3):
+    rule(f"avg_pool{_spatial}d")(partial(avg_pool, _spatial))
+    rule(f"lp_pool{_spatial}d")(partial(lp_pool, _spatial))
+    rule(f"adaptive_avg_pool{_spatial}d")(partial(adaptive_avg_pool, _spatial))
+    rule(f"max_unpool{_spatial}d")(partial(max_unpool, _spatial))
+    for _pooling in (max_pool, adaptive_max_pool, fractional_max_pool):
+        _name = f"{_pooling.__name__}{_spatial}d"
+        rule(_name)(partial(_pooling, _spatial, False))
+        rule(_name + "_with_indices")(partial(_pooling, _spatial, True))
+
+# Unlike its namesake in torch.nn.functional, this one always returns the indices.
+rule("torch.adaptive_max_pool1d")(partial(adaptive_max_pool, 1, True))

@@ -1,0 +1,170 @@
+"""Interpolation, sampling on a grid, and moving values between pixels and channels."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from sizesolver.rules.api import (
+    Dim,
+    Expr,
+    NoRule,
+    Ratio,
+    choose,
+    divides,
+    eq,
+    new_tensor,
+    require,
+    require_same,
+    rule,
+    scaled,
+    shape,
+)
+from sizesolver.rules.operands import (
+    Sizes,
+    as_dims,
+    float_dtype,
+    image_layout,
+    is_empty,
+    per_axis,
+    require_filled,
+    require_rank,
+)
+from sizesolver.rules.pooling import adaptive_avg_pool
+from sizesolver.rules.strides import memory_format_layout
+
+_ANY_RANK_MODES = ("nearest", "nearest-exact", "area")
+_RANK_OF_MODE = {"linear": 3, "bilinear": 4, "bicubic": 4, "lanczos": 4, "trilinear": 5}
+
+
+@rule("F.interpolate")
+def interpolate(
+    input: Tensor,
+    size: Sizes | None = None,
+    scale_factor: Any = None,
+    mode: str = "nearest",
+    align_corners: bool | None = None,
+    recompute_scale_factor: bool | None = None,
+    antialias: bool = False,
+) -> Tensor:
+    dims = shape(input)
+    _require_mode(dims, mode, align_corners, antialias)
+    require((size is None) != (scale_factor is None), "needs either a size or a scale factor")
+    spatial = len(dims) - 2
+    given = scale_factor if size is None else size
+    if isinstance(given, Sequence):
+        require(len(given) == spatial, "got {} output sizes for {} axes", len(given), spatial)
+    if size is None:
+        factors = given if isinstance(given, Sequence) else [given] * spatial
+        target = tuple(map(_rescaled, dims[2:], factors))
+    else:
+        require(not recompute_scale_factor, "there is no scale factor to recompute")
+        target = per_axis(size, spatial)
+    if mode == "area":
+        return adaptive_avg_pool(spatial, input, target)
+    require_filled(dims, 1)
+    for axis, new in enumerate(target, 2):
+        require(new >= 1, "resizing {} gives {}, which is empty", dims[axis], new, axis=axis)
+    is_image = input.dtype is torch.uint8 and spatial == 2
+    dtype = input.dtype if is_image else float_dtype(input)
+    return new_tensor((*dims[:2], *target), dtype, memory_format_layout(input))
+
+
+def _require_mode(
+    dims: Sequence[Dim], mode: str, align_corners: bool | None, antialias: bool
+) -> None:
+    if mode in _ANY_RANK_MODES:
+        require_rank(dims, 3, 5)
+        require(align_corners is None, "this mode does not take align_corners")
+    elif mode in _RANK_OF_MODE:
+        require_rank(dims, _RANK_OF_MODE[mode], _RANK_OF_MODE[mode])
+    else:
+        raise NoRule
+    require(not antialias or _RANK_OF_MODE.get(mode) == 4, "this mode does not take antialias")
+    if mode == "lanczos":
+        require(antialias and not align_corners, "lanczos needs antialias, and no align_corners")
+
+
+def _rescaled(size: Dim, factor: Any) -> Dim:
+    if isinstance(factor, float) and factor.is_integer():
+        factor = int(factor)
+    if isinstance(factor, int | Expr):
+        return size * factor
+    if not isinstance(factor, float | Ratio):
+        raise NoRule
+    return scaled(size, float(factor) if isinstance(factor, float) else factor)
+
+
+@rule("pixel_shuffle")
+def pixel_shuffle(input: Tensor, upscale_factor: Dim) -> Tensor:
+    dims, factor = shape(input), upscale_factor
+    require_rank(dims, 3)
+    require(factor >= 1, "the factor must be at least 1, got {}", factor)
+    *leading, channels, height, width = dims
+    block = factor * factor
+    reason = "{} channels do not split into blocks of {}"
+    require(divides(block, channels), reason, channels, block, axis=len(leading))
+    shuffled = (*leading, channels // block, height * factor, width * factor)
+    return new_tensor(shuffled, input.dtype, memory_format_layout(input))
+
+
+@rule("pixel_unshuffle")
+def pixel_unshuffle(input: Tensor, downscale_factor: Dim) -> Tensor:
+    dims, factor = shape(input), downscale_factor
+    require_rank(dims, 3)
+    require(factor >= 1, "the factor must be at least 1, got {}", factor)
+    for axis in (len(dims) - 2, len(dims) - 1):
+        reason = "the size {} is not a multiple of the factor {}"
+        require(divides(factor, dims[axis]), reason, dims[axis], factor, axis=axis)
+    *leading, channels, height, width = dims
+    stacked = (*leading, channels * factor * factor, height // factor, width // factor)
+    empty = is_empty(*dims)  # torch hands an empty input back as it is
+    sizes = [choose(empty, old, new) for old, new in zip(dims, stacked, strict=True)]
+    return new_tensor(sizes, input.dtype, memory_format_layout(input))
+
+
+@rule("channel_shuffle", "native_channel_shuffle")
+def channel_shuffle(input: Tensor, groups: Dim) -> Tensor:
+    dims = shape(input)
+    require_rank(dims, 3)
+    require(groups >= 1, "needs at least one group, got {}", groups)
+    reason = "{} channels do not split into {} groups"
+    require(divides(groups, dims[1]), reason, dims[1], groups, axis=1)
+    return new_tensor(dims, input.dtype, image_layout(input, len(dims) - 2))
+
+
+@rule("F.grid_sample")
+def grid_sample(
+    input: Tensor,
+    grid: Tensor,
+    mode: str = "bilinear",
+    padding_mode: str = "zeros",
+    align_corners: bool | None = None,
+) -> Tensor:
+    dims, points = shape(input), shape(grid)
+    modes = ("bilinear", "nearest", "bicubic") if len(dims) == 4 else ("bilinear", "nearest")
+    if mode not in modes or padding_mode not in ("zeros", "border", "reflection"):
+        raise NoRule
+    require_rank(dims, 4, 5)
+    require_rank(points, len(dims), len(dims))
+    reason = "the input has a batch of {}, but the grid has {}"
+    require(eq(dims[0], points[0]), reason, dims[0], points[0], axis=0)
+    reason = "the grid needs {} coordinates per point, got {}"
+    require(eq(points[-1], len(dims) - 2), reason, len(dims) - 2, points[-1])
+    require_filled(dims, 2)
+    return new_tensor((*dims[:2], *points[1:-1]), float_dtype(input, grid))
+
+
+@rule("F.affine_grid")
+def affine_grid(theta: Tensor, size: Sequence[Dim], align_corners: bool | None = None) -> Tensor:
+    dims = as_dims(size)
+    require_rank(dims, 4, 5)
+    spatial = len(dims) - 2
+    require_same(shape(theta), (dims[0], spatial, spatial + 1), "the matrices and the grid")
+    for extent in dims:
+        # With align_corners, torch skips this check where an axis has size 1.
+        require(extent >= 1, "needs sizes of at least 1, got {}", extent, certain=not align_corners)
+    return new_tensor((dims[0], *dims[2:], spatial), float_dtype(theta))

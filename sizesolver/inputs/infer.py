@@ -17,6 +17,7 @@ from sizesolver.inputs.shapes import InputSpec
 _TOKENS = InputSpec((1, "L"), dtype="int64")
 _NAMED_INPUTS = {"input_ids": _TOKENS, "input_values": InputSpec((1, "L"))}
 _FLATTENING = ("flatten", "view", "reshape")
+_WAVEFORM_READER = re.compile(r"^(stft|\w*spectrogram|mfcc)$", re.IGNORECASE)
 _SEQUENCE_LAYERS = (nn.RNNBase, nn.MultiheadAttention)
 _CHANNEL_COUNTS = ("in_channels", "num_features", "num_channels")
 
@@ -51,11 +52,14 @@ def _from_layers(model: nn.Module) -> InputSpec:
     unshuffled = 1
     flattened = rearranged = False
     for step in _steps(model, set()):
+        name = step if isinstance(step, str) else type(step).__name__
+        if _WAVEFORM_READER.search(name):
+            return InputSpec((1, "L"))
+        rank = rank or _spatial_rank(step)
+        rearranged |= name.lower() in ("rearrange", "unfold")
         if isinstance(step, str | nn.Flatten):
             flattened |= step in _FLATTENING or isinstance(step, nn.Flatten)
-            rearranged |= step in ("rearrange", "unfold")
             continue
-        rank = rank or _spatial_rank(step)
         if isinstance(step, nn.Embedding | nn.EmbeddingBag):
             return _TOKENS
         if isinstance(step, nn.PixelUnshuffle):
@@ -69,7 +73,6 @@ def _from_layers(model: nn.Module) -> InputSpec:
             if rearranged:
                 raise _ask(f"the input is rearranged before the first {type(step).__name__}")
             return _flattened(features, rank) if flattened else _vectors(features, rank, model)
-        rearranged |= isinstance(step, nn.Unfold) or type(step).__name__ == "Rearrange"
     if rank:
         return _image(_shuffled_channels(model), rank)
     raise _ask("no layer says what it takes")
@@ -103,13 +106,13 @@ def _vectors(features: int, rank: int | None, model: nn.Module) -> InputSpec:
     return _image(1, rank) if rank else InputSpec((1, "L"))
 
 
-def _spatial_rank(layer: nn.Module) -> int | None:
+def _spatial_rank(layer: _Step) -> int | None:
     if isinstance(layer, nn.PixelShuffle | nn.PixelUnshuffle | nn.Unfold):
         return 2
     if isinstance(layer, nn.Upsample):
         return {"linear": 1, "bilinear": 2, "bicubic": 2, "trilinear": 3}.get(layer.mode)
-    for kind in type(layer).__mro__:
-        if suffix := re.search(r"([123])d$", kind.__name__):
+    for name in [layer] if isinstance(layer, str) else [k.__name__ for k in type(layer).__mro__]:
+        if suffix := re.search(r"([123])d$", name):
             return int(suffix[1])
     return None
 

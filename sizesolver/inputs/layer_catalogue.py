@@ -43,6 +43,9 @@ def name_arguments(kind: str, values: list[Value], keywords: dict[str, Value]) -
     if kind.startswith("Lazy"):
         values = values[1:] if values[:1] == [0] else values
         keywords = {k: v for k, v in keywords.items() if not (k in _LAZY_SIZES and v == 0)}
+    if kind.startswith("Upsampling"):  # print() repeats the mode that the class name fixes
+        implied = kind.removeprefix("Upsampling").removesuffix("2d").lower()
+        keywords = {k: v for k, v in keywords.items() if (k, v) != ("mode", implied)}
     parameters = _parameters(kind)
     names = [name for name in parameters if name not in _NOT_FOR_TEXT]
     if len(values) > len(names):

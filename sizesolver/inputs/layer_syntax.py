@@ -16,7 +16,7 @@ _ASSIGNMENT = re.compile(r"\A(\s*)[\w.]+ *= *(?=[\w.]*Sequential\b)")
 _ATTRIBUTE_OR_CODE = re.compile(r"^[ \t]*(?:self\.\w+ *=|class |def )", re.MULTILINE)
 _LABEL = re.compile(r"\(([^()\"\\\n,]+)\): *(?:\d+ x )?")
 _PRINTED_PARENT = re.compile(r"\b(\w+)\((?= *\n|\s*\([^()\n]+\):)")
-_MISSING_COMMA = re.compile(r'(?:(?<=[)\]])|(?<=\d)(?= *\n))(?=\s*[A-Za-z"]|\s*\n\s*\[)')
+_MISSING_COMMA = re.compile(r'(?:(?<=[)\]])|(?<=\d)(?= *\n))(?=\s*[A-Za-z"]| *\n\s*\[)')
 
 
 def layer_expressions(text: str) -> ast.List:

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from torch import nn
+from torch.overrides import TorchFunctionMode
 
 from sizesolver.errors import InputError
 from sizesolver.inputs.layer_catalogue import LAYERS, check_argument, name_arguments
@@ -50,7 +51,7 @@ _TEXT_ARGUMENTS = ("padding_mode", "mode", "approximate", "nonlinearity", "activ
 _Child = tuple[str | None, LayerSpec]
 
 
-class _LayerError(InputError):
+class LayerError(InputError):
     """An error that already names its layer."""
 
 
@@ -58,10 +59,10 @@ class _LayerError(InputError):
 def _blaming(kind: str, line: int) -> Iterator[None]:
     try:
         yield
-    except _LayerError:
+    except LayerError:
         raise
     except Exception as error:  # torch's constructors raise many types for a bad argument
-        raise _LayerError(f"{kind} on line {line}: {one_line(error)}") from None
+        raise LayerError(f"{kind} on line {line}: {one_line(error)}") from None
 
 
 def parse_layers(text: str) -> LayerSpec:
@@ -226,11 +227,21 @@ def build_layers(spec: LayerSpec, values: Mapping[str, Any] = MappingProxyType({
     if _stacked_layers(spec) > MAX_STACKED_LAYERS:
         raise InputError(f"num_layers asks for too many layers; the limit is {MAX_STACKED_LAYERS}")
     with torch.random.fork_rng(devices=[]):
-        with torch.device("meta"):
+        with torch.device("meta"), _SkipInitialisers():
             outline = _construct(spec)
         tensors = (*outline.parameters(), *outline.buffers())
         weight_bytes = sum(t.nbytes for t in tensors if not nn.parameter.is_lazy(t))
         return outline if weight_bytes > MAX_WEIGHT_BYTES else _construct(spec)
+
+
+class _SkipInitialisers(TorchFunctionMode):
+    """Meta tensors hold no values, and their `normal_` costs a second of imports."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if getattr(func, "__module__", None) == nn.init.__name__:
+            return args[0] if args else kwargs["tensor"]
+        return func(*args, **kwargs)
 
 
 def _stacked_layers(spec: LayerSpec) -> int:

@@ -112,7 +112,7 @@ def _parse_shape(shape: Any) -> InputSpec:
 
 def _from_items(items: Iterable[Any]) -> InputSpec:
     def word(item: Any) -> str:
-        if isinstance(item, tuple | list | bool) or getattr(item, "ndim", 0):
+        if isinstance(item, tuple | list | bool) or getattr(item, "ndim", 0) > 0:
             raise InputError("each axis is a number or a name; pass several shapes separately")
         return str(operator.index(item) if hasattr(type(item), "__index__") else item).strip()
 

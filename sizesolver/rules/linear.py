@@ -19,7 +19,7 @@ from sizesolver.rules.api import (
     shape,
 )
 from sizesolver.rules.broadcasting import broadcast, require_stretches
-from sizesolver.rules.operands import require_rank, shared_dtype
+from sizesolver.rules.operands import require_features, require_rank, shared_dtype
 
 
 def _require_inner(left: Sequence[Dim], rows: Dim) -> None:
@@ -27,17 +27,11 @@ def _require_inner(left: Sequence[Dim], rows: Dim) -> None:
     require(eq(left[-1], rows), reason, left[-1], rows, axis=len(left) - 1)
 
 
-def _require_features(dims: Sequence[Dim], expected: Dim) -> None:
-    require_rank(dims, 1)
-    reason = "expects {} features, got {}"
-    require(eq(dims[-1], expected), reason, expected, dims[-1], axis=len(dims) - 1)
-
-
 @rule("F.linear")
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     dims, weights = shape(input), shape(weight)
     require_rank(weights, 1, 2)
-    _require_features(dims, weights[-1])
+    require_features(dims, weights[-1])
     output = dims[:-1] + weights[:-1]
     if bias is not None and (len(weights) == 1 or shape(bias) != weights[:1]):
         if len(weights) == 1 or len(shape(bias)) > 1:
@@ -50,8 +44,8 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
 def bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     left, right, weights = shape(input1), shape(input2), shape(weight)
     require_rank(weights, 3, 3)
-    _require_features(left, weights[1])
-    _require_features(right, weights[2])
+    require_features(left, weights[1])
+    require_features(right, weights[2])
     require_same(left[:-1], right[:-1], "the inputs")
     if bias is not None:
         require_same(shape(bias), weights[:1], "the bias and the output features")

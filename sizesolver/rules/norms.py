@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from sizesolver.rules.api import (
@@ -37,12 +38,13 @@ from sizesolver.rules.operands import (
 from sizesolver.rules.strides import memory_format_layout, pointwise_layout
 
 
-def _norm_dtype(input: Tensor, *parameters: Tensor | None) -> Any:
+def _norm_dtype(input: Tensor, *parameters: Tensor | None) -> torch.dtype:
     """Half-precision inputs may have float32 parameters; torch judges any other mixture."""
     dtype = float_dtype(input)
     for parameter in parameters:
         if parameter is not None and parameter.dtype is not dtype:
-            if not (dtype.itemsize == 2 and parameter.dtype.itemsize == 4):
+            mixed = (dtype.itemsize, parameter.dtype) == (2, torch.float32)
+            if not mixed:
                 raise NoRule
     return dtype
 

@@ -71,6 +71,12 @@ def require_filled(dims: Sequence[Dim], start: int, unless: Truth = False) -> No
             require(filled, "needs a size of at least 1, got {}", dims[axis], axis=axis)
 
 
+def require_features(dims: Sequence[Dim], expected: Dim) -> None:
+    require_rank(dims, 1)
+    reason = "expects {} features, got {}"
+    require(eq(dims[-1], expected), reason, expected, dims[-1], axis=len(dims) - 1)
+
+
 def possibly(condition: Truth) -> Truth:
     """`condition`, or False if it never holds, so that a corner case does not couple the axes."""
     return condition if isinstance(condition, bool) or not holds(negate(condition)) else False
@@ -113,3 +119,14 @@ def image_layout(tensor: Tensor, spatial: int) -> Layout | None:
 def contiguous_if_all_are(*tensors: Tensor) -> Layout | None:
     """The output layout of a kernel that follows its operands' strides in ways not modelled."""
     return None if all(layout(tensor) is None for tensor in tensors) else UNKNOWN_LAYOUT
+
+
+def promoted_float(first: Tensor, *others: Tensor) -> torch.dtype:
+    """The dtype of elementwise arithmetic on operands of which the first is floating-point."""
+    dtype = float_dtype(first)
+    for other in others:
+        if other.dtype is not dtype:
+            if other.dtype.is_complex or not (shape(first) and shape(other)):
+                raise NoRule  # a tensor without axes has less say in the result
+            dtype = torch.promote_types(dtype, other.dtype)
+    return dtype

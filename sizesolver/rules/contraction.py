@@ -1,0 +1,149 @@
+"""Products over chosen axes: `einsum`, `tensordot` and their relatives."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from sizesolver.rules.api import (
+    UNKNOWN_LAYOUT,
+    Dim,
+    Layout,
+    NoRule,
+    axis_index,
+    eq,
+    new_tensor,
+    require,
+    rule,
+    shape,
+)
+from sizesolver.rules.broadcasting import broadcast, with_rank
+from sizesolver.rules.operands import contiguous_if_all_are, float_dtype, shared_dtype
+from sizesolver.rules.strides import dense
+
+Label = str | int  # a letter, or an axis under the ellipsis, counted from the end
+
+_SUBSCRIPTS = re.compile(r"([a-zA-Z]*)(\.\.\.)?([a-zA-Z]*)")
+
+
+def _labels(subscripts: str, rank: int | None, hidden: int = 0) -> list[Label]:
+    """One label per axis. The ellipsis covers what `rank` leaves over, or else `hidden` axes."""
+    match = _SUBSCRIPTS.fullmatch(subscripts)
+    if match is None:
+        raise NoRule
+    head, ellipsis, tail = match.groups()
+    if rank is not None:
+        named = len(head) + len(tail)
+        hidden = rank - named
+        fits = hidden >= 0 if ellipsis else hidden == 0
+        require(fits, "the equation names {} axes of a tensor that has {}", named, rank)
+    return [*head, *range(-hidden if ellipsis else 0, 0), *tail]
+
+
+@rule("torch.einsum")
+def einsum(equation: str, *operands: Any) -> Tensor:
+    if len(operands) == 1 and isinstance(operands[0], tuple | list):
+        operands = tuple(operands[0])
+    if not isinstance(equation, str):
+        raise NoRule
+    inputs, arrow, result = equation.replace(" ", "").partition("->")
+    terms = inputs.split(",")
+    reason = "the equation has {} operands, got {}"
+    require(len(terms) == len(operands), reason, len(terms), len(operands))
+    if len({operand.dtype for operand in operands}) > 1:
+        raise NoRule  # a plain product converts its operands, and a contraction does not
+    labelled = [_labels(t, len(shape(o))) for t, o in zip(terms, operands, strict=True)]
+    own_sizes = list(map(_label_sizes, labelled, map(shape, operands)))
+    sizes: dict[Label, Dim] = {}
+    for own in own_sizes:
+        for label, size in own.items():
+            (sizes[label],) = broadcast((sizes.get(label, 1),), (size,))
+    if not arrow:
+        counts = Counter(letter for letter in inputs if letter.isalpha())
+        result = "..." + "".join(sorted(letter for letter, count in counts.items() if count == 1))
+    output = _labels(result, None, hidden=sum(isinstance(label, int) for label in sizes))
+    if len(set(output)) < len(output) or not sizes.keys() >= set(output):
+        raise NoRule
+    dtype = operands[0].dtype if operands[0].dtype is torch.int64 else _inexact(operands[0])
+    return new_tensor([sizes[label] for label in output], dtype, _einsum_layout(own_sizes, output))
+
+
+def _inexact(tensor: Tensor) -> torch.dtype:
+    return tensor.dtype if tensor.dtype.is_complex else float_dtype(tensor)
+
+
+def _label_sizes(labels: Sequence[Label], dims: Sequence[Dim]) -> dict[Label, Dim]:
+    sizes: dict[Label, Dim] = {}
+    for axis, (label, size) in enumerate(zip(labels, dims, strict=True)):
+        first = sizes.setdefault(label, size)
+        require(
+            eq(first, size), "a diagonal needs equal sizes, got {} and {}", first, size, axis=axis
+        )
+    return sizes
+
+
+def _einsum_layout(operands: Sequence[dict[Label, Dim]], output: Sequence[Label]) -> Layout | None:
+    """Two operands meet in one `bmm`, whose result has the shared axes, the left's, the right's."""
+    if len(operands) != 2:
+        return UNKNOWN_LAYOUT
+    left, right = ({label for label, size in own.items() if size != 1} for own in operands)
+    if not (left & right).difference(output):
+        return UNKNOWN_LAYOUT
+    shared, rows, columns = (
+        [axis for axis, label in enumerate(output) if label in group]
+        for group in (left & right, left - right, right - left)
+    )
+    if rows and columns and rows[-1] > columns[0]:
+        return UNKNOWN_LAYOUT  # torch may swap the operands
+    order = shared + rows + columns
+    if order == sorted(order):
+        return None
+    return dense([axis for axis in range(len(output)) if axis not in order] + order)
+
+
+@rule("torch.tensordot")
+def tensordot(a: Tensor, b: Tensor, dims: Any = 2, out: None = None) -> Tensor:
+    left, right = shape(a), shape(b)
+    if isinstance(dims, int) and 0 <= dims <= min(len(left), len(right)):
+        dims = range(-dims, 0), range(dims)
+    if not isinstance(dims, tuple | list) or len(dims[0]) != len(dims[1]):
+        raise NoRule
+    left_axes, right_axes = _summed_axes(dims[0], len(left)), _summed_axes(dims[1], len(right))
+    for one, other in zip(left_axes, right_axes, strict=True):
+        broadcast((left[one],), (right[other],))
+    kept = [size for axis, size in enumerate(left) if axis not in left_axes]
+    kept += [size for axis, size in enumerate(right) if axis not in right_axes]
+    return new_tensor(kept, shared_dtype(a, b))
+
+
+def _summed_axes(given: Sequence[Dim], rank: int) -> list[int]:
+    axes = [axis_index(axis, rank) for axis in given]
+    if len(set(axes)) < len(axes) or len(axes) > rank:
+        raise NoRule
+    return axes
+
+
+@rule("inner")
+def inner(input: Tensor, other: Tensor) -> Tensor:
+    left, right = shape(input), shape(other)
+    if not left or not right:
+        if input.dtype is not other.dtype:
+            raise NoRule
+        return new_tensor(left + right, input.dtype, contiguous_if_all_are(input, other))
+    reason = "the last axes need one size, got {} and {}"
+    require(eq(left[-1], right[-1]), reason, left[-1], right[-1], axis=len(left) - 1)
+    return new_tensor(left[:-1] + right[:-1], shared_dtype(input, other))
+
+
+@rule("kron")
+def kron(input: Tensor, other: Tensor) -> Tensor:
+    if input.dtype is not other.dtype or contiguous_if_all_are(input, other) is not None:
+        raise NoRule  # torch takes a view of the product, which some strides do not allow
+    rank = max(len(shape(input)), len(shape(other)))
+    pairs = zip(with_rank(shape(input), rank), with_rank(shape(other), rank), strict=True)
+    return new_tensor([one * two for one, two in pairs], input.dtype)

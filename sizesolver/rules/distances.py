@@ -1,0 +1,60 @@
+"""Distances and similarities between vectors."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from sizesolver.rules.api import Dim, NoRule, axis_index, eq, new_tensor, require, rule, shape
+from sizesolver.rules.broadcasting import broadcast
+from sizesolver.rules.operands import float_dtype, promoted_float, require_rank
+
+
+def _reduced(dims: Sequence[Dim], axis: Dim, keepdim: bool = False) -> tuple[Dim, ...]:
+    index = axis_index(axis, len(dims))
+    return (*dims[:index], *([1] if keepdim and dims else []), *dims[index + 1 :])
+
+
+@rule("cosine_similarity")
+def cosine_similarity(x1: Tensor, x2: Tensor, dim: Dim = 1, eps: float = 1e-8) -> Tensor:
+    return new_tensor(_reduced(broadcast(shape(x1), shape(x2)), dim), promoted_float(x1, x2))
+
+
+@rule("torch.linalg.vecdot")
+def vecdot(x: Tensor, y: Tensor, *, dim: Dim = -1) -> Tensor:
+    if len(shape(x)) == len(shape(y)) == 1:
+        require(eq(shape(x)[0], shape(y)[0]), "multiplies {} values with {}", *shape(x), *shape(y))
+    return new_tensor(_reduced(broadcast(shape(x), shape(y)), dim), float_dtype(x, y))
+
+
+@rule("pairwise_distance")
+def pairwise_distance(
+    x1: Tensor, x2: Tensor, p: float = 2.0, eps: float = 1e-6, keepdim: bool = False
+) -> Tensor:
+    dims = broadcast(shape(x1), shape(x2))
+    if dims and not 0 <= p < torch.inf:
+        require(dims[-1] >= 1, "this norm needs at least one value", axis=len(dims) - 1)
+    return new_tensor(_reduced(dims, -1, keepdim), promoted_float(x1, x2))
+
+
+@rule("torch.cdist")
+def cdist(x1: Tensor, x2: Tensor, p: float = 2.0, compute_mode: str = "") -> Tensor:
+    left, right = shape(x1), shape(x2)
+    require_rank(left, 2)
+    require_rank(right, 2)
+    require(p >= 0, "p must not be negative")
+    if x1.dtype is not x2.dtype:
+        raise NoRule
+    reason = "the points need the same number of coordinates, got {} and {}"
+    require(eq(left[-1], right[-1]), reason, left[-1], right[-1], axis=len(left) - 1)
+    return new_tensor((*broadcast(left[:-2], right[:-2]), left[-2], right[-2]), float_dtype(x1))
+
+
+@rule("pdist")
+def pdist(input: Tensor, p: float = 2.0) -> Tensor:
+    require_rank(shape(input), 2, 2)
+    require(p >= 0, "p must not be negative")
+    points = shape(input)[0]
+    return new_tensor([points * (points - 1) // 2], float_dtype(input))

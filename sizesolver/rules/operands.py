@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
 from torch import Tensor
@@ -25,7 +25,7 @@ from sizesolver.rules.api import (
 )
 from sizesolver.rules.strides import memory_format_layout
 
-Sizes = Dim | Sequence[Dim]
+Sizes: TypeAlias = "Dim | Sequence[Dim]"
 
 
 def as_dim(value: Any) -> Dim:

@@ -48,6 +48,7 @@ __all__ = [
     "choose",
     "divides",
     "eq",
+    "functions_named",
     "holds",
     "larger",
     "layout",
@@ -72,7 +73,7 @@ RULES: dict[Any, Callable[..., Any]] = {}
 _OWNERS = {"torch": torch, "Tensor": torch.Tensor, "F": torch.nn.functional}
 
 
-def _functions_named(name: str) -> list[Any]:
+def functions_named(name: str) -> list[Any]:
     first, _, rest = name.partition(".")
     places = [(_OWNERS[first], rest)] if first in _OWNERS else [(o, name) for o in _OWNERS.values()]
     found = []
@@ -93,7 +94,7 @@ def rule(*ops: Any) -> Callable[[Rule], Rule]:
 
     def register(function: Rule) -> Rule:
         for op in ops:
-            for target in _functions_named(op) if isinstance(op, str) else [op]:
+            for target in functions_named(op) if isinstance(op, str) else [op]:
                 RULES[target] = function
         return function
 

@@ -6,10 +6,25 @@ Where torch picks a layout by comparing strides, the pick here is the one for si
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import combinations
 
 from torch import Tensor
 
-from sizesolver.rules.api import UNKNOWN_LAYOUT, Dim, Layout, layout, shape
+from sizesolver.algebra.expr import cancel, factorise
+from sizesolver.rules.api import (
+    UNKNOWN_LAYOUT,
+    Dim,
+    Layout,
+    Truth,
+    all_of,
+    any_of,
+    eq,
+    holds,
+    layout,
+    ne,
+    negate,
+    shape,
+)
 
 _STAND_IN = 1 << 20  # for a size that is not a number
 
@@ -168,3 +183,49 @@ def _iteration_order(sizes: Sequence[int], operands: Sequence[Sequence[int]]) ->
             elif swap is False:
                 break
     return inner_first[::-1]
+
+
+def equal_products(left: Dim, right: Dim) -> Truth:
+    """Whether two products are equal, stated without their common factors."""
+    if left == right:
+        return True
+    if left == 0 or right == 0:
+        return eq(left, right)
+    others = factorise(right)[1]
+    vanishing = [eq(f, 0) for f in factorise(left)[1] if f in others and not holds(ne(f, 0))]
+    return any_of(eq(*cancel(left, right)), *vanishing)
+
+
+def continues(tensor: Tensor, outer: int, inner: int) -> Truth:
+    """Whether one step along `outer` spans the whole of `inner`, both being longer than 1."""
+    dims = shape(tensor)
+    order, strides = layout(tensor) or (tuple(range(len(dims))), None)
+    if strides is not None:
+        return equal_products(strides[outer], dims[inner] * strides[inner])
+    first, last = order.index(outer), order.index(inner)
+    return first < last and all_of(*[eq(dims[axis], 1) for axis in order[first + 1 : last]])
+
+
+def continues_after(tensor: Tensor, outer: int, following: Sequence[int]) -> Truth:
+    """Whether `outer` is of size 1, or `continues` with the first of `following` that is not."""
+    dims = shape(tensor)
+    rest: Truth = True
+    for inner in reversed(following):
+        if dims[inner] != 1:
+            joined, skipped = continues(tensor, outer, inner), eq(dims[inner], 1)
+            if joined is True:
+                rest = any_of(negate(skipped), rest)
+            else:
+                rest = any_of(all_of(skipped, rest), all_of(negate(skipped), joined))
+    return any_of(eq(dims[outer], 1), rest)
+
+
+def is_packed(tensor: Tensor, order: Sequence[int]) -> Truth:
+    """Whether a tensor that is not empty has no gaps, and its axes in `order`."""
+    memory, dims = layout(tensor), shape(tensor)
+    own, strides = memory or (tuple(range(len(dims))), None)
+    if strides is not None:
+        wanted = dense_strides(dims, order)
+        return all_of(*[any_of(eq(dims[a], 1), equal_products(strides[a], wanted[a])) for a in own])
+    swapped = [(a, b) for a, b in combinations(order, 2) if own.index(a) > own.index(b)]
+    return all_of(*[any_of(eq(dims[a], 1), eq(dims[b], 1)) for a, b in swapped])

@@ -33,6 +33,7 @@ class Values(NamedTuple):
     low: Dim
     high: Dim
     attained: bool = True  # a non-empty tensor really holds both bounds
+    steps: tuple[int, ...] | None = None  # per axis, where neighbours always differ by that much
 
 
 class ShapeTensor(torch.Tensor):
@@ -42,6 +43,7 @@ class ShapeTensor(torch.Tensor):
     kind: torch.dtype
     memory: Layout | None = None
     span: Values | None = None
+    aliases: list[ShapeTensor] | None = None  # the tensors with a span that share its memory
     from_data: bool = True  # its elements depend on the input or the weights, not on sizes alone
     step: Step | None = None  # what made it, when steps are recorded
 

@@ -1,0 +1,62 @@
+"""Reading the sizes and axes that torch accepts in several spellings."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from torch import Tensor
+
+from sizesolver.rules.api import (
+    Dim,
+    Expr,
+    NoRule,
+    Truth,
+    any_of,
+    axis_index,
+    eq,
+    require,
+    shape,
+    span,
+)
+
+
+def as_dim(value: Any) -> Dim:
+    """An integer argument, which may come as a tensor of one known element."""
+    if isinstance(value, int | Expr):
+        return value
+    if isinstance(value, Tensor) and all(size == 1 for size in shape(value)):
+        values = span(value)
+        if values is not None and values.low == values.high:
+            return values.low
+    raise NoRule
+
+
+def as_dims(*values: Any) -> tuple[Dim, ...]:
+    """Integers given one by one, or as one sequence."""
+    if len(values) == 1 and isinstance(values[0], tuple | list):
+        values = tuple(values[0])
+    return tuple([value if type(value) is int else as_dim(value) for value in values])
+
+
+def new_sizes(*values: Any) -> tuple[Dim, ...]:
+    """The sizes of a tensor that is to be made."""
+    dims = as_dims(*values)
+    for axis, size in enumerate(dims):
+        require(size >= 0, "a size cannot be negative, got {}", size, axis=axis)
+    return dims
+
+
+def distinct_axes(axes: Any, rank: int) -> list[int]:
+    """One axis or several, as indices."""
+    found = [axis_index(axis, rank) for axis in as_dims(axes)]
+    require(len(set(found)) == len(found), "an axis is named twice")
+    return found
+
+
+def is_empty(dims: Sequence[Dim]) -> Truth:
+    return any_of(*[eq(size, 0) for size in dims])
+
+
+def with_size(dims: Sequence[Dim], axis: int, size: Dim) -> tuple[Dim, ...]:
+    return (*dims[:axis], size, *dims[axis + 1 :])

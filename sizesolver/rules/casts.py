@@ -1,0 +1,281 @@
+"""Casts, copies, fills and questions about how a tensor is stored."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from sizesolver.rules import spans
+from sizesolver.rules.api import (
+    UNKNOWN_LAYOUT,
+    Dim,
+    Layout,
+    NoRule,
+    ShapeTensor,
+    all_of,
+    any_of,
+    branch,
+    eq,
+    larger,
+    layout,
+    new_tensor,
+    product,
+    require,
+    rule,
+    shape,
+    span,
+)
+from sizesolver.rules.arguments import is_empty
+from sizesolver.rules.broadcasting import require_stretches
+from sizesolver.rules.pointwise import require_writable
+from sizesolver.rules.strides import (
+    channels_last,
+    dense_strides,
+    is_channels_last,
+    is_packed,
+    order_and_strides,
+    preserved_layout,
+    strided,
+)
+
+_CASTS = {
+    "bfloat16": torch.bfloat16,
+    "bool": torch.bool,
+    "byte": torch.uint8,
+    "cdouble": torch.complex128,
+    "cfloat": torch.complex64,
+    "char": torch.int8,
+    "double": torch.float64,
+    "float": torch.float32,
+    "half": torch.float16,
+    "int": torch.int32,
+    "long": torch.int64,
+    "short": torch.int16,
+}
+
+
+def format_layout(tensor: Tensor, memory_format: torch.memory_format | None) -> Layout | None:
+    """The layout of a copy in `memory_format`."""
+    if memory_format in (None, torch.preserve_format):
+        return preserved_layout(tensor)
+    if memory_format == torch.contiguous_format:
+        return None
+    rank, needed = len(shape(tensor)), 4 if memory_format == torch.channels_last else 5
+    require(rank == needed, "this memory format needs rank {}, got {}", needed, rank)
+    return channels_last(rank)
+
+
+def _copy(input: Tensor, dtype: torch.dtype, memory: Layout | None) -> Tensor:
+    values = spans.as_dtype(spans.values_of(input), dtype) if dtype in spans.TRACKED else None
+    return new_tensor(shape(input), dtype, memory, values)
+
+
+@rule("clone")
+def clone(input: Tensor, *, memory_format: torch.memory_format | None = None) -> Tensor:
+    return _copy(input, input.dtype, format_layout(input, memory_format))
+
+
+@rule("Tensor.to")
+def to(input: Tensor, *targets: Any, **options: Any) -> Tensor:
+    dtype, memory_format = options.get("dtype") or input.dtype, options.get("memory_format")
+    for target in (*targets, options.get("other"), options.get("tensor")):
+        if isinstance(target, Tensor | torch.dtype):
+            dtype = target.dtype if isinstance(target, Tensor) else target
+        elif target in (bool, int, float, complex):
+            dtype = torch.empty(0, dtype=target).dtype
+    flags = [target for target in targets if isinstance(target, bool)]
+    may_stay = dtype == input.dtype and not options.get("copy") and flags[1:] != [True]
+    if may_stay and memory_format in (None, torch.preserve_format):
+        return input
+    memory = format_layout(input, memory_format)
+    if may_stay and layout(input) is UNKNOWN_LAYOUT:
+        return _copy(input, dtype, UNKNOWN_LAYOUT)
+    if may_stay and (memory is not None) == is_channels_last(input):
+        return input
+    return _copy(input, dtype, memory)
+
+
+def _cast_to(dtype: torch.dtype) -> Callable[..., Tensor]:
+    return lambda input, memory_format=None: to(input, dtype, memory_format=memory_format)
+
+
+for _name, _dtype in _CASTS.items():
+    rule(f"Tensor.{_name}")(_cast_to(_dtype))
+
+
+@rule("Tensor.type_as")
+def type_as(input: Tensor, other: Tensor) -> Tensor:
+    return to(input, other.dtype)
+
+
+@rule("Tensor.type")
+def type_(input: Tensor, dtype: Any = None, non_blocking: bool = False) -> Tensor | str:
+    sample = torch.empty(0, dtype=input.dtype, device="cpu")
+    return sample.type() if dtype is None else to(input, sample.type(dtype).dtype)
+
+
+@rule("Tensor.cpu", "Tensor.cuda")
+def moved(input: Tensor, *device: Any, memory_format: Any = None, **options: Any) -> Tensor:
+    return to(input, memory_format=memory_format)
+
+
+@rule("Tensor.contiguous")
+def contiguous(input: Tensor, memory_format: Any = torch.contiguous_format) -> Tensor:
+    memory = format_layout(input, memory_format)
+    if layout(input) == memory:
+        return input
+    order = memory.order if memory else range(len(shape(input)))
+    if layout(input) is not UNKNOWN_LAYOUT and is_packed(input, order) is True:
+        return input
+    return _copy(input, input.dtype, memory)
+
+
+@rule("detach", "Tensor.data.__get__", "conj")
+def alias(input: Tensor) -> Tensor:
+    view = new_tensor(shape(input), input.dtype, layout(input), span(input))
+    return spans.share_memory(view, input)
+
+
+@rule("detach_", "requires_grad_", "positive", "resolve_conj", "resolve_neg", "pin_memory")
+def unchanged(input: Tensor, requires_grad: bool = True) -> Tensor:
+    return input
+
+
+@rule("Tensor.copy_")
+def copy_(input: Tensor, other: Any, non_blocking: bool = False) -> Tensor:
+    if isinstance(other, Tensor):
+        require_stretches(shape(other), shape(input))
+    require_writable(input)
+    return fill_with(input, other)
+
+
+def fill_with(input: Tensor, source: Any) -> Tensor:
+    """Note that `source`, which is known to fit, replaced all of the elements."""
+    if isinstance(input, ShapeTensor) and input.span is not None:
+        known = spans.values_of(source)
+        spans.overwrite(input, known and spans.plus(input.dims, 0, source))
+    return input
+
+
+@rule("fill_")
+def fill_(input: Tensor, value: Any) -> Tensor:
+    if isinstance(value, Tensor):
+        require(not shape(value), "the fill value needs rank 0, got {}", len(shape(value)))
+    return fill_with(input, value)
+
+
+@rule("zero_")
+def zero_(input: Tensor) -> Tensor:
+    return fill_with(input, 0)
+
+
+@rule(
+    "bernoulli_",
+    "cauchy_",
+    "exponential_",
+    "geometric_",
+    "log_normal_",
+    "normal_",
+    "random_",
+    "uniform_",
+)
+def fill_randomly(input: Tensor, *args: Any, **options: Any) -> Tensor:
+    require_writable(input)
+    for argument in (*args, *options.values()):
+        if isinstance(argument, Tensor):
+            require_stretches(shape(argument), shape(input))
+    return spans.overwrite(input, None)
+
+
+@rule("Tensor.is_contiguous")
+def is_contiguous(input: Tensor, memory_format: Any = torch.contiguous_format) -> bool:
+    if layout(input) is UNKNOWN_LAYOUT:
+        raise NoRule
+    dims = shape(input)
+    if memory_format == torch.contiguous_format:
+        return branch(any_of(is_packed(input, range(len(dims))), is_empty(dims)))
+    if len(dims) != (4 if memory_format == torch.channels_last else 5):
+        return False
+    return branch(is_packed(input, channels_last(len(dims)).order))
+
+
+@rule("Tensor.stride")
+def stride(input: Tensor, dim: int | None = None) -> Dim | tuple[Dim, ...]:
+    memory = layout(input)
+    if memory is UNKNOWN_LAYOUT:
+        raise NoRule
+    order, strides = order_and_strides(input)
+    if memory is None or memory.strides is None:
+        strides = dense_strides([larger(size, 1) for size in shape(input)], order)
+    return strides if dim is None else strides[dim]
+
+
+@rule("Tensor.element_size", "Tensor.itemsize.__get__")
+def element_size(input: Tensor) -> int:
+    return input.dtype.itemsize
+
+
+@rule("is_floating_point")
+def is_floating_point(input: Tensor) -> bool:
+    return input.dtype.is_floating_point
+
+
+@rule("is_complex")
+def is_complex(input: Tensor) -> bool:
+    return input.dtype.is_complex
+
+
+@rule("numel")
+def numel(input: Tensor) -> Dim:
+    return product(shape(input))
+
+
+@rule("is_same_size")
+def is_same_size(input: Tensor, other: Tensor) -> bool:
+    left, right = shape(input), shape(other)
+    return len(left) == len(right) and branch(all_of(*map(eq, left, right)))
+
+
+@rule("torch.view_as_real")
+def view_as_real(input: Tensor) -> Tensor:
+    require(input.dtype.is_complex, "the input must be complex")
+    dims, memory = (*shape(input), 2), layout(input)
+    if memory is not None and memory is not UNKNOWN_LAYOUT:
+        order, strides = order_and_strides(input)
+        memory = strided(dims, (*order, len(order)), [*(2 * step for step in strides), 1])
+    return new_tensor(dims, input.dtype.to_real(), memory)
+
+
+@rule("torch.imag", "Tensor.imag.__get__")
+def imag(input: Tensor) -> Tensor:
+    require(input.dtype.is_complex, "the input must be complex")
+    memory = layout(input)
+    if memory is not UNKNOWN_LAYOUT:
+        order, strides = order_and_strides(input)
+        memory = Layout(order, tuple(2 * step for step in strides))
+    return new_tensor(shape(input), input.dtype.to_real(), memory)
+
+
+@rule("torch.real", "Tensor.real.__get__")
+def real(input: Tensor) -> Tensor:
+    return imag(input) if input.dtype.is_complex else input
+
+
+@rule("torch.view_as_complex")
+def view_as_complex(input: Tensor) -> Tensor:
+    dims, memory = shape(input), layout(input)
+    if memory is UNKNOWN_LAYOUT or input.dtype not in (torch.half, torch.float, torch.double):
+        raise NoRule
+    require(len(dims) >= 1, "a scalar cannot be read as complex")
+    require(eq(dims[-1], 2), "the last axis must hold pairs, got {}", dims[-1], axis=len(dims) - 1)
+    if memory is not None:
+        order, strides = order_and_strides(input)
+        require(eq(strides[-1], 1), "the pairs must be adjacent in memory")
+        for size, step in zip(dims[:-1], strides, strict=False):
+            require(any_of(eq(step % 2, 0), eq(size, 1)), "stride {} must be even", step)
+        order = tuple(axis for axis in order if axis != len(dims) - 1)
+        memory = strided(dims[:-1], order, [step // 2 for step in strides[:-1]])
+    return new_tensor(dims[:-1], input.dtype.to_complex(), memory)

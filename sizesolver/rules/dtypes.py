@@ -1,0 +1,64 @@
+"""Result dtypes, found by running the op once on tiny tensors: torch's own promotion rules."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from functools import lru_cache
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from sizesolver.rules.api import Expr, NoRule, Ratio, require, shape
+
+
+def result_dtype(op: Callable[..., Any], /, *args: Any, **kwargs: Any) -> torch.dtype:
+    """The dtype of `op`'s first result, after requiring that it takes such arguments."""
+    outcome = _probe(
+        op, torch.get_default_dtype(), tuple(kwargs), *map(_sketch, (*args, *kwargs.values()))
+    )
+    if isinstance(outcome, torch.dtype):
+        return outcome
+    if any(isinstance(value, Expr | Ratio) for value in (*args, *kwargs.values())):
+        raise NoRule  # the number that stood in for a size may be what was refused
+    require(False, outcome.replace("{", "{{").replace("}", "}}"))
+    raise NoRule
+
+
+def _sketch(value: Any) -> Any:
+    if isinstance(value, Tensor):
+        return value.dtype, (2,) if shape(value) else ()
+    if isinstance(value, tuple | list):
+        raise NoRule
+    return 1 if isinstance(value, Expr) else 1.0 if isinstance(value, Ratio) else value
+
+
+@lru_cache(maxsize=4096, typed=True)
+def _probe(
+    op: Callable[..., Any], default: torch.dtype, keywords: tuple[str, ...], *sketches: Any
+) -> torch.dtype | str:
+    values = [
+        torch.ones(sketch[1], dtype=sketch[0], device="cpu") if type(sketch) is tuple else sketch
+        for sketch in sketches
+    ]
+    count = len(values) - len(keywords)
+    try:
+        result = op(*values[:count], **dict(zip(keywords, values[count:], strict=True)))
+    except (RuntimeError, ValueError) as error:
+        return str(error).partition("\n")[0]
+    if isinstance(result, tuple):
+        result = result[0]
+    if not isinstance(result, Tensor):
+        raise NoRule
+    return result.dtype
+
+
+def common_dtype(tensors: Iterable[Tensor]) -> torch.dtype:
+    first, *others = {tensor.dtype for tensor in tensors}
+    for other in others:
+        first = torch.promote_types(first, other)
+    return first
+
+
+def is_integral(dtype: torch.dtype) -> bool:
+    return not (dtype.is_floating_point or dtype.is_complex)

@@ -1,0 +1,210 @@
+"""Reading and writing at the positions that an index tensor lists."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from sizesolver.rules import spans
+from sizesolver.rules.api import (
+    Dim,
+    NoRule,
+    Truth,
+    all_of,
+    any_of,
+    axis_index,
+    branch,
+    eq,
+    holds,
+    layout,
+    negate,
+    new_tensor,
+    product,
+    require,
+    require_same,
+    rule,
+    shape,
+    span,
+)
+from sizesolver.rules.arguments import as_dim, is_empty, with_size
+from sizesolver.rules.axes import existing_axis, position
+from sizesolver.rules.broadcasting import broadcast
+from sizesolver.rules.casts import clone
+from sizesolver.rules.indexing import require_index_dtype, slice_range
+from sizesolver.rules.pointwise import require_writable
+
+
+def _taken(input: Tensor, dims: tuple[Dim, ...]) -> Tensor:
+    return new_tensor(dims, input.dtype, None, spans.some_of(span(input)))
+
+
+def _require_within(index: Tensor, other: Tensor, apart_from: int | None, empty: Truth) -> None:
+    """Require `index` to be no larger than `other`; a scalar counts as a vector."""
+    own, limits = shape(index) or (1,), shape(other) or (1,)
+    reason = "the index has rank {}, but the tensor has rank {}"
+    require(any_of(empty, len(own) == len(limits)), reason, len(own), len(limits))
+    for axis, (size, limit) in enumerate(zip(own, limits, strict=False)):
+        if axis != apart_from:
+            reason = "the index has size {}, but the tensor has only {}"
+            require(any_of(empty, size <= limit), reason, size, limit, axis=axis)
+
+
+def _require_addresses(input: Tensor, dim: Dim, index: Tensor) -> None:
+    dims = shape(input) or (1,)
+    axis = axis_index(dim, len(dims))
+    if 0 not in shape(index):
+        require_index_dtype(index)
+    _require_within(index, input, axis, is_empty(shape(index)))
+    spans.require_in_range(index, dims[axis], wraps=False, axis=axis)
+
+
+@rule("gather")
+def gather(input: Tensor, dim: Dim, index: Tensor, *, sparse_grad: bool = False) -> Tensor:
+    _require_addresses(input, dim, index)
+    return _taken(input, shape(index))
+
+
+@rule("take_along_dim")
+def take_along_dim(input: Tensor, indices: Tensor, dim: Dim | None = None) -> Tensor:
+    own, wanted = shape(input), shape(indices)
+    if dim is None or not own or indices.dtype != torch.int64:
+        raise NoRule
+    reason = "the index has rank {}, but the tensor has rank {}"
+    require(len(own) == len(wanted), reason, len(wanted), len(own))
+    axis = axis_index(dim, len(own))
+    dims = broadcast(with_size(own, axis, wanted[axis]), wanted)
+    values = span(indices)
+    if values is not None and not holds(all_of(values.low >= 0, values.high < own[axis])):
+        raise NoRule  # whether an index wraps around differs between versions of torch
+    spans.require_in_range(indices, own[axis], wraps=False, unread=is_empty(dims), axis=axis)
+    return _taken(input, dims)
+
+
+@rule("take")
+def take(input: Tensor, index: Tensor) -> Tensor:
+    if index.dtype != torch.int64:
+        raise NoRule
+    spans.require_in_range(index, product(shape(input)), wraps=True)
+    return _taken(input, shape(index))
+
+
+def _require_same_dtype(input: Tensor, source: Tensor) -> None:
+    require(input.dtype == source.dtype, "the source must have the dtype of the tensor written to")
+
+
+@rule("scatter_", "scatter_add_", "scatter_reduce_")
+def scatter_(
+    input: Tensor, dim: Dim, index: Tensor, src: Any = None, *reduce: Any, **options: Any
+) -> Tensor:
+    _require_addresses(input, dim, index)
+    require_writable(input)
+    if isinstance(src, Tensor):
+        _require_same_dtype(input, src)
+        _require_within(index, src, None, is_empty(shape(index)))
+    return spans.overwrite(input, None)
+
+
+def _selected(input: Tensor, dim: Dim, index: Tensor, *, wraps: bool = False) -> tuple[Dim, ...]:
+    dims = shape(input)
+    if not dims:
+        raise NoRule
+    axis = axis_index(dim, len(dims))
+    require_index_dtype(index)
+    require(len(shape(index)) <= 1, "the index must be a vector, got rank {}", len(shape(index)))
+    spans.require_in_range(index, dims[axis], wraps=wraps, axis=axis)
+    return with_size(dims, axis, product(shape(index)))
+
+
+@rule("index_select")
+def index_select(input: Tensor, dim: Dim, index: Tensor) -> Tensor:
+    return _taken(input, _selected(input, dim, index))
+
+
+@rule("index_add_", "index_copy_", "index_reduce_")
+def index_add_(
+    input: Tensor, dim: Dim, index: Tensor, source: Tensor, *reduce: Any, **options: Any
+) -> Tensor:
+    if not shape(source):
+        raise NoRule
+    require_same(shape(source), _selected(input, dim, index), "the source and its target")
+    _require_same_dtype(input, source)
+    require_writable(input)
+    return spans.overwrite(input, None)
+
+
+@rule("index_fill_")
+def index_fill_(input: Tensor, dim: Dim, index: Tensor, value: Any) -> Tensor:
+    if index.dtype != torch.int64 or (isinstance(value, Tensor) and shape(value)):
+        raise NoRule
+    _selected(input, dim, index, wraps=True)
+    return spans.overwrite_some(input, value)
+
+
+def _on_a_copy(write: Callable[..., Tensor], memory_format: Any) -> Callable[..., Tensor]:
+    def apply(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        return write(clone(input, memory_format=memory_format), *args, **kwargs)
+
+    return apply
+
+
+rule("scatter", "scatter_add", "scatter_reduce")(_on_a_copy(scatter_, torch.contiguous_format))
+rule("index_add", "index_copy", "index_reduce")(_on_a_copy(index_add_, torch.contiguous_format))
+rule("index_fill")(_on_a_copy(index_fill_, torch.preserve_format))
+
+
+@rule("select_scatter")
+def select_scatter(input: Tensor, src: Tensor, dim: Dim, index: Dim) -> Tensor:
+    dims = shape(input)
+    axis = existing_axis(dim, len(dims))
+    position(index, dims[axis], axis)
+    require_same(shape(src), (*dims[:axis], *dims[axis + 1 :]), "the source and its target")
+    return new_tensor(dims, input.dtype, layout(input))
+
+
+@rule("slice_scatter")
+def slice_scatter(
+    input: Tensor, src: Tensor, dim: Dim = 0, start: Any = None, end: Any = None, step: Dim = 1
+) -> Tensor:
+    dims = shape(input)
+    axis = existing_axis(dim, len(dims))
+    length = slice_range(dims[axis], start, end, step)[1]
+    require_same(shape(src), with_size(dims, axis, length), "the source and its target")
+    return new_tensor(dims, input.dtype, layout(input))
+
+
+@rule("F.embedding")
+def embedding(
+    input: Tensor, weight: Tensor, padding_idx: Dim | None = None, *args: Any, **options: Any
+) -> Tensor:
+    require_index_dtype(input)
+    table = shape(weight)
+    require(len(table) == 2, "the table needs rank 2, got {}", len(table))
+    if padding_idx is not None and padding_idx != 0:
+        position(padding_idx, table[0], 0)
+    reason = "position {} is past the end of a table of {} rows"
+    spans.require_in_range(input, table[0], wraps=False, reason=reason)
+    return _taken(weight, (*shape(input), table[1]))
+
+
+@rule("torch.embedding")
+def raw_embedding(weight: Tensor, indices: Tensor, *args: Any, **options: Any) -> Tensor:
+    return embedding(indices, weight)
+
+
+@rule("F.one_hot")
+def one_hot(input: Tensor, num_classes: Any = -1) -> Tensor:
+    require_index_dtype(input)
+    dims, classes, values = shape(input), as_dim(num_classes), span(input)
+    if input.dtype != torch.int64:
+        raise NoRule
+    if branch(eq(classes, -1)):
+        if values is None or not values.attained:
+            raise NoRule
+        require(negate(is_empty(dims)), "the classes of an empty tensor cannot be counted")
+        classes = values.high + 1
+    require(classes >= 1, "there must be at least one class, got {}", classes)
+    spans.require_in_range(input, classes, wraps=False)
+    return new_tensor((*dims, classes), torch.int64, None, spans.ANY_BOOL)

@@ -1,0 +1,260 @@
+"""`tensor[index]` and `tensor[index] = value`.
+
+As in torch, integers, slices and None make a view first; tensors and lists then index that view.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sizesolver.rules import spans
+from sizesolver.rules.api import (
+    Dim,
+    Expr,
+    NoRule,
+    Ratio,
+    ShapeTensor,
+    annotate,
+    choose,
+    eq,
+    holds,
+    larger,
+    layout,
+    new_tensor,
+    require,
+    rule,
+    shape,
+    smaller,
+    span,
+)
+from sizesolver.rules.arguments import as_dim, is_empty
+from sizesolver.rules.axes import annotated_window, position, window
+from sizesolver.rules.broadcasting import broadcast, require_stretches
+from sizesolver.rules.casts import clone, fill_with
+from sizesolver.rules.dtypes import is_integral
+from sizesolver.rules.factories import tensor_of
+from sizesolver.rules.pointwise import require_writable
+from sizesolver.rules.strides import pointwise_layout
+from sizesolver.trace.context import current
+
+_OPEN_END = 2**62  # exported code writes "to the end" as the largest int64
+_MASKS = (torch.bool, torch.uint8)
+
+
+class _Index(NamedTuple):
+    axes: list[int | None]
+    slices: dict[int, tuple[Dim, Dim, Dim]]
+    tensors: dict[int, Tensor]  # by the first axis of the view that each one indexes
+
+
+def slice_range(size: Dim, start: Any, stop: Any, step: Any = None) -> tuple[Dim, Dim, Dim]:
+    """Start, length and step. The start of an empty range may lie past the end."""
+    step = 1 if step is None else as_dim(step)
+    require(step >= 1, "the step of a slice must be 1 or more, got {}", step)
+    first = 0 if start is None else as_dim(start)
+    if not holds(first >= 0):
+        first = choose(first >= 0, first, larger(first + size, 0))
+    last = size if stop is None else as_dim(stop)
+    if isinstance(last, int) and last >= _OPEN_END:
+        last = size
+    elif last != size:
+        last = (
+            last + size if holds(last < 0) else choose(last >= 0, smaller(last, size), last + size)
+        )
+    length = size if first == 0 and last == size else larger(last - first, 0)
+    return first, (length + step - 1) // step, step
+
+
+def _as_entry(entry: Any) -> Any:
+    if isinstance(entry, list | tuple | range | np.ndarray):
+        entry = tensor_of(entry)
+        return entry if 0 not in shape(entry) else new_tensor(shape(entry), torch.int64)
+    if isinstance(entry, bool):
+        return torch.tensor(entry)
+    return entry
+
+
+def _entries(index: Any) -> list[Any]:
+    nested = (Tensor, list, tuple, slice, np.ndarray, type(None), type(...))
+    spread = isinstance(index, tuple) or (
+        isinstance(index, list) and len(index) < 32 and any(isinstance(e, nested) for e in index)
+    )
+    return [_as_entry(entry) for entry in (index if spread else [index])]
+
+
+def _axes_read(entry: Any) -> int:
+    if entry is None or entry is ...:
+        return 0
+    return len(shape(entry)) if isinstance(entry, Tensor) and entry.dtype in _MASKS else 1
+
+
+def _parse(dims: Sequence[Dim], index: Any) -> _Index:
+    entries = _entries(index)
+    read = sum(map(_axes_read, entries))
+    require(read <= len(dims), "{} indices are too many for a tensor of rank {}", read, len(dims))
+    if sum(entry is ... for entry in entries) > 1:
+        raise NoRule
+    axes, slices, tensors = parsed = _Index([], {}, {})
+    axis = 0
+    for entry in entries:
+        count = len(dims) - read if entry is ... else _axes_read(entry)
+        if isinstance(entry, slice):
+            found = slice_range(dims[axis], entry.start, entry.stop, entry.step)
+            if found != (0, dims[axis], 1):
+                slices[axis] = found
+            axes.append(axis)
+        elif entry is None:
+            axes.append(None)
+        elif entry is ...:
+            axes.extend(range(axis, axis + count))
+        elif isinstance(entry, Tensor) and (shape(entry) or entry.dtype in _MASKS):
+            tensors[len(axes)] = entry
+            axes.extend(range(axis, axis + count) or [None])
+        else:
+            slices[axis] = (_single(entry, dims[axis], axis), 1, 1)
+        axis += count
+    axes.extend(range(axis, len(dims)))
+    return parsed
+
+
+def _single(entry: Any, size: Dim, axis: int) -> Dim:
+    if isinstance(entry, Tensor):
+        values = span(entry)
+        if values is None or values.low != values.high:
+            require_index_dtype(entry)
+            spans.require_in_range(entry, size, wraps=True, axis=axis)
+            return 0  # which position it is changes no size
+    return position(as_dim(entry), size, axis)
+
+
+def require_index_dtype(index: Tensor) -> None:
+    """Reject a floating index, unless the model's inputs should have been integers."""
+    if not is_integral(index.dtype):
+        if isinstance(index, ShapeTensor):
+            current().wants_integers()
+        require(False, "an index must hold integers")
+    if index.dtype not in (torch.int64, torch.int32):
+        raise NoRule
+
+
+def _without_masks(
+    dims: Sequence[Dim], tensors: Mapping[int, Tensor], *, count_matters: bool
+) -> dict[int, Tensor]:
+    """An integer index for each indexed axis."""
+    indices = {}
+    for first, index in tensors.items():
+        if index.dtype not in _MASKS:
+            require_index_dtype(index)
+            indices[first] = index
+            continue
+        sizes = shape(index) or (1,)
+        for axis, size in enumerate(sizes, first):
+            reason = "a mask of size {} does not match an axis of size {}"
+            require(eq(size, dims[axis]), reason, size, dims[axis], axis=axis)
+        if not isinstance(index, ShapeTensor) and (span(index) or not index.numel()):
+            indices.update(enumerate(index.reshape(sizes).nonzero().unbind(1), first))  # type: ignore[arg-type]
+        elif count_matters or len(tensors) > 1:
+            raise NoRule  # how many elements it picks depends on the data
+        else:
+            indices.update(enumerate([new_tensor((0,), torch.int64)] * len(sizes), first))
+    return indices
+
+
+def _picked(
+    dims: Sequence[Dim], indices: Mapping[int, Tensor]
+) -> tuple[tuple[Dim, ...], list[int | None]]:
+    """The sizes that integer tensors pick out, and the indexed tensor's axis for each of them."""
+    common = broadcast(*map(shape, indices.values()))
+    first, last = min(indices), max(indices)
+    place = first if last - first + 1 == len(indices) else 0
+    kept = [axis for axis in range(len(dims)) if axis not in indices]
+    sizes = [dims[axis] for axis in kept]
+    result = (*sizes[:place], *common, *sizes[place:])
+    for axis, index in indices.items():
+        spans.require_in_range(index, dims[axis], wraps=True, unread=is_empty(common), axis=axis)
+    return result, [*kept[:place], *[None] * len(common), *kept[place:]]
+
+
+@rule("Tensor.__getitem__")
+def getitem(input: Tensor, index: Any) -> Tensor:
+    axes, slices, tensors = _parse(shape(input), index)
+    view = annotated_window(input, axes, slices) if not tensors else window(input, axes, slices)
+    if view.span is not None and not _positions_known(index):
+        view.span = spans.some_of(span(input))
+    if not tensors:
+        return view
+    indices = _without_masks(view.dims, tensors, count_matters=True)
+    dims, sources = _picked(view.dims, indices)
+    annotate(axes=tuple(None if axis is None else axes[axis] for axis in sources), slices=slices)
+    memory = None
+    if view.memory is not None or any(layout(tensor) for tensor in indices.values()):
+        after = sources[::-1].index(None)
+        spread = [window(t, [*range(len(shape(t))), *[None] * after]) for t in indices.values()]
+        memory = pointwise_layout(dims, window(view, sources), *spread)
+    return new_tensor(dims, input.dtype, memory, spans.some_of(view.span))
+
+
+def _positions_known(index: Any) -> bool:
+    scalars = [span(e) for e in _entries(index) if isinstance(e, Tensor) and not shape(e)]
+    return all(values is not None and values.low == values.high for values in scalars)
+
+
+def _without_leading_ones(dims: Sequence[Dim], rank: int) -> Sequence[Dim]:
+    extra = max(len(dims) - rank, 0)
+    for size in dims[:extra]:
+        require(eq(size, 1), "the value has an extra axis of size {}", size)
+    return dims[extra:]
+
+
+@rule("Tensor.__setitem__")
+def setitem(input: Tensor, index: Any, value: Any) -> None:
+    if not isinstance(value, Tensor | int | float | complex | Expr | Ratio):
+        raise NoRule
+    axes, slices, tensors = _parse(shape(input), index)
+    view = window(input, axes, slices)
+    given = shape(value) if isinstance(value, Tensor) else ()
+    if tensors:
+        _put(view, tensors, value)
+    elif given:
+        require_stretches(_without_leading_ones(given, len(view.dims)), view.dims)
+        require_writable(view)
+    if tensors or slices:
+        spans.overwrite_some(input, value)
+    else:
+        fill_with(input, value if len(given) <= len(shape(input)) and None not in axes else None)
+
+
+def _put(view: Tensor, tensors: Mapping[int, Tensor], value: Any) -> None:
+    given = shape(value) if isinstance(value, Tensor) else ()
+    if isinstance(value, Tensor) and value.dtype != view.dtype:
+        raise NoRule
+    dims, sources = _picked(shape(view), _without_masks(shape(view), tensors, count_matters=False))
+    given = tuple(_without_leading_ones(given, len(dims)))
+    if any(
+        size != 1 and source is None
+        for size, source in zip(given[::-1], sources[::-1], strict=False)
+    ):
+        _without_masks(shape(view), tensors, count_matters=True)
+    require_stretches(given, dims)
+
+
+@rule("index_put_")
+def index_put_(
+    input: Tensor, indices: Sequence[Tensor], values: Tensor, accumulate: bool = False
+) -> Tensor:
+    if not indices or not all(isinstance(index, Tensor) and shape(index) for index in indices):
+        raise NoRule
+    _put(input, _parse(shape(input), tuple(indices)).tensors, values)
+    return spans.overwrite(input, None) if accumulate else spans.overwrite_some(input, values)
+
+
+@rule("index_put")
+def index_put(
+    input: Tensor, indices: Sequence[Tensor], values: Tensor, accumulate: bool = False
+) -> Tensor:
+    return index_put_(clone(input), indices, values, accumulate)

@@ -1,0 +1,242 @@
+"""Joining tensors along an axis, and cutting one into pieces."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any
+
+from torch import Tensor
+
+from sizesolver.rules import spans
+from sizesolver.rules.api import (
+    UNKNOWN_LAYOUT,
+    Dim,
+    Layout,
+    NoRule,
+    ShapeTensor,
+    Values,
+    any_of,
+    axis_index,
+    branch,
+    divides,
+    eq,
+    holds,
+    larger,
+    negate,
+    new_tensor,
+    pin,
+    product,
+    require,
+    require_same,
+    rule,
+    shape,
+    span,
+)
+from sizesolver.rules.arguments import as_dim, as_dims, is_empty, new_sizes, with_size
+from sizesolver.rules.axes import at_least_rank, existing_axis, window, with_new_axis
+from sizesolver.rules.dtypes import common_dtype
+from sizesolver.rules.indexing import slice_range
+from sizesolver.rules.reshape import regrouped
+from sizesolver.rules.strides import memory_format_layout
+
+_FEW_PIECES = 4
+
+
+def _joined_layout(tensors: Sequence[Tensor]) -> Layout | None:
+    formats = [memory_format_layout(tensor) for tensor in tensors]
+    if None in formats:
+        return None
+    return UNKNOWN_LAYOUT if UNKNOWN_LAYOUT in formats else formats[0]
+
+
+def _joined_values(tensors: Sequence[Tensor]) -> Values | None:
+    if any(tensor.dtype not in spans.TRACKED for tensor in tensors):
+        return None
+    filled = [tensor for tensor in tensors if 0 not in shape(tensor)]
+    parts = [spans.values_of(tensor) for tensor in filled]
+    if None in parts:
+        return None
+    return spans.union(parts, attained=all(holds(negate(is_empty(shape(t)))) for t in filled))
+
+
+@rule("torch.cat", "torch.concat", "torch.concatenate")
+def cat(tensors: Sequence[Tensor], dim: Dim = 0) -> Tensor:
+    require(len(tensors) >= 1, "there is nothing to join")
+    shapes = [shape(tensor) for tensor in tensors]
+    rank = max(map(len, shapes))
+    require(all(shapes), "tensors of rank 0 cannot be joined")
+    if rank > 1:  # an empty vector is skipped, whatever the rank of the others
+        shapes = [dims for dims in shapes if len(dims) > 1 or not branch(eq(dims[0], 0))]
+    elif dim not in (0, -1):
+        raise NoRule
+    axis = axis_index(dim, rank)
+    dims = list(shapes[0])
+    for other in shapes[1:]:
+        require(
+            len(other) == len(dims),
+            "tensors of rank {} and {} cannot be joined",
+            len(dims),
+            len(other),
+        )
+        for place, size in enumerate(other):
+            if place == axis:
+                dims[place] += size
+            elif size != dims[place]:
+                reason = "the tensors to join differ on another axis: {} against {}"
+                require(eq(dims[place], size), reason, dims[place], size, axis=place)
+                if isinstance(size, int):
+                    dims[place] = size
+    dtype = common_dtype(tensors)
+    return new_tensor(dims, dtype, _joined_layout(tensors), _joined_values(tensors))
+
+
+@rule("torch.stack")
+def stack(tensors: Sequence[Tensor], dim: Dim = 0) -> Tensor:
+    require(len(tensors) >= 1, "there is nothing to stack")
+    dims = shape(tensors[0])
+    axis = axis_index(dim, len(dims) + 1)
+    for tensor in tensors[1:]:
+        require_same(dims, shape(tensor), "the tensors to stack")
+    if axis == len(dims):
+        return cat([window(tensor, with_new_axis(axis, axis)) for tensor in tensors], axis)
+    joined = with_size(dims, axis, len(tensors) * dims[axis])
+    whole = new_tensor(
+        joined, common_dtype(tensors), _joined_layout(tensors), _joined_values(tensors)
+    )
+    return regrouped(whole, (*dims[:axis], len(tensors), *dims[axis:]))
+
+
+@rule("torch.hstack")
+def hstack(tensors: Sequence[Tensor]) -> Tensor:
+    parts = [at_least_rank(tensor, 1) for tensor in tensors]
+    return cat(parts, 1 if parts and len(shape(parts[0])) > 1 else 0)
+
+
+@rule("torch.vstack", "torch.row_stack")
+def vstack(tensors: Sequence[Tensor]) -> Tensor:
+    return cat([at_least_rank(tensor, 2) for tensor in tensors], 0)
+
+
+@rule("torch.dstack")
+def dstack(tensors: Sequence[Tensor]) -> Tensor:
+    return cat([at_least_rank(tensor, 3) for tensor in tensors], 2)
+
+
+@rule("torch.column_stack")
+def column_stack(tensors: Sequence[Tensor]) -> Tensor:
+    return cat(
+        [t if len(shape(t)) > 1 else regrouped(t, (product(shape(t)), 1)) for t in tensors], 1
+    )
+
+
+def _pieces(input: Tensor, axis: int, lengths: Sequence[Dim]) -> tuple[Tensor, ...]:
+    axes = range(len(shape(input)))
+    pieces = []
+    start: Dim = 0
+    for length in lengths:
+        pieces.append(window(input, axes, {axis: (start, length, 1)}))
+        start += length
+    return tuple(pieces)
+
+
+def _even_pieces(input: Tensor, axis: int, length: Dim, count: int) -> tuple[Tensor, ...]:
+    last = shape(input)[axis] - (count - 1) * length
+    if last != length and holds(eq(last, length)):
+        last = length
+    return _pieces(input, axis, [*[length] * (count - 1), last])
+
+
+@rule("split_with_sizes", "unsafe_split_with_sizes")
+def split_with_sizes(input: Tensor, split_sizes: Any, dim: Dim = 0) -> tuple[Tensor, ...]:
+    dims, lengths = shape(input), new_sizes(split_sizes)
+    axis, total = existing_axis(dim, len(dims)), sum(lengths)
+    reason = "the pieces add up to {}, but the axis has size {}"
+    require(eq(total, dims[axis]), reason, total, dims[axis], axis=axis)
+    return _pieces(input, axis, lengths)
+
+
+@rule("split", "unsafe_split")
+def split(
+    input: Tensor, split_size: Any = None, dim: Dim = 0, split_size_or_sections: Any = None
+) -> tuple[Tensor, ...]:
+    length = split_size_or_sections if split_size is None else split_size
+    if isinstance(length, tuple | list):
+        return split_with_sizes(input, length, dim)
+    axis = existing_axis(dim, len(shape(input)))
+    size, (length,) = shape(input)[axis], new_sizes(length)
+    require(
+        any_of(length >= 1, eq(size, 0)), "pieces of size 0 cannot add up to {}", size, axis=axis
+    )
+    if not isinstance(length, int) or length == 0:
+        # Comparing with each count keeps a quotient of two sizes out of the conditions.
+        for count in range(1, _FEW_PIECES + 1):
+            if branch(size <= count * length):
+                return _even_pieces(input, axis, length, count)
+    return _even_pieces(input, axis, length, pin(larger((size + length - 1) // length, 1)))
+
+
+@rule("chunk", "unsafe_chunk")
+def chunk(input: Tensor, chunks: Any, dim: Dim = 0) -> tuple[Tensor, ...]:
+    axis, count = existing_axis(dim, len(shape(input))), pin(as_dim(chunks))
+    require(count >= 1, "there must be at least one chunk, got {}", count)
+    size = shape(input)[axis]
+    if holds(divides(count, size)):
+        return _pieces(input, axis, [size // count] * count)
+    length = (size + count - 1) // count
+    while count > 1 and not branch(any_of((count - 1) * length < size, eq(size, 0))):
+        count -= 1
+    return _even_pieces(input, axis, length, count)
+
+
+@rule("tensor_split")
+def tensor_split(
+    input: Tensor, indices_or_sections: Any = None, dim: Dim = 0, **named: Any
+) -> tuple[Tensor, ...]:
+    (cuts,) = named.values() if indices_or_sections is None else [indices_or_sections]
+    dims = shape(input)
+    axis = existing_axis(dim, len(dims))
+    size = dims[axis]
+    if isinstance(cuts, Tensor):
+        if isinstance(cuts, ShapeTensor) or cuts.ndim > 1 or span(cuts) is None:
+            raise NoRule
+        cuts = cuts.tolist()
+    if isinstance(cuts, tuple | list):
+        ranges = [slice_range(size, *ends) for ends in pairwise([0, *as_dims(cuts), None])]
+        return tuple(window(input, range(len(dims)), {axis: found}) for found in ranges)
+    count = pin(cuts)
+    require(count >= 1, "there must be at least one piece, got {}", count)
+    return _pieces(input, axis, [(size + count - 1 - piece) // count for piece in range(count)])
+
+
+def _split_evenly(input: Tensor, cuts: Any, axis: int, rank: int) -> tuple[Tensor, ...]:
+    dims = shape(input)
+    require(len(dims) >= rank, "the tensor needs rank {} or more, got {}", rank, len(dims))
+    if not isinstance(cuts, tuple | list):
+        require(cuts >= 1, "there must be at least one piece, got {}", cuts)
+        reason = "size {} does not split into {} equal pieces"
+        require(divides(cuts, dims[axis]), reason, dims[axis], cuts, axis=axis)
+    return tensor_split(input, cuts, axis)
+
+
+@rule("hsplit")
+def hsplit(input: Tensor, sections: Any) -> tuple[Tensor, ...]:
+    return _split_evenly(input, sections, 1 if len(shape(input)) > 1 else 0, 1)
+
+
+@rule("vsplit")
+def vsplit(input: Tensor, sections: Any) -> tuple[Tensor, ...]:
+    return _split_evenly(input, sections, 0, 2)
+
+
+@rule("dsplit")
+def dsplit(input: Tensor, sections: Any) -> tuple[Tensor, ...]:
+    return _split_evenly(input, sections, 2, 3)
+
+
+@rule("unbind")
+def unbind(input: Tensor, dim: Dim = 0) -> tuple[Tensor, ...]:
+    dims = shape(input)
+    axis = existing_axis(dim, len(dims))
+    kept = [other for other in range(len(dims)) if other != axis]
+    return tuple(window(input, kept, {axis: (index, 1, 1)}) for index in range(pin(dims[axis])))

@@ -1,0 +1,300 @@
+"""Elementwise ops: the operands broadcast, and torch itself is asked for the dtype."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from sizesolver.rules import spans
+from sizesolver.rules.api import (
+    RULES,
+    Dim,
+    NoRule,
+    Values,
+    any_of,
+    axis_index,
+    functions_named,
+    larger,
+    layout,
+    ne,
+    new_tensor,
+    require,
+    rule,
+    shape,
+    smaller,
+)
+from sizesolver.rules.arguments import is_empty
+from sizesolver.rules.broadcasting import broadcast, require_stretches
+from sizesolver.rules.dtypes import is_integral, result_dtype
+from sizesolver.rules.strides import pointwise_layout, preserved_layout
+
+Bounds = Callable[..., Values | None]  # from the result's sizes and the op's arguments
+
+_WITHOUT_BOUNDS = """
+    acos acosh addcdiv addcmul angle arccos arccosh arcsin arcsinh arctan arctan2 arctanh asin
+    asinh atan atan2 atanh bitwise_left_shift bitwise_right_shift bitwise_xor ceil celu complex
+    conj_physical copysign cos cosh deg2rad digamma elu erf erfc erfinv exp exp2 expm1 fix
+    float_power floor fmax fmin frac gcd gelu hardshrink hardsigmoid hardswish hardtanh heaviside
+    hypot i0 igamma igammac isclose isfinite isinf isnan isneginf isposinf isreal lcm ldexp
+    leaky_relu lerp lgamma log log10 log1p log2 logaddexp logaddexp2 logical_and logical_not
+    logical_or logical_xor logit mish nan_to_num nextafter polar polygamma pow rad2deg reciprocal
+    relu relu6 round rsqrt selu sgn sigmoid sign signbit silu sin sinc sinh softplus softshrink
+    softsign sqrt square tan tanh tanhshrink threshold true_divide trunc xlogy
+    __pow__ __rpow__ __truediv__ __rtruediv__ __rdiv__ __xor__ __rxor__ __lshift__ __rlshift__
+    __rshift__ __rrshift__
+"""
+_SPECIAL = """
+    airy_ai bessel_j0 bessel_j1 bessel_y0 bessel_y1 chebyshev_polynomial_t chebyshev_polynomial_u
+    chebyshev_polynomial_v chebyshev_polynomial_w digamma entr erf erfc erfcx erfinv exp2 expit
+    expm1 gammainc gammaincc gammaln hermite_polynomial_h hermite_polynomial_he i0 i0e i1 i1e
+    laguerre_polynomial_l legendre_polynomial_p log1p log_ndtr logit modified_bessel_i0
+    modified_bessel_i1 modified_bessel_k0 modified_bessel_k1 ndtr ndtri polygamma psi round
+    scaled_modified_bessel_k0 scaled_modified_bessel_k1 sinc spherical_bessel_j0 xlog1py xlogy zeta
+"""
+
+
+def require_writable(tensor: Tensor) -> None:
+    """Require that no two elements share their memory, as they do after `expand`."""
+    memory = layout(tensor)
+    if memory is not None and memory.strides is not None:
+        dims = shape(tensor)
+        for axis, stride in enumerate(memory.strides):
+            require(
+                any_of(ne(stride, 0), dims[axis] <= 1, is_empty(dims)),
+                "an axis expanded to {} cannot be written in place",
+                dims[axis],
+                axis=axis,
+            )
+
+
+def _elementwise(op: Any, bounds: Bounds | None, *, in_place: bool) -> Callable[..., Tensor]:
+    def apply(*args: Any, **kwargs: Any) -> Tensor:
+        tensors = [value for value in (*args, *kwargs.values()) if isinstance(value, Tensor)]
+        dtype = result_dtype(op, *args, **kwargs)
+        writes = in_place or kwargs.get("inplace")
+        dims = shape(tensors[0])
+        if writes:
+            require_writable(tensors[0])
+            for tensor in tensors[1:]:
+                require_stretches(shape(tensor), dims)
+        elif len(tensors) > 1:
+            dims = broadcast(*map(shape, tensors))
+        values = None
+        if bounds is not None and dtype in spans.TRACKED:
+            values = spans.as_dtype(bounds(dims, *args, **kwargs), dtype)
+        if writes:
+            return spans.overwrite(tensors[0], values)
+        return new_tensor(dims, dtype, pointwise_layout(dims, *tensors), values)
+
+    return apply
+
+
+def _register(names: str, bounds: Bounds | None = None) -> None:
+    """Give each named op its rule, and its in-place form too."""
+    for name in names.split():
+        in_place = f"__i{name[2:]}" if name.startswith("__") else f"{name}_"
+        for op in functions_named(name):
+            RULES[op] = _elementwise(op, bounds, in_place=False)
+        for op in functions_named(in_place):
+            RULES[op] = _elementwise(op, bounds, in_place=True)
+
+
+def _sum(dims: Sequence[Dim], input: Any, other: Any, alpha: Any = 1) -> Values | None:
+    return spans.plus(dims, input, other, alpha)
+
+
+def _difference(dims: Sequence[Dim], input: Any, other: Any, alpha: Any = 1) -> Values | None:
+    return spans.plus(dims, input, other, -alpha)
+
+
+def _require_divisor(dims: Sequence[Dim], divisor: Any) -> None:
+    values = spans.values_of(divisor)
+    if values is not None and values.attained:
+        for end in {values.low, values.high}:
+            require(any_of(ne(end, 0), is_empty(dims)), "integers cannot be divided by 0")
+
+
+def _quotient(
+    dims: Sequence[Dim], input: Any, other: Any, rounding_mode: str | None = "floor"
+) -> Values | None:
+    _require_divisor(dims, other)
+    return spans.quotient(dims, input, other, rounding_mode)
+
+
+def _remainder(dims: Sequence[Dim], input: Any, other: Any) -> Values | None:
+    _require_divisor(dims, other)
+    return spans.remainder(dims, input, other)
+
+
+def _signed_remainder(dims: Sequence[Dim], input: Any, other: Any) -> None:
+    _require_divisor(dims, other)
+
+
+def _reflected(bounds: Bounds) -> Bounds:
+    return lambda dims, input, other, **options: bounds(dims, other, input, **options)
+
+
+def _comparison(*outcomes: int) -> Bounds:
+    return lambda dims, input, other: spans.compared(input, other, *outcomes)
+
+
+def _logical(pick: Callable[[Dim, Dim], Dim]) -> Bounds:
+    def bounds(dims: Sequence[Dim], input: Any, other: Any) -> Values | None:
+        if all(getattr(operand, "dtype", None) is torch.bool for operand in (input, other)):
+            return spans.extreme(pick, input, other)
+        return None
+
+    return bounds
+
+
+def _inverted(dims: Sequence[Dim], input: Tensor) -> Values | None:
+    return spans.plus(dims, 1 if input.dtype is torch.bool else -1, input, -1)
+
+
+_register(_WITHOUT_BOUNDS)
+_register(" ".join(f"torch.special.{name}" for name in _SPECIAL.split()))
+_register("add __add__ __radd__", _sum)
+_register("sub subtract __sub__", _difference)
+_register("rsub __rsub__", _reflected(_difference))
+_register("mul multiply __mul__ __rmul__", spans.times)
+_register("div divide floor_divide __floordiv__", _quotient)
+_register("__rfloordiv__", _reflected(_quotient))
+_register("remainder __mod__", _remainder)
+_register("__rmod__", _reflected(_remainder))
+_register("fmod", _signed_remainder)
+_register("neg negative", lambda dims, input: spans.plus(dims, 0, input, -1))
+_register("abs absolute", spans.absolute)
+_register("clamp clip clamp_min", spans.clamped)
+_register("clamp_max", lambda dims, input, max: spans.clamped(dims, input, None, max))
+_register("maximum", lambda dims, input, other: spans.extreme(larger, input, other))
+_register("minimum", lambda dims, input, other: spans.extreme(smaller, input, other))
+_register("bitwise_and __and__ __rand__", _logical(smaller))
+_register("bitwise_or __or__ __ror__", _logical(larger))
+_register("bitwise_not __invert__", _inverted)
+_register("eq __eq__", _comparison(0))
+_register("ne not_equal __ne__", _comparison(-1, 1))
+_register("lt less __lt__", _comparison(-1))
+_register("le less_equal __le__", _comparison(-1, 0))
+_register("gt greater __gt__", _comparison(1))
+_register("ge greater_equal __ge__", _comparison(0, 1))
+
+_select = _elementwise(
+    torch.where, lambda dims, _, *both: spans.union([*map(spans.values_of, both)]), in_place=False
+)
+
+
+@rule("torch.where")
+def where(condition: Tensor, input: Any = None, other: Any = None) -> Tensor:
+    if input is None:
+        raise NoRule  # the result's size depends on the data
+    return _select(condition, input, other)
+
+
+@rule("Tensor.where")
+def where_method(input: Tensor, condition: Tensor, other: Any) -> Tensor:
+    return where(condition, input, other)
+
+
+@rule("masked_fill")
+def masked_fill(input: Tensor, mask: Tensor, value: Any) -> Tensor:
+    dtype = result_dtype(torch.masked_fill, input, mask, value)
+    values = spans.union([spans.values_of(input), spans.values_of(value)])
+    dims = broadcast(shape(input), shape(mask))
+    return new_tensor(dims, dtype, None, spans.as_dtype(values, dtype))
+
+
+@rule("masked_fill_")
+def masked_fill_(input: Tensor, mask: Tensor, value: Any) -> Tensor:
+    result_dtype(torch.masked_fill, input, mask, value)
+    require_stretches(shape(mask), shape(input))
+    return spans.overwrite_some(input, value)
+
+
+@rule("logsigmoid")
+def logsigmoid(input: Tensor) -> Tensor:
+    return new_tensor(shape(input), result_dtype(torch.nn.functional.logsigmoid, input))
+
+
+@rule("softmax", "log_softmax", "F.softmin", "torch.special.softmax", "torch.special.log_softmax")
+def softmax(input: Tensor, dim: Dim | None = None, *rest: Any, **options: Any) -> Tensor:
+    if dim is not None:
+        axis_index(dim, len(shape(input)))
+    dtype = rest[-1] if rest and isinstance(rest[-1], torch.dtype) else options.get("dtype")
+    return new_tensor(shape(input), result_dtype(torch.softmax, input, 0, dtype=dtype))
+
+
+def _noisy(input: Tensor, inplace: bool) -> Tensor:
+    if is_integral(input.dtype):
+        raise NoRule
+    if inplace:
+        require_writable(input)
+        return input
+    return new_tensor(shape(input), input.dtype, pointwise_layout(shape(input), input))
+
+
+@rule("F.dropout", "F.alpha_dropout", "torch.dropout", "torch.alpha_dropout")
+def dropout(
+    input: Tensor, p: Any = 0.5, training: bool = True, inplace: bool = False, train: bool = True
+) -> Tensor:
+    require(0 <= p <= 1, "the dropout probability must be between 0 and 1")
+    return _noisy(input, inplace) if training and train and p else input
+
+
+@rule("torch.dropout_", "torch.alpha_dropout_")
+def dropout_(input: Tensor, p: Any, train: bool) -> Tensor:
+    return dropout(input, p, train, inplace=True)
+
+
+@rule("torch.feature_dropout_", "torch.feature_alpha_dropout_")
+def channel_dropout_(input: Tensor, p: Any, train: bool) -> Tensor:
+    return channel_dropout(input, p, train, inplace=True)
+
+
+@rule("F.dropout2d", "feature_dropout", "feature_alpha_dropout")
+def channel_dropout(
+    input: Tensor, p: Any = 0.5, training: bool = True, inplace: bool = False
+) -> Tensor:
+    dims = shape(input)
+    if training and 0 < p < 1 and len(dims) < 2:
+        require(is_empty(dims), "dropping channels needs rank 2 or more, got {}", len(dims))
+    return dropout(input, p, training, inplace)
+
+
+@rule("F.rrelu", "torch.rrelu")
+def rrelu(
+    input: Tensor,
+    lower: float = 1 / 8,
+    upper: float = 1 / 3,
+    training: bool = False,
+    inplace: bool = False,
+) -> Tensor:
+    require(lower <= upper, "the lower slope must not exceed the upper one")
+    result = _noisy(input, inplace)
+    return result if inplace else new_tensor(shape(input), input.dtype)
+
+
+@rule("bernoulli", "poisson")
+def sample_each(input: Tensor, p: float | None = None, *, generator: Any = None) -> Tensor:
+    if isinstance(p, Tensor) or (p is None and is_integral(input.dtype)):
+        raise NoRule
+    return new_tensor(shape(input), input.dtype)
+
+
+@rule("torch.bucketize")
+def bucketize(
+    input: Tensor, boundaries: Tensor, *, out_int32: bool = False, right: bool = False
+) -> Tensor:
+    edges = shape(boundaries)
+    require(len(edges) == 1, "the boundaries need rank 1, got {}", len(edges))
+    dtype = torch.int32 if out_int32 else torch.int64
+    return new_tensor(shape(input), dtype, None, Values(0, edges[0], attained=False))
+
+
+@rule("frexp")
+def frexp(input: Tensor) -> Any:
+    dims, memory = shape(input), preserved_layout(input)
+    mantissa = new_tensor(dims, result_dtype(torch.frexp, input), memory)
+    return torch.return_types.frexp((mantissa, new_tensor(dims, torch.int32, memory)))

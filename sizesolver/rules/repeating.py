@@ -1,0 +1,256 @@
+"""Ops that show elements more than once, or in another order."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from torch import Tensor
+
+from sizesolver.rules import spans
+from sizesolver.rules.api import (
+    UNKNOWN_LAYOUT,
+    Dim,
+    Layout,
+    NoRule,
+    ShapeTensor,
+    annotate,
+    any_of,
+    axis_index,
+    choose,
+    eq,
+    holds,
+    layout,
+    new_tensor,
+    product,
+    require,
+    rule,
+    shape,
+    span,
+)
+from sizesolver.rules.arguments import as_dim, as_dims, distinct_axes, new_sizes, with_size
+from sizesolver.rules.axes import window
+from sizesolver.rules.broadcasting import broadcast, require_stretches, with_rank
+from sizesolver.rules.strides import (
+    memory_format_layout,
+    order_and_strides,
+    preserved_layout,
+    strided,
+)
+
+
+def stretched(input: Tensor, dims: Sequence[Dim]) -> Tensor:
+    """A view of `input` under sizes that it is known to broadcast to."""
+    rank = len(shape(input))
+    view = window(input, [*[None] * (len(dims) - rank), *range(rank)])
+    if view.dims == tuple(dims):
+        return view
+    if view.span is not None:
+        view.span = spans.plus(dims, 0, view)
+    if view.memory is not UNKNOWN_LAYOUT:
+        order, strides = order_and_strides(view)
+        steps = [
+            0 if own == 1 != size else choose(eq(own, size), step, 0)
+            for own, size, step in zip(view.dims, dims, strides, strict=True)
+        ]
+        view.memory = strided(dims, order, steps)
+    view.dims = tuple(dims)
+    return view
+
+
+@rule("expand", "broadcast_to")
+def expand(input: Tensor, *sizes: Any, size: Any = None, implicit: bool = False) -> Tensor:
+    old, dims = shape(input), list(as_dims(*sizes or [size]))
+    added = len(dims) - len(old)
+    for axis, own in enumerate(old if added >= 0 else (), added):
+        if not holds(dims[axis] >= 0):
+            dims[axis] = choose(eq(dims[axis], -1), own, dims[axis])
+    require_stretches(old, new_sizes(dims))
+    return stretched(input, dims)
+
+
+@rule("expand_as")
+def expand_as(input: Tensor, other: Tensor) -> Tensor:
+    return expand(input, shape(other))
+
+
+@rule("torch.broadcast_tensors")
+def broadcast_tensors(*tensors: Tensor) -> tuple[Tensor, ...]:
+    dims = broadcast(*map(shape, tensors))
+    return tuple(stretched(tensor, dims) for tensor in tensors)
+
+
+@rule("torch.meshgrid")
+def meshgrid(*given: Any, indexing: str | None = None) -> tuple[Tensor, ...]:
+    tensors = given[0] if len(given) == 1 and not isinstance(given[0], Tensor) else given
+    if indexing not in (None, "ij", "xy") or len({tensor.dtype for tensor in tensors}) != 1:
+        raise NoRule
+    places = list(range(len(tensors)))
+    if indexing == "xy":
+        places[:2] = places[:2][::-1]
+    for tensor in tensors:
+        require(
+            len(shape(tensor)) <= 1, "a grid is made of vectors, got rank {}", len(shape(tensor))
+        )
+    dims = [product(shape(tensors[place])) for place in places]
+    lines = [
+        window(
+            tensor, [0 if axis == place and shape(tensor) else None for axis in range(len(dims))]
+        )
+        for tensor, place in zip(tensors, places, strict=True)
+    ]
+    return tuple(stretched(line, dims) for line in lines)
+
+
+@rule("repeat")
+def repeat(input: Tensor, *counts: Any, repeats: Any = None) -> Tensor:
+    old, times = shape(input), new_sizes(*counts or [repeats])
+    require(len(times) >= len(old), "{} counts are too few for rank {}", len(times), len(old))
+    dims = [size * count for size, count in zip(with_rank(old, len(times)), times, strict=True)]
+    return new_tensor(dims, input.dtype, None, spans.shuffled(span(input)))
+
+
+@rule("tile")
+def tile(input: Tensor, *counts: Any, dims: Any = None) -> Tensor:
+    return repeat(input, with_rank(as_dims(*counts or [dims]), len(shape(input))))
+
+
+@rule("repeat_interleave")
+def repeat_interleave(
+    input: Tensor, repeats: Any, dim: Dim | None = None, *, output_size: Dim | None = None
+) -> Tensor:
+    dims = shape(input) if dim is not None else (product(shape(input)),)
+    if not dims:
+        raise NoRule
+    axis = 0 if dim is None else axis_index(dim, len(dims))
+    values = spans.shuffled(span(input))
+    if isinstance(repeats, Tensor) and shape(repeats) not in ((), (1,)):
+        if isinstance(repeats, ShapeTensor) or repeats.ndim > 1 or span(repeats) is None:
+            raise NoRule
+        reason = "there are {} counts for an axis of size {}"
+        require(eq(len(repeats), dims[axis]), reason, len(repeats), dims[axis], axis=axis)
+        new_sizes(int(repeats.min()))
+        total: Dim = int(repeats.sum())
+        values = spans.some_of(values)
+    else:
+        total = dims[axis] * new_sizes(as_dim(repeats))[0]
+    if output_size is not None:
+        require(eq(total, output_size), "the result has size {}, not {}", total, output_size)
+    return new_tensor(with_size(dims, axis, total), input.dtype, None, values)
+
+
+@rule("Tensor.unfold")
+def unfold(input: Tensor, dimension: Dim, size: Dim, step: Dim) -> Tensor:
+    old, memory = shape(input), layout(input)
+    axis = axis_index(dimension, len(old))
+    length = old[axis] if old else 1
+    require(size >= 0, "the window cannot be negative, got {}", size)
+    require(step >= 1, "the step must be 1 or more, got {}", step)
+    require(
+        size <= length, "the window spans {}, but the axis has only {}", size, length, axis=axis
+    )
+    if not old:
+        return new_tensor((size,), input.dtype)
+    dims = (*with_size(old, axis, (length - size) // step + 1), size)
+    if memory is not UNKNOWN_LAYOUT:
+        order, strides = order_and_strides(input)
+        place = order.index(axis) + 1
+        steps = (*with_size(strides, axis, strides[axis] * step), strides[axis])
+        memory = strided(dims, (*order[:place], len(old), *order[place:]), steps)
+    view = new_tensor(dims, input.dtype, memory, spans.some_of(span(input)))
+    return spans.share_memory(view, input)
+
+
+@rule("as_strided")
+def as_strided(input: Tensor, size: Any, stride: Any, storage_offset: Any = None) -> Tensor:
+    dims, strides, memory = new_sizes(size), new_sizes(stride), layout(input)
+    require(len(dims) == len(strides), "each size needs one stride")
+    if memory is UNKNOWN_LAYOUT or storage_offset not in (None, 0):
+        raise NoRule
+    reach = sum((n - 1) * step for n, step in zip(dims, strides, strict=True))
+    old, own = shape(input), order_and_strides(input)[1]
+    extent = sum((n - 1) * step for n, step in zip(old, own, strict=True))
+    if memory is None or memory.strides is None:
+        extent = product(old) - 1
+    # The storage may be larger than the tensor, so a longer reach is not known to fail.
+    if not holds(any_of(*[eq(n, 0) for n in dims], reach <= extent)):
+        raise NoRule
+    order = _by_stride(strides)
+    memory = UNKNOWN_LAYOUT if order is None else Layout(order, strides)
+    if isinstance(input, ShapeTensor):
+        spans.overwrite(input, None)  # the view may be written to
+    return new_tensor(dims, input.dtype, memory)
+
+
+def _by_stride(strides: Sequence[Dim]) -> tuple[int, ...] | None:
+    left, order = list(range(len(strides))), []
+    while left:
+        outermost = (a for a in left if all(holds(strides[a] >= strides[b]) for b in left))
+        axis = next(outermost, None)
+        if axis is None:
+            return None
+        left.remove(axis)
+        order.append(axis)
+    return tuple(order)
+
+
+@rule("flip")
+def flip(input: Tensor, *axes: Any, dims: Any = None) -> Tensor:
+    sizes = shape(input)
+    flipped = distinct_axes(as_dims(*axes or [dims]), len(sizes))
+    values = span(input)
+    if values is not None and values.steps is not None:
+        steps = [-step if axis in flipped else step for axis, step in enumerate(values.steps)]
+        values = values._replace(steps=tuple(steps))
+    slices = {axis: (size - 1, size, -1) for axis, size in enumerate(sizes) if axis in flipped}
+    annotate(axes=tuple(range(len(sizes))), slices=slices)
+    return new_tensor(sizes, input.dtype, preserved_layout(input), values)
+
+
+@rule("flipud")
+def flipud(input: Tensor) -> Tensor:
+    require(len(shape(input)) >= 1, "flipud needs rank 1 or more")
+    return flip(input, 0)
+
+
+@rule("fliplr")
+def fliplr(input: Tensor) -> Tensor:
+    return flip(input, 1)
+
+
+@rule("rot90")
+def rot90(input: Tensor, k: int = 1, dims: Any = (0, 1)) -> Tensor:
+    rank = len(shape(input))
+    plane = distinct_axes(dims, rank)
+    require(len(plane) == 2, "a rotation needs two axes, got {}", len(plane))
+    if k % 4 == 0:
+        return new_tensor(shape(input), input.dtype, None, span(input))
+    copy = new_tensor(
+        shape(input), input.dtype, preserved_layout(input), spans.shuffled(span(input))
+    )
+    swapped = dict(zip(plane, plane[::-1], strict=True)) if k % 2 else {}
+    return window(copy, [swapped.get(axis, axis) for axis in range(rank)])
+
+
+@rule("roll")
+def roll(input: Tensor, shifts: Any, dims: Any = ()) -> Tensor:
+    sizes, count, axes = shape(input), len(as_dims(shifts)), as_dims(() if dims is None else dims)
+    require(count == max(len(axes), 1), "{} shifts are given for {} axes", count, len(axes))
+    for axis in axes:
+        if not sizes or not isinstance(axis, int) or not -len(sizes) <= axis < len(sizes):
+            raise NoRule  # an empty tensor skips this check
+    memory = memory_format_layout(input) if axes else None
+    return new_tensor(sizes, input.dtype, memory, spans.shuffled(span(input)))
+
+
+@rule("torch.cartesian_prod")
+def cartesian_prod(*tensors: Tensor) -> Tensor:
+    if len({tensor.dtype for tensor in tensors}) != 1:
+        raise NoRule
+    for tensor in tensors:
+        require(len(shape(tensor)) == 1, "the factors need rank 1, got {}", len(shape(tensor)))
+    if len(tensors) == 1:
+        return tensors[0]
+    dims = (product(shape(tensor)[0] for tensor in tensors), len(tensors))
+    values = spans.union([span(tensor) for tensor in tensors], attained=True)
+    return new_tensor(dims, tensors[0].dtype, None, values)

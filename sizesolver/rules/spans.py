@@ -1,0 +1,300 @@
+"""Bounds on the elements of integer tensors, which turn a table look-up into a size limit."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import reduce
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from sizesolver.rules.api import (
+    Dim,
+    Expr,
+    NoRule,
+    ShapeTensor,
+    Truth,
+    Values,
+    all_of,
+    any_of,
+    assume,
+    holds,
+    larger,
+    negate,
+    require,
+    shape,
+    smaller,
+    span,
+)
+from sizesolver.rules.arguments import is_empty
+
+TRACKED = frozenset([torch.int64, torch.int32, torch.bool])  # narrower integers wrap around
+OUT_OF_RANGE = "index {} is out of range for an axis of size {}"
+ANY_BOOL = Values(0, 1, attained=False)
+
+
+def values_of(operand: Any) -> Values | None:
+    """Bounds on a number, or on the elements of a tensor."""
+    if isinstance(operand, int | Expr):
+        number = int(operand) if isinstance(operand, bool) else operand
+        return Values(number, number)
+    if not isinstance(operand, Tensor) or operand.dtype not in TRACKED:
+        return None
+    return span(operand) or (ANY_BOOL if operand.dtype is torch.bool else None)
+
+
+def as_dtype(values: Values | None, dtype: torch.dtype) -> Values | None:
+    """What is left of the bounds after a cast."""
+    if values is None or dtype not in TRACKED:
+        return None
+    if dtype is torch.bool and not holds(all_of(values.low >= 0, values.high <= 1)):
+        return None
+    return values
+
+
+def shuffled(values: Values | None) -> Values | None:
+    """The bounds of the same elements in other places."""
+    return values and Values(values.low, values.high, values.attained)
+
+
+def some_of(values: Values | None) -> Values | None:
+    """The bounds of any selection from the elements."""
+    return values and Values(values.low, values.high, values.low == values.high)
+
+
+def union(parts: Sequence[Values | None], *, attained: bool = False) -> Values | None:
+    known = [part for part in parts if part is not None]
+    if not known or len(known) < len(parts):
+        return None
+    low = reduce(smaller, [part.low for part in known])
+    high = reduce(larger, [part.high for part in known])
+    return Values(low, high, low == high or (attained and all(part.attained for part in known)))
+
+
+def ramp(first: Dim, steps: Sequence[int], dims: Sequence[Dim]) -> Values:
+    """Elements that start at `first` and change by a fixed step along each axis."""
+    low = high = first
+    for step, size in zip(steps, dims, strict=True):
+        if step > 0:
+            high += step * (size - 1)
+        elif step < 0:
+            low += step * (size - 1)
+    return Values(low, high, True, tuple(steps))
+
+
+def ramp_of(tensor: Tensor) -> tuple[Dim, tuple[int, ...]] | None:
+    """The first element and the steps, if the tensor is a `ramp`."""
+    values, dims = span(tensor), shape(tensor)
+    if values is None:
+        return None
+    if values.low == values.high:
+        return values.low, (0,) * len(dims)
+    steps = values.steps if isinstance(tensor, ShapeTensor) else _measured_steps(tensor)
+    if steps is None:
+        return None
+    return values.low - ramp(0, steps, dims).low, steps
+
+
+def _measured_steps(tensor: Tensor) -> tuple[int, ...] | None:
+    steps = []
+    for axis, size in enumerate(tensor.shape):
+        low, high = tensor.long().diff(dim=axis).aminmax() if size > 1 else (0, 0)
+        if low != high:
+            return None
+        steps.append(int(low))
+    return tuple(steps)
+
+
+def share_memory(view: ShapeTensor, base: Tensor) -> ShapeTensor:
+    """Note that writing to either tensor changes the other's bounds."""
+    if view.span is not None and isinstance(base, ShapeTensor):
+        view.aliases = base.aliases = base.aliases or [base]
+        view.aliases.append(view)
+    return view
+
+
+def overwrite(tensor: Tensor, values: Values | None) -> Tensor:
+    """Note that all of a tensor's elements were replaced by ones within `values`."""
+    if isinstance(tensor, ShapeTensor) and tensor.span is not None:
+        values = as_dtype(values, tensor.dtype)
+        for alias in tensor.aliases or ():
+            alias.span = union([alias.span, values])
+        tensor.span = values
+    return tensor
+
+
+def overwrite_some(tensor: Tensor, source: Any) -> Tensor:
+    """Note that some of a tensor's elements were replaced by ones from `source`."""
+    if isinstance(tensor, ShapeTensor) and tensor.span is not None:
+        overwrite(tensor, union([tensor.span, values_of(source)]))
+    return tensor
+
+
+def require_in_range(
+    index: Tensor,
+    size: Dim,
+    *,
+    wraps: bool,
+    unread: Truth = False,
+    axis: int | None = None,
+    reason: str = OUT_OF_RANGE,
+) -> None:
+    """Require the elements of `index` to address an axis of `size`, unless they go `unread`.
+
+    With `wraps`, negative elements count from the end.
+    """
+    dims, values = shape(index), span(index)
+    unread = any_of(unread, is_empty(dims))
+    if holds(unread):
+        return
+    if holds(negate(unread)):
+        unread = False
+    require(any_of(unread, size >= 1), "an empty axis cannot be indexed", axis=axis)
+    from_data = not isinstance(index, ShapeTensor) or index.from_data
+    if values is None:
+        if not from_data:
+            if isinstance(size, int) and any(isinstance(dim, Expr) for dim in dims):
+                raise NoRule
+            assume("a computed index is in range")
+        return
+    high_fits = any_of(unread, values.high < size)
+    low_fits = any_of(unread, values.low >= (-size if wraps else 0))
+    if values.attained:
+        require(high_fits, reason, values.high, size, axis=axis)
+        require(low_fits, OUT_OF_RANGE, values.low, size, axis=axis)
+    elif not from_data:
+        if not holds(all_of(high_fits, low_fits)):
+            raise NoRule
+    elif isinstance(values.high, Expr) and (isinstance(high_fits, bool) or high_fits.linear):
+        # Such as positions counted by a running sum: some data reaches the bound, other data not.
+        require(high_fits, reason, values.high, size, axis=axis, certain=False)
+
+
+def _vary_apart(one: Any, other: Any) -> bool:
+    """Whether each element of one operand meets each element of the other."""
+    if not (isinstance(one, Tensor) and isinstance(other, Tensor)):
+        return True
+    return all(1 in pair for pair in zip(shape(one)[::-1], shape(other)[::-1], strict=False))
+
+
+def _paired(one: Any, other: Any, a: Values, b: Values, low: Dim, high: Dim) -> Values:
+    free = a.low == a.high or b.low == b.high or _vary_apart(one, other)
+    return Values(low, high, low == high or (a.attained and b.attained and free))
+
+
+def _broadcast_ramp(operand: Any, dims: Sequence[Dim]) -> tuple[Dim, list[int]] | None:
+    if not isinstance(operand, Tensor):
+        return operand + 0, [0] * len(dims)
+    found = ramp_of(operand)
+    if found is None:
+        return None
+    own = shape(operand)
+    steps = [0] * (len(dims) - len(own))
+    for size, target, step in zip(own, dims[len(steps) :], found[1], strict=True):
+        if step and size not in (1, target):
+            return None
+        steps.append(0 if size == 1 else step)
+    return found[0], steps
+
+
+def plus(dims: Sequence[Dim], one: Any, other: Any, alpha: Any = 1) -> Values | None:
+    """Bounds on `one + alpha * other`."""
+    a, b = values_of(one), values_of(other)
+    if a is None or b is None or not isinstance(alpha, int):
+        return None
+    left, right = _broadcast_ramp(one, dims), _broadcast_ramp(other, dims)
+    if left and right:
+        steps = [x + alpha * y for x, y in zip(left[1], right[1], strict=True)]
+        return ramp(left[0] + alpha * right[0], steps, dims)
+    low, high = (b.low, b.high) if alpha >= 0 else (b.high, b.low)
+    return _paired(one, other, a, b, a.low + alpha * low, a.high + alpha * high)
+
+
+def times(dims: Sequence[Dim], input: Any, other: Any) -> Values | None:
+    one, a, b = input, values_of(input), values_of(other)
+    if a is None or b is None:
+        return None
+    if a.low == a.high:
+        one, other, a, b = other, one, b, a
+    if b.low == b.high:
+        if isinstance(b.low, int):
+            return plus(dims, 0, one, b.low)
+        if holds(b.low >= 0):
+            return Values(a.low * b.low, a.high * b.low, a.attained)
+    if holds(all_of(a.low >= 0, b.low >= 0)):
+        return _paired(one, other, a, b, a.low * b.low, a.high * b.high)
+    return None
+
+
+def _positive_number(operand: Any) -> Dim | None:
+    values = values_of(operand)
+    return values.low if values and values.low == values.high and holds(values.low >= 1) else None
+
+
+def quotient(
+    dims: Sequence[Dim], one: Any, other: Any, mode: str | None = "floor"
+) -> Values | None:
+    a, divisor = values_of(one), _positive_number(other)
+    if a is None or divisor is None or not (mode == "floor" or holds(a.low >= 0)):
+        return None
+    return Values(a.low // divisor, a.high // divisor, a.attained)
+
+
+def remainder(dims: Sequence[Dim], one: Any, other: Any) -> Values | None:
+    a, divisor = values_of(one), _positive_number(other)
+    if divisor is None:
+        return None
+    if a is not None and a.low == a.high:
+        return Values(a.low % divisor, a.low % divisor)
+    if a is not None and a.low == 0 and a.steps and sum(map(abs, a.steps)) == 1:
+        return Values(0, smaller(a.high, divisor - 1))
+    return Values(0, divisor - 1, attained=False)
+
+
+def absolute(dims: Sequence[Dim], input: Any) -> Values | None:
+    a = values_of(input)
+    if a is None or holds(a.low >= 0):
+        return a
+    high = larger(a.high, -a.low)
+    if a.steps is not None and a.low == -a.high and sorted(filter(None, a.steps)) == [-1, 1]:
+        return Values(0, high)  # the distances between positions
+    return Values(high, high) if a.low == a.high else Values(0, high, attained=False)
+
+
+def extreme(pick: Callable[[Dim, Dim], Dim], one: Any, other: Any) -> Values | None:
+    """Bounds on the elementwise `smaller` or `larger`."""
+    a, b = values_of(one), values_of(other)
+    if a is None or b is None:
+        return None
+    return _paired(one, other, a, b, pick(a.low, b.low), pick(a.high, b.high))
+
+
+def clamped(dims: Sequence[Dim], input: Any, min: Any = None, max: Any = None) -> Values | None:
+    if min is None or max is None:
+        return extreme(smaller, input, max) if min is None else extreme(larger, input, min)
+    a, floor, ceiling = values_of(input), values_of(min), values_of(max)
+    if floor is None or ceiling is None:
+        return None
+    if a is None:
+        return Values(smaller(floor.low, ceiling.low), ceiling.high, attained=False)
+    return Values(
+        smaller(larger(a.low, floor.low), ceiling.low),
+        smaller(larger(a.high, floor.high), ceiling.high),
+        a.attained and floor.low == floor.high and ceiling.low == ceiling.high,
+    )
+
+
+def compared(one: Any, other: Any, *outcomes: int) -> Values | None:
+    """Bounds on whether the sign of `one - other` is among `outcomes`."""
+    a = values_of(one)
+    b = a and values_of(other)
+    if a is None or b is None:
+        return None
+    low, high = a.low - b.high, a.high - b.low
+    possible = {-1: low <= -1, 0: all_of(low <= 0, high >= 0), 1: high >= 1}
+    for result in (True, False):
+        contrary = [case for sign, case in possible.items() if (sign in outcomes) != result]
+        if holds(negate(any_of(*contrary))):
+            return Values(int(result), int(result))
+    return None

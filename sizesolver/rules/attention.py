@@ -41,14 +41,14 @@ def scaled_dot_product_attention(
     dtype = float_dtype(query, key, value)
     if is_causal and attn_mask is not None:
         raise NoRule  # one kernel takes both, and the other refuses
-    if branch(is_empty(*values)):  # torch returns zeros, and checks nothing
+    if branch(is_empty(*queries, *values)):  # torch returns zeros, and checks nothing
         return new_tensor((*queries[:-1], values[-1]), dtype)
     if enable_gqa:
         keys, values = _share_heads(keys, queries[-3]), _share_heads(values, queries[-3])
     reason = "the queries have {} features, but the keys have {}"
     require(eq(queries[-1], keys[-1]), reason, queries[-1], keys[-1], axis=len(queries) - 1)
     # The fused kernel does not compare these two, and reads whatever lies there.
-    may_fuse = len(queries) == len(keys) == len(values) == 4 and dropout_p == 0
+    may_fuse = len(queries) == len(keys) == len(values) in (3, 4) and dropout_p == 0
     reason = "there are {} keys, but {} values"
     require(eq(keys[-2], values[-2]), reason, keys[-2], values[-2], certain=not may_fuse)
     batch = broadcast(queries[:-2], keys[:-2])

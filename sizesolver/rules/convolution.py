@@ -172,7 +172,7 @@ def _require_channels(
 
 
 def _conv_layout(input: Tensor, weight: Tensor, spatial: int) -> Layout | None:
-    if spatial == 1 or (layout(input) is None and layout(weight) is None):
+    if layout(weight) is None and (spatial == 1 or layout(input) is None):
         return None
     memory = image_layout(input, spatial) or image_layout(weight, spatial)
     # Which kernel takes a volume depends on its size, and only some keep it channels-last.

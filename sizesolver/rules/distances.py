@@ -9,6 +9,7 @@ from torch import Tensor
 
 from sizesolver.rules.api import Dim, NoRule, axis_index, eq, new_tensor, require, rule, shape
 from sizesolver.rules.broadcasting import broadcast
+from sizesolver.rules.linear import dot
 from sizesolver.rules.operands import float_dtype, promoted_float, require_rank
 
 
@@ -24,9 +25,10 @@ def cosine_similarity(x1: Tensor, x2: Tensor, dim: Dim = 1, eps: float = 1e-8) -
 
 @rule("torch.linalg.vecdot")
 def vecdot(x: Tensor, y: Tensor, *, dim: Dim = -1) -> Tensor:
+    dtype = float_dtype(x, y)
     if len(shape(x)) == len(shape(y)) == 1:
-        require(eq(shape(x)[0], shape(y)[0]), "multiplies {} values with {}", *shape(x), *shape(y))
-    return new_tensor(_reduced(broadcast(shape(x), shape(y)), dim), float_dtype(x, y))
+        return dot(x, y)
+    return new_tensor(_reduced(broadcast(shape(x), shape(y)), dim), dtype)
 
 
 @rule("pairwise_distance")

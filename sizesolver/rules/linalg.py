@@ -16,6 +16,7 @@ from sizesolver.rules.api import (
     axis_index,
     branch,
     eq,
+    layout,
     new_tensor,
     require,
     rule,
@@ -51,7 +52,7 @@ def _spectrum(dims: Sequence[Dim], like: Tensor) -> Tensor:
     return new_tensor(dims, like.dtype.to_real())
 
 
-@rule("torch.linalg.inv", "inverse", "torch.linalg.matrix_exp", "matrix_exp")
+@rule("torch.linalg.inv", "inverse")
 def inverse(input: Tensor) -> Tensor:
     _square(input)
     return _result(shape(input), input)
@@ -64,6 +65,13 @@ def cholesky(input: Tensor, *, upper: bool = False) -> Tensor:
 
 @rule("torch.linalg.matrix_power", "matrix_power")
 def matrix_power(input: Tensor, n: Dim) -> Tensor:
+    return inverse(input)
+
+
+@rule("torch.linalg.matrix_exp", "matrix_exp")
+def matrix_exp(input: Tensor) -> Tensor:
+    if len(shape(input)) > 3 and layout(input) is not None:
+        raise NoRule  # torch merges the batch axes with a view
     return inverse(input)
 
 
@@ -115,9 +123,11 @@ def qr(input: Tensor, mode: str = "reduced") -> Any:
 
 
 @rule("torch.linalg.pinv", "pinverse")
-def pinv(input: Tensor, rcond: float | None = None, *, rtol: float | None = None) -> Tensor:
-    if isinstance(rcond, Tensor) or isinstance(rtol, Tensor):
+def pinv(input: Tensor, rcond: Any = None, hermitian: bool = False, **tolerances: Any) -> Tensor:
+    if any(isinstance(tolerance, Tensor) for tolerance in (rcond, *tolerances.values())):
         raise NoRule
+    if hermitian:
+        return inverse(input)
     batch, rows, columns = _matrices(input)
     return _result((*batch, columns, rows), input)
 

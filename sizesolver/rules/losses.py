@@ -59,6 +59,7 @@ def _reduce(
 def elementwise_loss(
     input: Tensor, target: Tensor, *, weight: Tensor | None = None, **settings: Any
 ) -> Tensor:
+    require(settings.get("delta", 1) > 0, "delta must be above 0")
     if weight is not None:
         require_same(shape(input), shape(weight), "the input and the weight")
     dims = broadcast(shape(input), shape(target))
@@ -139,6 +140,7 @@ def triplet_margin_loss(
     swap: bool = False,
     **settings: Any,
 ) -> Tensor:
+    require(settings.get("margin", 1) > 0, "the margin must be above 0")
     rank = len(shape(anchor))
     require_rank(shape(positive), rank, rank)
     require_rank(shape(negative), rank, rank)

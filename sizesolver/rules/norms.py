@@ -10,6 +10,7 @@ from torch import Tensor
 
 from sizesolver.rules.api import (
     Dim,
+    Layout,
     NoRule,
     Truth,
     all_of,
@@ -35,7 +36,7 @@ from sizesolver.rules.operands import (
     require_filled,
     require_rank,
 )
-from sizesolver.rules.strides import memory_format_layout, pointwise_layout
+from sizesolver.rules.strides import channels_last, memory_format_layout, pointwise_layout
 
 
 def _norm_dtype(input: Tensor, *parameters: Tensor | None) -> torch.dtype:
@@ -67,9 +68,11 @@ def _require_several(sizes: Sequence[Dim], reason: str) -> None:
         require(any_of(*several), reason)
 
 
-def _require_statistics(mean: Tensor | None, variance: Tensor | None, from_input: bool) -> None:
+def _require_statistics(
+    mean: Tensor | None, variance: Tensor | None, from_input: bool, unless: Truth = False
+) -> None:
     require((mean is None) == (variance is None), "needs both running statistics or neither")
-    require(from_input or mean is not None, "needs running statistics in eval mode")
+    require(from_input or mean is not None or unless, "needs running statistics in eval mode")
 
 
 @rule("F.batch_norm")
@@ -108,9 +111,22 @@ def torch_batch_norm(
     parameters = (running_mean, running_var, weight, bias)
     if any(each is not None and shape(each) != dims[1:2] for each in parameters):
         _require_per_channel(dims, *parameters, unless=is_empty(*dims))
-    _require_statistics(running_mean, running_var, training)
-    memory = layout(input) and memory_format_layout(input)
-    return new_tensor(dims, _norm_dtype(input, running_mean, weight), memory)
+    if running_mean is None or running_var is None:
+        _require_statistics(running_mean, running_var, training, unless=is_empty(*dims))
+    return new_tensor(dims, _norm_dtype(input, running_mean, weight), _batch_norm_layout(input))
+
+
+def _batch_norm_layout(input: Tensor) -> Layout | None:
+    """Unlike other kernels, this one finds channels-last wherever the axes of size 1 lie."""
+    dims = shape(input)
+    if layout(input) is None or len(dims) not in (4, 5):
+        return None
+    last, memory = channels_last(len(dims)), pointwise_layout(dims, input)
+    if memory is not None:
+        own, usual = ([a for a in each.order if dims[a] != 1] for each in (memory, last))
+        if own == usual:
+            return last
+    return memory_format_layout(input)
 
 
 @rule("F.instance_norm")
@@ -147,7 +163,8 @@ def torch_instance_norm(
     if weight is not None or bias is not None:
         require(dims[0] >= 1, "needs a batch of at least 1, got {}", dims[0], axis=0)
     _require_per_channel(dims, weight, bias, unless=is_empty(*dims))
-    _require_per_channel(dims, running_mean, running_var, unless=is_empty(*dims))
+    skipped = not use_input_stats and is_empty(*dims)
+    _require_per_channel(dims, running_mean, running_var, unless=skipped)
     return new_tensor(dims, _norm_dtype(input, running_mean, weight))
 
 

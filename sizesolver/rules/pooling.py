@@ -41,6 +41,7 @@ from sizesolver.rules.operands import (
     require_filled,
     require_rank,
 )
+from sizesolver.rules.strides import is_channels_last, pointwise_layout
 from sizesolver.rules.windows import Window, slide
 
 
@@ -60,15 +61,11 @@ def _with_indices(pooled: Any, sizes: Sequence[Dim], reach: Sequence[Dim]) -> tu
     return pooled, new_tensor(pooled.dims, torch.int64, pooled.memory, positions)
 
 
-def _pooled(input: Tensor, sizes: Sequence[Dim]) -> Tensor:
+def _pooled(input: Tensor, sizes: Sequence[Dim], any_format: bool = False) -> Tensor:
+    """Of the kernels for volumes, only one with `any_format` keeps its input channels-last."""
     spatial = len(sizes)
-    dims = (*shape(input)[:-spatial], *sizes)
-    return new_tensor(dims, float_dtype(input), image_layout(input, spatial))
-
-
-def _require_image(dims: Sequence[Dim], spatial: int) -> None:
-    require_rank(dims, spatial + 1, spatial + 2)
-    require_filled(dims, len(dims) - spatial - 1)
+    memory = image_layout(input, spatial) if spatial < 3 or any_format else None
+    return new_tensor((*shape(input)[:-spatial], *sizes), float_dtype(input), memory)
 
 
 def _pool_windows(
@@ -88,16 +85,16 @@ def _pool_windows(
     ]
 
 
-def _pool(input: Tensor, windows: Sequence[Window]) -> Tensor:
-    dims = shape(input)
-    _require_image(dims, len(windows))
+def _pool(dims: Sequence[Dim], windows: Sequence[Window]) -> list[Dim]:
+    require_rank(dims, len(windows) + 1, len(windows) + 2)
+    require_filled(dims, len(dims) - len(windows) - 1)
     for window in windows:
         require(
             2 * window.before <= window.kernel,
             "the padding {} is more than half of the kernel size {}",
             *(window.before, window.kernel),
         )
-    return _pooled(input, slide(dims, windows))
+    return slide(dims, windows)
 
 
 def max_pool(
@@ -112,7 +109,9 @@ def max_pool(
     return_indices: bool = False,
 ) -> Tensor | tuple[Tensor, Tensor]:
     windows = _pool_windows(spatial, kernel_size, stride, padding, dilation, ceil_mode)
-    pooled = _pool(input, windows)
+    if spatial == 3 and len(shape(input)) == 4 and is_channels_last(input):
+        raise NoRule  # torch takes this volume for a batch of images, and may refuse its layout
+    pooled = _pooled(input, _pool(shape(input), windows), any_format=True)
     if not (indexed or return_indices):
         return pooled
     sizes = shape(input)[-spatial:]
@@ -136,7 +135,7 @@ def avg_pool(
     if divisor_override is not None:
         require(ne(divisor_override, 0), "the divisor must not be 0")
     windows = _pool_windows(spatial, kernel_size, stride, padding, 1, ceil_mode)
-    pooled = _pool(input, windows)
+    pooled = _pooled(input, _pool(shape(input), windows))
     if spatial == 3:  # this kernel alone counts neither the padding nor ceil_mode
         dims = shape(input)
         for axis, window in enumerate(windows, len(dims) - spatial):
@@ -155,6 +154,8 @@ def lp_pool(
     if isinstance(kernel_size, Sequence) and not len(kernel_size) == spatial > 1:
         raise NoRule
     require(norm_type != 0, "the norm must not be 0")
+    dims = shape(input)
+    input = new_tensor(dims, input.dtype, pointwise_layout(dims, input))  # raised to the power
     if norm_type in (float("inf"), -float("inf")):
         return max_pool(spatial, False, input, kernel_size, stride, ceil_mode=ceil_mode)
     return avg_pool(spatial, input, kernel_size, stride, ceil_mode=ceil_mode)

@@ -11,6 +11,7 @@ from torch import Tensor
 from sizesolver.rules.api import (
     Dim,
     Expr,
+    Layout,
     NoRule,
     Ratio,
     choose,
@@ -34,7 +35,7 @@ from sizesolver.rules.operands import (
     require_rank,
 )
 from sizesolver.rules.pooling import adaptive_avg_pool
-from sizesolver.rules.strides import memory_format_layout
+from sizesolver.rules.strides import is_channels_last, memory_format_layout
 
 _ANY_RANK_MODES = ("nearest", "nearest-exact", "area")
 _RANK_OF_MODE = {"linear": 3, "bilinear": 4, "bicubic": 4, "lanczos": 4, "trilinear": 5}
@@ -98,6 +99,12 @@ def _rescaled(size: Dim, factor: Any) -> Dim:
     return scaled(size, float(factor) if isinstance(factor, float) else factor)
 
 
+def _shuffled_layout(input: Tensor) -> Layout | None:
+    if len(shape(input)) == 5 and is_channels_last(input):
+        raise NoRule  # the kernel refuses this layout, at the sizes where torch recognises it
+    return memory_format_layout(input)
+
+
 @rule("pixel_shuffle")
 def pixel_shuffle(input: Tensor, upscale_factor: Dim) -> Tensor:
     dims, factor = shape(input), upscale_factor
@@ -108,7 +115,7 @@ def pixel_shuffle(input: Tensor, upscale_factor: Dim) -> Tensor:
     reason = "{} channels do not split into blocks of {}"
     require(divides(block, channels), reason, channels, block, axis=len(leading))
     shuffled = (*leading, channels // block, height * factor, width * factor)
-    return new_tensor(shuffled, input.dtype, memory_format_layout(input))
+    return new_tensor(shuffled, input.dtype, _shuffled_layout(input))
 
 
 @rule("pixel_unshuffle")
@@ -123,7 +130,7 @@ def pixel_unshuffle(input: Tensor, downscale_factor: Dim) -> Tensor:
     stacked = (*leading, channels * factor * factor, height // factor, width // factor)
     empty = is_empty(*dims)  # torch hands an empty input back as it is
     sizes = [choose(empty, old, new) for old, new in zip(dims, stacked, strict=True)]
-    return new_tensor(sizes, input.dtype, memory_format_layout(input))
+    return new_tensor(sizes, input.dtype, _shuffled_layout(input))
 
 
 @rule("channel_shuffle", "native_channel_shuffle")

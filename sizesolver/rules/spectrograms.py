@@ -107,7 +107,7 @@ def istft(
     require(input.dtype.is_complex, "needs a complex input")
     require_rank(dims, 2, 3)
     require_filled(dims, 0)
-    if window is not None and window.dtype is not input.dtype.to_real():
+    if n_fft == 1 or (window is not None and window.dtype is not input.dtype.to_real()):
         raise NoRule
     frames, taper = _framing(n_fft, hop_length, win_length, window, center)
     frames = frames._replace(transposed=True)

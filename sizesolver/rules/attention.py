@@ -41,7 +41,7 @@ def scaled_dot_product_attention(
     dtype = float_dtype(query, key, value)
     if is_causal and attn_mask is not None:
         raise NoRule  # one kernel takes both, and the other refuses
-    if branch(is_empty(*queries, *values)):  # torch returns zeros, and checks nothing
+    if branch(is_empty(queries[-2], *values)):  # torch returns zeros, and checks nothing
         return new_tensor((*queries[:-1], values[-1]), dtype)
     if enable_gqa:
         keys, values = _share_heads(keys, queries[-3]), _share_heads(values, queries[-3])

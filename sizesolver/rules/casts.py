@@ -279,3 +279,8 @@ def view_as_complex(input: Tensor) -> Tensor:
         order = tuple(axis for axis in order if axis != len(dims) - 1)
         memory = strided(dims[:-1], order, [step // 2 for step in strides[:-1]])
     return new_tensor(dims[:-1], input.dtype.to_complex(), memory)
+
+
+@rule("torch.fill")
+def fill(input: Tensor, value: Any) -> Tensor:
+    return fill_(clone(input), value)

@@ -9,6 +9,7 @@ from sizesolver.rules import spans
 from sizesolver.rules.api import (
     UNKNOWN_LAYOUT,
     Dim,
+    NoRule,
     Values,
     branch,
     eq,
@@ -25,8 +26,9 @@ from sizesolver.rules.api import (
 )
 from sizesolver.rules.arguments import distinct_axes, with_size
 from sizesolver.rules.axes import existing_axis
+from sizesolver.rules.broadcasting import with_rank
 from sizesolver.rules.casts import clone
-from sizesolver.rules.dtypes import result_dtype
+from sizesolver.rules.dtypes import common_dtype, result_dtype
 from sizesolver.rules.joining import cat
 from sizesolver.rules.strides import order_and_strides, pointwise_layout, strided
 
@@ -119,6 +121,8 @@ def diff(
     prepend: Tensor | None = None,
     append: Tensor | None = None,
 ) -> Tensor:
+    if n == 0 and prepend is None and append is None and shape(input):
+        return clone(input)
     axis = existing_axis(dim, len(shape(input)))
     require(n >= 0, "the order cannot be negative, got {}", n)
     parts = [part for part in (prepend, input, append) if part is not None]
@@ -126,6 +130,16 @@ def diff(
         require(len(shape(part)) == len(shape(input)), "what is added must have the input's rank")
     whole = cat(parts, axis) if len(parts) > 1 else input
     if branch(eq(n, 0)):
-        return clone(input, memory_format=torch.contiguous_format)
+        return clone(input)
     dims = with_size(shape(whole), axis, larger(shape(whole)[axis] - n, 0))
     return new_tensor(dims, whole.dtype, pointwise_layout(dims, whole))
+
+
+@rule("torch.block_diag")
+def block_diag(*tensors: Tensor) -> Tensor:
+    if not tensors:
+        raise NoRule
+    for tensor in tensors:
+        require(len(shape(tensor)) <= 2, "a block needs rank 2 or less, got {}", len(shape(tensor)))
+    sides = zip(*[with_rank(shape(tensor), 2) for tensor in tensors], strict=True)
+    return new_tensor([sum(side) for side in sides], common_dtype(tensors))

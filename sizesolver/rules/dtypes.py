@@ -19,6 +19,8 @@ def result_dtype(op: Callable[..., Any], /, *args: Any, **kwargs: Any) -> torch.
     )
     if isinstance(outcome, torch.dtype):
         return outcome
+    if outcome == "ZeroDivisionError":
+        raise NoRule  # which an empty tensor escapes
     if any(isinstance(value, Expr | Ratio) for value in (*args, *kwargs.values())):
         raise NoRule  # the number that stood in for a size may be what was refused
     require(False, outcome.replace("{", "{{").replace("}", "}}"))

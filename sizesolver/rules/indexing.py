@@ -20,6 +20,7 @@ from sizesolver.rules.api import (
     Ratio,
     ShapeTensor,
     annotate,
+    any_of,
     choose,
     eq,
     holds,
@@ -176,7 +177,8 @@ def _picked(
     sizes = [dims[axis] for axis in kept]
     result = (*sizes[:place], *common, *sizes[place:])
     for axis, index in indices.items():
-        spans.require_in_range(index, dims[axis], wraps=True, unread=is_empty(common), axis=axis)
+        require(any_of(dims[axis] >= 1, is_empty(common)), spans.EMPTY_AXIS, axis=axis)
+        spans.require_in_range(index, dims[axis], wraps=True, unread=is_empty(result), axis=axis)
     return result, [*kept[:place], *[None] * len(common), *kept[place:]]
 
 

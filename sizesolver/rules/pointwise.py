@@ -11,6 +11,7 @@ from torch import Tensor
 from sizesolver.rules import spans
 from sizesolver.rules.api import (
     RULES,
+    UNKNOWN_LAYOUT,
     Dim,
     NoRule,
     Values,
@@ -22,6 +23,7 @@ from sizesolver.rules.api import (
     ne,
     new_tensor,
     require,
+    require_same,
     rule,
     shape,
     smaller,
@@ -34,25 +36,25 @@ from sizesolver.rules.strides import pointwise_layout, preserved_layout
 Bounds = Callable[..., Values | None]  # from the result's sizes and the op's arguments
 
 _WITHOUT_BOUNDS = """
-    acos acosh addcdiv addcmul angle arccos arccosh arcsin arcsinh arctan arctan2 arctanh asin
-    asinh atan atan2 atanh bitwise_left_shift bitwise_right_shift bitwise_xor ceil celu complex
+    acos acosh addcdiv addcmul angle arccos arccosh arcsin arcsinh arctan arctan2 arctanh asin asinh
+    atan atan2 atanh bitwise_left_shift bitwise_right_shift bitwise_xor ceil celu complex
     conj_physical copysign cos cosh deg2rad digamma elu erf erfc erfinv exp exp2 expm1 fix
     float_power floor fmax fmin frac gcd gelu hardshrink hardsigmoid hardswish hardtanh heaviside
-    hypot i0 igamma igammac isclose isfinite isinf isnan isneginf isposinf isreal lcm ldexp
-    leaky_relu lerp lgamma log log10 log1p log2 logaddexp logaddexp2 logical_and logical_not
-    logical_or logical_xor logit mish nan_to_num nextafter polar polygamma pow rad2deg reciprocal
-    relu relu6 round rsqrt selu sgn sigmoid sign signbit silu sin sinc sinh softplus softshrink
-    softsign sqrt square tan tanh tanhshrink threshold true_divide trunc xlogy
-    __pow__ __rpow__ __truediv__ __rtruediv__ __rdiv__ __xor__ __rxor__ __lshift__ __rlshift__
-    __rshift__ __rrshift__
+    hypot i0 igamma igammac isclose isfinite isinf isnan isneginf isposinf isreal lcm leaky_relu
+    lerp lgamma log log10 log1p log2 logaddexp logaddexp2 logical_and logical_not logical_or
+    logical_xor logit mish mvlgamma nan_to_num nextafter polar polygamma pow rad2deg reciprocal relu
+    relu6 round rsqrt selu sgn sigmoid sign signbit silu sin sinc sinh softplus softshrink softsign
+    sqrt square tan tanh tanhshrink threshold true_divide trunc xlogy __pow__ __rpow__ __truediv__
+    __rtruediv__ __rdiv__ __xor__ __rxor__ __lshift__ __rlshift__ __rshift__ __rrshift__
 """
 _SPECIAL = """
     airy_ai bessel_j0 bessel_j1 bessel_y0 bessel_y1 chebyshev_polynomial_t chebyshev_polynomial_u
     chebyshev_polynomial_v chebyshev_polynomial_w digamma entr erf erfc erfcx erfinv exp2 expit
     expm1 gammainc gammaincc gammaln hermite_polynomial_h hermite_polynomial_he i0 i0e i1 i1e
     laguerre_polynomial_l legendre_polynomial_p log1p log_ndtr logit modified_bessel_i0
-    modified_bessel_i1 modified_bessel_k0 modified_bessel_k1 ndtr ndtri polygamma psi round
-    scaled_modified_bessel_k0 scaled_modified_bessel_k1 sinc spherical_bessel_j0 xlog1py xlogy zeta
+    modified_bessel_i1 modified_bessel_k0 modified_bessel_k1 multigammaln ndtr ndtri polygamma psi
+    round scaled_modified_bessel_k0 scaled_modified_bessel_k1 sinc spherical_bessel_j0 xlog1py xlogy
+    zeta
 """
 
 
@@ -260,7 +262,11 @@ def channel_dropout(
     dims = shape(input)
     if training and 0 < p < 1 and len(dims) < 2:
         require(is_empty(dims), "dropping channels needs rank 2 or more, got {}", len(dims))
-    return dropout(input, p, training, inplace)
+    result = dropout(input, p, training, inplace)
+    if result is input:
+        return input
+    noise = new_tensor((*dims[:2], *[1] * (len(dims) - 2)), input.dtype)
+    return new_tensor(dims, input.dtype, pointwise_layout(dims, input, noise))
 
 
 @rule("F.rrelu", "torch.rrelu")
@@ -298,3 +304,37 @@ def frexp(input: Tensor) -> Any:
     dims, memory = shape(input), preserved_layout(input)
     mantissa = new_tensor(dims, result_dtype(torch.frexp, input), memory)
     return torch.return_types.frexp((mantissa, new_tensor(dims, torch.int32, memory)))
+
+
+@rule("ldexp")
+def ldexp(input: Tensor, other: Tensor) -> Tensor:
+    dims = broadcast(shape(input), shape(other))
+    memory = None if layout(input) is layout(other) is None else UNKNOWN_LAYOUT
+    return new_tensor(dims, result_dtype(torch.ldexp, input, other), memory)
+
+
+@rule("torch.searchsorted")
+def searchsorted(
+    sorted_sequence: Tensor,
+    input: Any,
+    *,
+    out_int32: bool = False,
+    right: bool = False,
+    side: str | None = None,
+    sorter: Tensor | None = None,
+) -> Tensor:
+    rows, dims = shape(sorted_sequence), shape(input) if isinstance(input, Tensor) else ()
+    require(len(rows) >= 1, "the sorted sequence needs an axis")
+    if sorter is not None:
+        require_same(shape(sorter), rows, "the sequence and its sorter")
+    if len(rows) > 1:
+        require(len(dims) >= 1, "a single value needs a single sorted sequence")
+        require_same(rows[:-1], dims[:-1], "the leading axes")
+    dtype = torch.int32 if out_int32 else torch.int64
+    return new_tensor(dims, dtype, None, Values(0, rows[-1], attained=False))
+
+
+@rule("torch.isin")
+def isin(elements: Any, test_elements: Any, **options: bool) -> Tensor:
+    dtype = result_dtype(torch.isin, elements, test_elements)
+    return new_tensor(shape(elements) if isinstance(elements, Tensor) else (), dtype)

@@ -12,12 +12,14 @@ from torch import Tensor
 from sizesolver.rules import spans
 from sizesolver.rules.api import (
     RULES,
+    UNKNOWN_LAYOUT,
     Dim,
     NoRule,
     Values,
     annotate,
     axis_index,
     holds,
+    layout,
     negate,
     new_tensor,
     product,
@@ -26,7 +28,8 @@ from sizesolver.rules.api import (
     shape,
     span,
 )
-from sizesolver.rules.arguments import as_dim, distinct_axes, is_empty, with_size
+from sizesolver.rules.arguments import as_dim, as_dims, distinct_axes, is_empty, with_size
+from sizesolver.rules.broadcasting import broadcast, require_stretches
 from sizesolver.rules.dtypes import result_dtype
 from sizesolver.rules.strides import preserved_layout
 
@@ -266,7 +269,8 @@ def quantile(
     require(
         count <= 2**24, "quantile takes at most {} elements, got {}", 2**24, count, certain=False
     )
-    return new_tensor((*levels, *_reduced(input, axes, keepdim)), dtype)
+    dims = (*levels, *_reduced(input, axes, keepdim))
+    return new_tensor(dims, dtype, UNKNOWN_LAYOUT if levels else None)
 
 
 @rule("torch.linalg.vector_norm")
@@ -364,3 +368,37 @@ def _running_extreme(name: str) -> Callable[..., Any]:
 
 rule("cummax")(_running_extreme("cummax"))
 rule("cummin")(_running_extreme("cummin"))
+
+
+@rule("dist")
+def dist(input: Tensor, other: Tensor, p: Any = 2) -> Tensor:
+    dims = broadcast(shape(input), shape(other))
+    return vector_norm(new_tensor(dims, result_dtype(torch.sub, input, other)), p)
+
+
+@rule("Tensor.sum_to_size")
+def sum_to_size(input: Tensor, *size: Any) -> Tensor:
+    dims = as_dims(*size)
+    require_stretches(dims, shape(input))
+    memory = None if layout(input) is None else UNKNOWN_LAYOUT
+    return new_tensor(dims, result_dtype(torch.sum, input), memory)
+
+
+@rule("histc")
+def histc(input: Tensor, bins: Dim = 100, min: Any = 0, max: Any = 0) -> Tensor:
+    require(bins >= 1, "there must be at least one bin, got {}", bins)
+    return new_tensor((bins,), result_dtype(torch.histc, input, 1, min, max))
+
+
+@rule("multinomial")
+def multinomial(
+    input: Tensor, num_samples: Dim, replacement: bool = False, *, generator: Any = None
+) -> Tensor:
+    dims = shape(input)
+    require(len(dims) in (1, 2), "the probabilities need rank 1 or 2, got {}", len(dims))
+    if not input.dtype.is_floating_point or not holds(negate(is_empty(dims))):
+        raise NoRule
+    require(num_samples >= 1, "at least one sample must be drawn, got {}", num_samples)
+    if not replacement:
+        _require_enough(input, num_samples, 1, -1)
+    return _positions((*dims[:-1], num_samples), dims[-1])

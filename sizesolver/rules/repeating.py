@@ -18,6 +18,7 @@ from sizesolver.rules.api import (
     any_of,
     axis_index,
     choose,
+    divides,
     eq,
     holds,
     layout,
@@ -104,9 +105,13 @@ def meshgrid(*given: Any, indexing: str | None = None) -> tuple[Tensor, ...]:
 
 @rule("repeat")
 def repeat(input: Tensor, *counts: Any, repeats: Any = None) -> Tensor:
-    old, times = shape(input), new_sizes(*counts or [repeats])
+    old, times = shape(input), as_dims(*counts or [repeats])
     require(len(times) >= len(old), "{} counts are too few for rank {}", len(times), len(old))
-    dims = [size * count for size, count in zip(with_rank(old, len(times)), times, strict=True)]
+    dims = []
+    for size, count in zip(with_rank(old, len(times)), times, strict=True):
+        if not holds(count >= 0):
+            require(any_of(count >= 0, eq(size, 0)), "a count cannot be negative, got {}", count)
+        dims.append(size * count)
     return new_tensor(dims, input.dtype, None, spans.shuffled(span(input)))
 
 
@@ -240,6 +245,11 @@ def roll(input: Tensor, shifts: Any, dims: Any = ()) -> Tensor:
         if not sizes or not isinstance(axis, int) or not -len(sizes) <= axis < len(sizes):
             raise NoRule  # an empty tensor skips this check
     memory = memory_format_layout(input) if axes else None
+    # Torch joins two slices, and an empty one makes the result contiguous.
+    for shift, axis in zip(as_dims(shifts), axes if memory else (), strict=False):
+        size = sizes[axis_index(axis, len(sizes))]
+        if shift == 0 or size == 0 or holds(divides(size, shift)):
+            memory = None
     return new_tensor(sizes, input.dtype, memory, spans.shuffled(span(input)))
 
 

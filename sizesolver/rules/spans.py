@@ -31,6 +31,7 @@ from sizesolver.rules.arguments import is_empty
 
 TRACKED = frozenset([torch.int64, torch.int32, torch.bool])  # narrower integers wrap around
 OUT_OF_RANGE = "index {} is out of range for an axis of size {}"
+EMPTY_AXIS = "an empty axis cannot be indexed"
 ANY_BOOL = Values(0, 1, attained=False)
 
 
@@ -150,7 +151,7 @@ def require_in_range(
         return
     if holds(negate(unread)):
         unread = False
-    require(any_of(unread, size >= 1), "an empty axis cannot be indexed", axis=axis)
+    require(any_of(unread, size >= 1), EMPTY_AXIS, axis=axis)
     from_data = not isinstance(index, ShapeTensor) or index.from_data
     if values is None:
         if not from_data:

@@ -196,7 +196,10 @@ def getitem(input: Tensor, index: Any) -> Tensor:
     memory = None
     if view.memory is not None or any(layout(tensor) for tensor in indices.values()):
         after = sources[::-1].index(None)
-        spread = [window(t, [*range(len(shape(t))), *[None] * after]) for t in indices.values()]
+        spread = []
+        for tensor in indices.values():
+            own = [*range(len(shape(tensor))), *[None] * after]
+            spread.append(window(tensor, [*[None] * (len(dims) - len(own)), *own]))
         memory = pointwise_layout(dims, window(view, sources), *spread)
     return new_tensor(dims, input.dtype, memory, spans.some_of(view.span))
 

@@ -81,15 +81,18 @@ def _cuts(old: Sequence[Dim], at: int, new: Sequence[Dim], inferred: int | None)
     ]
 
 
-def _matching_cut(old: Sequence[Dim], at: int, new: Sequence[Dim], inferred: int | None) -> Any:
+def _matching_cut(
+    old: Sequence[Dim], at: int, new: Sequence[Dim], inferred: int | None
+) -> int | None:
     """The first place in `new` that matches at every size, or None."""
     cuts = _cuts(old, at, new, inferred)
     if True in cuts:
         place = cuts.index(True)
     else:
+        # Between products of the same factors, a cut that is not spelt alike is hardly one.
         same_factors = product(old) == product(new)
-        likely = [(p, c) for p, c in enumerate(cuts) if c is not False]
-        place = next((p for p, c in likely if (c.linear or not same_factors) and holds(c)), -1)  # type: ignore[union-attr]
+        likely = [c if isinstance(c, bool) or c.linear or not same_factors else False for c in cuts]
+        place = next((place for place, cut in enumerate(likely) if holds(cut)), -1)
     while place > 0 and new[place - 1] == 1:
         place -= 1
     return None if place < 0 else place
@@ -105,7 +108,7 @@ def _view_layout(input: Tensor, dims: Sequence[Dim], inferred: int | None) -> La
     long = [axis for axis, size in enumerate(old) if not holds(eq(size, 1))]
     if not long or 0 in old:
         return None
-    ends = []  # of the runs: the innermost old axis, and the place in the new sizes
+    ends: list[tuple[int, int]] = []  # per run: its innermost axis, and its end in the new sizes
     for outer, inner in pairwise(long):
         if not holds(continues(input, outer, inner)):
             place = _matching_cut(old, outer + 1, dims, inferred)

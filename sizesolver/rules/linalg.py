@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from torch import Tensor, return_types
+from torch import Tensor
 
 from sizesolver.rules.api import (
     UNKNOWN_LAYOUT,
@@ -27,6 +27,7 @@ from sizesolver.rules.broadcasting import broadcast
 from sizesolver.rules.operands import contiguous_if_all_are, require_rank, shared_dtype
 
 _LAPACK_DTYPES = (torch.float32, torch.float64, torch.complex64, torch.complex128)
+_RETURN_TYPES: Any = torch.return_types  # its type stub leaves out those of torch.linalg
 
 
 def _matrices(tensor: Tensor) -> tuple[tuple[Dim, ...], Dim, Dim]:
@@ -83,7 +84,7 @@ def det(input: Tensor) -> Tensor:
 @rule("torch.linalg.slogdet")
 def slogdet(input: Tensor) -> Any:
     sign = det(input)
-    return return_types.linalg_slogdet((sign, _spectrum(shape(sign), input)))
+    return _RETURN_TYPES.linalg_slogdet((sign, _spectrum(shape(sign), input)))
 
 
 @rule("torch.linalg.eigvalsh")
@@ -94,7 +95,7 @@ def eigvalsh(input: Tensor, UPLO: str = "L") -> Tensor:
 
 @rule("torch.linalg.eigh")
 def eigh(input: Tensor, UPLO: str = "L") -> Any:
-    return return_types.linalg_eigh((eigvalsh(input), _result(shape(input), input)))
+    return _RETURN_TYPES.linalg_eigh((eigvalsh(input), _result(shape(input), input)))
 
 
 @rule("torch.linalg.svdvals")
@@ -109,7 +110,7 @@ def svd(input: Tensor, full_matrices: bool = True) -> Any:
     rank = smaller(rows, columns)
     left = _result((*batch, rows, rows if full_matrices else rank), input)
     right = _result((*batch, columns if full_matrices else rank, columns), input)
-    return return_types.linalg_svd((left, svdvals(input), right))
+    return _RETURN_TYPES.linalg_svd((left, svdvals(input), right))
 
 
 @rule("torch.linalg.qr")
@@ -119,7 +120,7 @@ def qr(input: Tensor, mode: str = "reduced") -> Any:
         raise NoRule
     inner = rows if mode == "complete" else smaller(rows, columns)
     basis = _result((0,) if mode == "r" else (*batch, rows, inner), input)
-    return return_types.linalg_qr((basis, _result((*batch, inner, columns), input)))
+    return _RETURN_TYPES.linalg_qr((basis, _result((*batch, inner, columns), input)))
 
 
 @rule("torch.linalg.pinv", "pinverse")

@@ -1,0 +1,59 @@
+import pytest
+import torch
+import torch.nn.functional as F
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from layer_cases import positive, shapes, tensor_near, tuples
+from oracle import assert_call_matches_torch, assert_matches_torch
+from torch import nn
+
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+
+
+@settings(max_examples=200)
+@given(st.data(), shapes(0, 3, positive), tuples(positive, 3), st.sampled_from([0.0, 0.5]))
+def test_attention(data, batch, lengths, dropout):
+    draw = data.draw
+    queries, keys, width = lengths
+    mask = draw(st.none() | tensor_near(queries, keys) | tensor_near(*batch, queries, keys))
+    assert_call_matches_torch(
+        F.scaled_dot_product_attention,
+        draw(tensor_near(*batch, queries, 2)),
+        draw(tensor_near(*batch, keys, 2)),
+        draw(tensor_near(*batch, keys, width)),
+        mask,
+        dropout,
+        is_causal=mask is None and draw(st.booleans()),
+    )
+
+
+@given(tuples(st.integers(1, 4), 3))
+def test_grouped_heads(heads):
+    operands = [torch.ones(2, count, 3, 2) for count in heads]
+    assert_call_matches_torch(F.scaled_dot_product_attention, *operands, enable_gqa=True)
+
+
+@pytest.mark.parametrize("need_weights", [True, False])
+@pytest.mark.parametrize("batch_first", [True, False])
+def test_multi_head_attention(batch_first, need_weights):
+    attend = nn.MultiheadAttention(4, 2, batch_first=batch_first).eval()
+
+    def forward(queries, keys):
+        return attend(queries, keys, keys, need_weights=need_weights)[0]
+
+    assert_matches_torch(forward, "A,B,4", "C,2,4", upto=3)
+
+
+def test_multi_head_attention_masks():
+    attend = nn.MultiheadAttention(4, 2, batch_first=True).eval()
+
+    def forward(x, mask, padding):
+        return attend(x, x.clone(), x, attn_mask=mask, key_padding_mask=padding)
+
+    assert_matches_torch(forward, "2,L,4", "A,3", "2,B", upto=4)
+
+
+@pytest.mark.parametrize("batch_first", [True, False])
+def test_transformer(batch_first):
+    model = nn.Transformer(4, 2, 1, 1, 8, batch_first=batch_first).eval()
+    assert_matches_torch(model, "A,B,4", "C,2,4", upto=3)

@@ -1,0 +1,85 @@
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from oracle import assert_matches_torch
+from tensor_cases import assert_agrees, axes, shapes, tensors
+
+
+@st.composite
+def regroupings(draw, dims):
+    """Sizes that mostly hold as many elements as `dims`."""
+    factors = [f for size in dims for f in {4: (2, 2), 6: (2, 3)}.get(size, (size,))]
+    if draw(st.integers(0, 5)) == 5:
+        factors = draw(st.permutations([*factors, draw(st.integers(0, 2))]))
+    target = [1]
+    for factor in factors:
+        if draw(st.booleans()):
+            target.append(factor)
+        else:
+            target[-1] *= factor
+    if draw(st.booleans()):
+        target[draw(st.integers(0, len(target) - 1))] = -1
+    return target
+
+
+@settings(max_examples=300)
+@given(st.data(), tensors())
+def test_view_and_reshape_on_any_strides(data, tensor):
+    target = data.draw(regroupings(tensor.shape))
+    assert_agrees(lambda x: x.view(target), tensor)
+    assert_agrees(lambda x: x.reshape(*target), tensor)
+
+
+@given(tensors(), axes, axes, shapes(1, 2, st.integers(-1, 3)))
+def test_flatten_and_unflatten(tensor, first, last, parts):
+    assert_agrees(lambda x: x.flatten(first, last), tensor)
+    assert_agrees(lambda x: x.unflatten(first, parts), tensor)
+    assert_agrees(torch.ravel, tensor)
+
+
+CUTS = [slice(None), slice(None), slice(1, None), slice(None, None, 2), slice(2)]
+
+
+@settings(max_examples=40)
+@given(
+    st.permutations(range(3)),
+    st.tuples(*[st.sampled_from(CUTS)] * 3),
+    st.sampled_from(["2,H,W", "H,W,3", "H,1,W", "H,H,H"]),
+    st.sampled_from([(0, 2), (1, 3), (0, 3)]),
+)
+def test_view_is_exact_for_symbolic_strides(order, cuts, inputs, merged):
+    def forward(x):
+        y = x[cuts].permute(order)
+        return y.view(*y.shape[: merged[0]], -1, *y.shape[merged[1] :])
+
+    assert_matches_torch(forward, inputs, upto=5)
+
+
+def tokens_and_back(x):
+    n, c, h, w = x.shape
+    return x.flatten(2).transpose(1, 2).relu().transpose(1, 2).view(n, c * h * w)
+
+
+def heads(x):
+    y = x.view(2, -1, 3, 2).transpose(1, 2)
+    return (y * 2).transpose(1, 2).view(2, -1, 6), y.reshape(6, -1, 2).view(-1)
+
+
+@pytest.mark.parametrize(
+    ("function", "inputs"),
+    [
+        (lambda x: x.view(-1, 6), "4,L"),
+        (lambda x: x[3:].view(x.shape[0] - 3, -1), "L,2"),
+        (lambda x: x.view(x.shape[0] - 3, 2), "L"),
+        (lambda x: x[2:].view(x[2:].shape[0], 4), "H,W"),
+        (lambda x: x.view(2, x.shape[1] // 3, 3), "2,L"),
+        (lambda x: x.t().view(x.shape[0], x.shape[1]), "H,W"),
+        (lambda x: x.expand(3, -1).view(-1), "1,L"),
+        (lambda x: x.unflatten(0, (-1, 4)).view(-1), "L"),
+        (tokens_and_back, "2,3,H,W"),
+        (heads, "2,L,6"),
+    ],
+)
+def test_symbolic_sizes(function, inputs):
+    assert_matches_torch(function, inputs, upto=8)

@@ -16,6 +16,7 @@ from sizesolver.rules.api import (
     eq,
     new_tensor,
     require,
+    require_same,
     rule,
     shape,
 )
@@ -58,6 +59,14 @@ def scaled_dot_product_attention(
         require_stretches(shape(attn_mask), (*batch, queries[-2], keys[-2]))
     output = (*broadcast(batch, values[:-2]), queries[-2], values[-1])
     return new_tensor(output, dtype, contiguous_if_all_are(query) if may_fuse else None)
+
+
+@rule("torch._nested_tensor_from_mask_left_aligned")
+def mask_is_left_aligned(t: Tensor, mask: Tensor) -> bool:
+    """`nn.TransformerEncoder` asks this to pick a kernel. Both give the same sizes."""
+    require_rank(shape(t), 3, 3)
+    require_same(shape(t)[:2], shape(mask), "the sequences and their padding mask")
+    return False
 
 
 def _share_heads(dims: Sequence[Dim], heads: Dim) -> tuple[Dim, ...]:

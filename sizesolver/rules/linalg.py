@@ -113,6 +113,13 @@ def svd(input: Tensor, full_matrices: bool = True) -> Any:
     return _RETURN_TYPES.linalg_svd((left, svdvals(input), right))
 
 
+@rule("torch.svd", "Tensor.svd")
+def torch_svd(input: Tensor, some: bool = True, compute_uv: bool = True) -> Any:
+    left, values, right = svd(input, full_matrices=not (some and compute_uv))
+    *batch, rows, columns = shape(right)
+    return _RETURN_TYPES.svd((left, values, _result((*batch, columns, rows), input)))
+
+
 @rule("torch.linalg.qr")
 def qr(input: Tensor, mode: str = "reduced") -> Any:
     batch, rows, columns = _matrices(input)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import reduce
 from typing import Any
 
 import torch
@@ -105,6 +106,14 @@ def outer(input: Tensor, vec2: Tensor) -> Tensor:
     require_rank(shape(input), 1, 1)
     require_rank(shape(vec2), 1, 1)
     return new_tensor(shape(input) + shape(vec2), torch.promote_types(input.dtype, vec2.dtype))
+
+
+@rule("torch.linalg.multi_dot")
+def multi_dot(tensors: Sequence[Tensor]) -> Tensor:
+    require(len(tensors) >= 2, "needs at least two tensors, got {}", len(tensors))
+    for place, tensor in enumerate(tensors):
+        require_rank(shape(tensor), 1 if place in (0, len(tensors) - 1) else 2, 2)
+    return reduce(matmul, tensors)
 
 
 def _added(input: Tensor, result: Tensor) -> Tensor:

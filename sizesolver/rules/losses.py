@@ -16,8 +16,10 @@ from sizesolver.rules.api import (
     all_of,
     any_of,
     assume,
+    eq,
     holds,
     new_tensor,
+    product,
     require,
     require_same,
     rule,
@@ -27,10 +29,12 @@ from sizesolver.rules.api import (
 from sizesolver.rules.broadcasting import broadcast, require_stretches
 from sizesolver.rules.distances import pairwise_distance
 from sizesolver.rules.operands import (
+    as_dims,
     contiguous_if_all_are,
     float_dtype,
     is_empty,
     promoted_float,
+    require_filled,
     require_rank,
 )
 
@@ -71,6 +75,12 @@ def elementwise_loss(
 def hinge_embedding_loss(input: Tensor, target: Tensor, **settings: Any) -> Tensor:
     dims = broadcast(shape(input), shape(target))
     return _reduce(dims, float_dtype(input), contiguous_if_all_are(input, target), **settings)
+
+
+@rule("F.soft_margin_loss")
+def soft_margin_loss(input: Tensor, target: Tensor, **settings: Any) -> Tensor:
+    require_stretches(shape(target), shape(input))
+    return _reduce(shape(input), float_dtype(input), contiguous_if_all_are(input), **settings)
 
 
 @rule("F.kl_div")
@@ -190,6 +200,57 @@ def _require_labels(target: Tensor, classes: Dim, ignored: Dim) -> None:
     if not (labels.attained and holds(any_of(ignored < labels.low, ignored > labels.high))):
         raise NoRule
     require(inside, "the labels run from {} to {}, but there are {} classes", *labels[:2], classes)
+
+
+@rule("F.multi_margin_loss")
+def multi_margin_loss(
+    input: Tensor, target: Tensor, *, p: int = 1, weight: Tensor | None = None, **settings: Any
+) -> Tensor:
+    if len(shape(input)) != 2 or len(shape(target)) != 1 or p not in (1, 2):
+        raise NoRule
+    require(shape(input)[1] >= 1, "needs at least one class", axis=1)
+    labels = span(target)
+    require(labels is None or labels.low >= 0, "labels must not be negative")
+    return nll_loss(input, target, weight, **settings)
+
+
+@rule("F.ctc_loss")
+def ctc_loss(
+    log_probs: Tensor,
+    targets: Tensor,
+    input_lengths: Tensor | Sequence[Dim],
+    target_lengths: Tensor | Sequence[Dim],
+    *,
+    blank: Dim = 0,
+    **settings: Any,
+) -> Tensor:
+    dims, labels = shape(log_probs), shape(targets)
+    if len(dims) != 3 or len(labels) != 2 or targets.dtype not in (torch.int32, torch.int64):
+        raise NoRule  # unbatched, or with the targets joined end to end
+    steps, batch, classes = dims
+    require_filled(dims, 0)
+    require(
+        all_of(blank >= 0, blank < classes), "the blank {} is not among {} classes", blank, classes
+    )
+    require(eq(labels[0], batch), "has {} targets for a batch of {}", labels[0], batch, axis=1)
+    _require_lengths(input_lengths, batch, steps)
+    _require_lengths(target_lengths, batch, labels[1])
+    return _reduce([batch], float_dtype(log_probs), **settings)
+
+
+def _require_lengths(lengths: Tensor | Sequence[Dim], batch: Dim, longest: Dim) -> None:
+    count = product(shape(lengths)) if isinstance(lengths, Tensor) else len(lengths)
+    require(eq(count, batch), "has {} lengths for a batch of {}", count, batch)
+    if isinstance(lengths, Tensor):
+        known = span(lengths)
+        if known is None and isinstance(lengths, ShapeTensor) and lengths.from_data:
+            return
+        if known is None or not known.attained:
+            raise NoRule
+        lengths = known.low, known.high
+    for length in as_dims(lengths):
+        reason = "a length of {} does not fit into {} steps"
+        require(all_of(length >= 0, length <= longest), reason, length, longest)
 
 
 @rule("F.cross_entropy")

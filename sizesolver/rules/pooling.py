@@ -20,6 +20,7 @@ from sizesolver.rules.api import (
     assume,
     eq,
     holds,
+    layout,
     ne,
     new_tensor,
     product,
@@ -41,7 +42,7 @@ from sizesolver.rules.operands import (
     require_filled,
     require_rank,
 )
-from sizesolver.rules.strides import is_channels_last, pointwise_layout
+from sizesolver.rules.strides import channels_last, is_channels_last, pointwise_layout
 from sizesolver.rules.windows import Window, slide
 
 
@@ -61,10 +62,12 @@ def _with_indices(pooled: Any, sizes: Sequence[Dim], reach: Sequence[Dim]) -> tu
     return pooled, new_tensor(pooled.dims, torch.int64, pooled.memory, positions)
 
 
-def _pooled(input: Tensor, sizes: Sequence[Dim], any_format: bool = False) -> Tensor:
-    """Of the kernels for volumes, only one with `any_format` keeps its input channels-last."""
-    spatial = len(sizes)
-    memory = image_layout(input, spatial) if spatial < 3 or any_format else None
+def _pooled(input: Tensor, sizes: Sequence[Dim], sliding_max: bool = False) -> Tensor:
+    spatial, memory = len(sizes), layout(input)
+    if spatial == 3 and not sliding_max:
+        memory = None  # the other kernels for volumes know only one memory format
+    elif not (spatial == 1 and memory == channels_last(3) and not sliding_max):
+        memory = image_layout(input, spatial)  # max_pool1d has two kernels, which differ here
     return new_tensor((*shape(input)[:-spatial], *sizes), float_dtype(input), memory)
 
 
@@ -111,7 +114,7 @@ def max_pool(
     windows = _pool_windows(spatial, kernel_size, stride, padding, dilation, ceil_mode)
     if spatial == 3 and len(shape(input)) == 4 and is_channels_last(input):
         raise NoRule  # torch takes this volume for a batch of images, and may refuse its layout
-    pooled = _pooled(input, _pool(shape(input), windows), any_format=True)
+    pooled = _pooled(input, _pool(shape(input), windows), sliding_max=True)
     if not (indexed or return_indices):
         return pooled
     sizes = shape(input)[-spatial:]

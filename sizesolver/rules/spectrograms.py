@@ -79,7 +79,7 @@ def stft(
     require_filled(dims[:time], 0)
     if center:
         pad_tensor(new_tensor((1, dims[time]), input.dtype), [frames.before] * 2, pad_mode)
-    annotate(windows={time: frames}, padding={})
+    annotate(windows={time: frames}, padding={})  # the window includes the padding
     frames.require_fits(dims[time], time)
     bins = frames.kernel if is_complex or onesided is False else frames.kernel // 2 + 1
     spectrum = (*dims[:time], bins, frames.output(dims[time]))

@@ -53,6 +53,13 @@ def test_multi_head_attention_masks():
     assert_matches_torch(forward, "2,L,4", "A,3", "2,B", upto=4)
 
 
+def test_encoder_with_a_padding_mask():
+    encoder = nn.TransformerEncoder(nn.TransformerEncoderLayer(4, 2, 8, batch_first=True), 2).eval()
+    assert_matches_torch(
+        lambda x, mask: encoder(x, src_key_padding_mask=mask), "N,L,4", "2,S:bool", upto=3
+    )
+
+
 @pytest.mark.parametrize("batch_first", [True, False])
 def test_transformer(batch_first):
     model = nn.Transformer(4, 2, 1, 1, 8, batch_first=batch_first).eval()

@@ -28,6 +28,8 @@ def matrices(draw):
         linalg.eigvalsh,
         linalg.svd,
         partial(linalg.svd, full_matrices=False),
+        torch.svd,
+        partial(torch.svd, compute_uv=False),
         linalg.svdvals,
         linalg.qr,
         partial(linalg.qr, mode="complete"),

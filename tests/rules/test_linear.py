@@ -37,6 +37,7 @@ def test_matmul(data, batch, inner):
         (torch.bmm, [(2, 1, 3), (2, 3, 2)]),
         (torch.mv, [(2, 3), (3,)]),
         (torch.dot, [(3,), (3,)]),
+        (lambda *chain: torch.linalg.multi_dot(chain), [(2,), (2, 3), (3, 2)]),
         (torch.outer, [(2,), (3,)]),
         (torch.addmm, [(2, 2), (2, 3), (3, 2)]),
         (torch.Tensor.addmm_, [(2, 2), (2, 3), (3, 2)]),

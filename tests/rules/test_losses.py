@@ -3,7 +3,7 @@ import torch
 import torch.nn.functional as F
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from layer_cases import shapes, tensor_near, tensors
+from layer_cases import few, shapes, tensor_near, tensors
 from oracle import assert_call_matches_torch, assert_matches_torch
 from torch import nn
 
@@ -20,6 +20,7 @@ reductions = st.sampled_from(["none", "mean", "sum"])
         (F.huber_loss, 2),
         (F.poisson_nll_loss, 2),
         (F.kl_div, 2),
+        (F.soft_margin_loss, 2),
         (F.hinge_embedding_loss, 2),
         (F.binary_cross_entropy, 3),
         (F.binary_cross_entropy_with_logits, 3),
@@ -50,6 +51,26 @@ def test_class_indices(loss, data, scores, reduction):
 def test_cosine_embedding_loss(data, dims, reduction):
     drawn = [data.draw(tensor_near(*each)) for each in (dims, dims, dims[:-1])]
     assert_call_matches_torch(F.cosine_embedding_loss, *drawn, reduction=reduction)
+
+
+@given(shapes(2, 2), shapes(1, 1), st.integers(0, 2), reductions)
+def test_multi_margin_loss(dims, batch, label, reduction):
+    operands = torch.ones(dims), torch.full(batch, label)
+    assert_call_matches_torch(F.multi_margin_loss, *operands, reduction=reduction)
+
+
+@given(tensor_near(3, 2, 3), tensor_near(2, 2), tensor_near(2), few, few, reductions)
+def test_ctc_loss(scores, targets, ones, steps, labels, reduction):
+    lengths = ones.long() * steps, torch.full([2], labels)
+    assert_call_matches_torch(F.ctc_loss, scores, targets.long() * 0, *lengths, reduction=reduction)
+
+
+def test_ctc_loss_with_lengths_from_sizes():
+    def forward(scores, targets):
+        steps = torch.full([2], scores.size(0) * 2 - 3)
+        return F.ctc_loss(scores, targets + 1, steps, torch.tensor([2, 3]))
+
+    assert_matches_torch(forward, "T,2,4", "2,S:long", upto=5)
 
 
 def test_all_sizes():

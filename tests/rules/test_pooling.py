@@ -1,3 +1,5 @@
+import itertools
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -96,6 +98,25 @@ def test_max_unpool(data, spatial, kernel, stride, padding):
 )
 def test_all_sizes(layer):
     assert_matches_torch(layer, "1,2,H,W", upto=8)
+
+
+def test_unpooling_promises_only_sizes_that_work_for_any_data():
+    def forward(x):
+        return F.max_unpool2d(*F.max_pool2d(x, 2, return_indices=True), 2)
+
+    (output,) = assert_matches_torch(forward, "1,1,H,W", upto=7).outputs
+    for height, width in itertools.product(range(2, 8), repeat=2):
+        rising = torch.arange(height * width, dtype=torch.float32).view(1, 1, height, width)
+        if (height, width) in output.region:
+            forward(rising)
+        else:
+            with pytest.raises(RuntimeError, match="invalid max index"):
+                forward(rising)
+
+
+@pytest.mark.parametrize("layer", [nn.AvgPool1d(2), nn.AdaptiveAvgPool1d(2), nn.LPPool1d(2, 2)])
+def test_view_after_pooling_a_transposed_sequence(layer):
+    assert_matches_torch(lambda x: layer(x.transpose(1, 2)).view(2, -1), "2,L,4", upto=6)
 
 
 def test_unpooling_to_the_pooled_size():

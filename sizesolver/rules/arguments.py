@@ -25,7 +25,11 @@ def as_dim(value: Any) -> Dim:
     """An integer argument, which may come as a tensor of one known element."""
     if isinstance(value, int | Expr):
         return value
-    if isinstance(value, Tensor) and all(size == 1 for size in shape(value)):
+    if (
+        isinstance(value, Tensor)
+        and not value.dtype.is_floating_point
+        and all(size == 1 for size in shape(value))
+    ):
         values = span(value)
         if values is not None and values.low == values.high:
             return values.low

@@ -29,7 +29,7 @@ from sizesolver.rules.api import (
     span,
 )
 from sizesolver.rules.arguments import as_dim, as_dims, distinct_axes
-from sizesolver.rules.strides import dense, order_and_strides, strided
+from sizesolver.rules.strides import dense, is_unsettled, order_and_strides, settle_later, strided
 
 Axes = Sequence[int | None]  # for each output axis its input axis, or None for a new one
 Slices = Mapping[int, tuple[Dim, Dim, Dim]]  # start, length and step, by input axis
@@ -42,6 +42,8 @@ def window(input: Tensor, axes: Axes, slices: Slices | None = None) -> ShapeTens
     dims = [1 if a is None else slices[a][1] if a in slices else old[a] for a in axes]
     values = _window_values(input, axes, slices, dims) if input.dtype in spans.TRACKED else None
     view = new_tensor(dims, input.dtype, _window_layout(input, axes, slices, dims), values)
+    if is_unsettled(input):
+        settle_later(view, input, lambda exact: _window_layout(exact, axes, slices, dims))
     return spans.share_memory(view, input)
 
 
@@ -229,6 +231,7 @@ def _in_place(reshaper: Callable[..., Any]) -> Callable[..., Tensor]:
             raise NoRule
         view = reshaper(input, *args, **kwargs)
         input.dims, input.memory, input.span = view.dims, view.memory, view.span
+        input.exact_layout = view.exact_layout
         return input
 
     return apply

@@ -36,8 +36,11 @@ from sizesolver.rules.strides import (
     dense_strides,
     is_channels_last,
     is_packed,
+    is_unsettled,
     order_and_strides,
     preserved_layout,
+    preserving_copy,
+    settled,
     strided,
 )
 
@@ -68,14 +71,16 @@ def format_layout(tensor: Tensor, memory_format: torch.memory_format | None) -> 
     return channels_last(rank)
 
 
-def _copy(input: Tensor, dtype: torch.dtype, memory: Layout | None) -> Tensor:
+def _copy(input: Tensor, dtype: torch.dtype, memory_format: torch.memory_format | None) -> Tensor:
     values = spans.as_dtype(spans.values_of(input), dtype) if dtype in spans.TRACKED else None
-    return new_tensor(shape(input), dtype, memory, values)
+    if memory_format in (None, torch.preserve_format):
+        return preserving_copy(input, dtype, values)
+    return new_tensor(shape(input), dtype, format_layout(input, memory_format), values)
 
 
 @rule("clone")
 def clone(input: Tensor, *, memory_format: torch.memory_format | None = None) -> Tensor:
-    return _copy(input, input.dtype, format_layout(input, memory_format))
+    return _copy(input, input.dtype, memory_format)
 
 
 @rule("Tensor.to")
@@ -92,10 +97,10 @@ def to(input: Tensor, *targets: Any, **options: Any) -> Tensor:
         return input
     memory = format_layout(input, memory_format)
     if may_stay and layout(input) is UNKNOWN_LAYOUT:
-        return _copy(input, dtype, UNKNOWN_LAYOUT)
+        return alias(input)
     if may_stay and (memory is not None) == is_channels_last(input):
         return input
-    return _copy(input, dtype, memory)
+    return _copy(input, dtype, memory_format)
 
 
 def _cast_to(dtype: torch.dtype) -> Callable[..., Tensor]:
@@ -125,17 +130,20 @@ def moved(input: Tensor, *device: Any, memory_format: Any = None, **options: Any
 @rule("Tensor.contiguous")
 def contiguous(input: Tensor, memory_format: Any = torch.contiguous_format) -> Tensor:
     memory = format_layout(input, memory_format)
+    if is_unsettled(input):
+        return _copy(input, input.dtype, memory_format)
     if layout(input) == memory:
         return input
     order = memory.order if memory else range(len(shape(input)))
     if layout(input) is not UNKNOWN_LAYOUT and is_packed(input, order) is True:
         return input
-    return _copy(input, input.dtype, memory)
+    return _copy(input, input.dtype, memory_format)
 
 
 @rule("detach", "Tensor.data.__get__", "conj")
 def alias(input: Tensor) -> Tensor:
     view = new_tensor(shape(input), input.dtype, layout(input), span(input))
+    view.exact_layout = getattr(input, "exact_layout", None)
     return spans.share_memory(view, input)
 
 
@@ -192,6 +200,7 @@ def fill_randomly(input: Tensor, *args: Any, **options: Any) -> Tensor:
 
 @rule("Tensor.is_contiguous")
 def is_contiguous(input: Tensor, memory_format: Any = torch.contiguous_format) -> bool:
+    input = settled(input)
     if layout(input) is UNKNOWN_LAYOUT:
         raise NoRule
     dims = shape(input)

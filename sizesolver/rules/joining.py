@@ -87,8 +87,7 @@ def cat(tensors: Sequence[Tensor], dim: Dim = 0) -> Tensor:
                 require(eq(dims[place], size), reason, dims[place], size, axis=place)
                 if isinstance(size, int):
                     dims[place] = size
-    dtype = common_dtype(tensors)
-    return new_tensor(dims, dtype, _joined_layout(tensors), _joined_values(tensors))
+    return new_tensor(dims, common_dtype(tensors), _joined_layout(tensors), _joined_values(tensors))
 
 
 @rule("torch.stack")

@@ -36,7 +36,7 @@ def _picked(input: Tensor, dim: Any, keepdim: bool, end: str | None = None) -> T
     require_elements(input, axes)
     if input.dtype.is_complex:
         raise NoRule
-    values = span(input) if input.dtype in spans.TRACKED else None
+    values = span(input)
     whole = all(size == 1 or axis in axes for axis, size in enumerate(shape(input)))
     if values is not None and values.attained and whole and end is not None:
         values = spans.values_of(getattr(values, end))

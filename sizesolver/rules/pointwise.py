@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -14,6 +15,7 @@ from sizesolver.rules.api import (
     UNKNOWN_LAYOUT,
     Dim,
     NoRule,
+    Ratio,
     Values,
     any_of,
     axis_index,
@@ -31,7 +33,7 @@ from sizesolver.rules.api import (
 from sizesolver.rules.arguments import is_empty
 from sizesolver.rules.broadcasting import broadcast, require_stretches
 from sizesolver.rules.dtypes import is_integral, result_dtype
-from sizesolver.rules.strides import pointwise_layout, preserved_layout
+from sizesolver.rules.strides import pointwise_layout, pointwise_result, preserved_layout
 
 Bounds = Callable[..., Values | None]  # from the result's sizes and the op's arguments
 
@@ -42,7 +44,7 @@ _WITHOUT_BOUNDS = """
     float_power floor fmax fmin frac gcd gelu hardshrink hardsigmoid hardswish hardtanh heaviside
     hypot i0 igamma igammac isclose isfinite isinf isnan isneginf isposinf isreal lcm leaky_relu
     lerp lgamma log log10 log1p log2 logaddexp logaddexp2 logical_and logical_not logical_or
-    logical_xor logit mish mvlgamma nan_to_num nextafter polar polygamma pow rad2deg reciprocal relu
+    logical_xor logit mish nan_to_num nextafter polar polygamma pow rad2deg reciprocal relu
     relu6 round rsqrt selu sgn sigmoid sign signbit silu sin sinc sinh softplus softshrink softsign
     sqrt square tan tanh tanhshrink threshold true_divide trunc xlogy __pow__ __rpow__ __truediv__
     __rtruediv__ __rdiv__ __xor__ __rxor__ __lshift__ __rlshift__ __rshift__ __rrshift__
@@ -52,7 +54,7 @@ _SPECIAL = """
     chebyshev_polynomial_v chebyshev_polynomial_w digamma entr erf erfc erfcx erfinv exp2 expit
     expm1 gammainc gammaincc gammaln hermite_polynomial_h hermite_polynomial_he i0 i0e i1 i1e
     laguerre_polynomial_l legendre_polynomial_p log1p log_ndtr logit modified_bessel_i0
-    modified_bessel_i1 modified_bessel_k0 modified_bessel_k1 multigammaln ndtr ndtri polygamma psi
+    modified_bessel_i1 modified_bessel_k0 modified_bessel_k1 ndtr ndtri polygamma psi
     round scaled_modified_bessel_k0 scaled_modified_bessel_k1 sinc spherical_bessel_j0 xlog1py xlogy
     zeta
 """
@@ -89,7 +91,7 @@ def _elementwise(op: Any, bounds: Bounds | None, *, in_place: bool) -> Callable[
             values = spans.as_dtype(bounds(dims, *args, **kwargs), dtype)
         if writes:
             return spans.overwrite(tensors[0], values)
-        return new_tensor(dims, dtype, pointwise_layout(dims, *tensors), values)
+        return pointwise_result(dims, dtype, values, *tensors)
 
     return apply
 
@@ -112,7 +114,12 @@ def _difference(dims: Sequence[Dim], input: Any, other: Any, alpha: Any = 1) -> 
     return spans.plus(dims, input, other, -alpha)
 
 
-def _require_divisor(dims: Sequence[Dim], divisor: Any) -> None:
+def _require_divisor(dims: Sequence[Dim], dividend: Any, divisor: Any) -> None:
+    for operand in (dividend, divisor):
+        if isinstance(operand, float | Ratio) or (
+            isinstance(operand, Tensor) and not is_integral(operand.dtype)
+        ):
+            return
     values = spans.values_of(divisor)
     if values is not None and values.attained:
         for end in {values.low, values.high}:
@@ -120,19 +127,21 @@ def _require_divisor(dims: Sequence[Dim], divisor: Any) -> None:
 
 
 def _quotient(
-    dims: Sequence[Dim], input: Any, other: Any, rounding_mode: str | None = "floor"
+    dims: Sequence[Dim], input: Any, other: Any, rounding_mode: str | None = None
 ) -> Values | None:
-    _require_divisor(dims, other)
+    if rounding_mode is None:
+        return None
+    _require_divisor(dims, input, other)
     return spans.quotient(dims, input, other, rounding_mode)
 
 
 def _remainder(dims: Sequence[Dim], input: Any, other: Any) -> Values | None:
-    _require_divisor(dims, other)
+    _require_divisor(dims, input, other)
     return spans.remainder(dims, input, other)
 
 
 def _signed_remainder(dims: Sequence[Dim], input: Any, other: Any) -> None:
-    _require_divisor(dims, other)
+    _require_divisor(dims, input, other)
 
 
 def _reflected(bounds: Bounds) -> Bounds:
@@ -162,8 +171,9 @@ _register("add __add__ __radd__", _sum)
 _register("sub subtract __sub__", _difference)
 _register("rsub __rsub__", _reflected(_difference))
 _register("mul multiply __mul__ __rmul__", spans.times)
-_register("div divide floor_divide __floordiv__", _quotient)
-_register("__rfloordiv__", _reflected(_quotient))
+_register("div divide", _quotient)
+_register("floor_divide __floordiv__", partial(_quotient, rounding_mode="floor"))
+_register("__rfloordiv__", partial(_reflected(_quotient), rounding_mode="floor"))
 _register("remainder __mod__", _remainder)
 _register("__rmod__", _reflected(_remainder))
 _register("fmod", _signed_remainder)
@@ -233,8 +243,8 @@ def _noisy(input: Tensor, inplace: bool) -> Tensor:
         raise NoRule
     if inplace:
         require_writable(input)
-        return input
-    return new_tensor(shape(input), input.dtype, pointwise_layout(shape(input), input))
+        return spans.overwrite(input, None)
+    return pointwise_result(shape(input), input.dtype, None, input)
 
 
 @rule("F.dropout", "F.alpha_dropout", "torch.dropout", "torch.alpha_dropout")

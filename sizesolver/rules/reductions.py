@@ -58,7 +58,7 @@ def reduced_count(input: Tensor, axes: Sequence[int]) -> Dim:
 @rule("sum", "nansum")
 def total(input: Tensor, dim: Any = None, keepdim: bool = False, *, dtype: Any = None) -> Tensor:
     axes, dtype = reduced_axes(input, dim), result_dtype(torch.sum, input, dtype=dtype)
-    values = spans.values_of(input) if dtype in (torch.int64, torch.int32) else None
+    values = spans.values_of(input) if dtype in spans.TRACKED - {torch.bool} else None
     if values is not None:
         count = reduced_count(input, axes)
         values = spans.some_of(Values(count * values.low, count * values.high))
@@ -196,7 +196,7 @@ def cumsum(input: Tensor, dim: Dim, *, dtype: Any = None) -> Tensor:
         values = Values(values.low, values.high * dims[axis], attained=False)
     else:
         values = None
-    return new_tensor(dims, dtype, None, values)
+    return new_tensor(dims, dtype, None, spans.as_dtype(values, dtype))
 
 
 @rule("cumprod")
@@ -225,10 +225,12 @@ def dist(input: Tensor, other: Tensor, p: Any = 2) -> Tensor:
 
 @rule("Tensor.sum_to_size")
 def sum_to_size(input: Tensor, *size: Any) -> Tensor:
+    if not input.dtype.is_floating_point:
+        raise NoRule
     dims = as_dims(*size)
     require_stretches(dims, shape(input))
     memory = None if layout(input) is None else UNKNOWN_LAYOUT
-    return new_tensor(dims, result_dtype(torch.sum, input), memory)
+    return new_tensor(dims, input.dtype, memory)
 
 
 @rule("histc")

@@ -36,6 +36,7 @@ from sizesolver.rules.strides import (
     memory_format_layout,
     order_and_strides,
     preserved_layout,
+    preserving_copy,
     strided,
 )
 
@@ -46,6 +47,7 @@ def stretched(input: Tensor, dims: Sequence[Dim]) -> Tensor:
     view = window(input, [*[None] * (len(dims) - rank), *range(rank)])
     if view.dims == tuple(dims):
         return view
+    view.exact_layout = None
     if view.span is not None:
         view.span = spans.plus(dims, 0, view)
     if view.memory is not UNKNOWN_LAYOUT:
@@ -209,7 +211,7 @@ def flip(input: Tensor, *axes: Any, dims: Any = None) -> Tensor:
         values = values._replace(steps=tuple(steps))
     slices = {axis: (size - 1, size, -1) for axis, size in enumerate(sizes) if axis in flipped}
     annotate(axes=tuple(range(len(sizes))), slices=slices)
-    return new_tensor(sizes, input.dtype, preserved_layout(input), values)
+    return preserving_copy(input, input.dtype, values)
 
 
 @rule("flipud")

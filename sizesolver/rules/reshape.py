@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from sizesolver.algebra.expr import cancel
+from sizesolver.algebra.logic import All, AnyOf
 from sizesolver.rules import spans
 from sizesolver.rules.api import (
     UNKNOWN_LAYOUT,
@@ -18,6 +19,7 @@ from sizesolver.rules.api import (
     NoRule,
     Truth,
     Values,
+    all_of,
     any_of,
     assume,
     axis_index,
@@ -41,10 +43,25 @@ from sizesolver.rules.strides import (
     dense,
     equal_products,
     is_packed,
+    is_unsettled,
     order_and_strides,
+    settle_later,
+    settled,
     strided,
 )
 from sizesolver.trace.context import current
+
+Decide = Callable[[Truth], bool]
+
+
+def _if_linear(condition: Truth, otherwise: bool = False) -> Truth:
+    """`condition`, with `otherwise` for each part that the solver might not decide."""
+    if isinstance(condition, bool) or condition.linear:
+        return condition
+    if isinstance(condition, All | AnyOf):
+        join = all_of if isinstance(condition, All) else any_of
+        return join(*[_if_linear(member, otherwise) for member in condition.members])
+    return otherwise
 
 
 def _resolve(count: Dim, target: Sequence[Dim]) -> tuple[tuple[Dim, ...], int | None]:
@@ -82,36 +99,40 @@ def _cuts(old: Sequence[Dim], at: int, new: Sequence[Dim], inferred: int | None)
 
 
 def _matching_cut(
-    old: Sequence[Dim], at: int, new: Sequence[Dim], inferred: int | None
+    old: Sequence[Dim], at: int, new: Sequence[Dim], inferred: int | None, decide: Decide
 ) -> int | None:
-    """The first place in `new` that matches at every size, or None."""
+    """The first place in `new` that matches, or None."""
     cuts = _cuts(old, at, new, inferred)
     if True in cuts:
         place = cuts.index(True)
     else:
-        # Between products of the same factors, a cut that is not spelt alike is hardly one.
-        same_factors = product(old) == product(new)
-        likely = [c if isinstance(c, bool) or c.linear or not same_factors else False for c in cuts]
-        place = next((place for place, cut in enumerate(likely) if holds(cut)), -1)
+        if product(old) == product(new):  # then a cut that is not spelt alike is hardly one
+            cuts = [*map(_if_linear, cuts)]
+        place = next((place for place, cut in enumerate(cuts) if decide(cut)), -1)
     while place > 0 and new[place - 1] == 1:
         place -= 1
     return None if place < 0 else place
 
 
-def _view_layout(input: Tensor, dims: Sequence[Dim], inferred: int | None) -> Layout | bool | None:
+def _view_layout(
+    input: Tensor, dims: Sequence[Dim], inferred: int | None, decide: Decide = holds
+) -> Layout | bool | None:
     """The layout of the view, or False if there is not one for all sizes.
 
     Runs of axes without a break in memory are regrouped freely; no new axis may cross a break.
     """
     old = shape(input)
     order, strides = order_and_strides(input)
-    long = [axis for axis, size in enumerate(old) if not holds(eq(size, 1))]
+    long = [axis for axis, size in enumerate(old) if not decide(eq(size, 1))]
     if not long or 0 in old:
         return None
+    plain = tuple(size if axis in long else 1 for axis, size in enumerate(old))
     ends: list[tuple[int, int]] = []  # per run: its innermost axis, and its end in the new sizes
     for outer, inner in pairwise(long):
-        if not holds(continues(input, outer, inner)):
-            place = _matching_cut(old, outer + 1, dims, inferred)
+        if not decide(continues(input, outer, inner)):
+            place = _matching_cut(old, outer + 1, dims, inferred, decide)
+            if place is None and plain != old:
+                place = _matching_cut(plain, outer + 1, dims, inferred, decide)
             if place is None or (ends and place < ends[-1][1]):
                 return False
             ends.append((outer, place))
@@ -131,19 +152,43 @@ def _view_layout(input: Tensor, dims: Sequence[Dim], inferred: int | None) -> La
     return strided(dims, new_order, new_strides)
 
 
+def _ways_to_view(input: Tensor, dims: Sequence[Dim], inferred: int | None) -> list[list[Truth]]:
+    """For each axis but the last, the conditions of which a view needs one."""
+    old = shape(input)
+    return [
+        [
+            continues_after(input, axis, range(axis + 1, len(old))),
+            *_cuts(old, axis + 1, dims, inferred)[1:-1],  # the ends are covered by size 1
+        ]
+        for axis in range(len(old) - 1)
+    ]
+
+
 def _require_viewable(input: Tensor, dims: Sequence[Dim], inferred: int | None) -> None:
     old = shape(input)
     empty = False if holds(negate(is_empty(old))) else is_empty(old)
-    for axis in range(len(old) - 1):
-        unbroken = continues_after(input, axis, range(axis + 1, len(old)))
-        cuts = _cuts(old, axis + 1, dims, inferred)[1:-1]  # the ends are covered by size 1
+    for axis, ways in enumerate(_ways_to_view(input, dims, inferred)):
         require(
-            any_of(empty, unbroken, *cuts),
+            any_of(empty, *ways),
             "view cannot merge an axis of size {} with the next: they are apart in memory "
             "(reshape would copy)",
             old[axis],
             axis=axis,
         )
+
+
+def _exact_layout(input: Tensor, dims: Sequence[Dim], inferred: int | None) -> Layout | None:
+    """The layout that `reshape` gives, branching on the sizes at which it need not copy."""
+    memory, old = layout(input), shape(input)
+    if memory is None or memory is UNKNOWN_LAYOUT:
+        return memory
+    found = _view_layout(input, dims, inferred)
+    if found is False:
+        needs = [_if_linear(any_of(*ways), True) for ways in _ways_to_view(input, dims, inferred)]
+        packed = any_of(_if_linear(is_packed(input, range(len(old)))), is_empty(old))
+        if branch(all_of(*needs, negate(packed))):
+            found = _view_layout(input, dims, inferred, lambda c: holds(c) or branch(_if_linear(c)))
+    return None if isinstance(found, bool) else found
 
 
 def _merges_axes(old: Sequence[Dim], new: Sequence[Dim], inferred: int | None) -> bool:
@@ -164,21 +209,27 @@ def regrouped(
     input: Tensor, dims: Sequence[Dim], inferred: int | None = None, *, may_copy: bool = True
 ) -> Tensor:
     """`input` under sizes that are known to hold as many elements."""
-    memory, old = layout(input), shape(input)
+    old, values = shape(input), _values(input, dims)
+    result = spans.share_memory(new_tensor(dims, input.dtype, None, values), input)
+    if is_unsettled(input) and not may_copy and _merges_axes(old, dims, inferred):
+        input = settled(input)
+    memory, unsettled = layout(input), is_unsettled(input)
     if memory is UNKNOWN_LAYOUT:
         if not may_copy and _merges_axes(old, dims, inferred):
             assume("the axes that a view merges are adjacent in memory")
+        result.memory = memory
     elif memory is not None:
         found = _view_layout(input, dims, inferred)
         if not isinstance(found, bool):
-            memory = found
+            result.memory = found
         elif may_copy:
-            memory = None
+            unsettled = True
         else:
             _require_viewable(input, dims, inferred)
-            packed = any_of(is_packed(input, range(len(old))), is_empty(old))
-            memory = None if holds(packed) else UNKNOWN_LAYOUT
-    return spans.share_memory(new_tensor(dims, input.dtype, memory, _values(input, dims)), input)
+            result.memory = _exact_layout(input, dims, inferred)
+    if unsettled:
+        settle_later(result, input, lambda exact: _exact_layout(exact, dims, inferred))
+    return result
 
 
 def _reshape(input: Tensor, target: tuple[Dim, ...], *, may_copy: bool) -> Tensor:

@@ -29,7 +29,8 @@ from sizesolver.rules.api import (
 )
 from sizesolver.rules.arguments import is_empty
 
-TRACKED = frozenset([torch.int64, torch.int32, torch.bool])  # narrower integers wrap around
+# Narrower types wrap around or round. A float tensor has bounds only if it holds whole numbers.
+TRACKED = frozenset([torch.int64, torch.int32, torch.bool, torch.float32, torch.float64])
 OUT_OF_RANGE = "index {} is out of range for an axis of size {}"
 EMPTY_AXIS = "an empty axis cannot be indexed"
 ANY_BOOL = Values(0, 1, attained=False)
@@ -43,6 +44,13 @@ def values_of(operand: Any) -> Values | None:
     if not isinstance(operand, Tensor) or operand.dtype not in TRACKED:
         return None
     return span(operand) or (ANY_BOOL if operand.dtype is torch.bool else None)
+
+
+def is_whole(operand: Any) -> bool:
+    """Whether a number, or each element of a tensor, is known to be a whole number."""
+    if isinstance(operand, Tensor) and not operand.dtype.is_floating_point:
+        return True
+    return values_of(operand) is not None
 
 
 def as_dtype(values: Values | None, dtype: torch.dtype) -> Values | None:
@@ -233,9 +241,7 @@ def _positive_number(operand: Any) -> Dim | None:
     return values.low if values and values.low == values.high and holds(values.low >= 1) else None
 
 
-def quotient(
-    dims: Sequence[Dim], one: Any, other: Any, mode: str | None = "floor"
-) -> Values | None:
+def quotient(dims: Sequence[Dim], one: Any, other: Any, mode: str) -> Values | None:
     a, divisor = values_of(one), _positive_number(other)
     if a is None or divisor is None or not (mode == "floor" or holds(a.low >= 0)):
         return None
@@ -244,7 +250,7 @@ def quotient(
 
 def remainder(dims: Sequence[Dim], one: Any, other: Any) -> Values | None:
     a, divisor = values_of(one), _positive_number(other)
-    if divisor is None:
+    if divisor is None or not is_whole(one):
         return None
     if a is not None and a.low == a.high:
         return Values(a.low % divisor, a.low % divisor)
@@ -275,7 +281,7 @@ def clamped(dims: Sequence[Dim], input: Any, min: Any = None, max: Any = None) -
     if min is None or max is None:
         return extreme(smaller, input, max) if min is None else extreme(larger, input, min)
     a, floor, ceiling = values_of(input), values_of(min), values_of(max)
-    if floor is None or ceiling is None:
+    if floor is None or ceiling is None or not is_whole(input):
         return None
     if a is None:
         return Values(smaller(floor.low, ceiling.low), ceiling.high, attained=False)

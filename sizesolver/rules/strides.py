@@ -1,13 +1,16 @@
 """Memory layouts, which decide whether a later `view` works.
 
 Where torch picks a layout by comparing strides, the pick here is the one for sizes above 1.
+Whether `reshape` copies can depend on sizes too. That is settled late, by branching, and only if
+a `view` turns out to depend on it.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import combinations
 
+import torch
 from torch import Tensor
 
 from sizesolver.algebra.expr import cancel, factorise
@@ -15,14 +18,18 @@ from sizesolver.rules.api import (
     UNKNOWN_LAYOUT,
     Dim,
     Layout,
+    ShapeTensor,
     Truth,
+    Values,
     all_of,
     any_of,
+    branch,
     eq,
     holds,
     layout,
     ne,
     negate,
+    new_tensor,
     shape,
 )
 
@@ -229,3 +236,62 @@ def is_packed(tensor: Tensor, order: Sequence[int]) -> Truth:
         return all_of(*[any_of(eq(dims[a], 1), equal_products(strides[a], wanted[a])) for a in own])
     swapped = [(a, b) for a, b in combinations(order, 2) if own.index(a) > own.index(b)]
     return all_of(*[any_of(eq(dims[a], 1), eq(dims[b], 1)) for a, b in swapped])
+
+
+def is_unsettled(tensor: Tensor) -> bool:
+    """Whether the tensor's layout may be another one at some sizes."""
+    return type(tensor) is ShapeTensor and tensor.exact_layout is not None
+
+
+def settled(tensor: Tensor) -> Tensor:
+    """A tensor of the same sizes whose layout is right at each size in play. This may branch."""
+    if not isinstance(tensor, ShapeTensor) or tensor.exact_layout is None:
+        return tensor
+    return new_tensor(tensor.dims, tensor.dtype, tensor.exact_layout())
+
+
+def _snapshot(tensor: Tensor) -> Tensor:
+    """The sizes and the layout as they are now, since in-place ops may change them."""
+    copy = new_tensor(shape(tensor), tensor.dtype, layout(tensor))
+    copy.exact_layout = getattr(tensor, "exact_layout", None)
+    return copy
+
+
+def settle_later(
+    result: ShapeTensor, input: Tensor, derive: Callable[[Tensor], Layout | None]
+) -> None:
+    """Note that the exact layout of `result` is `derive(settled(input))`."""
+    before = _snapshot(input)
+    result.exact_layout = lambda: derive(settled(before))
+
+
+def pointwise_result(
+    dims: Sequence[Dim], dtype: torch.dtype, values: Values | None, *tensors: Tensor
+) -> Tensor:
+    """An elementwise result. Sizes of 1 can pass the choice of layout on to a later operand."""
+    result = new_tensor(dims, dtype, pointwise_layout(dims, *tensors), values)
+    if shape(tensors[0]) == dims:
+        if is_unsettled(tensors[0]):
+            settle_later(result, tensors[0], lambda exact: pointwise_layout(dims, exact))
+    elif any(layout(tensor) for tensor in tensors):
+        operands = [_snapshot(tensor) for tensor in tensors]
+        result.exact_layout = lambda: pointwise_layout(
+            _with_ones(dims), *map(_ones_shown, operands)
+        )
+    return result
+
+
+def _with_ones(dims: Sequence[Dim]) -> list[Dim]:
+    return [1 if branch(eq(size, 1)) else size for size in dims]
+
+
+def _ones_shown(tensor: Tensor) -> Tensor:
+    return new_tensor(_with_ones(shape(tensor)), tensor.dtype, layout(settled(tensor)))
+
+
+def preserving_copy(input: Tensor, dtype: torch.dtype, values: Values | None) -> Tensor:
+    """A copy made with `torch.preserve_format`."""
+    result = new_tensor(shape(input), dtype, preserved_layout(input), values)
+    if is_unsettled(input):
+        settle_later(result, input, preserved_layout)
+    return result

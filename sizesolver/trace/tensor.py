@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import dataclasses
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 
 from sizesolver.algebra.expr import Dim, product
 from sizesolver.trace import context
-from sizesolver.trace.numbers import for_model
+from sizesolver.trace.numbers import Shape, for_model
 
 if TYPE_CHECKING:
     from sizesolver.trace.records import Step
@@ -28,7 +29,7 @@ UNKNOWN_LAYOUT = Layout(())
 
 
 class Values(NamedTuple):
-    """Bounds on the elements of an integer tensor, such as an index built by `arange`."""
+    """Bounds on the elements of a tensor of whole numbers, such as an index built by `arange`."""
 
     low: Dim
     high: Dim
@@ -42,6 +43,7 @@ class ShapeTensor(torch.Tensor):
     dims: tuple[Dim, ...]
     kind: torch.dtype
     memory: Layout | None = None
+    exact_layout: Callable[[], Layout | None] | None = None  # where `memory` is for large sizes
     span: Values | None = None
     aliases: list[ShapeTensor] | None = None  # the tensors with a span that share its memory
     from_data: bool = True  # its elements depend on the input or the weights, not on sizes alone
@@ -56,7 +58,7 @@ class ShapeTensor(torch.Tensor):
 
     @property
     def shape(self) -> torch.Size:  # type: ignore[override]
-        return torch.Size([for_model(dim) for dim in self.dims])
+        return Shape([for_model(dim) for dim in self.dims])  # type: ignore[return-value]
 
     def size(self, dim: int | None = None) -> Any:  # type: ignore[override]
         return self.shape if dim is None else for_model(self.dims[dim])
@@ -110,7 +112,10 @@ def new_tensor(
     layout: Layout | None = None,
     span: Values | None = None,
 ) -> ShapeTensor:
-    tensor = torch.Tensor._make_wrapper_subclass(ShapeTensor, (0,))
+    if dims:
+        tensor = torch.Tensor._make_wrapper_subclass(ShapeTensor, (0,))
+    else:  # torch's argument parser takes it for a number only if it really looks like one
+        tensor = torch.Tensor._make_wrapper_subclass(ShapeTensor, (), dtype=dtype)
     tensor.dims = tuple(dims)
     tensor.kind = dtype
     if layout is not None:
@@ -144,3 +149,20 @@ def span(tensor: torch.Tensor) -> Values | None:
     if context.current().is_stale(tensor):
         return None
     return Values(int(tensor.min()), int(tensor.max()))
+
+
+def shape_only(tensor: torch.Tensor) -> ShapeTensor:
+    return new_tensor(shape(tensor), tensor.dtype, layout(tensor))
+
+
+def tensors_in(value: Any) -> list[torch.Tensor]:
+    """The tensors in a result, in order: within tuples, lists, dicts and dataclasses."""
+    if isinstance(value, torch.Tensor):
+        return [value]
+    if isinstance(value, Mapping):
+        value = list(value.values())
+    elif dataclasses.is_dataclass(value):
+        value = [getattr(value, field.name, None) for field in dataclasses.fields(value)]
+    if not isinstance(value, tuple | list):
+        return []
+    return [tensor for item in value for tensor in tensors_in(item)]

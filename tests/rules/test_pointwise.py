@@ -59,6 +59,8 @@ def test_unary_ops_and_casts(function, tensor):
     [
         (torch.add, ["A,3", "B,1"]),
         (lambda x, y: x.clone().mul_(y), ["A", "B"]),
+        (lambda x: (x.t().sum(0, keepdim=True) + x.t()).view(-1), ["H,W"]),
+        (lambda x: (x.t() + x).view(-1), ["H,W"]),
         (lambda x: x[::2] + x[1::2], ["L"]),
         (lambda x: x[2:] * torch.ones(3), ["L"]),
         (lambda x: x[:1].expand(x.shape[0] - 3).add_(1), ["L"]),

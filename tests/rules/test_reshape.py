@@ -66,6 +66,12 @@ def heads(x):
     return (y * 2).transpose(1, 2).view(2, -1, 6), y.reshape(6, -1, 2).view(-1)
 
 
+def windows(x):
+    """With one row of windows, reshape need not copy, and the view then fails."""
+    h, w = x.shape
+    return x.view(h // 2, 2, w // 2, 2).transpose(1, 2).reshape(-1, 2, 2).relu().view(-1, 4)
+
+
 @pytest.mark.parametrize(
     ("function", "inputs"),
     [
@@ -78,6 +84,7 @@ def heads(x):
         (lambda x: x.expand(3, -1).view(-1), "1,L"),
         (lambda x: x.unflatten(0, (-1, 4)).view(-1), "L"),
         (tokens_and_back, "2,3,H,W"),
+        (windows, "H,W"),
         (heads, "2,L,6"),
     ],
 )

@@ -36,5 +36,9 @@ class Untraceable(Signal):
     """Shapes alone do not decide the model: only real runs can."""
 
 
+class OutOfTime(Signal):
+    """The time budget ran out with paths still to follow."""
+
+
 class NoRule(Exception):
     """Raised by a rule for a form of its op that it does not cover."""

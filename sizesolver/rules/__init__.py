@@ -1,0 +1,7 @@
+"""One rule per torch op: its output sizes and its conditions. Importing this registers them."""
+
+import importlib
+import pkgutil
+
+for _family in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{_family.name}")

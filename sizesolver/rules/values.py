@@ -1,0 +1,47 @@
+"""Reading a tensor's elements into Python."""
+
+from typing import Any
+
+import torch
+
+from sizesolver.rules.api import NoRule, Ratio, eq, ne, new_tensor, pin, product, require, rule, shape, span
+from sizesolver.trace.context import current
+
+
+def _only_element(tensor: torch.Tensor) -> Any:
+    """The element as a Dim, if sizes alone decide it."""
+    count = product(shape(tensor))
+    require(eq(count, 1), "one number is read from a tensor with {} elements", count)
+    values = span(tensor)
+    return values.low if values is not None and values.low == values.high else None
+
+
+@rule("Tensor.item")
+def item(tensor: torch.Tensor) -> Any:
+    element = _only_element(tensor)
+    if element is not None and tensor.dtype is not torch.bool:
+        if not tensor.is_floating_point():
+            return element
+        return float(element) if isinstance(element, int) else Ratio.of(element)
+    if tensor.dtype is torch.bool:
+        return truth(tensor)
+    if tensor.is_floating_point() and getattr(tensor, "from_data", False):
+        return new_tensor((), tensor.dtype)  # computes and compares as the float would
+    raise NoRule("its value is read")
+
+
+@rule("Tensor.__int__", "Tensor.__index__")
+def integer(tensor: torch.Tensor) -> int:
+    element = _only_element(tensor)
+    if element is None:
+        raise NoRule("its value is read")
+    current().leaving_symbols()
+    return pin(element)
+
+
+@rule("Tensor.__bool__", "is_nonzero")
+def truth(input: torch.Tensor) -> bool:
+    element = _only_element(input)
+    if element is not None:
+        return current().branch(ne(element, 0))
+    return current().branch_on_data(from_data=getattr(input, "from_data", True))

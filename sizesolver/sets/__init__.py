@@ -1,0 +1,1 @@
+"""Sets of sizes in closed form: on one axis (Line), on several (Grid), with relations (Region)."""

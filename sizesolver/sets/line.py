@@ -1,0 +1,161 @@
+"""Sets of positive integers that are periodic piece by piece."""
+
+from __future__ import annotations
+
+import math
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+
+from sizesolver.sets.pattern import ALWAYS, NEVER, Pattern, Run, join_runs
+
+INF = math.inf
+
+
+class Line:
+    """From each of `starts` up to the next, the members are those of that piece's pattern.
+
+    The first piece starts at 1 and the last never ends. Every piece but NEVER has a member.
+    """
+
+    def __init__(self, pieces: Iterable[tuple[int, Pattern]]) -> None:
+        given = list(pieces)
+        self.starts: list[int] = []
+        self.patterns: list[Pattern] = []
+        for index, (start, pattern) in enumerate(given):
+            stop = given[index + 1][0] if index + 1 < len(given) else INF
+            if start >= stop:
+                continue
+            if pattern.period > 1 and stop < INF:
+                if pattern.above(start) >= stop:
+                    pattern = NEVER
+                elif pattern.complement().above(start) >= stop:
+                    pattern = ALWAYS
+            if not self.patterns or self.patterns[-1] != pattern:
+                self.starts.append(start)
+                self.patterns.append(pattern)
+
+    @staticmethod
+    def between(low: float, high: float, pattern: Pattern = ALWAYS) -> Line:
+        """The members of `pattern` in `low..high`."""
+        low = max(low, 1)
+        if low > high:
+            return NOTHING
+        end = [] if high == INF else [(int(high) + 1, NEVER)]
+        return Line([(1, NEVER), (int(low), pattern), *end])
+
+    @staticmethod
+    def of_runs(runs: Iterable[Run]) -> Line:
+        return Line([(1, NEVER), *_as_pieces(runs)])
+
+    def pieces(self) -> Iterator[tuple[int, float, Pattern]]:
+        """Start, stop and pattern of each piece that has members."""
+        for piece in zip(self.starts, [*self.starts[1:], INF], self.patterns, strict=True):
+            if piece[2].runs:
+                yield piece
+
+    def runs(self) -> Iterator[Run]:
+        """Ascending runs; some may touch, and the last may stop at infinity."""
+        for start, stop, pattern in self.pieces():
+            yield from pattern.runs_in(start, stop)
+
+    def above(self, n: int) -> int | None:
+        n = max(n, 1)
+        for index in range(bisect_right(self.starts, n) - 1, len(self.starts)):
+            if self.patterns[index].runs:
+                found = self.patterns[index].above(max(n, self.starts[index]))
+                if index + 1 == len(self.starts) or found < self.starts[index + 1]:
+                    return found
+        return None
+
+    def below(self, n: int) -> int | None:
+        for index in reversed(range(bisect_right(self.starts, n))):
+            if self.patterns[index].runs:
+                found = self.patterns[index].below(n)
+                if found >= self.starts[index]:
+                    return found
+            n = self.starts[index] - 1
+        return None
+
+    @cached_property
+    def ends(self) -> tuple[int, float]:
+        """The least and the greatest member, which may be infinite; (1, 0) when there is none."""
+        return self.above(1) or 1, INF if self.tail.runs else self.below(self.starts[-1]) or 0
+
+    @property
+    def tail(self) -> Pattern:
+        return self.patterns[-1]
+
+    def count(self) -> float:
+        if self.tail.runs:
+            return INF
+        return sum(p.count_below(int(b)) - p.count_below(a) for a, b, p in self.pieces())
+
+    def __bool__(self) -> bool:
+        return self.patterns != [NEVER]
+
+    def __contains__(self, n: int) -> bool:
+        if n < 1:
+            return False
+        pattern = self.patterns[bisect_right(self.starts, n) - 1]
+        return bool(pattern.runs) and pattern.above(n) == n
+
+    def __iter__(self) -> Iterator[int]:
+        n = self.above(1)
+        while n is not None:
+            yield n
+            n = self.above(n + 1)
+
+    def __invert__(self) -> Line:
+        return Line(zip(self.starts, [p.complement() for p in self.patterns], strict=True))
+
+    def __and__(self, other: Line) -> Line:
+        if other is self or other.patterns == [ALWAYS]:
+            return self
+        if self.patterns == [ALWAYS]:
+            return other
+        starts = sorted({*self.starts, *other.starts})
+        pieces: list[tuple[int, Pattern]] = []
+        for start, stop in zip(starts, [*starts[1:], INF], strict=True):
+            one = self.patterns[bisect_right(self.starts, start) - 1]
+            two = other.patterns[bisect_right(other.starts, start) - 1]
+            if not one.runs or two in (ALWAYS, one):
+                pieces.append((start, one))
+            elif not two.runs or one == ALWAYS:
+                pieces.append((start, two))
+            elif stop - start < (period := math.lcm(one.period, two.period)):
+                pieces += [(start, NEVER), *_as_pieces(one.common_runs(two, start, int(stop)))]
+            else:
+                pieces.append((start, Pattern.of(period, one.common_runs(two, 0, period))))
+        return Line(pieces)
+
+    def __or__(self, other: Line) -> Line:
+        return ~(~self & ~other)
+
+    def __sub__(self, other: Line) -> Line:
+        return self & ~other
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Line):
+            return NotImplemented
+        if self.starts == other.starts and self.patterns == other.patterns:
+            return True
+        if self.tail != other.tail or self.ends != other.ends:
+            return False
+        return not (self - other or other - self)
+
+    def __hash__(self) -> int:
+        return hash((self.ends, self.tail))
+
+    def __repr__(self) -> str:
+        return f"Line({list(zip(self.starts, self.patterns, strict=True))})"
+
+
+def _as_pieces(runs: Iterable[Run]) -> Iterator[tuple[int, Pattern]]:
+    for start, stop in join_runs(runs):
+        yield start, ALWAYS
+        yield stop, NEVER
+
+
+NOTHING = Line([(1, NEVER)])
+EVERYTHING = Line([(1, ALWAYS)])

@@ -1,0 +1,136 @@
+"""Finding members of regions, above all of those with relations between their names."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterator
+from functools import lru_cache
+
+from sizesolver.algebra.evaluate import evaluate
+from sizesolver.errors import UndecidedError
+from sizesolver.sets.grid import Box
+from sizesolver.sets.line import Line
+from sizesolver.sets.region import Point, Region
+from sizesolver.solver import smt
+
+_MOST_POINTS_TO_TRY = 20_000
+
+
+@lru_cache(maxsize=256)
+def samples(region: Region) -> list[dict[str, int]]:
+    """A few members, the least first; possibly none where there are relations."""
+    points: list[Point] = []
+    for _, box in itertools.islice(region.boxes(), 3):
+        for starts in ((1, 1), (2, 3), (1001, 1001), (1001, 778)):
+            ends = zip(box, itertools.cycle(starts))
+            points.append(tuple(line.above(start) or line.ends[0] for line, start in ends))
+    kept = [point for point in dict.fromkeys(points) if not region.related or point in region]
+    return [dict(zip(region.names, point, strict=True)) for point in kept]
+
+
+@lru_cache(maxsize=1024)
+def member(region: Region) -> Point | None:
+    """Some member, or None if there is none. Raises UndecidedError if it cannot tell."""
+    for point in samples(region):
+        return tuple(point.values())
+    if all(relation.linear for relations in region.cases for relation in relations):
+        return smt.model(region) if region else None
+    exhausted = True
+    for relations, box in region.boxes():
+        whole = math.prod(line.count() for line in box) <= _MOST_POINTS_TO_TRY
+        each = None if whole else round(400 ** (1 / len(box)))
+        for values in itertools.product(*[itertools.islice(line, each) for line in box]):
+            point = dict(zip(region.names, values, strict=True))
+            if all(evaluate(relation, point) for relation in relations):
+                return values
+        exhausted &= whole
+    return None if exhausted else smt.model(region)
+
+
+def pruned(region: Region) -> Region:
+    """`region` without the cases that are known to have no member."""
+    if not region.related:
+        return region
+    kept = [case for case in region.cases.items() if _may_have_member(Region(region.names, [case]))]
+    return region if len(kept) == len(region.cases) else Region(region.names, kept)
+
+
+@lru_cache(maxsize=1024)
+def _may_have_member(region: Region) -> bool:
+    try:
+        return member(region) is not None
+    except UndecidedError:
+        return True
+
+
+def is_finite(region: Region) -> bool:
+    """Whether `region` is bounded. With relations, a member past 2**40 counts as unbounded."""
+    if region.finite or not region.related:
+        return region.finite
+    return member(region - Region.up_to(region.names, 2**40)) is None
+
+
+def extreme(region: Region, *, least: bool) -> Point | None:
+    """The first or the last member in dictionary order; for the last, `region` is finite."""
+    if not region.related:
+        corners = [_corner(box, least=least) for _, box in region.boxes()]
+        return (min if least else max)(corners, default=None)
+    found = member(region)
+    if found is None:
+        return None
+    for index, name in enumerate(region.names):
+        edge = 0 if least else int(min(region.hull[name][1], 2**40)) + 1  # no member is this far
+        while abs(found[index] - edge) > 1:
+            middle = (found[index] + edge) // 2
+            line = Line.between(1, middle) if least else Line.between(middle, math.inf)
+            better = member(region & Region.box(region.names, {name: line}))
+            found, edge = (found, middle) if better is None else (better, edge)
+        region &= Region.box(region.names, {name: Line.between(found[index], found[index])})
+    return found
+
+
+def _corner(box: Box, *, least: bool) -> Point:
+    return tuple(int(line.ends[0 if least else 1]) for line in box)
+
+
+def nearest(region: Region, point: Point, *, upward: bool) -> Point | None:
+    """The closest member that is at least (or at most) `point` on every axis."""
+    lines = [Line.between(size, math.inf) if upward else Line.between(1, size) for size in point]
+    side = region & Region.box(region.names, dict(zip(region.names, lines, strict=True)))
+    found = [corner for box in side.split() if (corner := extreme(box, least=upward)) is not None]
+    return (min if upward else max)(found, key=lambda corner: (sum(corner), corner), default=None)
+
+
+def members(region: Region) -> Iterator[Point]:
+    """Every member: in dictionary order if finite, else by growing shells, so that each comes."""
+    if len(region.names) == 1:
+        yield from ((size,) for size in region.axis(region.names[0]))
+    elif is_finite(region):
+        yield from _in_order(region, 0)
+    else:
+        reach = max(extreme(region, least=True) or ())
+        while True:
+            inner = Region.up_to(region.names, reach)
+            yield from _in_order(region & inner, 0)
+            region -= inner
+            reach += max(reach // 4, 1)
+
+
+def _in_order(region: Region, index: int) -> Iterator[Point]:
+    names = region.names
+    if index == len(names):
+        yield ()
+        return
+    name = names[index]
+    if not region.related:
+        for size in region.axis(name):
+            row = region & Region.box(names, {name: Line.between(size, size)})
+            yield from ((size, *rest) for rest in _in_order(row, index + 1))
+        return
+    from sizesolver.solver.solver import Solver  # it imports this module
+
+    last = extreme(region, least=False)
+    for size in region.axis(name) & Line.between(1, last[index] if last else 0):
+        row = region & Region.box(names, {name: Line.between(size, size)})
+        yield from ((size, *rest) for rest in _in_order(Solver().resolve(row), index + 1))

@@ -1,0 +1,198 @@
+"""Narrowing a region of sizes by a condition."""
+
+from __future__ import annotations
+
+import math
+from itertools import islice
+from typing import Any
+
+from sizesolver.algebra.bounds import bounds, decide
+from sizesolver.algebra.evaluate import evaluate, subexpressions, substitute
+from sizesolver.algebra.expr import Choice, Dim, Expr, Floor, Node, Symbol
+from sizesolver.algebra.logic import (
+    All,
+    AnyOf,
+    Compare,
+    Condition,
+    Truth,
+    all_of,
+    at_least,
+    eq,
+)
+from sizesolver.algebra.normal import normalise
+from sizesolver.sets.pattern import TooIntricate
+from sizesolver.sets.region import UNRELATED, Region
+from sizesolver.solver import search, smt
+from sizesolver.solver.one_name import solve_one_name
+from sizesolver.solver.products import lower
+from sizesolver.solver.smt import Lemma
+
+_MOST_QUOTIENTS = 16
+_MOST_STAIRS = {">=": 24, "==": 256, "!=": 256}
+
+
+class Solver:
+    """Solves conditions by arithmetic, and keeps each step as a lemma for Z3 to prove."""
+
+    def __init__(self) -> None:
+        self.lemmas: list[Lemma] = []
+        self._solved: dict[Condition, tuple[Region, Region]] = {}
+
+    def restrict(self, region: Region, truth: Truth) -> Region:
+        """The sizes in `region` that satisfy `truth`: the very same object if all do.
+
+        Raises TooIntricate if they have no closed form.
+        """
+        verdict = decide(truth, region.hull, region.known_bounds)
+        if verdict is not None or not region:
+            return region if verdict else Region(region.names, [])
+        assert isinstance(truth, Condition)
+        before, after = self._solved.get(truth, (None, region))
+        if before is region:
+            return after
+        if before is not None and not before.related and not region - before:
+            narrowed = region if after is before else region & after
+        else:
+            before, narrowed = None, self._narrow(region, truth)
+        if narrowed.related and narrowed != region:
+            narrowed = search.pruned(narrowed)
+            if not search.pruned(region - narrowed):
+                narrowed = region
+        if narrowed == region:
+            narrowed = region
+        if before is None:
+            self._solved[truth] = region, narrowed
+        return narrowed
+
+    def outside(self, region: Region, part: Region) -> Region:
+        """`region` without `part`."""
+        return search.pruned(region - part)
+
+    def resolve(self, region: Region) -> Region:
+        """The same set, with its relations solved again now that the grids are smaller."""
+        parts = [
+            self._narrow(Region(region.names, [(UNRELATED, grid)]), all_of(*relations))
+            for relations, grid in region.cases.items()
+        ]
+        return search.pruned(Region.union(region.names, parts))
+
+    def holds(self, region: Region, truth: Truth) -> bool:
+        """Whether all of `region` is known to satisfy `truth`."""
+        verdict = decide(truth, region.hull, region.known_bounds)
+        if verdict is not None:
+            return verdict
+        if not all(evaluate(truth, point) for point in search.samples(region)):
+            return False
+        try:
+            return self.restrict(region, truth) is region
+        except TooIntricate:
+            return False
+
+    def prove(self) -> None:
+        """Have Z3 confirm every step so far."""
+        lemmas, self.lemmas = self.lemmas, []
+        smt.prove(lemmas)
+
+    def _narrow(self, region: Region, truth: Truth) -> Region:
+        verdict = decide(truth, region.hull, region.known_bounds)
+        if verdict is not None or not region:
+            return region if verdict else Region(region.names, [])
+        assert isinstance(truth, Condition)
+        mark = len(self.lemmas)
+        narrowed = self._narrow_by_kind(region, truth)
+        if truth.linear and not region.related and not narrowed.related:
+            self.lemmas[mark:] = [Lemma(region, truth, narrowed)]  # it covers its own sub-steps
+        return narrowed
+
+    def _narrow_by_kind(self, region: Region, condition: Condition) -> Region:
+        if isinstance(condition, All):
+            for member in condition.members:
+                region = self._narrow(region, member)
+            return region
+        if isinstance(condition, AnyOf):
+            parts, rest = [], region
+            for member in condition.members:
+                parts.append(self._narrow(rest, member))
+                if parts[-1] and not parts[-1].related:
+                    rest -= parts[-1]
+            return Region.union(region.names, parts)
+        assert isinstance(condition, Compare)
+        fixed = {Symbol(name): low for name, (low, high) in region.hull.items() if low == high}
+        simpler = substitute(condition, fixed) if fixed else condition
+        if simpler is condition:
+            simpler = normalise(condition)
+        if simpler is not condition:
+            return self._narrow(region, simpler)
+        return self._narrow_by_comparison(region, condition)
+
+    def _narrow_by_comparison(self, region: Region, comparison: Compare) -> Region:
+        for node in subexpressions(comparison):
+            cases = self._cases_of(region, node)
+            if cases is not None:
+                parts = [self._narrow(p, substitute(comparison, {node: v})) for p, v in cases]
+                return Region.union(region.names, parts)
+        if not comparison.linear:
+            lowered = lower(comparison, lambda truth: self.holds(region, truth))
+            if lowered is not None:
+                return self._narrow(region, lowered)
+        if len(comparison.names) == 1:
+            (name,) = comparison.names
+            line = solve_one_name(comparison, *region.hull[name])
+            return region & Region.box(region.names, {name: line})
+        boxes = region.split()
+        if len(boxes) > 1:
+            return Region.union(region.names, [self._narrow(box, comparison) for box in boxes])
+        stairs = self._stairs(region, comparison)
+        return region.subject_to(comparison) if stairs is None else stairs
+
+    def _cases_of(self, region: Region, node: Node) -> list[tuple[Region, Dim]] | None:
+        """The parts of `region` on which a choice, or a quotient of two sizes, is simpler."""
+        if isinstance(node, Choice):
+            chosen = self._narrow(region, node.test)
+            cases = [(chosen, node.then), (region - chosen, node.otherwise)]
+            return [(part, value) for part, value in cases if part]
+        if not isinstance(node, Floor) or isinstance(node.divisor, int):
+            return None
+        far = evaluate(node, {name: min(high, 10**9) for name, (_, high) in region.hull.items()})
+        if abs(far) > 10**4 or not self.holds(region, at_least(node.divisor, 1)):
+            return None
+        cases = []
+        for _ in range(_MOST_QUOTIENTS):
+            point = next(iter(search.samples(region)), None)
+            if point is None:
+                break
+            quotient = evaluate(node, point)
+            rest = node.dividend - quotient * node.divisor
+            part = self._narrow(region, all_of(at_least(rest, 0), at_least(node.divisor - 1, rest)))
+            cases.append((part, quotient))
+            region -= part
+        return None if region else cases
+
+    def _stairs(self, box: Region, comparison: Compare) -> Region | None:
+        """Solve `h*w > 1` or `h + w == 9` value by value, if a few values of one part settle it."""
+        most = _MOST_STAIRS[comparison.operator]
+        for part in _one_name_parts(comparison):
+            low, high = bounds(part, box.hull)
+            if low == -math.inf:
+                continue
+            top = min(high, low + most)
+            beyond = self._narrow(box, at_least(part, top + 1))
+            verdict = decide(comparison, beyond.hull) if beyond else False
+            if verdict is None or (not beyond and high - low > 8):
+                continue
+            steps, rest = [], box
+            for value in range(low, top + 1):
+                if not rest or decide(comparison, rest.hull) is not None:
+                    break
+                step = self._narrow(rest, eq(part, value))
+                steps.append(self._narrow(step, substitute(comparison, {part: value})))
+                rest -= step
+            return Region.union(box.names, [*steps, self._narrow(rest, comparison)])
+        return None
+
+
+def _one_name_parts(node: Any) -> list[Expr]:
+    """The largest subexpressions that each depend on one name."""
+    if len(node.names) == 1:
+        return [node] if node.linear and isinstance(node, Expr) else []
+    return list(islice((found for part in node.parts for found in _one_name_parts(part)), 4))

@@ -1,0 +1,117 @@
+"""What the call stack tells about the model's own code."""
+
+from __future__ import annotations
+
+import dis
+import itertools
+import os
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from functools import lru_cache
+from pathlib import Path
+from types import CodeType, FrameType, ModuleType
+from typing import Any
+
+import torch
+
+from sizesolver.trace.records import Source
+
+_PACKAGE = Path(__file__).parents[1]
+_OURS = f"{_PACKAGE}{os.sep}"
+_EXAMPLES = str(_PACKAGE / "examples.py")
+_TORCH = f"{Path(torch.__file__).parent}{os.sep}"
+
+
+def call_model(model: Callable[..., Any], args: list[Any], kwargs: dict[str, Any]) -> Any:
+    """The outermost frame that the functions below look at."""
+    return model(*args, **kwargs)
+
+
+def _is_ours(file: str) -> bool:
+    return file.startswith(_OURS) and file != _EXAMPLES
+
+
+def foreign_frames() -> Iterator[FrameType]:
+    """The frames of the model and of the libraries that it calls, innermost first."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None and frame.f_code is not call_model.__code__:
+        if not _is_ours(frame.f_code.co_filename):
+            yield frame
+        frame = frame.f_back
+
+
+def _model_frames() -> Iterator[FrameType]:
+    return (frame for frame in foreign_frames() if not frame.f_code.co_filename.startswith(_TORCH))
+
+
+def current_source() -> Source | None:
+    return next((Source(f.f_code.co_filename, f.f_lineno) for f in _model_frames()), None)
+
+
+def origin_of(error: BaseException) -> tuple[Source | None, bool]:
+    """The model's line that raised `error`, and whether a `raise` or `assert` meant to."""
+    source, deliberate = None, False
+    entry = error.__traceback__
+    while entry is not None:
+        code = entry.tb_frame.f_code
+        deliberate = dis.opname[code.co_code[entry.tb_lasti]] == "RAISE_VARARGS"
+        deliberate &= not _is_ours(code.co_filename) and code.co_name != "__getattr__"
+        if not _is_ours(code.co_filename) and not code.co_filename.startswith(_TORCH):
+            source = Source(code.co_filename, entry.tb_lineno)
+        entry = entry.tb_next
+    return source, deliberate
+
+
+def inside_try() -> bool:
+    """Whether the model may catch an exception raised now. It errs towards yes."""
+    return any(
+        frame.f_lasti in covered for frame in _model_frames() for covered in _guarded(frame.f_code)
+    )
+
+
+@lru_cache(maxsize=1024)
+def _guarded(code: CodeType) -> list[range]:
+    if not code.co_exceptiontable:
+        return []
+    bytecode = dis.Bytecode(code)
+    names = [instruction.opname for instruction in bytecode]
+    catches = (
+        "suppress" in code.co_names
+        or bool({"CHECK_EXC_MATCH", "CHECK_EG_MATCH"} & set(names))
+        or ("PUSH_EXC_INFO", "POP_TOP") in itertools.pairwise(names)  # a bare except
+    )
+    entries = bytecode.exception_entries  # type: ignore[attr-defined]
+    return [range(entry.start, entry.end) for entry in entries] if catches else []
+
+
+def keys_in_reach() -> list[Any]:
+    """The keys of the dicts and sets that the calling code names, tuples taken apart."""
+    frame = next(foreign_frames(), None)
+    if frame is None:
+        return []
+    names = frame.f_code.co_names
+    values = [*frame.f_code.co_consts, *frame.f_locals.values()]
+    values += [frame.f_globals[name] for name in names if name in frame.f_globals]
+    keys: list[Any] = []
+    for _ in range(3):
+        owners, values = values, []
+        for owner in owners:
+            if issubclass(type(owner), dict | set | frozenset | _MODULE_DICTS):
+                keys += itertools.islice(owner, 4096)
+            elif not issubclass(type(owner), torch.Tensor):
+                values += _attributes(owner, names)
+    while any(type(key) is not str and issubclass(type(key), tuple) for key in keys):
+        keys = [part for key in keys for part in (key if issubclass(type(key), tuple) else [key])]
+    return keys
+
+
+_MODULE_DICTS = torch.nn.ModuleDict | torch.nn.ParameterDict
+
+
+def _attributes(owner: Any, names: tuple[str, ...]) -> list[Any]:
+    """Read without `getattr`, which may run the owner's code."""
+    own: Mapping[str, Any] = getattr(owner, "__dict__", {})
+    places = [own, own.get("_modules", {})]
+    if not isinstance(owner, ModuleType):
+        places += [vars(kind) for kind in type(owner).__mro__]
+    return [place[name] for place in places for name in names if name in place]

@@ -1,0 +1,163 @@
+"""Keeping sizes symbolic through `int()`, `float()`, `len()`, `range()` and `math`.
+
+Python insists that these return plain numbers. A function caught passing a size to one of them has
+its code swapped, until the trace ends, for a copy that calls a stand-in instead. Stand-ins treat
+plain values as the originals do, and no name is rebound, so other threads see no difference.
+"""
+
+from __future__ import annotations
+
+import dis
+import gc
+import math
+import sys
+from collections.abc import Callable, Mapping
+from functools import wraps
+from itertools import pairwise
+from types import CodeType, FrameType, FunctionType, SimpleNamespace
+from typing import Any
+
+from sizesolver.algebra.expr import Computed
+from sizesolver.algebra.ratio import Ratio
+from sizesolver.trace.context import Restart, current
+from sizesolver.trace.frames import foreign_frames
+from sizesolver.trace.numbers import Scalar, Size, as_real, for_model, from_model
+from sizesolver.trace.tensor import ShapeTensor
+
+
+def _converter(original: type, convert: Callable[[Any], Any]) -> Callable[..., Any]:
+    def stand_in(*args: Any, **kwargs: Any) -> Any:
+        value = args[0] if len(args) == 1 and not kwargs else None
+        if type(value) is ShapeTensor and value.span is not None:
+            value = value.item()
+        return convert(value) if isinstance(value, Scalar) else original(*args, **kwargs)
+
+    return stand_in
+
+
+def _len(value: Any) -> Any:
+    return value.__len__() if type(value) is ShapeTensor else len(value)
+
+
+def _range(*args: Any) -> Any:
+    if Size not in map(type, args):
+        return range(*args)
+    start, stop, step = (0, *args, 1) if len(args) == 1 else (*args, 1)[:3]
+    turns = -((start - stop) // step)
+    count = current().pin(from_model(turns), "a loop runs over a size") if turns > 0 else 0
+    if type(start) is Size or type(step) is Size:
+        return [start + turn * step for turn in range(count)]
+    return range(start, start + count * step, step)
+
+
+def _float_function(original: Callable[..., float]) -> Callable[..., Any]:
+    @wraps(original)
+    def stand_in(*args: Any) -> Any:
+        if not any(isinstance(argument, Scalar) for argument in args):
+            return original(*args)
+        if original is math.pow:
+            return as_real(args[0] ** args[1])
+        if original is math.sqrt:
+            return args[0].sqrt() if args[0] >= 0 else original(-1)
+        if original.__name__.startswith("log") and args[0] <= 0:
+            return original(0)
+        return for_model(Ratio((original, *[Ratio.of(from_model(x)).recipe for x in args])))
+
+    return stand_in
+
+
+def _isqrt(value: Any) -> Any:
+    return math.floor(value.sqrt()) if type(value) is Size and value >= 0 else math.isqrt(value)
+
+
+def _gcd(*values: Any) -> Any:
+    if Size not in map(type, values):
+        return math.gcd(*values)
+    return for_model(Computed((math.gcd, *map(from_model, values)), 0, math.inf))
+
+
+_FLOAT_FUNCTIONS = ("sqrt", "pow", "log", "log2", "log10", "exp", "sin", "cos", "tanh")
+_MATH = {name: _float_function(getattr(math, name)) for name in _FLOAT_FUNCTIONS}
+_MATH |= {"isqrt": _isqrt, "gcd": _gcd}
+
+
+class _Math(SimpleNamespace):
+    __hash__ = object.__hash__  # code objects hash their constants
+
+
+_MATH_MODULE = _Math(**{**vars(math), **_MATH})
+_STAND_INS: dict[int, Any] = {
+    id(int): _converter(int, math.trunc),
+    id(float): _converter(float, as_real),
+    id(len): _len,
+    id(range): _range,
+    **{id(getattr(math, name)): stand_in for name, stand_in in _MATH.items()},
+}
+
+
+def _rewritten(code: CodeType, names: Mapping[str, Any]) -> CodeType:
+    """`code` with each call of such a global, and each use of `math`, loading a constant."""
+    constants = [_rewritten(c, names) if isinstance(c, CodeType) else c for c in code.co_consts]
+    changed = any(new is not old for new, old in zip(constants, code.co_consts, strict=True))
+    raw = bytearray(code.co_code)
+    before = None
+    for load, following in pairwise(dis.get_instructions(code)):
+        previous, before = before, load
+        if load.opname != "LOAD_GLOBAL" or (load.arg or 0) > 255:
+            continue
+        called = bool((load.arg or 0) & 1)  # the low bit also pushes the NULL that a call needs
+        value = names.get(load.argval)
+        if value is math:
+            constants.append(_MATH_MODULE)
+        elif id(value) in _STAND_INS and (called or (previous and previous.argval == "map")):
+            constants.append(_STAND_INS[id(value)])
+        else:
+            continue
+        high, low = divmod(len(constants) - 1, 256)
+        steps = [dis.opmap["EXTENDED_ARG"], high, dis.opmap["LOAD_CONST"], low]
+        null = [dis.opmap["PUSH_NULL"], 0] if called else []
+        steps = steps + null if sys.version_info >= (3, 13) else null + steps
+        room = following.offset - load.offset  # the load's inline cache leaves enough
+        raw[load.offset : following.offset] = (steps + [dis.opmap["NOP"], 0] * room)[:room]
+        changed = True
+    return code.replace(co_code=bytes(raw), co_consts=tuple(constants)) if changed else code
+
+
+class Rewrites:
+    """The functions whose code is swapped for one trace."""
+
+    def __init__(self) -> None:
+        self._seen: set[CodeType] = set()
+        self._waiting: list[tuple[FrameType, CodeType]] = []
+        self._originals: dict[FunctionType, CodeType] = {}
+
+    def offer_caller(self) -> None:
+        """Restart the trace, if the calling function can be kept symbolic."""
+        frames = list(foreign_frames())
+        if not frames or frames[0].f_code in self._seen:
+            return
+        frame = frames[0]
+        for outer in frames:  # a lambda or comprehension is made anew by the code around it
+            if frame.f_code in outer.f_code.co_consts:
+                frame = outer
+        self._seen.add(frames[0].f_code)
+        code = _rewritten(frame.f_code, {**frame.f_builtins, **frame.f_globals})
+        if code is not frame.f_code:
+            self._seen.add(code)
+            self._waiting.append((frame, code))
+            raise Restart
+
+    def apply(self) -> None:
+        """Swap what was offered. A frame shows its function only once it has ended."""
+        while self._waiting:
+            frame, code = self._waiting.pop()
+            for held in gc.get_referents(frame):
+                if isinstance(held, FunctionType) and held.__code__ is frame.f_code:
+                    self._originals.setdefault(held, frame.f_code)
+                    held.__code__ = code
+
+    def restore(self) -> None:
+        for function, code in self._originals.items():
+            function.__code__ = code
+        self._originals.clear()
+        self._seen.clear()

@@ -1,0 +1,277 @@
+"""One pass through `forward`: the sizes still in play, and what rules and numbers ask of them."""
+
+from __future__ import annotations
+
+import re
+import time
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import torch
+
+from sizesolver.algebra.bounds import bounds
+from sizesolver.algebra.evaluate import evaluate
+from sizesolver.algebra.expr import Dim, Expr
+from sizesolver.algebra.logic import Truth, either, eq, negate
+from sizesolver.sets.pattern import TooIntricate
+from sizesolver.sets.region import Region
+from sizesolver.solver import search
+from sizesolver.trace import frames, reshapes
+from sizesolver.trace.context import NeedsLimit, OutOfTime, Restart, Untraceable
+from sizesolver.trace.numbers import Size
+from sizesolver.trace.records import Cut, Flatten, Site, Step, Trace
+from sizesolver.trace.tensor import ShapeTensor, shape, shape_only
+from sizesolver.trace.writes import Journal, op_name, storage_key
+
+if TYPE_CHECKING:
+    from sizesolver.trace.tracer import Tracer
+
+MOST_VALUES_TO_PIN = 64  # without giving up on an answer for all sizes
+_MOST_DATA_TESTS = 200
+
+_INDEXING = {"__getitem__", "__setitem__", "embedding", "select", "index_select"}
+_NORMS = {"batch_norm", "instance_norm", "group_norm"}
+
+
+class Fork(NamedTuple):
+    """A path not yet taken. Running again on `region` alone takes it."""
+
+    region: Region
+    because: Truth = True  # the test on sizes that set it apart
+    data_choices: tuple[tuple[Any, bool], ...] = ()
+
+
+@dataclass
+class Scope:
+    """A module call, or the whole run: the forks in it are tried by calling it again."""
+
+    path: str
+    forks: list[Fork] = field(default_factory=list)
+
+
+class Run:
+    def __init__(self, tracer: Tracer, trace: Trace, root: Scope, fork: Fork) -> None:
+        self.tracer, self.trace, self.solver = tracer, trace, trace.solver
+        self.recording, self.real_factories = tracer.record, tracer.real_factories
+        self.scopes = [root]
+        self.journal = Journal([])
+        self.func: Any = None  # the op in progress
+        self.step: Step | None = None
+        self.ops = 0
+        self.flatten: Flatten | None = None  # the latest, until a linear layer follows
+        self.stale: dict[int, Any] = {}  # real tensors that shape-only values were written to
+        self.reshaped_in_place: list[ShapeTensor] = []
+        self.on_stand_in = False
+        self._failures: dict[int, tuple[Exception, Cut]] = {}
+        self.follow(fork)
+
+    def follow(self, fork: Fork) -> None:
+        if time.monotonic() > self.tracer.deadline:
+            raise OutOfTime
+        self.region, self.because, self.data_choices = fork
+        self._last_test: Truth = True
+        self._after_data_test = False
+        self._data_tests = 0
+        self._salt = object()
+
+    def site(self, op: str | None = None) -> Site:
+        name = op_name(self.func) if op is None else op
+        return Site(name, self.scopes[-1].path, frames.current_source())
+
+    # What is known
+
+    def holds(self, condition: Truth) -> bool:
+        return condition if isinstance(condition, bool) else self.solver.holds(self.region, condition)
+
+    def choose(self, condition: Truth, then: Dim, otherwise: Dim) -> Dim:
+        if then == otherwise or self.holds(condition):
+            return then
+        return otherwise if self.holds(negate(condition)) else either(condition, then, otherwise)
+
+    def settled(self, value: Expr) -> Dim:
+        """`value` as a number, if bounds leave it only one."""
+        if self.tracer.keep_formulas:
+            return value
+        low, high = bounds(value, self.region.hull, self.region.known_bounds)
+        return low if low == high else value  # type: ignore[no-any-return]
+
+    def _restrict(self, condition: Truth, op: str | None = None) -> Region:
+        try:
+            return self.solver.restrict(self.region, condition)
+        except TooIntricate as error:
+            raise NeedsLimit(f"{error}, at {self.site(op)}") from None
+
+    # Requirements and branches
+
+    def require(
+        self, condition: Truth, reason: str, values: Any, axis: int | None, certain: bool
+    ) -> None:
+        kept = self._restrict(condition)
+        if kept is self.region:
+            return
+        lost = self.solver.outside(self.region, kept)
+        cut = Cut(condition, reason, values, self.site(), lost, axis, certain, self.step)
+        if not kept:
+            op = cut.site.op
+            kind = IndexError if op in _INDEXING else ValueError if op in _NORMS else RuntimeError
+            raise self._failure(kind, cut)
+        if frames.inside_try():
+            self._fork(Fork(lost, negate(condition), self.data_choices))
+        else:
+            self._lose(cut)
+        self.region = kept
+
+    def branch(self, condition: Truth) -> bool:
+        if isinstance(condition, bool):
+            return condition
+        kept = self._restrict(condition, "")
+        self._last_test = condition if kept else negate(condition)
+        self._after_data_test = False
+        if kept and kept is not self.region:
+            rest = self.solver.outside(self.region, kept)
+            self._fork(Fork(rest, negate(condition), self.data_choices))
+            self.region, self.because = kept, condition
+        return bool(kept)
+
+    def _fork(self, fork: Fork) -> None:
+        self.scopes[-1].forks.append(fork)
+
+    def branch_on_data(self, *, from_data: bool) -> bool:
+        """Follow both outcomes of a test on a tensor's values; they must agree on the sizes."""
+        self._data_tests += 1
+        if self._data_tests > _MOST_DATA_TESTS:
+            raise self.untraceable("a loop runs until a tensor's values end it")
+        if not from_data and self.tracer.data_tests_disagree:
+            self.wants_values()
+        place = self.site(""), next(frames.foreign_frames()).f_lasti
+        outcome = dict(self.data_choices).get(place)
+        if outcome is None:
+            self.tracer.data_test = place[0]
+            self._fork(Fork(self.region, self.because, (*self.data_choices, (place, True))))
+            outcome = False
+            self.data_choices += ((place, outcome),)
+        self._after_data_test = from_data
+        return outcome
+
+    def pin(self, value: Dim, reason: str = "") -> int:
+        if isinstance(value, int):
+            return value
+        low, high = bounds(value, self.region.hull)
+        if low == high:
+            return int(low)
+        points = search.samples(self.region)
+        if points and self.holds(eq(value, number := int(evaluate(value, points[0])))):
+            return number
+        if not points or (high - low >= MOST_VALUES_TO_PIN and not self.tracer.limited):
+            site = self.site("" if reason else None)
+            raise NeedsLimit(f"{reason or 'the number of results depends on a size'}, at {site}")
+        kept = self._restrict(eq(value, number))
+        if rest := self.solver.outside(self.region, kept):
+            self.scopes[0].forks.append(Fork(rest, True, self.data_choices))
+        self.region = kept
+        return number
+
+    # Failures
+
+    def failure(self, reason: str, kind: type[Exception]) -> Exception:
+        """What Python itself raises at every size still in play."""
+        cut = Cut(negate(self._last_test), reason, (), self.site(""), self.region)
+        return self._failure(kind, cut)
+
+    def _failure(self, kind: type[Exception], cut: Cut) -> Exception:
+        error = kind(cut.reason.format(*cut.values))
+        self._failures[id(error)] = error, cut
+        return error
+
+    def is_failure(self, error: BaseException) -> bool:
+        return id(error) in self._failures
+
+    def died(self, error: Exception) -> None:
+        """Record that `error` ends the current path."""
+        self.step = None
+        if self.is_failure(error):
+            self._lose(replace(self._failures[id(error)][1], lost=self.region))
+            return
+        source, deliberate = frames.origin_of(error)
+        if deliberate and self._after_data_test:  # a check on the data, not on its size
+            return
+        site = Site("raise" if deliberate else "", getattr(error, "module_path", ""), source)
+        message = f"{type(error).__name__}: {error}".strip().removesuffix(":")
+        reason = message.replace("{", "{{").replace("}", "}}")
+        test = self._last_test if self.because is True else self.because
+        if not deliberate or test is True:
+            self.trace.doubts.setdefault(site, self.region)
+        self._lose(Cut(negate(test), reason, (), site, self.region))
+
+    def _lose(self, cut: Cut) -> None:
+        if self.on_stand_in:
+            raise Untraceable(self.trace.stand_in)
+        self.trace.cuts.append(cut)
+
+    # Where symbols end
+
+    def untraceable(self, reason: str) -> Untraceable:
+        return Untraceable(f"{reason}, at {self.site('')}".removesuffix(", at "))
+
+    def leaving_symbols(self) -> None:
+        self.tracer.rewrites.offer_caller()
+
+    def wants_integers(self) -> None:
+        self.tracer.use_integer_inputs()
+
+    def wants_values(self) -> None:
+        """From now on build tensors such as `arange(h)` for real, as their values are read."""
+        if not self.real_factories:
+            self.tracer.real_factories = True
+            raise Restart
+
+    def use_stand_in(self, reason: str) -> None:
+        reason = f"{reason}, at {self.site('')}"
+        if not self.tracer.limited:
+            raise NeedsLimit(reason)
+        self.on_stand_in = True
+        self.trace.stand_in = self.trace.stand_in or reason
+
+    def hash_of(self, value: Expr) -> int:
+        """A hash under which a dict or set nearby finds `value` exactly when it holds it."""
+        for key in frames.keys_in_reach():
+            if type(key) is int and self.branch(eq(value, key)):
+                return hash(key)
+            if type(key) is Size and self.branch(eq(value, key.value)):
+                return hash(key)
+        return hash((self._salt, value))  # salted, so that no cache outlives its path
+
+    def spelling_of(self, value: Expr) -> Dim:
+        """The number, wherever text made from `value` might be a key of a dict nearby."""
+        keys = " ".join(key for key in frames.keys_in_reach() if type(key) is str)
+        numbers = dict.fromkeys(map(int, re.findall(r"\d+", keys)))
+        return next((number for number in numbers if self.branch(eq(value, number))), value)
+
+    def is_stale(self, tensor: torch.Tensor) -> bool:
+        return bool(self.stale) and storage_key(tensor) in self.stale
+
+    def twin_of(self, tensor: torch.Tensor) -> Any:
+        """What stands for a real tensor whose contents the trace could not compute, or None."""
+        if id(tensor) in self.stale and type(self.stale[id(tensor)]) is tuple:
+            return self.stale[id(tensor)][0]
+        if isinstance(tensor, torch.nn.parameter.UninitializedTensorMixin):
+            return None
+        return shape_only(tensor) if self.is_stale(tensor) else None
+
+    # Notes for later stages
+
+    def assume(self, what: str) -> None:
+        self.trace.assumptions.setdefault(self.site(), (what, self.region))
+
+    def annotate(self, facts: dict[str, Any]) -> None:
+        if self.step is not None:
+            self.step.facts.update(facts)
+
+    def reshaping(self, tensor: torch.Tensor, target: Any) -> None:
+        reshapes.note(self, shape(tensor), tuple(target))
+
+    def entering_linear(self, weight: torch.Tensor | None) -> None:
+        if self.flatten is not None:
+            self.flatten.head = self.site()
+            self.flatten.head_width = None if weight is None else shape(weight)[-1]
+            self.flatten = None

@@ -1,0 +1,214 @@
+"""A throwaway copy of a model that shares its weights, so that `forward` cannot change it."""
+
+from __future__ import annotations
+
+import copy
+import math
+from collections import OrderedDict, defaultdict, deque
+from collections.abc import Callable
+from functools import partial
+from types import CellType, FunctionType, MethodType
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+Interceptor = Callable[..., Any]  # called with (module, path, *args, **kwargs) for each module call
+
+_IMMUTABLE = {type(None), bool, int, float, str, bytes, type, torch.dtype, torch.device, torch.Size}
+_DICTS = (dict, OrderedDict, defaultdict)
+_SEQUENCES = (list, tuple, set, deque)
+_LONGEST_CONTAINER = 100_000
+_DEEPEST_OBJECT = 2
+_HOOK = "_compiled_call_impl"  # nn.Module.__call__ defers to this attribute when it is set
+
+
+class Sandbox:
+    """One copy. `on_cpu` keeps the CPU twins of other devices' tensors from copy to copy."""
+
+    def __init__(self, model: Any, on_cpu: dict[int, torch.Tensor], intercept: Interceptor) -> None:
+        self._on_cpu = on_cpu
+        self._intercept = intercept
+        self._copies: dict[int, Any] = {}
+        self._originals: dict[int, nn.Module] = {}
+        self.modules: dict[str, nn.Module] = {}
+        self.tensors: list[torch.Tensor] = []  # shared with the caller
+        self.model = self._copy(model, "", 0)
+
+    def _copy(self, value: Any, path: str, depth: int) -> Any:
+        kind = type(value)
+        if kind in _IMMUTABLE:
+            return value
+        if id(value) in self._copies:
+            return self._copies[id(value)]
+        if isinstance(value, nn.Module):
+            return self._copy_module(value, path)
+        if isinstance(value, torch.Tensor):
+            made = self._copy_tensor(value)
+        elif kind in _DICTS and len(value) <= _LONGEST_CONTAINER:
+            made = self._copies[id(value)] = value.copy()
+            self._fill(made, path, depth)
+        elif kind in _SEQUENCES and len(value) <= _LONGEST_CONTAINER:
+            self._copies[id(value)] = value  # in case it holds itself
+            made = kind([self._copy(item, path, depth) for item in value])
+            if kind is deque:
+                made = deque(made, value.maxlen)
+        elif kind is MethodType:
+            made = MethodType(value.__func__, self._copy(value.__self__, path, depth))
+        elif kind is partial:
+            function, args, keywords = self._copy((value.func, value.args, value.keywords), path, 0)
+            made = partial(function, *args, **keywords)
+        elif kind is FunctionType:
+            made = self._copy_function(value, path, depth)
+        elif depth < _DEEPEST_OBJECT and _is_plain_object(value):
+            made = self._copies[id(value)] = object.__new__(kind)
+            vars(made).update(vars(value))
+            self._fill(vars(made), path, depth + 1)
+        else:
+            return value
+        self._copies[id(value)] = made
+        self._copies[-id(value)] = value  # keeps its id from being reused
+        return made
+
+    def _fill(self, mapping: dict[Any, Any], path: str, depth: int) -> None:
+        for key, item in mapping.items():
+            if type(item) not in _IMMUTABLE:
+                mapping[key] = self._copy(item, path, depth)
+
+    def _copy_module(self, module: nn.Module, path: str) -> nn.Module:
+        state = vars(module)
+        if isinstance(module, torch.jit.ScriptModule):
+            made = self._copies[id(module)] = copy.deepcopy(module).cpu()
+            return made
+        if "_orig_mod" in state["_modules"]:  # torch.compile's wrapper
+            return self._copy(module._orig_mod, path, 0)  # type: ignore[no-any-return]
+        made = self._copies[id(module)] = object.__new__(type(module))
+        self._originals[id(made)] = module
+        self.modules.setdefault(path, made)
+        own = vars(made)
+        own.update(state)
+        prefix = f"{path}." if path else ""
+        own["_modules"] = self._copies[id(state["_modules"])] = {
+            name: self._copy(child, prefix + name, 0) for name, child in state["_modules"].items()
+        }
+        for name, value in state.items():
+            kind = type(value)
+            if kind in _IMMUTABLE or name == "_modules":
+                continue
+            if (kind is OrderedDict or kind is dict or kind is set) and not value:
+                own[name] = kind()
+            else:
+                own[name] = self._copy(value, prefix + name, 0)
+        if module.training and "running_mean" in own["_buffers"]:  # written by every call
+            own["_buffers"] = {k: v if v is None else v.clone() for k, v in own["_buffers"].items()}
+        own[_HOOK] = partial(self._intercept, made, path)
+        return made
+
+    def _copy_tensor(self, tensor: torch.Tensor) -> torch.Tensor:
+        if isinstance(tensor, nn.parameter.UninitializedTensorMixin):
+            return type(tensor)(requires_grad=False, dtype=tensor.data.dtype)
+        if tensor.is_cpu:
+            self.tensors.append(tensor)
+            return tensor
+        if id(tensor) not in self._on_cpu:
+            twin = _untouched_zeros(tensor) if tensor.is_meta else tensor.detach().cpu()
+            is_parameter = isinstance(tensor, nn.Parameter)
+            self._on_cpu[id(tensor)] = nn.Parameter(twin, False) if is_parameter else twin
+        self.tensors.append(self._on_cpu[id(tensor)])
+        return self._on_cpu[id(tensor)]
+
+    def _copy_function(self, function: FunctionType, path: str, depth: int) -> FunctionType:
+        """A function that reaches modules (or lists, through its closure) gets their copies."""
+        self._copies[id(function)] = function
+        cells = function.__closure__ or ()
+        names = function.__globals__
+        used = {n: names[n] for n in function.__code__.co_names if _holds_state(names.get(n))}
+        if not used and not any(_holds_state(_content(cell)) for cell in cells):
+            return function
+        closure = tuple(
+            CellType(self._copy(cell.cell_contents, path, depth))
+            if _holds_state(_content(cell))
+            else cell
+            for cell in cells
+        )
+        self._fill(used, path, depth)
+        names = {**names, **used} if used else names
+        made = FunctionType(function.__code__, names, None, function.__defaults__, closure)
+        made.__kwdefaults__ = function.__kwdefaults__
+        vars(made).update(vars(function))
+        self._copies[-id(made)] = made
+        return made
+
+    def is_unchanged(self, module: nn.Module) -> bool:
+        """Whether calling a copied module has left no mark on it or on anything that it holds."""
+        return self._same(self._originals[id(module)], module, set())
+
+    def _same(self, original: Any, made: Any, seen: set[int]) -> bool:
+        if original is made or id(made) in seen:
+            return True
+        kind = type(original)
+        if kind is not type(made):
+            return False
+        if kind in _IMMUTABLE or kind is set:
+            return bool(original == made)
+        seen.add(id(made))
+        if kind in _DICTS:
+            return len(original) == len(made) and all(
+                key in made and self._same(item, made[key], seen) for key, item in original.items()
+            )
+        if kind in _SEQUENCES:
+            pairs = zip(original, made, strict=False)
+            return len(original) == len(made) and all(self._same(a, b, seen) for a, b in pairs)
+        if isinstance(original, torch.Tensor):
+            return kind is torch.Tensor or self._copies.get(id(original)) is made
+        if kind in (FunctionType, MethodType, partial):  # what it writes to cannot be compared
+            return False
+        own = {name: value for name, value in vars(made).items() if name != _HOOK}
+        before = {name: value for name, value in vars(original).items() if name != _HOOK}
+        seen.add(id(made))
+        if isinstance(original, nn.Module) and _writes_elsewhere(kind):
+            return False
+        return own.keys() == before.keys() and all(
+            self._same(value, own[name], seen) for name, value in before.items()
+        )
+
+
+def _is_plain_object(value: Any) -> bool:
+    kind = type(value)
+    return (
+        kind.__new__ is object.__new__
+        and bool(getattr(value, "__dict__", None))
+        and not hasattr(kind, "__del__")
+        and not any(getattr(base, "__slots__", None) for base in kind.__mro__)
+        and kind.__module__ != "logging"
+    )
+
+
+def _content(cell: CellType) -> Any:
+    try:
+        return cell.cell_contents
+    except ValueError:  # not assigned yet
+        return None
+
+
+def _holds_state(value: Any) -> bool:
+    return isinstance(value, nn.Module) or type(value) in (*_DICTS, list)
+
+
+def _writes_elsewhere(kind: type[nn.Module]) -> bool:
+    """Whether a class's `forward` names a list or dict that the copy does not cover."""
+    forward = kind.forward
+    if not isinstance(forward, FunctionType):
+        return True
+    reached = [forward.__globals__.get(name) for name in forward.__code__.co_names]
+    reached += map(_content, forward.__closure__ or ())
+    return any(type(value) in (*_DICTS, list) for value in reached)
+
+
+def _untouched_zeros(like: torch.Tensor) -> torch.Tensor:
+    """Zeros that take no memory until written: numpy asks the system for cleared pages."""
+    size = math.prod(like.shape) * like.element_size()
+    if size == 0:
+        return torch.zeros(like.shape, dtype=like.dtype)
+    return torch.from_numpy(np.zeros(size, np.uint8)).view(like.dtype).view(like.shape)

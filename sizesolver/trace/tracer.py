@@ -1,0 +1,134 @@
+"""Following every path through a model, for a region of sizes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import nn
+
+import sizesolver.rules  # noqa: F401 - registers the rules
+from sizesolver.algebra.expr import Symbol
+from sizesolver.inputs.shapes import InputSpec
+from sizesolver.sets.region import Region
+from sizesolver.solver import search
+from sizesolver.solver.solver import Solver
+from sizesolver.trace import context, frames
+from sizesolver.trace.context import Restart, Untraceable
+from sizesolver.trace.merging import call_merging
+from sizesolver.trace.mode import ShapeMode
+from sizesolver.trace.records import Result, Site, Step, Trace
+from sizesolver.trace.rewrites import Rewrites
+from sizesolver.trace.run import Fork, Run, Scope
+from sizesolver.trace.subject import Subject
+from sizesolver.trace.tensor import new_tensor, shape, tensors_in
+from sizesolver.trace.writes import Journal, random_state_kept
+
+
+class Tracer:
+    """Traces one model, and remembers what that taught it.
+
+    `watch` names the modules whose results are kept; `record` keeps those of all, and every op.
+    `keep_formulas` shows the model formulas even where only one value is left, and `merge=False`
+    keeps paths apart to the end.
+    """
+
+    def __init__(
+        self,
+        subject: Subject,
+        *,
+        watch: Collection[str] = (),
+        record: bool = False,
+        keep_formulas: bool = False,
+        merge: bool = True,
+    ) -> None:
+        self.subject, self.watch, self.record = subject, watch, record
+        self.keep_formulas, self.merge = keep_formulas, merge
+        self.rewrites = Rewrites()
+        self.real_factories = False
+        self.data_test: Site | None = None
+        self.data_tests_disagree = False
+        self.limited = False
+        self.deadline = math.inf
+
+    def trace(
+        self,
+        domain: Region,
+        *,
+        limited: bool = False,
+        deadline: float = math.inf,
+        solver: Solver | None = None,
+    ) -> Trace:
+        """Raises NeedsLimit (unless `limited`, for a finite domain), Untraceable or OutOfTime."""
+        self.limited, self.deadline = limited, deadline
+        solver = solver or Solver()
+        try:
+            with random_state_kept(), torch.no_grad():
+                while True:
+                    try:
+                        return self._follow_paths(Trace(domain, solver))
+                    except Restart:
+                        pass
+                    self.rewrites.apply()
+        finally:
+            self.rewrites.restore()
+
+    def use_integer_inputs(self) -> None:
+        """Start again with token ids, if the user gave no dtype."""
+        specs = list(self.subject.specs)
+        for index, spec in enumerate(specs):
+            if spec.dtype is None:
+                specs[index] = replace(spec, dtype="int64")
+                self.subject.specs = tuple(specs)
+                raise Restart
+
+    def _follow_paths(self, trace: Trace) -> Trace:
+        root = Scope("", [Fork(trace.domain)])
+        while root.forks:
+            self._follow(Run(self, trace, root, root.forks.pop()))
+        if self.data_test is not None:
+            lost = Region.union(trace.domain.names, [cut.lost for cut in trace.cuts])
+            if search.pruned(lost & trace.runs):
+                if not self.data_tests_disagree:
+                    self.data_tests_disagree = True
+                    raise Restart
+                raise Untraceable(f"a tensor's values decide which sizes work, at {self.data_test}")
+        return trace
+
+    def _follow(self, run: Run) -> None:
+        def intercept(module: nn.Module, path: str, /, *args: Any, **kwargs: Any) -> Any:
+            value = call_merging(run, sandbox, module, path, args, kwargs)
+            if self.record or path in self.watch:
+                run.trace.results.append(_result(path, run, value))
+            return value
+
+        sandbox = self.subject.sandbox(intercept)
+        run.journal = Journal(sandbox.tensors)
+        args, kwargs = self.subject.arguments(lambda spec, dtype: self._input(run, spec, dtype))
+        token = context.active.set(run)
+        try:
+            with ShapeMode(run):
+                value = frames.call_model(sandbox.model, args, kwargs)
+            run.trace.outputs.append(_result("", run, value))
+        except Exception as error:
+            run.died(error)
+        finally:
+            context.active.reset(token)
+            run.journal.undo()
+
+    def _input(self, run: Run, spec: InputSpec, dtype: torch.dtype) -> torch.Tensor:
+        tensor = new_tensor([Symbol(d) if isinstance(d, str) else d for d in spec.dims], dtype)
+        if self.record:
+            tensor.step = Step(Site("input", "", None), None, (spec,), {}, run.region, [], [])
+            tensor.step.outputs.append(tensor.dims)
+            run.trace.steps.append(tensor.step)
+        return tensor
+
+
+def _result(path: str, run: Run, value: Any) -> Result:
+    tensors = tensors_in(value)
+    steps = [getattr(tensor, "step", None) for tensor in tensors]
+    return Result(path, run.region, [shape(tensor) for tensor in tensors], steps)

@@ -1,0 +1,104 @@
+"""Holds traces against real torch."""
+
+import itertools
+from unittest.mock import patch
+
+import torch
+from torch.utils._pytree import tree_map
+
+from sizesolver.algebra.evaluate import evaluate
+from sizesolver.sets.region import Region
+from sizesolver.trace.context import NeedsLimit, Untraceable
+from sizesolver.trace.subject import Subject
+from sizesolver.trace.tensor import shape_only, span, tensors_in
+from sizesolver.trace.tracer import Tracer
+
+
+class FellBack(AssertionError):
+    """The trace did not get through on rules alone."""
+
+
+def _described(value):
+    return [(tuple(tensor.shape), tensor.dtype) for tensor in tensors_in(value)]
+
+
+def _trace(function, shapes):
+    """The trace, and for each of its outputs the dtypes."""
+    dtypes = _Shared()
+
+    def traced(*args, **kwargs):
+        value = function(*args, **kwargs)
+        dtypes.append([tensor.dtype for tensor in tensors_in(value)])
+        return value
+
+    subject = Subject(traced, shapes)
+    try:
+        with _no_real_ops():
+            trace = Tracer(subject).trace(Region.box(subject.names, {}))
+    except (NeedsLimit, Untraceable) as signal:
+        raise FellBack(str(signal)) from None
+    trace.solver.prove()
+    return subject, trace, dtypes[len(dtypes) - len(trace.outputs) :]
+
+
+class _Shared(list):
+    """A list that the sandbox does not copy."""
+
+
+def _compare(trace, dtypes, point, call):
+    values = dict(zip(trace.domain.names, point, strict=True))
+    cuts = [cut for cut in trace.cuts if point in cut.lost]
+    if any(not cut.certain for cut in cuts):
+        return
+    try:
+        with torch.no_grad():
+            expected, error = _described(call()), None
+    except Exception as raised:
+        expected, error = None, raised
+    claimed = None
+    for output, kinds in zip(trace.outputs, dtypes, strict=True):
+        if point in output.region:
+            shapes = [tuple(evaluate(dim, values) for dim in dims) for dims in output.shapes]
+            claimed = list(zip(shapes, kinds, strict=True))
+    why = [cut.reason.format(*[evaluate(v, values) for v in cut.values]) for cut in cuts]
+    assert claimed == expected, f"at {values}: traced {claimed or why}, torch {expected or error!r}"
+
+
+def assert_matches_torch(function, *shapes, upto=12):
+    """Acceptance, output shapes and dtypes agree at every size up to `upto`; returns the trace."""
+    subject, trace, dtypes = _trace(function, shapes)
+    for point in itertools.product(range(1, upto + 1), repeat=len(subject.names)):
+        sizes = dict(zip(subject.names, point, strict=True))
+        args, kwargs = subject.arguments(
+            lambda spec, dtype, sizes=sizes: torch.zeros(
+                [sizes.get(dim, dim) for dim in spec.dims], dtype=dtype
+            )
+        )
+        _compare(trace, dtypes, point, lambda a=args, k=kwargs: function(*a, **k))
+    return trace
+
+
+def assert_call_matches_torch(function, *args, **kwargs):
+    """One call agrees with torch when its tensors are swapped for shape-only ones."""
+
+    def swapped(value):
+        if not isinstance(value, torch.Tensor):
+            return value
+        with torch._C.DisableTorchFunction():
+            tensor = shape_only(value)
+            tensor.span = span(value)
+        return tensor
+
+    def traced(_):
+        shape_args, shape_kwargs = tree_map(swapped, (args, kwargs))
+        return function(*shape_args, **shape_kwargs)
+
+    _, trace, dtypes = _trace(traced, ["()"])
+    _compare(trace, dtypes, (), lambda: function(*args, **kwargs))
+
+
+def _no_real_ops():
+    def refuse(run, func, args, kwargs, why):
+        raise NeedsLimit(f"{func} {why}")
+
+    return patch("sizesolver.trace.mode.run_for_real", refuse)

@@ -23,3 +23,9 @@ MAX_STACKED_LAYERS = 1_000
 
 MAX_WEIGHT_BYTES = 2**30
 """Weights allocated for layer text. A larger model is built on the meta device, shapes only."""
+
+MAX_WHERE_LENGTH = 2_000
+"""Characters of one `where` condition."""
+
+MAX_EXPONENT = 64
+"""An exponent in a `where` condition."""

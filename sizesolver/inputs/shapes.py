@@ -52,10 +52,12 @@ class InputSpec:
 
     @property
     def spatial(self) -> tuple[int, ...]:
-        """The named or labelled axes after the batch; failing that, those after the channels."""
+        """The axes after the channels, unless names or labels show that the channels come last."""
         rank = len(self.dims)
         named = [i for i in range(1, rank) if isinstance(self.dims[i], str) or self.labels[i]]
-        return tuple(named or range(1 if rank == 2 else 2, rank))
+        if named[:1] == [1] and "C" not in (self.dims[1], self.labels[1]):
+            return tuple(axis for axis in named if "C" not in (self.dims[axis], self.labels[axis]))
+        return tuple(range(1 if rank == 2 else 2, rank))
 
     def __str__(self) -> str:
         pairs = zip(self.dims, self.labels, strict=True)

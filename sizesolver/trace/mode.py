@@ -13,7 +13,6 @@ from torch.overrides import TorchFunctionMode
 
 from sizesolver.algebra.expr import Expr
 from sizesolver.algebra.ratio import Ratio
-from sizesolver.errors import SizeSolverError
 from sizesolver.rules.api import RULES
 from sizesolver.rules.spans import overwrite
 from sizesolver.trace.context import NoRule
@@ -83,8 +82,8 @@ class ShapeMode(TorchFunctionMode):
                 self.from_data = True
                 self.heavy = self.heavy or self.symbolic or value.numel() > _LARGE_WEIGHT
             return value
-        if kind is tuple or kind is Shape or kind is torch.Size:
-            return tuple(self._unwrap(value))
+        if kind is tuple or kind is Shape:
+            return kind(self._unwrap(value))
         if kind is Size or kind is Real:
             self.symbolic = True
             return value.value
@@ -137,8 +136,8 @@ class ShapeMode(TorchFunctionMode):
             if run.real_factories and not from_data:
                 raise NoRule("builds values that the model reads")
             result = rule(*args, **kwargs)
-        except (NoRule, TypeError, AttributeError, ValueError, LookupError) as error:
-            if isinstance(error, SizeSolverError) or run.is_failure(error):
+        except Exception as error:  # a rule that breaks must not pass for a size that fails
+            if run.is_failure(error):
                 raise
             why = str(error) if isinstance(error, NoRule) else ""
             why = f"is not covered here ({why})" if why else "has no rule for these arguments"
@@ -154,6 +153,7 @@ class ShapeMode(TorchFunctionMode):
             run.stale[storage_key(target)] = target
         if type(result) is ShapeTensor:
             result.from_data = from_data
+            run.trace.tensors.add(result.dims)
         else:
             result = _wrap(result, from_data)
         if run.recording:

@@ -30,6 +30,10 @@ class Reshape:
     target: Sizes  # as requested, with its -1
     feeds_linear: bool = False
 
+    @property
+    def numbers(self) -> Sizes:
+        return self.before + self.target
+
 
 @dataclass
 class RealRun:
@@ -85,7 +89,7 @@ class _Observer(TorchFunctionMode):
     def _note_reshape(self, name: str, args: Any, kwargs: dict[str, Any]) -> None:
         before = tuple(args[0].shape)
         if name == "flatten":
-            target = args[0].to("meta").flatten(*args[1:], **kwargs).shape
+            target = torch.empty(before, device="meta").flatten(*args[1:], **kwargs).shape
         else:
             given = [*args[1:], *kwargs.values()]
             target = given[0] if given and isinstance(given[0], Sequence) else given

@@ -94,10 +94,9 @@ class Flatten:
 
 
 class Spill(NamedTuple):
-    """A reshape to `width` columns, which cuts across an axis where `cuts` holds."""
+    """A reshape to a fixed width, which cuts across an axis where `cuts` holds."""
 
     site: Site
-    width: int
     cuts: Truth
     region: Region
 
@@ -116,8 +115,19 @@ class Trace:
     steps: list[Step] = field(default_factory=list)  # the inputs come first, with op "input"
     assumptions: dict[Site, tuple[str, Region]] = field(default_factory=dict)
     doubts: dict[Site, Region] = field(default_factory=dict)  # failures that tracing may have caused
+    tensors: set[Dims] = field(default_factory=set)  # every shape met, to estimate a run's cost
     stand_in: str | None = None  # where made-up data decided what came next
 
     @property
     def runs(self) -> Region:
         return Region.union(self.domain.names, [output.region for output in self.outputs])
+
+    def extend(self, other: Trace) -> None:
+        """Add what was learnt on other sizes."""
+        self.domain |= other.domain
+        for name in ("outputs", "cuts", "results", "flattens", "spills", "steps"):
+            getattr(self, name).extend(getattr(other, name))
+        self.tensors |= other.tensors
+        self.assumptions = other.assumptions | self.assumptions
+        self.doubts = other.doubts | self.doubts
+        self.stand_in = self.stand_in or other.stand_in

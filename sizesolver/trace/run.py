@@ -268,7 +268,13 @@ class Run:
             self.step.facts.update(facts)
 
     def reshaping(self, tensor: torch.Tensor, target: Any) -> None:
-        reshapes.note(self, shape(tensor), tuple(target))
+        dims, target = shape(tensor), tuple(target)
+        if reshapes.may_matter(dims, target):
+            fixed = [isinstance(dim, int) for dim in dims + target]
+            flatten, spill = reshapes.classify(dims, target, fixed, self.site(), self.region, self.ops)
+            self.flatten = flatten or self.flatten
+            self.trace.flattens += [flatten] if flatten else []
+            self.trace.spills += [spill] if spill else []
 
     def entering_linear(self, weight: torch.Tensor | None) -> None:
         if self.flatten is not None:

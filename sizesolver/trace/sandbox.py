@@ -21,6 +21,7 @@ _DICTS = (dict, OrderedDict, defaultdict)
 _SEQUENCES = (list, tuple, set, deque)
 _LONGEST_CONTAINER = 100_000
 _DEEPEST_OBJECT = 2
+LARGEST_WEIGHT_BYTES = 2**32
 _HOOK = "_compiled_call_impl"  # nn.Module.__call__ defers to this attribute when it is set
 
 
@@ -209,6 +210,6 @@ def _writes_elsewhere(kind: type[nn.Module]) -> bool:
 def _untouched_zeros(like: torch.Tensor) -> torch.Tensor:
     """Zeros that take no memory until written: numpy asks the system for cleared pages."""
     size = math.prod(like.shape) * like.element_size()
-    if size == 0:
-        return torch.zeros(like.shape, dtype=like.dtype)
+    if not 0 < size <= LARGEST_WEIGHT_BYTES:
+        return torch.zeros((), dtype=like.dtype).expand(like.shape)
     return torch.from_numpy(np.zeros(size, np.uint8)).view(like.dtype).view(like.shape)

@@ -50,6 +50,11 @@ class Subject:
         weights = (t for t in self._contents.tensors if isinstance(t, nn.Parameter))
         return next((t.dtype for t in weights if t.is_floating_point()), torch.get_default_dtype())
 
+    @property
+    def largest_made_up_weight(self) -> int:
+        """In bytes, of those on the meta device, which a real run may have to allocate."""
+        return max((t.numel() * t.element_size() for t in self._on_cpu.values()), default=0)
+
     def arguments(
         self, make: Callable[[InputSpec, torch.dtype], torch.Tensor]
     ) -> tuple[list[torch.Tensor], dict[str, torch.Tensor]]:

@@ -51,6 +51,7 @@ class Tracer:
         self.real_factories = False
         self.data_test: Site | None = None
         self.data_tests_disagree = False
+        self.reached: Region | None = None  # the sizes in play when the latest path ended
         self.limited = False
         self.deadline = math.inf
 
@@ -117,10 +118,12 @@ class Tracer:
             run.died(error)
         finally:
             context.active.reset(token)
+            self.reached = run.region
             run.journal.undo()
 
     def _input(self, run: Run, spec: InputSpec, dtype: torch.dtype) -> torch.Tensor:
         tensor = new_tensor([Symbol(d) if isinstance(d, str) else d for d in spec.dims], dtype)
+        run.trace.tensors.add(tensor.dims)
         if self.record:
             tensor.step = Step(Site("input", "", None), None, (spec,), {}, run.region, [], [])
             tensor.step.outputs.append(tensor.dims)

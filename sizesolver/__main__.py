@@ -1,0 +1,5 @@
+"""`python -m sizesolver`"""
+
+from sizesolver.cli import main
+
+main(prog_name="sizesolver")

@@ -1,0 +1,23 @@
+"""The command line. Nothing here imports torch until a command has read its arguments."""
+
+import click
+
+from sizesolver.cli.solve import solve
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(package_name="sizesolver")
+def main() -> None:
+    """Exactly which input sizes a PyTorch model accepts.
+
+    \b
+    Examples:
+      sizesolver solve lenet --flatten 576
+      sizesolver solve torchvision.models:alexnet
+      sizesolver solve net.py:Net -i 1,3,H,W --where "H <= 512"
+
+    Exit status: 0 yes, 1 no, 2 bad usage or input, 3 could not decide.
+    """  # noqa: D301 - click reads the \b
+
+
+main.add_command(solve)

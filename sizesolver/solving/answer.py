@@ -1,0 +1,74 @@
+"""The result of `solve`."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from sizesolver.sets.size_set import SizeSet
+from sizesolver.solving import report
+from sizesolver.solving.reasons import Reason, nearest_widths, reasons_for
+
+if TYPE_CHECKING:
+    from sizesolver.solving.question import Narrowing, Question
+    from sizesolver.solving.validation import Validation
+    from sizesolver.trace.subject import Subject
+
+
+class Answer:
+    """Which sizes work, why, and how well that is known. `str()` gives the report.
+
+    Attributes:
+        sizes: The valid sizes.
+        runs: Every size at which `forward` does not raise, before the question's own conditions.
+        spilled: The sizes that run only by spreading a sample over several rows.
+        exact: Whether this is proved for all sizes. If not, it holds up to `limit`, and
+            `obstacle` says what prevented a proof.
+        validation: What torch ran; None if it was not asked.
+    """
+
+    def __init__(
+        self,
+        subject: Subject,
+        question: Question,
+        narrowing: Narrowing,
+        validation: Validation | None,
+        limit: int | None,
+        obstacle: str | None,
+    ) -> None:
+        self.names, self.inputs, self.mode = subject.names, subject.specs, subject.mode
+        self.shape_assumed = subject.shape_assumed
+        self.question, self.validation = question, validation
+        self.exact, self.limit, self.obstacle = limit is None, limit, obstacle
+        self.sizes = SizeSet(narrowing.sizes, limit)
+        self.runs = SizeSet(narrowing.runs, limit)
+        self.spilled = SizeSet(narrowing.spilled, limit)
+        self.narrowing = narrowing
+
+    @cached_property
+    def reasons(self) -> list[Reason]:
+        """The conditions that shape `sizes`; if that is empty, the ones that conflict."""
+        cuts, split = self.narrowing.cuts, self.narrowing.model_cuts
+        return reasons_for(cuts[:split], cuts[split:], conflict=not self.sizes.region)
+
+    @cached_property
+    def nearest_widths(self) -> dict[int, SizeSet]:
+        """If no size gives the `flatten` asked for: the nearest widths, each with its sizes."""
+        if self.question.flatten is None or self.sizes.region:
+            return {}
+        allowed = self.narrowing.before_flatten
+        widths = [(flatten.region & allowed, flatten.width) for flatten in self.narrowing.flattens]
+        found = nearest_widths(widths, self.question.flatten)
+        return {width: SizeSet(region) for width, region in found.items()}
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `--json` prints."""
+        return report.as_data(self)
+
+    def __bool__(self) -> bool:
+        return bool(self.sizes)
+
+    def __str__(self) -> str:
+        return "\n".join(report.lines(self))
+
+    __repr__ = __str__

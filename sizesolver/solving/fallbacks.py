@@ -1,0 +1,89 @@
+"""Deciding sizes up to a limit, where there is no proof: by tracing, or else by real runs."""
+
+from __future__ import annotations
+
+import itertools
+import time
+from collections import defaultdict
+from collections.abc import Collection
+
+from sizesolver.errors import UndecidedError
+from sizesolver.sets.region import Point, Region
+from sizesolver.solver.solver import Solver
+from sizesolver.solving.progress import with_progress
+from sizesolver.trace import reshapes
+from sizesolver.trace.context import OutOfTime
+from sizesolver.trace.real_run import RealRun, run_model
+from sizesolver.trace.records import Cut, Result, Site, Trace
+from sizesolver.trace.subject import Subject
+from sizesolver.trace.tracer import Tracer
+
+
+def trace_up_to(tracer: Tracer, limit: int, seconds: float) -> tuple[Trace, int]:
+    """Trace ever larger shells of sizes. Returns the trace, and the limit that time allowed."""
+    names, deadline = tracer.subject.names, time.monotonic() + seconds
+    edges = [min(4, limit)]
+    while edges[-1] < limit:
+        edges.append(min(edges[-1] + max(edges[-1] // 4, min(edges[-1], 16)), limit))
+    trace, reached = Trace(Region(names, []), Solver()), 0
+    for edge in with_progress(edges, "checking size by size"):
+        shell = Region.up_to(names, edge) - Region.up_to(names, reached)
+        try:
+            trace.extend(tracer.trace(shell, limited=True, deadline=deadline))
+        except OutOfTime:
+            break
+        reached = edge
+    return trace, _at_least_one(reached, seconds)
+
+
+def run_up_to(
+    subject: Subject, watch: Collection[str], limit: int, seconds: float
+) -> tuple[Trace, int]:
+    """Run the real model at every size in turn, and write down what it did as a trace."""
+    deadline, axes = time.monotonic() + seconds, len(subject.names)
+    runs: dict[Point, RealRun] = {}
+    reached = 0
+    for edge in with_progress(range(1, limit + 1), "running torch at every size"):
+        shell: dict[Point, RealRun] = {}
+        for axis in range(axes):  # the first axis that is at the edge
+            sizes = [range(1, edge)] * axis + [range(edge, edge + 1)]
+            for point in itertools.product(*sizes, *[range(1, edge + 1)] * (axes - axis - 1)):
+                if time.monotonic() < deadline:
+                    shell[point] = run_model(subject, point, watch)
+        if len(shell) < edge**axes - reached**axes or any(r.out_of_memory for r in shell.values()):
+            break
+        runs |= shell
+        reached = edge
+    return _as_trace(subject.names, runs, reached), _at_least_one(reached, seconds)
+
+
+def _at_least_one(reached: int, seconds: float) -> int:
+    if not reached:
+        raise UndecidedError(f"no size could be decided within {seconds:g} s; raise the budget")
+    return reached
+
+
+def _as_trace(names: tuple[str, ...], runs: dict[Point, RealRun], limit: int) -> Trace:
+    trace = Trace(Region.up_to(names, limit), Solver())
+    seen: dict[tuple[Site, int], set[tuple[int, ...]]] = defaultdict(set)
+    for reshape in (reshape for run in runs.values() for reshape in run.reshapes):
+        seen[reshape.site, len(reshape.numbers)].add(reshape.numbers)
+    fixed = {key: [len({*axis}) == 1 for axis in zip(*rows, strict=True)] for key, rows in seen.items()}
+    for point, run in runs.items():
+        region = Region.at(names, point)
+        if run.site is None:
+            trace.outputs.append(Result("", region, list(run.outputs), []))
+        else:
+            reason = str(run.error).partition("\n")[0].replace("{", "{{").replace("}", "}}")
+            trace.cuts.append(Cut(False, reason, (), run.site, region))
+        trace.results += [Result(m, region, list(shapes), []) for m, shapes in run.results.items()]
+        for position, reshape in enumerate(run.reshapes):
+            marks = fixed[reshape.site, len(reshape.numbers)]
+            flatten, spill = reshapes.classify(
+                reshape.before, reshape.target, marks, reshape.site, region, position
+            )
+            if flatten:
+                flatten.head = reshape.site if reshape.feeds_linear else None
+                trace.flattens.append(flatten)
+            trace.spills += [spill] if spill else []
+    return trace

@@ -25,7 +25,10 @@ def normalise(comparison: Compare) -> Truth:
     if len(terms) == 1 and isinstance(term, Floor) and isinstance(term.divisor, int):
         # a//d == k exactly when k*d <= a <= k*d + d - 1
         first = -sign * constant * term.divisor
-        low, high = at_least(term.dividend, first), at_least(first + term.divisor - 1, term.dividend)
+        low, high = (
+            at_least(term.dividend, first),
+            at_least(first + term.divisor - 1, term.dividend),
+        )
         if operator == ">=":
             return low if sign > 0 else high
         return all_of(low, high) if operator == "==" else negate(all_of(low, high))

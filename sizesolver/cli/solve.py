@@ -20,7 +20,9 @@ from sizesolver.inputs.where import parse_where
 )
 @click.option("--same-size", is_flag=True, help="The output's spatial sizes equal the input's.")
 @where_option
-@click.option("--verify/--no-verify", default=True, help="Run the real model at the answer's edges.")
+@click.option(
+    "--verify/--no-verify", default=True, help="Run the real model at the answer's edges."
+)
 @budget_options
 def solve(model: str, shapes: tuple[Any, ...], **options: Any) -> tuple[Any, int]:
     """Which input sizes does MODEL accept?

@@ -109,7 +109,11 @@ class _Reading:
         if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.Not):
             inner = node.operand
             is_number = isinstance(inner, ast.BinOp)  # `not H % 8`
-            return eq(self.number(inner, depth), 0) if is_number else negate(self.truth(inner, depth + 1))
+            return (
+                eq(self.number(inner, depth), 0)
+                if is_number
+                else negate(self.truth(inner, depth + 1))
+            )
         if not isinstance(node, ast.Compare):
             self.number(node, depth)
             raise self.error("it needs a comparison, as in H % 8 == 0")
@@ -142,14 +146,21 @@ class _Reading:
         if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.USub | ast.UAdd):
             return self.number(node.operand, depth) * (-1 if isinstance(node.op, ast.USub) else 1)
         if isinstance(node, ast.BinOp) and type(node.op) in _ARITHMETIC:
-            return self._binary(node.op, self.number(node.left, depth), self.number(node.right, depth))
+            return self._binary(
+                node.op, self.number(node.left, depth), self.number(node.right, depth)
+            )
         if isinstance(node, ast.Call) and isinstance(node.func, ast.Name) and not node.keywords:
             function = node.func.id
-            if (function in ("min", "max") and node.args) or (function, len(node.args)) == ("abs", 1):
+            if (function in ("min", "max") and node.args) or (function, len(node.args)) == (
+                "abs",
+                1,
+            ):
                 values = [self.number(argument, depth) for argument in node.args]
                 return _extreme([*values, -values[0]] if function == "abs" else values, function)
         if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Div):
-            raise self.error("sizes are whole numbers: use // to divide, or multiply the other side")
+            raise self.error(
+                "sizes are whole numbers: use // to divide, or multiply the other side"
+            )
         raise self.error("use whole numbers, names, PATH.shape[i], + - * // % **, min, max and abs")
 
     def _binary(self, op: ast.operator, left: Dim, right: Dim) -> Dim:

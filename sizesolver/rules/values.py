@@ -4,7 +4,19 @@ from typing import Any
 
 import torch
 
-from sizesolver.rules.api import NoRule, Ratio, eq, ne, new_tensor, pin, product, require, rule, shape, span
+from sizesolver.rules.api import (
+    NoRule,
+    Ratio,
+    eq,
+    ne,
+    new_tensor,
+    pin,
+    product,
+    require,
+    rule,
+    shape,
+    span,
+)
 from sizesolver.trace.context import current
 
 

@@ -66,7 +66,9 @@ class SizeSet:
 
     def below(self, size: SizeOrSizes) -> SizeOrSizes | None:
         """The nearest member that is at most `size` on every axis, or None."""
-        return self._shown(search.nearest(self.region, self._point(size, spread=True), upward=False))
+        return self._shown(
+            search.nearest(self.region, self._point(size, spread=True), upward=False)
+        )
 
     def __contains__(self, size: SizeOrSizes) -> bool:
         return self._point(size) in self.region
@@ -153,10 +155,14 @@ class SizeSet:
         return point[0] if point is not None and len(point) == 1 else point
 
     def _point(self, size: SizeOrSizes, *, spread: bool = False) -> Point:
-        sizes = size if isinstance(size, tuple | list) else [size] * (len(self.names) if spread else 1)
+        sizes = (
+            size if isinstance(size, tuple | list) else [size] * (len(self.names) if spread else 1)
+        )
         whole = [int(n) if isinstance(n, float) and n.is_integer() else n for n in sizes]
         if len(whole) != len(self.names) or not all(hasattr(n, "__index__") for n in whole):
-            raise InputError(f"expected a whole number for each of {', '.join(self.names)}: {size!r}")
+            raise InputError(
+                f"expected a whole number for each of {', '.join(self.names)}: {size!r}"
+            )
         point = tuple(map(operator.index, whole))
         if self.limit is not None and max(point) > self.limit:
             self._need_all(f"about {size}")
@@ -176,7 +182,9 @@ class SizeSet:
             return Region.box(self.names, {self.names[0]: line})
         if not isinstance(other, set | frozenset | list | range):
             raise InputError(f"a set of sizes cannot be combined with {type(other).__name__}")
-        return Region.union(self.names, [Region.at(self.names, self._point(size)) for size in other])
+        return Region.union(
+            self.names, [Region.at(self.names, self._point(size)) for size in other]
+        )
 
 
 def _renamed(region: Region, names: tuple[str, ...]) -> Region:
@@ -184,7 +192,9 @@ def _renamed(region: Region, names: tuple[str, ...]) -> Region:
     if region.names == names:
         return region
     if len(region.names) != len(names):
-        raise InputError(f"cannot combine sizes of {', '.join(names)} and {', '.join(region.names)}")
+        raise InputError(
+            f"cannot combine sizes of {', '.join(names)} and {', '.join(region.names)}"
+        )
     new = region.names if set(region.names) == set(names) else names
     symbols = {Symbol(old): Symbol(name) for old, name in zip(region.names, new, strict=True)}
     parts = []

@@ -118,7 +118,9 @@ class Script:
 def _grid(grid: Grid, variables: list[str]) -> str:
     if grid is True:
         return "true"
-    rows = [f"(and {_line(line, variables[0])} {_grid(rest, variables[1:])})" for line, rest in grid]
+    rows = [
+        f"(and {_line(line, variables[0])} {_grid(rest, variables[1:])})" for line, rest in grid
+    ]
     return f"(or false {' '.join(rows)})"
 
 

@@ -23,5 +23,7 @@ class Budget:
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
             kind = int if name in ("up_to", "members") else int | float
-            if not (name == "up_to" and value is None) and not (isinstance(value, kind) and value > 0):
+            if not (name == "up_to" and value is None) and not (
+                isinstance(value, kind) and value > 0
+            ):
                 raise InputError(f"the budget's {name} must be a number above 0, not {value!r}")

@@ -68,7 +68,9 @@ def _as_trace(names: tuple[str, ...], runs: dict[Point, RealRun], limit: int) ->
     seen: dict[tuple[Site, int], set[tuple[int, ...]]] = defaultdict(set)
     for reshape in (reshape for run in runs.values() for reshape in run.reshapes):
         seen[reshape.site, len(reshape.numbers)].add(reshape.numbers)
-    fixed = {key: [len({*axis}) == 1 for axis in zip(*rows, strict=True)] for key, rows in seen.items()}
+    fixed = {
+        key: [len({*axis}) == 1 for axis in zip(*rows, strict=True)] for key, rows in seen.items()
+    }
     for point, run in runs.items():
         region = Region.at(names, point)
         if run.site is None:

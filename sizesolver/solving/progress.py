@@ -20,7 +20,9 @@ def with_progress(items: Sequence[Item], description: str) -> Iterator[Item]:
 
         console = Console(stderr=True)
         hidden = not (console.is_terminal or console.is_jupyter)
-        with Progress(console=console, transient=True, redirect_stdout=False, disable=hidden) as bar:
+        with Progress(
+            console=console, transient=True, redirect_stdout=False, disable=hidden
+        ) as bar:
             task = bar.add_task(description, total=len(items), completed=done)
             for item in items[done:]:
                 yield item

@@ -131,7 +131,9 @@ def head_flattens(trace: Trace) -> list[Flatten]:
     candidates = feeding if feeding and trace.outputs else trace.flattens
     if not candidates:
         if trace.outputs:
-            raise InputError("flatten needs a model that flattens each sample, and this one does not")
+            raise InputError(
+                "flatten needs a model that flattens each sample, and this one does not"
+            )
         return []
     site = max(candidates, key=lambda flatten: flatten.position).site
     rest, last = trace.domain, []

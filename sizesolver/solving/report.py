@@ -25,10 +25,16 @@ def lines(answer: Answer) -> Iterator[str]:
     yield from headline(answer)
     shown = answer.reasons[-_MOST_REASONS:]
     for index, reason in enumerate(shown):
-        label = "and" if index else "because" if answer.sizes.region or len(shown) < 2 else "conflict"
+        label = (
+            "and" if index else "because" if answer.sizes.region or len(shown) < 2 else "conflict"
+        )
         text = reason.text if len(reason.text) <= _LONGEST_FORMULA else "a long formula must hold"
         raised = f": {reason.words}" if reason.site.op == "raise" and reason.words != text else ""
-        place = f"   at {reason.site}" if reason.site.module or reason.site.source else f"   ({reason.site})"
+        place = (
+            f"   at {reason.site}"
+            if reason.site.module or reason.site.source
+            else f"   ({reason.site})"
+        )
         yield f"{label:8} {text}{place}{raised}"
     yield from (f"note     {note}" for note in notes(answer))
     yield from standing(answer)

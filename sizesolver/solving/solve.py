@@ -81,7 +81,9 @@ def answer(subject: Subject, question: Question, verify: bool, budget: Budget) -
     try:
         try:
             deadline = time.monotonic() + 3 * budget.seconds
-            return finish(tracer.trace(Region.box(subject.names, {}), deadline=deadline), None, None)
+            return finish(
+                tracer.trace(Region.box(subject.names, {}), deadline=deadline), None, None
+            )
         except (NeedsLimit, TooIntricate, Unproved, OutOfTime) as signal:
             obstacle = str(signal) or "the model has too many paths to follow in time"
         return finish(*trace_up_to(tracer, _limit(tracer, budget), budget.seconds), obstacle)
@@ -96,5 +98,7 @@ def _limit(tracer: Tracer, budget: Budget) -> int:
     """The user's, or the usual one; more if the model takes no size that small."""
     subject = tracer.subject
     sequence = len(subject.names) == 1 and max(len(spec.dims) for spec in subject.specs) <= 3
-    least = max((low for low, _ in tracer.reached.hull.values()), default=1) if tracer.reached else 1
+    least = (
+        max((low for low, _ in tracer.reached.hull.values()), default=1) if tracer.reached else 1
+    )
     return budget.up_to or max(_USUAL_SEQUENCE_LIMIT if sequence else _USUAL_LIMIT, 2 * least)

@@ -66,7 +66,9 @@ class Validator:
     def validate(self, narrowing: Narrowing) -> Validation:
         """Every member and its neighbours if there are few, else the edges and a far member."""
         sizes, report = narrowing.sizes, Validation()
-        members = list(islice(search.members(sizes), self.budget.members + 1)) if _small(sizes) else []
+        members = (
+            list(islice(search.members(sizes), self.budget.members + 1)) if _small(sizes) else []
+        )
         owed = {*members, *neighbours(members)} if len(members) <= self.budget.members else set()
         regions = [sizes, narrowing.spilled] if sizes else [narrowing.runs]
         if not owed:
@@ -74,7 +76,11 @@ class Validator:
         points = owed | set(chain.from_iterable(map(edges, regions[bool(owed) :])))
         points |= {far} if not owed and (far := self._far(sizes)) else set()
         if not points:
-            points = {tuple(p.values()) for cut in self.trace.cuts[-1:] for p in search.samples(cut.lost)[:1]}
+            points = {
+                tuple(p.values())
+                for cut in self.trace.cuts[-1:]
+                for p in search.samples(cut.lost)[:1]
+            }
         ordered = sorted((p for p in points if p in self.trace.domain), key=math.prod)
         deadline = time.monotonic() + self.budget.seconds
         pace, last_cost = 0.0, 1
@@ -141,7 +147,9 @@ class Validator:
     def _compare_flatten(self, narrowing: Narrowing, point: Point, run: RealRun) -> None:
         for flatten in narrowing.flattens:
             if point in flatten.region:
-                widths = [(math.prod(r.before[1:]),) for r in run.reshapes if r.site == flatten.site]
+                widths = [
+                    (math.prod(r.before[1:]),) for r in run.reshapes if r.site == flatten.site
+                ]
                 if widths[-1:] != self._at(point, [(flatten.width,)]):
                     raise _disagreement(point, f"torch flattens another width at {flatten.site}")
 

@@ -31,14 +31,20 @@ class _Differ(Exception):
     """Two results cannot be written as one."""
 
 
-def call_merging(run: Run, sandbox: Sandbox, module: nn.Module, path: str, args: Any, kwargs: Any) -> Any:
+def call_merging(
+    run: Run, sandbox: Sandbox, module: nn.Module, path: str, args: Any, kwargs: Any
+) -> Any:
     """Call `module` once for each path through it, and go on with as many as agree.
 
     The rest are left to the enclosing call, which runs again for them.
     """
     scope = Scope(path)
     entry = run.because, run.data_choices, run.ops, len(run.reshaped_in_place)
-    arguments = None if len(args) == 1 and type(args[0]) is ShapeTensor and not kwargs else _frozen((args, kwargs))
+    arguments = (
+        None
+        if len(args) == 1 and type(args[0]) is ShapeTensor and not kwargs
+        else _frozen((args, kwargs))
+    )
     outcomes: list[_Outcome] = []
     run.scopes.append(scope)
     try:

@@ -167,7 +167,9 @@ def _method(operation: Callable[[Number, Number], Any], *, reflected: bool) -> C
         value = from_model(other)
         if value is None:
             return NotImplemented
-        return for_model(operation(value, self.value) if reflected else operation(self.value, value))
+        return for_model(
+            operation(value, self.value) if reflected else operation(self.value, value)
+        )
 
     return method
 

@@ -81,7 +81,9 @@ class Run:
     # What is known
 
     def holds(self, condition: Truth) -> bool:
-        return condition if isinstance(condition, bool) else self.solver.holds(self.region, condition)
+        return (
+            condition if isinstance(condition, bool) else self.solver.holds(self.region, condition)
+        )
 
     def choose(self, condition: Truth, then: Dim, otherwise: Dim) -> Dim:
         if then == otherwise or self.holds(condition):
@@ -271,7 +273,9 @@ class Run:
         dims, target = shape(tensor), tuple(target)
         if reshapes.may_matter(dims, target):
             fixed = [isinstance(dim, int) for dim in dims + target]
-            flatten, spill = reshapes.classify(dims, target, fixed, self.site(), self.region, self.ops)
+            flatten, spill = reshapes.classify(
+                dims, target, fixed, self.site(), self.region, self.ops
+            )
             self.flatten = flatten or self.flatten
             self.trace.flattens += [flatten] if flatten else []
             self.trace.spills += [spill] if spill else []

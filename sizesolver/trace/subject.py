@@ -60,7 +60,10 @@ class Subject:
     ) -> tuple[list[torch.Tensor], dict[str, torch.Tensor]]:
         """The positional and keyword arguments of a call, each built by `make`."""
         made = [
-            (spec.keyword, make(spec, getattr(torch, spec.dtype) if spec.dtype else self.float_dtype))
+            (
+                spec.keyword,
+                make(spec, getattr(torch, spec.dtype) if spec.dtype else self.float_dtype),
+            )
             for spec in self.specs
         ]
         return [t for keyword, t in made if not keyword], {k: t for k, t in made if k}

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from sizesolver.errors import InputError, SizeSolverError, UndecidedError
 
 if TYPE_CHECKING:
+    from sizesolver.fit import Fit
     from sizesolver.inputs.loading import load
     from sizesolver.sets.size_set import SizeSet
     from sizesolver.solving.answer import Answer
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 _HOMES = {
     "Answer": "solving.answer",
     "Budget": "solving.budget",
+    "Fit": "fit",
     "SizeSet": "sets.size_set",
     "load": "inputs.loading",
     "solve": "solving.solve",
@@ -24,6 +26,7 @@ _HOMES = {
 __all__ = [
     "Answer",
     "Budget",
+    "Fit",
     "InputError",
     "SizeSet",
     "SizeSolverError",

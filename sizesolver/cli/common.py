@@ -26,10 +26,11 @@ where_option = click.option(
 )
 
 
-def model_command(answer: Callable[..., tuple[Any, int]]) -> Command:
+def model_command(answer: Callable[..., tuple[Any, ...]]) -> Command:
     """Add MODEL, -i, --train and --json to a function that returns a result and an exit status.
 
     The function gets `model`, the parsed `shapes` and `train`. Its result has `to_dict()`.
+    Functions that it returns after the status are called once the result has been printed.
     """
 
     @click.argument("model")
@@ -45,14 +46,24 @@ def model_command(answer: Callable[..., tuple[Any, int]]) -> Command:
     @click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
     @wraps(answer)
     def command(shapes: tuple[str, ...], as_json: bool, **options: Any) -> None:
+        from sizesolver.display.terminal import show
+
         header = {"version": JSON_VERSION, "command": click.get_current_context().command.name}
+        printed = False
         try:
             with redirect_stdout(sys.stderr), warnings.catch_warnings(action="ignore"):
-                result, status = answer(shapes=parse_shapes(shapes), **options)
-            click.echo(json.dumps(header | result.to_dict()) if as_json else str(result))
-        except SizeSolverError as error:
-            click.echo(f"error: {error}", err=True)
+                result, status, *afterwards = answer(shapes=parse_shapes(shapes), **options)
             if as_json:
+                click.echo(json.dumps(header | result.to_dict()))
+            else:
+                show(str(result))
+            printed = True
+            for action in afterwards:
+                with redirect_stdout(sys.stderr), warnings.catch_warnings(action="ignore"):
+                    action()
+        except SizeSolverError as error:
+            show(f"error: {error}", err=True)
+            if as_json and not printed:
                 click.echo(json.dumps(header | {"error": str(error)}))
             status = error.exit_status
         sys.exit(status)

@@ -1,12 +1,14 @@
 """`sizesolver solve`"""
 
+from functools import partial
 from typing import Any
 
 import click
 
 import sizesolver
 from sizesolver.cli.common import budget_options, model_command, where_option
-from sizesolver.errors import UndecidedError
+from sizesolver.display.figures import picture_path
+from sizesolver.errors import InputError, UndecidedError
 from sizesolver.inputs.where import parse_where
 
 
@@ -23,8 +25,13 @@ from sizesolver.inputs.where import parse_where
 @click.option(
     "--verify/--no-verify", default=True, help="Run the real model at the answer's edges."
 )
+@click.option("--predicate", is_flag=True, help="Print the sizes as a Python function instead.")
+@click.option("--plot", metavar="FILE", help="Also draw the sizes, into a .png, .svg or .pdf file.")
+@click.option(
+    "--plot-layer", metavar="PATH", help="Draw this layer's size against the input's instead."
+)
 @budget_options
-def solve(model: str, shapes: tuple[Any, ...], **options: Any) -> tuple[Any, int]:
+def solve(model: str, shapes: tuple[Any, ...], **options: Any) -> tuple[Any, ...]:
     """Which input sizes does MODEL accept?
 
     MODEL is a built-in example (lenet, unet, ...), net.py, net.py:Net(depth=4),
@@ -37,8 +44,26 @@ def solve(model: str, shapes: tuple[Any, ...], **options: Any) -> tuple[Any, int
       sizesolver solve "timm:create_model('convnext_tiny')" --json
     """  # noqa: D301 - click reads the \b
     parse_where(options["where"])  # a typing slip should not wait for torch
+    predicate, plot, layer = (options.pop(key) for key in ("predicate", "plot", "plot_layer"))
+    if plot is not None:
+        picture_path(plot)
+    elif layer is not None:
+        raise InputError("--plot-layer needs --plot FILE")
     answer = sizesolver.solve(model, *shapes, **options)
     try:
-        return answer, 0 if answer else 1
+        status = 0 if answer else 1
     except UndecidedError as error:
-        return answer, error.exit_status
+        status = error.exit_status
+    afterwards = [] if plot is None else [partial(answer.plot, plot, layer=layer)]
+    return _AsPredicate(answer) if predicate else answer, status, *afterwards
+
+
+class _AsPredicate:
+    def __init__(self, answer: Any) -> None:
+        self.answer = answer
+
+    def __str__(self) -> str:
+        return str(self.answer.predicate().rstrip())
+
+    def to_dict(self) -> dict[str, Any]:
+        return {**self.answer.to_dict(), "predicate": self.answer.predicate()}

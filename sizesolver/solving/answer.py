@@ -10,6 +10,11 @@ from sizesolver.solving import report
 from sizesolver.solving.reasons import Reason, nearest_widths, reasons_for
 
 if TYPE_CHECKING:
+    import os
+    from collections.abc import Mapping
+
+    from matplotlib.figure import Figure
+
     from sizesolver.solving.question import Narrowing, Question
     from sizesolver.solving.validation import Validation
     from sizesolver.trace.subject import Subject
@@ -43,7 +48,7 @@ class Answer:
         self.sizes = SizeSet(narrowing.sizes, limit)
         self.runs = SizeSet(narrowing.runs, limit)
         self.spilled = SizeSet(narrowing.spilled, limit)
-        self.narrowing = narrowing
+        self.subject, self.narrowing = subject, narrowing
 
     @cached_property
     def reasons(self) -> list[Reason]:
@@ -60,6 +65,41 @@ class Answer:
         widths = [(flatten.region & allowed, flatten.width) for flatten in self.narrowing.flattens]
         found = nearest_widths(widths, self.question.flatten)
         return {width: SizeSet(region) for width, region in found.items()}
+
+    def dynamic_shapes(self) -> Any:
+        """These sizes as the `dynamic_shapes` argument of `torch.export.export`.
+
+        Sizes that shrink an inner axis to 1 are left out, since export does not support them.
+        """
+        from sizesolver.exporting.dynamic_shapes import dynamic_shapes
+
+        return dynamic_shapes(self)
+
+    def predicate(self, name: str = "is_valid_size") -> str:
+        """The source of a function that tells valid sizes from others, in plain Python."""
+        from sizesolver.exporting.predicate import predicate
+
+        return predicate(self, name)
+
+    def plot(
+        self,
+        file: str | os.PathLike[str] | None = None,
+        *,
+        layer: str | None = None,
+        up_to: int | None = None,
+        at: Mapping[str, int] | None = None,
+    ) -> Figure:
+        """The sizes on a line, or on a map for several names. Needs matplotlib.
+
+        Args:
+            file: Where to save the picture as well.
+            layer: A module path, or "output", whose size to draw against the input's instead.
+            up_to: The largest size to show.
+            at: Sizes to hold some names at, such as `{"D": 32}`.
+        """
+        from sizesolver.display.plots import plot
+
+        return plot(self, file, layer, up_to, at)
 
     def to_dict(self) -> dict[str, Any]:
         """What `--json` prints."""

@@ -1,0 +1,1 @@
+"""Results as pictures, as notebook cells and as coloured terminal text."""

@@ -1,0 +1,56 @@
+"""The size of a layer's output at each input size along one name."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+
+from sizesolver.algebra.evaluate import evaluate
+from sizesolver.display.frame import Frame
+from sizesolver.errors import InputError, UndecidedError
+from sizesolver.inputs.spelling import did_you_mean, quoted
+from sizesolver.sets.line import Line
+from sizesolver.sets.region import Region
+from sizesolver.trace.context import NeedsLimit, OutOfTime, Untraceable
+from sizesolver.trace.subject import Subject
+from sizesolver.trace.tracer import Tracer
+
+OUTPUT = "output"
+
+_MOST_STAIRS = 100_000
+
+
+def check_layer(subject: Subject, layer: object) -> None:
+    paths = [OUTPUT, *filter(None, subject.module_paths)]
+    if layer not in paths:
+        raise InputError(f"the model has no layer {quoted(layer)}{did_you_mean(str(layer), paths)}")
+
+
+def layer_sizes(frame: Frame, layer: str, name: str, reach: int) -> dict[str, list[float]]:
+    """For the axes that vary, their lengths from `name` = 1 on; NaN where a size fails earlier."""
+    answer, subject = frame.answer, frame.answer.subject
+    check_layer(subject, layer)
+    reach = min(reach, answer.limit or reach)
+    if reach > _MOST_STAIRS:
+        raise InputError(f"a staircase is plotted up to {_MOST_STAIRS:,} only; lower up_to")
+    domain = frame.cut(Region.box(answer.names, {name: Line.between(1, reach)}), [name])
+    try:
+        trace = Tracer(subject, watch={layer}).trace(domain, limited=True)
+    except (Untraceable, NeedsLimit, OutOfTime) as signal:
+        raise UndecidedError(f"cannot follow the size of {layer}: {signal}") from None
+    results = trace.results if layer in subject.module_paths else trace.outputs
+    lengths: dict[int, list[float]] = defaultdict(lambda: [math.nan] * reach)
+    for result in results:  # of a module that is called again, the last call stands
+        for size in frame.cut(result.region, [name]).axis(name):
+            for axis, dim in enumerate(result.shapes[0] if result.shapes else ()):
+                lengths[axis][size - 1] = evaluate(dim, frame.anchor | {name: size})
+    if not lengths:
+        raise InputError(f"{layer} gives no tensor at any {name} up to {reach}")
+    varying = [axis for axis, row in lengths.items() if len({n for n in row if n > -1}) > 1]
+    alike: dict[tuple[float, ...], list[str]] = defaultdict(list)
+    for axis in varying or [max(lengths)]:
+        alike[tuple(lengths[axis])].append(str(axis))
+    return {
+        f"{'axes' if axes[1:] else 'axis'} {', '.join(axes)}": list(row)
+        for row, axes in alike.items()
+    }

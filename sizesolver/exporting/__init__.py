@@ -1,0 +1,1 @@
+"""An answer in forms that other tools take."""

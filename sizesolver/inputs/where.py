@@ -18,6 +18,7 @@ from sizesolver.limits import MAX_EXPONENT, MAX_INTEGER, MAX_NESTING, MAX_WHERE_
 
 _PATH = r"\w+(?:\.\w+|\[\d+\])*?"
 _SHAPE = re.compile(rf"({_PATH})\.(?:shape\s*\[\s*(-?\d+)\s*\]|size\s*\(\s*(-?\d+)\s*\))")
+_DOTTED = re.compile(rf"\b{_PATH}\.[^\W\d]\w*(?![\w.(\[])")  # Python cannot parse features.0.stride
 _SPELLINGS = {"≤": "<=", "≥": ">=", "≠": "!=", "×": "*", "−": "-", "&&": " and ", "||": " or "}  # noqa: RUF001
 _ARITHMETIC: dict[type, Callable[[Any, Any], Any]] = {
     ast.Add: operator.add,
@@ -52,10 +53,12 @@ class Where:
         self.text = " ".join(text.split())
         self.axes: list[AxisOf] = []
         self.names: set[str] = set()
+        self.aliases: dict[str, str] = {}
         if len(text) > MAX_WHERE_LENGTH:
             raise self.error(f"it is longer than the limit of {MAX_WHERE_LENGTH:,} characters")
         source = reduce(lambda s, pair: s.replace(*pair), _SPELLINGS.items(), self.text)
         source = re.sub(r"(?<![<>=!])=(?![=<>])", "==", _SHAPE.sub(self._placeholder, source))
+        source = _DOTTED.sub(self._alias, source)
         try:
             self._tree = ast.parse(source.strip(), mode="eval").body
         except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
@@ -68,6 +71,11 @@ class Where:
         module, tensor = ("", int(output[1] or 0)) if output else (path, 0)
         self.axes.append(AxisOf(module, tensor, int(match[2] or match[3])))
         return f"__axis{len(self.axes) - 1}"
+
+    def _alias(self, match: re.Match[str]) -> str:
+        alias = f"__name{len(self.aliases)}"
+        self.aliases[alias] = re.sub(r"\[(\d+)\]", r".\1", match[0])
+        return alias
 
     def error(self, cause: str) -> InputError:
         return InputError(f"bad condition {quoted(self.text)}: {cause}")
@@ -99,6 +107,7 @@ class Where:
 class _Reading:
     def __init__(self, where: Where, name: Callable[[str], Dim], axes: Mapping[str, Dim]) -> None:
         self.error, self.name, self.axes = where.error, name, axes
+        self.aliases = where.aliases
         self.defined: list[Truth] = []
 
     def truth(self, node: ast.expr, depth: int) -> Truth:
@@ -142,7 +151,7 @@ class _Reading:
             return node.value
         if isinstance(node, ast.Name | ast.Attribute):
             name = ast.unparse(node)
-            return self.axes[name] if name in self.axes else self.name(name)
+            return self.axes[name] if name in self.axes else self.name(self.aliases.get(name, name))
         if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.USub | ast.UAdd):
             return self.number(node.operand, depth) * (-1 if isinstance(node.op, ast.USub) else 1)
         if isinstance(node, ast.BinOp) and type(node.op) in _ARITHMETIC:

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from sizesolver.rules.api import (
     Dim,
+    Expr,
     NoRule,
     Truth,
     Values,
@@ -77,13 +78,14 @@ def _pool_windows(
     stride: Sizes | None,
     padding: Sizes,
     dilation: Sizes = 1,
-    ceil_mode: bool = False,
+    ceil_mode: Dim = False,
 ) -> list[Window]:
     if stride is None or (isinstance(stride, Sequence) and not stride):
         stride = kernel_size
     parameters = [per_axis(given, spatial) for given in (kernel_size, stride, dilation, padding)]
+    rounding = ceil_mode if isinstance(ceil_mode, Expr) else bool(ceil_mode)
     return [
-        Window(kernel, step, gap, pad, pad, bool(ceil_mode))
+        Window(kernel, step, gap, pad, pad, rounding)
         for kernel, step, gap, pad in zip(*parameters, strict=True)
     ]
 

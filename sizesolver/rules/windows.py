@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from sizesolver.rules.api import Dim, annotate, require, smaller
+from sizesolver.rules.api import Dim, annotate, choose, ne, require, smaller
 
 
 class Window(NamedTuple):
@@ -20,7 +20,7 @@ class Window(NamedTuple):
     dilation: Dim = 1
     before: Dim = 0
     after: Dim = 0
-    ceil_mode: bool = False
+    ceil_mode: Dim = False  # 0 or 1 where it is an unknown
     transposed: bool = False
     output_padding: Dim = 0
 
@@ -32,10 +32,10 @@ class Window(NamedTuple):
     @property
     def overhang(self) -> Dim:
         """How far the last window may reach past the padding."""
-        if not self.ceil_mode:
+        if self.ceil_mode == 0:
             return 0
         # Rounding up adds stride - 1, but no window may start in the padding after the input.
-        return smaller(self.stride, self.extent - self.after) - 1
+        return choose(ne(self.ceil_mode, 0), smaller(self.stride, self.extent - self.after) - 1, 0)
 
     def output(self, size: Dim) -> Dim:
         """The output size for an input of `size`."""

@@ -115,6 +115,23 @@ class Script:
         return reply
 
 
+class Session:
+    """A Z3 solver of its own, which keeps what it has been told from one query to the next."""
+
+    def __init__(self) -> None:
+        import z3
+
+        self._context = z3.Context()
+
+    def send(self, commands: str) -> str:
+        import z3
+
+        try:
+            return str(z3.Z3_eval_smtlib2_string(self._context.ref(), commands))
+        except z3.Z3Exception as error:
+            raise Unproved(f"Z3 stopped: {error}") from None
+
+
 def _grid(grid: Grid, variables: list[str]) -> str:
     if grid is True:
         return "true"

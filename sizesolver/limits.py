@@ -29,3 +29,12 @@ MAX_WHERE_LENGTH = 2_000
 
 MAX_EXPONENT = 64
 """An exponent in a `where` condition."""
+
+MAX_UNKNOWNS = 2_000
+"""Unknowns in one design."""
+
+MAX_UNKNOWN_VALUE = 2**31 - 1
+"""Either end of an unknown's range."""
+
+MAX_BUILT_MODELS = 4_096
+"""Combinations of the unknowns, such as a constructor's arguments, that each need a new model."""

@@ -39,6 +39,7 @@ from sizesolver.rules.strides import (
     preserving_copy,
     strided,
 )
+from sizesolver.rules.windows import Window
 
 
 def stretched(input: Tensor, dims: Sequence[Dim]) -> Tensor:
@@ -158,6 +159,7 @@ def unfold(input: Tensor, dimension: Dim, size: Dim, step: Dim) -> Tensor:
     )
     if not old:
         return new_tensor((size,), input.dtype)
+    annotate(windows={axis: Window(size, step)})
     dims = (*with_size(old, axis, (length - size) // step + 1), size)
     if memory is not UNKNOWN_LAYOUT:
         order, strides = order_and_strides(input)

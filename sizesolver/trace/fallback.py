@@ -21,6 +21,7 @@ def run_for_real(run: Run, func: Any, args: list[Any], kwargs: dict[str, Any], w
     """`why` completes a sentence about the op, such as "has no rule"."""
     site = run.site()
     reason = f"{site.op} {why}"
+    run.annotate({"fallback": True})  # what a rule had annotated so far is not the whole story
     shapes_only = [t for t in tensors_in([args, kwargs]) if type(t) is ShapeTensor]
     originals: dict[int, ShapeTensor] = {}
 

@@ -30,6 +30,7 @@ _NUMPY_KEYWORDS = {"axis": "dim", "keepdims": "keepdim"}
 _RANDOM = {torch.rand, torch.randn, torch.randint, torch.rand_like, torch.randn_like}
 _RANDOM_FILLS = {torch.Tensor.uniform_, torch.Tensor.bernoulli_, torch.Tensor.normal_}
 _LINEAR = {nn.functional.linear, torch.addmm, torch.matmul, torch.Tensor.matmul, torch.mm}
+_OWN_ATTRIBUTES = {"shape", "size", "dim", "ndim", "numel", "dtype", "device", "__len__"}
 _LARGE_WEIGHT = 1024  # elements; arithmetic on larger weights is not worth doing for real
 
 
@@ -49,6 +50,8 @@ class ShapeMode(TorchFunctionMode):
         if not self.symbolic:
             if func in _RANDOM:
                 self.from_data = True
+            elif isinstance(func, type):  # a module with a rule of the user's
+                pass
             elif rule is None or not self.heavy or written_by(func, args, kwargs):
                 return self._run_on_real_tensors(func, args, kwargs)
         run = self.run
@@ -108,13 +111,21 @@ class ShapeMode(TorchFunctionMode):
         if name == "__set__" and type(args[0]) is not ShapeTensor:
             self.run.stale[id(args[0])] = plain_args[1], args[0]  # weight.data = ...
             return None
+        if args and type(plain_args[0]) is ShapeTensor and op_name(func) in _OWN_ATTRIBUTES:
+            found = getattr(plain_args[0], op_name(func))
+            return found if name == "__get__" else found(*args[1:], **kwargs)
         if name in ("__get__", "__set__"):
             return func(*args, **kwargs)
         if getattr(func, "__module__", "") == "torch.nn.init":
             return overwrite(kwargs.get("tensor"), None)
         body = _body_of(func) if type(func) is FunctionType else None
         if body is None or func in self.entered:
-            return run_for_real(self.run, func, plain_args, plain_kwargs, "has no rule")
+            if self.run.recording:
+                self.run.step = self._begin_step(func, plain_args, plain_kwargs)
+            result = run_for_real(self.run, func, plain_args, plain_kwargs, "has no rule")
+            if self.run.recording:
+                self._end_step(result)
+            return result
         self.entered.append(func)
         try:
             with self:

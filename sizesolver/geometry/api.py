@@ -1,0 +1,44 @@
+"""Questions about one path of a trace made with `record=True` and `merge=False`.
+
+Sizes and layer parameters may both be formulas.
+"""
+
+from __future__ import annotations
+
+from sizesolver.algebra.expr import Dim
+from sizesolver.algebra.logic import Truth, all_of
+from sizesolver.errors import InputError, UndecidedError
+from sizesolver.geometry.borders import Borders
+from sizesolver.geometry.fields import Fields
+from sizesolver.geometry.graph import Graph
+from sizesolver.trace.records import Result, Trace
+
+
+def lossless_condition(trace: Trace, output: Result) -> Truth:
+    """Within `output.region`: that the first and last row and column reach one of its tensors.
+
+    This is asked of the first input, and of any other of its rank. Raises UndecidedError.
+    """
+    if not output.shapes:
+        raise InputError("lossless needs a tensor, but the model returns none")
+    graph = Graph.of_path(trace, output)
+    first = graph.inputs[0]
+    if not graph.origins(first):
+        raise InputError(f"lossless needs spatial axes, and the shape {first.args[0]} has none")
+    borders = Borders(graph, graph.steps, output.steps)
+    inputs = [step for step in graph.inputs if len(step.outputs[0]) == len(first.outputs[0])]
+    return all_of(*[borders.kept(origin) for step in inputs for origin in graph.origins(step)])
+
+
+def receptive_field(trace: Trace, result: Result) -> tuple[Dim | float, ...] | None:
+    """That of the first tensor of `result`, per spatial axis of the first input.
+
+    `math.inf` is global, and None is unknown.
+    """
+    try:
+        graph = Graph.of_path(trace, result)
+    except UndecidedError:
+        return None
+    fields = Fields(graph).of(result.steps[0]) if result.steps else None
+    widths = tuple(field.width for field in fields or () if field.width is not None)
+    return widths if fields and len(widths) == len(fields) else None

@@ -1,0 +1,182 @@
+"""Receptive fields: the span of input positions that one output position reads.
+
+Borders are left aside, as if the input went on, so a field can be wider than the input.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Sequence
+from enum import Enum
+from fractions import Fraction
+from functools import reduce
+from typing import NamedTuple, TypeAlias
+
+from sizesolver.algebra.expr import Dim
+from sizesolver.geometry.flow import Flow
+from sizesolver.geometry.graph import Graph, Origin
+from sizesolver.geometry.moves import Broadcast, Known, Slide, Table
+from sizesolver.rules.windows import Window
+from sizesolver.trace.records import Step
+
+Span: TypeAlias = "tuple[Dim, Dim] | None"  # first and last; None for a gap that reads nothing
+
+_MOST_TAPS = 2**18  # over all the phases of one window
+
+
+class Phases(NamedTuple):
+    """Position i reads `spans[i % period]`, moved on by `shift` for each whole period.
+
+    Only upsampling makes the period longer than 1.
+    """
+
+    shift: Dim
+    spans: tuple[Span, ...]
+
+    def at(self, position: Dim) -> Span:
+        period = len(self.spans)
+        span = self.spans[position % period if period > 1 else 0]  # type: ignore[index]
+        offset = position // period * self.shift
+        return span and (span[0] + offset, span[1] + offset)
+
+
+class Vague(Enum):
+    GLOBAL = "global"
+    UNKNOWN = "unknown"
+
+
+Reading: TypeAlias = Phases | Vague
+
+
+class Field(NamedTuple):
+    """Along one axis. None is unknown; a global field is infinite and has no stride."""
+
+    width: Dim | float | None
+    stride: Dim | Fraction | None = None
+
+
+class Fields:
+    """The field of every step, along each spatial axis of the first input."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._cargo = _Readings(graph.known)
+        self._flows = [
+            (origin, Flow(graph, graph.steps, origin, self._cargo, Phases(1, ((0, 0),))))
+            for origin in graph.origins(graph.inputs[0])
+        ]
+
+    def of(self, step: Step | None) -> tuple[Field, ...] | None:
+        """None for a tensor that does not depend on the first input."""
+        if step is None:
+            return (Field(None),) * len(self._flows)
+        if not any(step in flow.strands for _, flow in self._flows):
+            return None
+        return tuple(self._field(origin, flow, step) for origin, flow in self._flows)
+
+    def _field(self, origin: Origin, flow: Flow[Reading], step: Step) -> Field:
+        strands, known = flow.strands[step], self._cargo.known
+        if any(strand.value is Vague.GLOBAL for strand in strands):
+            return Field(math.inf)
+        if len({strand.place and strand.place[::2] for strand in strands}) > 1:
+            last = origin.dims[origin.axis] - 1
+            fixed = [s.value.at(0) for s in strands if isinstance(s.value, Phases) and not s.place]
+            whole = any(s and known.holds(s[0] <= 0) and known.holds(s[1] >= last) for s in fixed)
+            return Field(math.inf if whole else None)
+        reading = reduce(self._cargo.joined, [strand.value for strand in strands])
+        if not isinstance(reading, Phases):
+            return Field(None)
+        width = reduce(known.larger, {span[1] - span[0] + 1 for span in reading.spans if span}, 0)
+        shift, period = reading.shift, len(reading.spans)
+        if shift == 0 or (period > 1 and not isinstance(shift, int)):
+            return Field(width)
+        if isinstance(shift, int) and shift % period:
+            return Field(width, Fraction(shift, period))
+        return Field(width, shift // period)
+
+
+class _Readings:
+    untraced: Reading = Vague.UNKNOWN
+    causal_is_mix = True  # the last position reads everything
+
+    def __init__(self, known: Known) -> None:
+        self.known = known
+
+    def moved(self, value: Reading, move: Slide | Table | Broadcast) -> Reading:
+        if not isinstance(value, Phases) or isinstance(move, Broadcast):
+            return value
+        if isinstance(move, Table):
+            period = len(value.spans)
+            rounds = period // math.gcd(period, move.size)
+            reads = [
+                [tap + turn * move.size for tap in taps]
+                for turn in range(rounds)
+                for taps in move.taps
+            ]
+            return self._reading(value, reads, rounds * move.size)
+        window = move.window
+        if window.transposed and window.stride == 1:
+            window = window._replace(before=window.extent - 1 - window.before, transposed=False)
+        if len(value.spans) == 1 and not window.transposed:
+            low, high = value.at(-window.before), value.at(window.extent - 1 - window.before)
+            return Phases(value.shift * window.stride, (low and high and (low[0], high[1]),))
+        return self._by_phase(value, window)
+
+    def _by_phase(self, value: Phases, window: Window) -> Reading:
+        numbers = [number for number in window[:4] if isinstance(number, int)]
+        if len(numbers) < 4:
+            return Vague.UNKNOWN
+        kernel, stride, dilation, before = numbers
+        period = len(value.spans)
+        if period * kernel * (stride if window.transposed else 1) > _MOST_TAPS:
+            return Vague.UNKNOWN
+        offsets = [tap * dilation - before for tap in range(kernel)]
+        if window.transposed:
+            reads = [
+                [(out - offset) // stride for offset in offsets if (out - offset) % stride == 0]
+                for out in range(period * stride)
+            ]
+            return self._reading(value, reads, period)
+        outputs = period // math.gcd(period, stride)
+        reads = [[out * stride + offset for offset in offsets] for out in range(outputs)]
+        return self._reading(value, reads, outputs * stride)
+
+    def _reading(self, value: Phases, reads: Sequence[Sequence[int]], advance: int) -> Phases:
+        """One period of outputs reads `reads`; the next starts `advance` positions on."""
+        spans = tuple(self._hull(map(value.at, positions)) for positions in reads)
+        return Phases(value.shift * (advance // len(value.spans)), spans)
+
+    def _hull(self, spans: Iterable[Span]) -> Span:
+        found = [span for span in spans if span]
+        if not found:
+            return None
+        lows, highs = zip(*found, strict=True)
+        return reduce(self.known.smaller, lows), reduce(self.known.larger, highs)
+
+    def mixed(self, value: Reading, size: Dim) -> Reading:
+        return Vague.GLOBAL
+
+    def collapsed(self, value: Reading) -> Reading:
+        return Phases(0, (value.at(0),)) if isinstance(value, Phases) else value
+
+    def scattered(self, value: Reading, size: Dim) -> Reading:
+        return Vague.UNKNOWN
+
+    def gathered(self, value: Reading) -> Reading:
+        return Vague.GLOBAL if value is Vague.UNKNOWN else value
+
+    def doubted(self, value: Reading) -> Reading:
+        return Vague.UNKNOWN
+
+    def absorbs(self, value: Reading) -> bool:
+        return value is Vague.GLOBAL
+
+    def joined(self, value: Reading, other: Reading) -> Reading:
+        if value == other:
+            return value
+        if not isinstance(value, Phases) or not isinstance(other, Phases):
+            return Vague.GLOBAL if Vague.GLOBAL in (value, other) else Vague.UNKNOWN
+        period = math.lcm(len(value.spans), len(other.spans))
+        shift, other_shift = (each.shift * (period // len(each.spans)) for each in (value, other))
+        if period > _MOST_TAPS or not self.known.same(shift, other_shift):
+            return Vague.UNKNOWN  # the branches drift apart, so no one width fits
+        return Phases(shift, tuple(self._hull([value.at(i), other.at(i)]) for i in range(period)))

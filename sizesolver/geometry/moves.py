@@ -1,0 +1,140 @@
+"""What one op does to the positions along one axis, and how it links an input to its output."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from enum import Enum
+from functools import cache
+from typing import NamedTuple, TypeAlias
+
+from sizesolver.algebra.bounds import decide
+from sizesolver.algebra.expr import Dim
+from sizesolver.algebra.logic import Truth, all_of, either, eq, negate
+from sizesolver.rules.windows import Window
+from sizesolver.sets.region import Region
+from sizesolver.solver.solver import Solver
+from sizesolver.trace.records import Dims
+
+_MOST_NAMES_TO_SOLVE = 2
+
+
+class Known:
+    """What is true of every size in `region`. A False from `holds` also means "not shown"."""
+
+    def __init__(self, region: Region) -> None:
+        self.region, self.solver = region, Solver()
+        self._proved: Callable[[Truth], bool] = cache(self._prove)
+
+    def holds(self, truth: Truth) -> bool:
+        return truth if isinstance(truth, bool) else self._proved(truth)
+
+    def _prove(self, truth: Truth) -> bool:
+        if isinstance(truth, bool) or len(truth.names) > _MOST_NAMES_TO_SOLVE:
+            return bool(decide(truth, self.region.hull, self.region.known_bounds))
+        return self.solver.holds(self.region, truth)
+
+    def same(self, left: Dim, right: Dim) -> bool:
+        return left == right or self.holds(eq(left, right))
+
+    def settled(self, truth: Truth) -> Truth:
+        return self.holds(truth) or (not self.holds(negate(truth)) and truth)
+
+    def larger(self, left: Dim, right: Dim) -> Dim:
+        if self.holds(left >= right):
+            return left
+        return right if self.holds(right >= left) else either(left >= right, left, right)
+
+    def smaller(self, left: Dim, right: Dim) -> Dim:
+        if self.holds(left <= right):
+            return left
+        return right if self.holds(right <= left) else either(left <= right, left, right)
+
+
+class Plain(Enum):
+    KEEP = "each position stays where it is"
+    MIX = "every output position reads every input position"
+    CAUSAL = "every output position reads the input positions up to its own"
+    SPREAD = "the axis has one position, which every output position reads"
+    SHUFFLE = "every position reaches the output, at places that are not followed"
+    PICK = "some positions reach the output, at places that are not followed"
+
+
+class Slide(NamedTuple):
+    """A window. Slices and padding are windows of one tap; `border` is a mode of `F.pad`."""
+
+    window: Window
+    size: Dim
+    count: Dim  # of output positions
+    border: str = "constant"
+
+
+class Table(NamedTuple):
+    """For each output position, the input positions that it reads."""
+
+    taps: tuple[tuple[int, ...], ...]
+    size: int
+
+
+class Broadcast(NamedTuple):
+    """KEEP where `size` is `count`, and SPREAD at the sizes where it is 1 instead."""
+
+    size: Dim
+    count: Dim
+
+
+Move: TypeAlias = Plain | Slide | Table | Broadcast
+
+
+class Axes(NamedTuple):
+    """For each input axis, the output axis that it becomes (None if it ends) and how.
+
+    Along the output axes in `uneven`, only some positions read a given input element.
+    """
+
+    moves: tuple[tuple[int | None, Move], ...]
+    uneven: frozenset[int] = frozenset()
+
+
+class Regroup(NamedTuple):
+    """A reshape."""
+
+    before: Dims
+    after: Dims
+
+
+class Whole(Enum):
+    SAME = "each element stays where it is"
+    OPAQUE = "nothing is known"
+
+
+Link: TypeAlias = Axes | Regroup | Whole
+
+
+def link_keeps_all(link: Link, known: Known) -> bool:
+    """Whether every element of the input is shown to reach the output."""
+    if isinstance(link, Axes):
+        return all(keeps_all(move, known) for _, move in link.moves)
+    return link is not Whole.OPAQUE
+
+
+def keeps_all(move: Move, known: Known) -> bool:
+    """Whether every position is shown to reach the output."""
+    if isinstance(move, Slide):
+        return _covers(move, known)
+    if isinstance(move, Table):
+        return len({tap for taps in move.taps for tap in taps}) == move.size
+    return move is not Plain.PICK
+
+
+def _covers(slide: Slide, known: Known) -> bool:
+    window, size, count, _ = slide
+    kernel, stride, dilation, before = window[:4]
+    if dilation == 1 or kernel == 1:
+        if window.transposed:
+            return known.holds(all_of(before < kernel, (size - 1) * stride - before < count))
+        end = (count - 1) * stride - before + kernel
+        return all(map(known.holds, (stride <= kernel, before >= 0, end >= size)))
+    if window.transposed or stride != 1 or not isinstance(kernel, int):
+        return False
+    starts = (tap * dilation - before for tap in range(kernel))
+    return any(known.holds(all_of(start <= 0, start + count >= size)) for start in starts)

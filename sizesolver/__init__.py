@@ -6,8 +6,11 @@ from typing import TYPE_CHECKING, Any
 from sizesolver.errors import InputError, SizeSolverError, UndecidedError
 
 if TYPE_CHECKING:
+    from sizesolver.checking.check import check
+    from sizesolver.checking.diagnosis import Diagnosis
     from sizesolver.fit import Fit
     from sizesolver.inputs.loading import load
+    from sizesolver.rules.custom import register_rule
     from sizesolver.sets.size_set import SizeSet
     from sizesolver.solving.answer import Answer
     from sizesolver.solving.budget import Budget
@@ -17,21 +20,27 @@ if TYPE_CHECKING:
 _HOMES = {
     "Answer": "solving.answer",
     "Budget": "solving.budget",
+    "Diagnosis": "checking.diagnosis",
     "Fit": "fit",
     "SizeSet": "sets.size_set",
+    "check": "checking.check",
     "load": "inputs.loading",
+    "register_rule": "rules.custom",
     "solve": "solving.solve",
 }
 
 __all__ = [
     "Answer",
     "Budget",
+    "Diagnosis",
     "Fit",
     "InputError",
     "SizeSet",
     "SizeSolverError",
     "UndecidedError",
+    "check",
     "load",
+    "register_rule",
     "solve",
 ]
 

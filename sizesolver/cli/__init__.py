@@ -2,6 +2,7 @@
 
 import click
 
+from sizesolver.cli.check import check
 from sizesolver.cli.solve import solve
 
 
@@ -21,3 +22,4 @@ def main() -> None:
 
 
 main.add_command(solve)
+main.add_command(check)

@@ -39,6 +39,10 @@ class Subject:
     def module_paths(self) -> list[str]:
         return list(self._contents.modules)
 
+    def module_at(self, path: str) -> nn.Module | None:
+        """A throwaway copy of the module with that path."""
+        return self._contents.modules.get(path)
+
     @cached_property
     def mode(self) -> str:
         """ "train" if any part of the model is in training mode, else "eval"."""

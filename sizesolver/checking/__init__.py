@@ -1,0 +1,1 @@
+"""Does one size work? If not: where, why, and what to do."""

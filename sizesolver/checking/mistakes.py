@@ -1,0 +1,163 @@
+"""Inputs that are wrong in another way than their size: channels, axis order or rank."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from typing import Literal, NamedTuple
+
+from sizesolver.algebra.expr import Symbol
+from sizesolver.checking.attempt import Attempt, Judge
+from sizesolver.checking.nearby import Outlook, survey
+from sizesolver.checking.reading import Order, Reading
+from sizesolver.errors import UndecidedError
+from sizesolver.inputs.shapes import InputSpec
+from sizesolver.trace.records import Step
+
+_ON_FEATURES = {"linear", "layer_norm", "rms_norm", "lstm", "gru", "rnn_tanh", "rnn_relu"}
+_ABOUT_FEATURES = re.compile(r"channel|feature|embed|input_size|normali[sz]ed|mat1")
+_ABOUT_RANK = re.compile(r"rank|dim|axes|\dD|unpack")
+
+
+class Edit(NamedTuple):
+    """A change to the input at `index`. `code` has a {} for the tensor, or is empty."""
+
+    kind: Literal["channels", "order", "rank"]
+    index: int
+    dims: tuple[int | str, ...]
+    code: str
+    words: str
+
+
+class Mistake(NamedTuple):
+    """`mended` is the input after `edit`. If its size fails too, `outlook` has ones that work."""
+
+    edit: Edit
+    mended: Attempt
+    outlook: Outlook | None = None
+
+
+def first_attempt(reading: Reading, judge: Judge) -> Attempt:
+    """Read the shapes again if the model takes their last axis for its channels."""
+    attempt = judge.quick.attempt(reading)
+    spec = reading.subject.specs[0]
+    if reading.order is Order.CHANNELS_FIRST and not reading.labelled and len(spec.dims) > 2:
+        if _is_read_as_channels(Symbol(str(spec.dims[-1])), attempt.steps_begun):
+            again = Reading(reading.subject, reading.given, Order.CHANNELS_LAST)
+            return judge.quick.attempt(again)
+    return attempt
+
+
+def _is_read_as_channels(size: Symbol, steps: list[Step]) -> bool:
+    for step in steps:
+        dims = step.inputs[0] if step.inputs else ()
+        if size not in dims:
+            continue
+        if _is_convolution(step):
+            return dims[: 2 - len(step.inputs[1])][-1:] == (size,)
+        if step.site.op in _ON_FEATURES or step.site.op == "multi_head_attention_forward":
+            return dims[-1] == size
+        if "windows" in step.facts:
+            return False
+    return False
+
+
+def _is_convolution(step: Step) -> bool:
+    return bool(re.fullmatch(r"conv(_transpose)?\dd", step.site.op)) and len(step.inputs) > 1
+
+
+def unbatched_step(attempt: Attempt) -> Step | None:
+    """The first convolution, if it took its input for a single sample."""
+    step = next(filter(_is_convolution, attempt.steps_begun), None)
+    return step if step and len(step.inputs[0]) == len(step.inputs[1]) - 1 else None
+
+
+def find_mistake(attempt: Attempt, judge: Judge) -> Mistake | None:
+    """The first edit that works; failing that, the first that leaves only a wrong size."""
+    reading, promising = attempt.reading, []
+    for edit in _edits(attempt):
+        given = list(reading.given)
+        given[edit.index] = replace(given[edit.index], dims=edit.dims, labels=())
+        order = reading.order if edit.kind == "channels" else Order.CHANNELS_FIRST
+        if edit.kind == "channels":
+            given[edit.index] = replace(reading.given[edit.index], dims=edit.dims)
+        with suppress(UndecidedError):
+            mended = first_attempt(Reading(reading.subject, given, order), judge)
+            if unbatched_step(mended):
+                continue
+            if mended.ok and judge.confirm(mended).ok:
+                return Mistake(edit, mended)
+            further = len(mended.steps) > len(attempt.steps) or unbatched_step(attempt)
+            if further and mended.involved and attempt.trace:
+                promising.append((edit, mended))
+    for edit, mended in promising:
+        outlook = survey(mended, judge, seconds=judge.budget.seconds / 4)
+        if outlook.found:
+            return Mistake(edit, mended, outlook)
+    return None
+
+
+def _edits(attempt: Attempt) -> Iterator[Edit]:
+    assert attempt.failure is not None
+    for index, spec in enumerate(attempt.reading.given):
+        yield from _reorderings(index, spec)
+        yield from _new_ranks(index, spec, attempt.failure.message)
+    for index in range(len(attempt.reading.given)):
+        yield from _new_channels(index, attempt)
+
+
+def _reorderings(index: int, spec: InputSpec) -> Iterator[Edit]:
+    dims, rank = spec.dims, len(spec.dims)
+    if rank < 3:
+        return
+    last = "has its channels last, but the model takes them first"
+    first = "has its channels first, but the model takes them last"
+    orders = {(0, *range(2, rank), 1): first, (0, rank - 1, *range(1, rank - 1)): last}
+    if rank == 3:
+        orders[0, 2, 1] = "has its last two axes the wrong way round"
+    if rank == 5:
+        orders[0, 2, 1, 3, 4] = "has its channels and its depth the wrong way round"
+    for order, words in reversed(orders.items()):
+        if (moved := tuple(dims[axis] for axis in order)) != dims:
+            yield Edit("order", index, moved, f"{{}}.permute{order}", words)
+    order = (rank - 1, *range(rank - 1))
+    code = f"{{}}.permute{order}.unsqueeze(0)"
+    words = "has its channels last, and no batch axis"
+    yield Edit("order", index, (1, dims[-1], *dims[:-1]), code, words)
+
+
+def _new_ranks(index: int, spec: InputSpec, message: str) -> Iterator[Edit]:
+    dims = spec.dims
+    yield Edit("rank", index, (1, *dims), "{}.unsqueeze(0)", "has no batch axis")
+    if len(dims) > 1:
+        with_channel = (dims[0], 1, *dims[1:])
+        yield Edit("rank", index, with_channel, "{}.unsqueeze(1)", "has no channel axis")
+    yield Edit("rank", index, (1, 1, *dims), "{}[None, None]", "has no batch and no channel axis")
+    if _ABOUT_RANK.search(message):
+        for axis in (axis for axis, size in enumerate(dims) if size == 1):
+            fewer = dims[:axis] + dims[axis + 1 :]
+            yield Edit("rank", index, fewer, f"{{}}.squeeze({axis})", "has an axis too many")
+    if len(dims) > 2 and _ABOUT_FEATURES.search(message):
+        width = math.prod(map(int, dims[1:]))
+        if str(width) in re.findall(r"\d+", message):
+            yield Edit("rank", index, (dims[0], width), "{}.flatten(1)", "is not flattened")
+
+
+def _new_channels(index: int, attempt: Attempt) -> Iterator[Edit]:
+    """The right count is among the numbers that the failure names."""
+    assert attempt.failure is not None
+    reading, message = attempt.reading, attempt.failure.message
+    dims, named = reading.given[index].dims, reading.subject.specs[index].dims
+    if len(dims) < 4 and not _ABOUT_FEATURES.search(message):
+        return
+    counts = dict.fromkeys(int(number) for number in re.findall(r"\b\d{1,6}\b", message))
+    for axis in (axis for axis in range(1, len(dims)) if isinstance(named[axis], int)):
+        noun = "feature" if axis == len(dims) - 1 and len(dims) < 4 else "channel"
+        for count in (count for count in counts if count not in (0, dims[axis])):
+            words = f"has {dims[axis]} {noun}{'s' * (dims[axis] != 1)}, but the model takes {count}"
+            sizes = ", ".join(str(count if other == axis else -1) for other in range(len(dims)))
+            code = f"{{}}.expand({sizes})" if dims[axis] == 1 else ""
+            yield Edit("channels", index, (*dims[:axis], count, *dims[axis + 1 :]), code, words)

@@ -30,8 +30,7 @@ _MOST_MODES = 8
 class Fit(nn.Module):
     """Pads each input up to the next size that `model` accepts, and crops the outputs back.
 
-    An input of a valid size goes through untouched. The model is solved once for each mode
-    (train, eval, partly frozen) that it is called in.
+    The model is solved once for each mode (train, eval, partly frozen) that it is called in.
 
     Args:
         model: A module, any callable, or MODEL text. It becomes the attribute `model`.
@@ -85,16 +84,14 @@ class Fit(nn.Module):
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         places = self._places(args, kwargs)
         arguments: dict[Any, Any] = {**dict(enumerate(args)), **kwargs}
-        planner, plan = _eagerly(self._plan, _shapes(arguments[place] for place in places))
-        if plan.given == plan.padded:
-            return self.model(*args, **kwargs)
+        planner, plan = _eagerly(self._plan, [arguments[place] for place in places])
         for place, amounts, value in zip(places, plan.amounts, self.values, strict=True):
             if any(amounts):
                 arguments[place] = pad_end(arguments[place], amounts, self.mode, value)
         output = self.model(*[arguments.pop(index) for index in range(len(args))], **arguments)
         if not self.crop:
             return output
-        crops: list[Crop] = _eagerly(planner.crops, plan, _shapes(tensors_in(output)))
+        crops: list[Crop] = _eagerly(_crops, planner, plan, tensors_in(output))
         return crop_all(output, crops) if any(crops) else output
 
     def _places(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[int | str]:
@@ -117,8 +114,8 @@ class Fit(nn.Module):
                 raise InputError(f"Fit expects a tensor of shape {spec} {how}, but got {got}")
         return places
 
-    def _plan(self, shapes: Shapes) -> tuple[Planner, Plan]:
-        stated = self.inputs[0].dims[:1]
+    def _plan(self, tensors: list[Tensor]) -> tuple[Planner, Plan]:
+        shapes, stated = _shapes(tensors), self.inputs[0].dims[:1]
         planner = self._planner(any_batch=shapes[0][:1] != stated and int in map(type, stated))
         return planner, planner.plan(shapes)
 
@@ -146,7 +143,11 @@ class Fit(nn.Module):
 
 
 def _shapes(tensors: Iterable[Tensor]) -> Shapes:
-    return tuple([tuple(tensor.shape) for tensor in tensors])
+    return tuple([tuple(map(int, tensor.shape)) for tensor in tensors])
+
+
+def _crops(planner: Planner, plan: Plan, tensors: list[Tensor]) -> list[Crop]:
+    return planner.crops(plan, _shapes(tensors))
 
 
 def _eagerly(function: Any, *args: Any) -> Any:

@@ -135,6 +135,13 @@ def test_same_size():
     assert Fit(dense, "1,1,H,W", same_size=True)(torch.rand(1, 1, 4, 5)).shape == (1, 1, 4, 5)
 
 
+@pytest.mark.parametrize("where", [[], "H % 8 == 7"])
+def test_crops_what_the_model_itself_rounds_up(where):
+    fit = Fit("autoencoder", "1,3,H,W", where=where)
+    for height, width in [(5, 9), (7, 8), (1, 14)]:
+        assert fit(torch.rand(1, 3, height, width)).shape == (1, 3, height, width)
+
+
 def test_each_path_has_its_own_formulas():
     def model(x):
         x = by_four(x)
@@ -233,6 +240,7 @@ def test_arguments_that_change_the_output_are_not_guessed_at():
     fit = Fit(lambda x, scale=1: F.interpolate(by_four(x), scale_factor=scale), "1,1,H,W")
     with pytest.raises(InputError, match="cannot crop outputs of shape"):
         fit(torch.rand(1, 1, 3, 3), scale=2)
+    assert fit(torch.rand(1, 1, 4, 4), scale=2).shape == (1, 1, 8, 8)
 
 
 def test_copies_and_checkpoints(unet):

@@ -13,6 +13,7 @@ from sizesolver.display.staircase import layer_sizes
 from sizesolver.errors import InputError
 from sizesolver.inputs.spelling import one_line
 from sizesolver.sets.line import Line
+from sizesolver.sets.pattern import ALWAYS
 from sizesolver.sets.region import Region
 from sizesolver.sets.wording import describe_axis, describe_region
 from sizesolver.solver.solver import Solver
@@ -167,7 +168,7 @@ def _staircases(frame: Frame, layer: str) -> Figure:
         axes.yaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
         axes.set_ylim(bottom=0)
         axes.set_xlabel(name + _held(frame, [name]))
-        axes.set_ylabel(f"size after {one_line(layer, 40)}", parse_math=False)
+        axes.set_ylabel(f"size of {one_line(layer, 40)}", parse_math=False)
         axes.spines[["top", "right"]].set_visible(False)
     return figure
 
@@ -177,7 +178,8 @@ def _size_axis(axes: Axes, frame: Frame, name: str, reach: int, *, vertical: boo
 
     (axes.set_ylim if vertical else axes.set_xlim)(0, reach + 0.5)
     pieces = list(frame.answer.sizes.region.axis(name).pieces())
-    period = pieces[-1][2].period if pieces else 1
+    start, stop, pattern = pieces[-1] if pieces else (1, 1, ALWAYS)
+    period = pattern.period if stop - start > 2 * pattern.period else 1
     on_period = period > 1 and 2 <= reach // period <= _MOST_TICKS
     locator = MultipleLocator(period) if on_period else MaxNLocator("auto", integer=True)
     (axes.yaxis if vertical else axes.xaxis).set_major_locator(locator)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import dataclasses
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import torch
@@ -14,7 +14,7 @@ from sizesolver.algebra.bounds import trend
 from sizesolver.algebra.evaluate import evaluate, subexpressions, substitute
 from sizesolver.algebra.expr import Choice, Dim, Expr, Symbol, product
 from sizesolver.errors import UndecidedError
-from sizesolver.fitting.axes import Shapes
+from sizesolver.fitting.axes import Shapes, shared_name
 from sizesolver.sets.region import Region
 from sizesolver.trace.context import NeedsLimit, OutOfTime, Untraceable
 from sizesolver.trace.records import Dims, Step
@@ -61,15 +61,15 @@ class Layout(NamedTuple):
     def crops(self, shapes: Shapes, given: Sizes, padded: Sizes) -> list[Crop]:
         return [
             tuple(
-                (axis, max(shape[axis] - excess, 1))
+                (axis, length)
                 for axis, name, formula in followers
-                if (excess := _excess(formula, name, given, padded)) > 0
+                if (length := _kept(formula, name, shape[axis], given, padded)) < shape[axis]
             )
             for shape, followers in zip(shapes, self.followers, strict=False)
         ]
 
 
-def trace_layout(subject: Subject, sizes: Sizes) -> Layout:
+def trace_layout(subject: Subject, sizes: Sizes, growing: Collection[str]) -> Layout:
     """Follow the one path that `sizes` takes, keeping formulas."""
     at = Region.at(subject.names, [sizes[name] for name in subject.names])
     try:
@@ -83,7 +83,8 @@ def trace_layout(subject: Subject, sizes: Sizes) -> Layout:
         [
             Follower(axis, min(dim.names), dim)
             for axis, dim in enumerate(dims)
-            if isinstance(dim, Expr) and len(dim.names) == 1 and _in_order(dim, step, sizes)
+            if isinstance(dim, Expr) and len(dim.names) == 1
+            if shared_name(min(dim.names)) in growing and _in_order(dim, step, sizes)
         ]
         for dims, step in zip(output.shapes, output.steps, strict=True)
     ]
@@ -102,7 +103,7 @@ def _in_order(dim: Expr, step: Step | None, sizes: Sizes) -> bool:
     if step.site.op in _RESHAPES:  # (C, L) as C*L holds L once for each channel; (L, C) is in order
         return not any(product(run) == dim for run in _channels_first(step.inputs[0]))
     if step.site.op in _JOINS:  # copies, one after another
-        grows, per = _scale(dim, min(dim.names), sizes)
+        grows, per, _ = _scale(dim, min(dim.names), sizes)
         return grows <= per
     return not step.site.op.startswith("fft_r")  # frequencies
 
@@ -113,16 +114,20 @@ def _channels_first(dims: Dims) -> Iterator[Dims]:
             yield from (dims[start:stop] for stop in range(start + 2, len(dims) + 1))
 
 
-def _scale(formula: Dim, name: str, sizes: Sizes) -> tuple[int, int]:
-    """Output positions for each input position, as a fraction: the slope without the floors."""
+def _scale(formula: Dim, name: str, sizes: Sizes) -> tuple[int, int, int | None]:
+    """`(a, b, c)` such that the formula is `(a*size + c) / b` but for its rounding.
+
+    Of the offsets that rounding allows, c is the nearest to 0; None if that is not known.
+    """
     for _ in range(2):
         if isinstance(formula, int):
-            return 0, 1
-        per, slopes, _, _ = trend(formula)
+            return 0, 1, formula
+        per, slopes, low, high = trend(formula)
         if slopes.keys() <= {Symbol(name)}:
-            return slopes.get(Symbol(name), 0), per
+            grows = slopes.get(Symbol(name), 0)
+            return grows, per, min(max(0, low), high) if grows > 0 else None
         formula = _with_choices_made(formula, sizes)
-    return evaluate(formula, sizes), sizes[name]  # a float scale, which is in proportion
+    return evaluate(formula, sizes), sizes[name], None  # a float scale, which is in proportion
 
 
 def _with_choices_made(formula: Dim, sizes: Sizes) -> Dim:
@@ -135,12 +140,16 @@ def _with_choices_made(formula: Dim, sizes: Sizes) -> Dim:
     return formula
 
 
-def _excess(formula: Expr, name: str, given: Sizes, padded: Sizes) -> int:
-    """Rounded down, so that a position that covers any real input is kept."""
-    if padded[name] == given[name]:
-        return 0
-    grows, per = _scale(formula, name, padded)
-    return (padded[name] - given[name]) * grows // per
+def _kept(formula: Expr, name: str, length: int, given: Sizes, padded: Sizes) -> int:
+    """How many of `length` positions cover some of the given input.
+
+    The others come from the padding, or from the model itself rounding its sizes up.
+    """
+    grows, per, offset = _scale(formula, name, padded)
+    length -= (padded[name] - given[name]) * grows // per
+    if offset is not None:
+        length = min(length, -((grows * given[name] + offset) // -per))
+    return max(length, 1)
 
 
 def crop_all(value: Any, crops: list[Crop]) -> Any:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
-from sizesolver.errors import InputError
+from sizesolver.errors import InputError, SizeSolverError
 from sizesolver.fitting.axes import Shapes, read_sizes, shared_name, with_axes_apart
 from sizesolver.fitting.cropping import WAY_OUT, Crop, Layout, trace_layout
 from sizesolver.fitting.padding import Targets
@@ -34,7 +34,7 @@ class Planner:
     """Plans for one answer, which is one mode of the model."""
 
     def __init__(self, model: Any, answer: Answer, growing: tuple[str, ...]) -> None:
-        self.model, self.answer = model, answer
+        self.model, self.answer, self.growing = model, answer, growing
         self.specs = with_axes_apart(answer.inputs, growing)
         self.targets = Targets(answer, growing)
         self.layouts: deque[tuple[int, Layout]] = deque(maxlen=_MOST_LAYOUTS)
@@ -57,7 +57,13 @@ class Planner:
         """How to crop output tensors of these shapes."""
         known = plan.crops
         if known is None or known[0] != shapes:
-            known = plan.crops = shapes, self._crops(plan, shapes)
+            try:
+                known = shapes, self._crops(plan, shapes)
+            except SizeSolverError:
+                if plan.given != plan.padded:
+                    raise
+                known = shapes, []  # no padding to take off
+            plan.crops = known
         return known[1]
 
     def _crops(self, plan: Plan, shapes: Shapes) -> list[Crop]:
@@ -80,7 +86,7 @@ class Planner:
             if its_path == path and layout.gives(shapes, padded):
                 return layout
         specs = [replace(spec, labels=()) for spec in self.specs]
-        layout = trace_layout(Subject(self.model, specs), padded)
+        layout = trace_layout(Subject(self.model, specs), padded, self.growing)
         if not layout.can_crop(shapes, padded):
             raise InputError(
                 f"cannot crop outputs of shape {', '.join(str(list(s)) for s in shapes)}, which "

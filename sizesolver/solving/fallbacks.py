@@ -54,7 +54,7 @@ def run_up_to(
             break
         runs |= shell
         reached = edge
-    return runsas_trace(subject.names, runs, reached), _at_least_one(reached, seconds)
+    return runs_as_trace(subject.names, runs, reached), _at_least_one(reached, seconds)
 
 
 def _at_least_one(reached: int, seconds: float) -> int:
@@ -63,7 +63,7 @@ def _at_least_one(reached: int, seconds: float) -> int:
     return reached
 
 
-def runsas_trace(names: tuple[str, ...], runs: dict[Point, RealRun], limit: int) -> Trace:
+def runs_as_trace(names: tuple[str, ...], runs: dict[Point, RealRun], limit: int) -> Trace:
     trace = Trace(Region.up_to(names, limit), Solver())
     seen: dict[tuple[Site, int], set[tuple[int, ...]]] = defaultdict(set)
     for reshape in (reshape for run in runs.values() for reshape in run.reshapes):

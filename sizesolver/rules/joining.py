@@ -83,7 +83,7 @@ def cat(tensors: Sequence[Tensor], dim: Dim = 0) -> Tensor:
             if place == axis:
                 dims[place] += size
             elif size != dims[place]:
-                reason = "the tensors to join differ on another axis: {} against {}"
+                reason = f"the tensors must agree on axis {place}, but have {{}} and {{}}"
                 require(eq(dims[place], size), reason, dims[place], size, axis=place)
                 if isinstance(size, int):
                     dims[place] = size

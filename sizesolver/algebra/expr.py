@@ -304,11 +304,22 @@ def cancel(left: Dim, right: Dim) -> tuple[Dim, Dim]:
 def divide(dividend: Dim, divisor: Dim) -> Dim:
     """`dividend // divisor`, for use where the divisor is not 0."""
     if isinstance(divisor, int):
-        return _divide_by_number(dividend, divisor)
+        return _with_ceilings(_divide_by_number(_with_ceilings(dividend), divisor))
     dividend, divisor = cancel(dividend, divisor)
     if isinstance(divisor, int):
         return _divide_by_number(dividend, divisor)
     return 0 if dividend == 0 else Floor(dividend, divisor)
+
+
+def _with_ceilings(value: Dim) -> Dim:
+    """x - x//2 == (x + 1)//2: as one floor, it merges into the next division."""
+    terms = dict(summands(value)[1])
+    for term, coefficient in terms.items() if len(terms) > 1 else ():
+        if isinstance(term, Floor) and isinstance(term.divisor, int) and term.divisor % 2 == 0:
+            whole = divide(term.dividend, term.divisor // 2)
+            if all(terms.get(t) == -coefficient * c for t, c in summands(whole)[1]):
+                return value + coefficient * (whole - term - divide(whole + 1, 2))
+    return value
 
 
 def _divide_by_number(dividend: Dim, divisor: int) -> Dim:

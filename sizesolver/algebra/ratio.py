@@ -127,12 +127,33 @@ class Ratio:
         return meant - Computed((operator.sub, meant, (math.floor, recipe)), 0, 1)
 
     def ceil(self, holds: Holds) -> Dim:
+        match self.recipe:
+            case (math.sqrt, Expr() as square) if holds(square >= 1):
+                return Computed((math.isqrt, square - 1), 0, math.inf) + 1
         return -(-self).floor(holds)
 
     def not_negative(self, holds: Holds) -> Truth:
+        if self.fraction is None and (sign := _sign(self.recipe, holds)):
+            return sign > 0
         if self.fraction and (not self.under or holds(ne(self.fraction[0], 0))):
             return at_least(self.fraction[0], 0)
         return at_least(self.floor(holds), 0)
+
+
+def _sign(recipe: Any, holds: Holds) -> int:
+    """1 or -1 where that is plain from the recipe, as for `1 / sqrt(L)`; else 0."""
+    if not isinstance(recipe, tuple):
+        return 1 if holds(recipe > 0) else -1 if holds(recipe < 0) else 0
+    function, signs = recipe[0], [_sign(part, holds) for part in recipe[1:]]
+    if function in (operator.mul, operator.truediv, operator.neg):
+        return math.prod(signs) * (-1 if function is operator.neg else 1)
+    if function in (math.sqrt, operator.pow):
+        return max(signs[0], 0)
+    if function is operator.add:
+        return signs[0] if signs[0] == signs[1] else 0
+    if function in (math.log, math.log2, math.log10) and not isinstance(recipe[1], tuple):
+        return int(all(not isinstance(part, tuple) and holds(part > 1) for part in recipe[1:]))
+    return 0
 
 
 def _power_of_two(value: Dim) -> bool:

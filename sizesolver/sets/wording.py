@@ -28,9 +28,7 @@ def describe_line(line: Line) -> str:
         runs = _first_runs(line)
         more = f", ... {line.ends[1]}" if len(runs) > _MOST_RUNS_TO_LIST else ""
         phrases.insert(0, _list(runs[:_MOST_RUNS_TO_LIST]) + more)
-    if len(phrases) == 2 and phrases[1].endswith("or more"):
-        return ", and ".join(phrases)
-    return "; and ".join(phrases) or "no size"
+    return ", and ".join(phrases) or "no size"
 
 
 def _first_runs(line: Line) -> list[Run]:
@@ -89,7 +87,9 @@ def describe_region(region: Region) -> list[str]:
             for name, line in zip(region.names, box, strict=True)
             if not (relations and line == EVERYTHING)
         ]
-        phrases.append(" with ".join([*axes, *sorted(map(formula, relations))]))
+        parts = [*axes, *sorted(map(formula, relations))]
+        plain = len(parts) == 2 and not any("," in part for part in parts)
+        phrases.append((" with " if plain else "; ").join(parts))
     return phrases
 
 

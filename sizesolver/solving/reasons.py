@@ -47,12 +47,14 @@ def reasons_for(model_cuts: list[Cut], question_cuts: list[Cut], *, conflict: bo
             return bool(solver.restrict(region, all_of(*conditions)))
         return True
 
+    asked = list({(cut.site, cut.condition): cut for cut in question_cuts[:_MOST_CUTS]}.values())
+    implying = asked if not conflict and len({cut.site for cut in asked}) == len(asked) else []
     kept: list[Cut] = []
     for cut in reversed(model_cuts[-_MOST_CUTS:]):
         repeats = sum(other.site == cut.site and other.axis == cut.axis for other in kept)
-        if repeats < (1 if cut.condition is False else 3) and possible(cut.lost, kept):
+        if repeats < (1 if cut.condition is False else 3) and possible(cut.lost, kept + implying):
             kept.insert(0, cut)
-    kept += {(cut.site, cut.condition): cut for cut in question_cuts[:_MOST_CUTS]}.values()
+    kept += asked
     if conflict and kept:
         everything = Region.box(kept[0].lost.names, {})
         if kept[-1].condition is False and kept[-1].lost.hull and not kept[-1].lost.finite:

@@ -47,21 +47,26 @@ class Validator:
 
     def confirm_guesses(self) -> None:
         """Run the few sizes without which the trace itself cannot be trusted."""
-        guesses = [(f"the failure at {site}", region) for site, region in self.trace.doubts.items()]
-        for site, (what, region) in self.trace.assumptions.items():
-            if any(point in region for point in self._runs if min(point) > 1):
-                continue
-            guesses.append((f"{what}, at {site}", region & self.trace.runs))
-            if point := self._far(guesses[-1][1]):
-                guesses[-1] = guesses[-1][0], Region.at(region.names, point)
-        for what, region in guesses:
+        for site, (kind, region) in self.trace.doubts.items():
             point = search.member(region)
-            if point is not None and self.run(point) is None:
-                raise UndecidedError(f"{what} needs a real run, which is over the memory budget")
-        for run in self._runs.values():
-            if isinstance(run.error, TypeError) and run.site and run.site.source is None:
-                if "argument" in str(run.error) and not self.trace.outputs:
-                    raise InputError(f"the inputs do not suit the model: {run.error}")
+            if point is None:
+                continue
+            run = self._needed_run(point, f"the failure at {site}")
+            if run.site is None or (type(run.error), run.site.source) != (kind, site.source):
+                raise Untraceable(f"the code at {site} does not take symbolic sizes")
+            if kind is TypeError and site.source is None and "argument" in str(run.error):
+                raise InputError(f"the inputs do not suit the model: {run.error}")
+        for site, (what, region) in self.trace.assumptions.items():
+            if not any(point in region for point in self._runs if min(point, default=2) > 1):
+                point = self._far(region & self.trace.runs)
+                if point is not None:
+                    self._needed_run(point, f"whether {what}, at {site},")
+
+    def _needed_run(self, point: Point, what: str) -> RealRun:
+        run = self.run(point)
+        if run is None:
+            raise UndecidedError(f"{what} needs a real run, which is over the memory budget")
+        return run
 
     def validate(self, narrowing: Narrowing) -> Validation:
         """Every member and its neighbours if there are few, else the edges and a far member."""
@@ -102,13 +107,17 @@ class Validator:
                 report.excluded.append(point)
         return report
 
+    def affords(self, point: Point) -> bool:
+        """Whether a real run at `point` is likely to stay within the memory budget."""
+        needed = max(self._elements(point)) * self.subject.float_dtype.itemsize * _LIVE_TENSORS
+        if self.subject.largest_made_up_weight > LARGEST_WEIGHT_BYTES:
+            needed += self.subject.largest_made_up_weight
+        return needed <= self.budget.megabytes * 2**20
+
     def run(self, point: Point) -> RealRun | None:
         """What torch does at `point`, once held against the trace; None if it needs too much."""
         if point not in self._runs:
-            needed = max(self._elements(point)) * self.subject.float_dtype.itemsize * _LIVE_TENSORS
-            if self.subject.largest_made_up_weight > LARGEST_WEIGHT_BYTES:
-                needed += self.subject.largest_made_up_weight
-            if needed > self.budget.megabytes * 2**20:
+            if not self.affords(point):
                 return None
             run = run_model(self.subject, point, self._watched)
             if run.out_of_memory:

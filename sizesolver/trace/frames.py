@@ -9,7 +9,7 @@ import sys
 from collections.abc import Callable, Iterator, Mapping
 from functools import lru_cache
 from pathlib import Path
-from types import CodeType, FrameType, ModuleType
+from types import CellType, CodeType, FrameType, FunctionType, ModuleType
 from typing import Any
 
 import torch
@@ -20,6 +20,8 @@ _PACKAGE = Path(__file__).parents[1]
 _OURS = f"{_PACKAGE}{os.sep}"
 _EXAMPLES = str(_PACKAGE / "examples.py")
 _TORCH = f"{Path(torch.__file__).parent}{os.sep}"
+_EINOPS = f"{os.sep}einops{os.sep}"  # like torch, it only does what the model's line asks
+_EMPTY_CELL = CellType()
 
 
 def call_model(model: Callable[..., Any], args: list[Any], kwargs: dict[str, Any]) -> Any:
@@ -40,12 +42,24 @@ def foreign_frames() -> Iterator[FrameType]:
         frame = frame.f_back
 
 
+def is_model_code(code: CodeType) -> bool:
+    return not (_is_ours(code.co_filename) or code.co_filename.startswith(_TORCH))
+
+
 def _model_frames() -> Iterator[FrameType]:
-    return (frame for frame in foreign_frames() if not frame.f_code.co_filename.startswith(_TORCH))
+    return (frame for frame in foreign_frames() if is_model_code(frame.f_code))
+
+
+def closure_of(function: FunctionType) -> list[Any]:
+    """What is in each of its cells; None for one that is not assigned yet."""
+    return [
+        None if cell == _EMPTY_CELL else cell.cell_contents for cell in function.__closure__ or ()
+    ]
 
 
 def current_source() -> Source | None:
-    return next((Source(f.f_code.co_filename, f.f_lineno) for f in _model_frames()), None)
+    lines = (Source(frame.f_code.co_filename, frame.f_lineno) for frame in _model_frames())
+    return next((line for line in lines if _EINOPS not in line.file), None)
 
 
 def origin_of(error: BaseException) -> tuple[Source | None, bool]:
@@ -56,7 +70,7 @@ def origin_of(error: BaseException) -> tuple[Source | None, bool]:
         code = entry.tb_frame.f_code
         deliberate = dis.opname[code.co_code[entry.tb_lasti]] == "RAISE_VARARGS"
         deliberate &= not _is_ours(code.co_filename) and code.co_name != "__getattr__"
-        if not _is_ours(code.co_filename) and not code.co_filename.startswith(_TORCH):
+        if is_model_code(code) and _EINOPS not in code.co_filename:
             source = Source(code.co_filename, entry.tb_lineno)
         entry = entry.tb_next
     return source, deliberate
@@ -84,15 +98,35 @@ def _guarded(code: CodeType) -> list[range]:
     return [range(entry.start, entry.end) for entry in entries] if catches else []
 
 
+def writing_a_message(*, percent_only: bool = False) -> bool:
+    """Whether the text that the caller is making goes to `raise`, `print`, a log or the like."""
+    frame = next(foreign_frames(), None)
+    if frame is None or frame.f_globals.get("__name__") == "logging":
+        return True
+    percent, message = _use_of_text(frame.f_code, frame.f_lasti)
+    return message and (percent or not percent_only)
+
+
+@lru_cache(maxsize=1024)
+def _use_of_text(code: CodeType, offset: int) -> tuple[bool, bool]:
+    """Whether this instruction is `%`, and whether its statement only raises or calls."""
+    rest = [step for step in dis.get_instructions(code) if step.offset >= offset]
+    ends = ("RAISE", "POP_", "STORE_", "RETURN", "YIELD", "COMPARE", "CONTAINS", "BINARY_SUBSCR")
+    end = next(step for step in rest if step.opname.startswith(ends))
+    return rest[0].argrepr == "%", end.opname in ("RAISE_VARARGS", "POP_TOP")
+
+
 def keys_in_reach() -> list[Any]:
-    """The keys of the dicts and sets that the calling code names, tuples taken apart."""
+    """The keys of the dicts and sets that the calling code names, and its one-word literals."""
     frame = next(foreign_frames(), None)
     if frame is None:
         return []
     names = frame.f_code.co_names
     values = [*frame.f_code.co_consts, *frame.f_locals.values()]
     values += [frame.f_globals[name] for name in names if name in frame.f_globals]
-    keys: list[Any] = []
+    literals = [c for c in frame.f_code.co_consts if type(c) in (str, tuple)]
+    literals = [part for c in literals for part in (c if type(c) is tuple else [c])]
+    keys: list[Any] = [text for text in literals if type(text) is str and " " not in text]
     for _ in range(3):
         owners, values = values, []
         for owner in owners:

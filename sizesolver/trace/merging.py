@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 from torch import nn
+from torch.overrides import handle_torch_function
 from torch.utils._pytree import tree_flatten, tree_unflatten
 
 from sizesolver.algebra.expr import Dim
 from sizesolver.algebra.logic import eq
+from sizesolver.rules.api import RULES
 from sizesolver.sets.region import Region
 from sizesolver.trace import frames
 from sizesolver.trace.numbers import Real, Shape, Size, from_model
@@ -39,6 +42,9 @@ def call_merging(
     The rest are left to the enclosing call, which runs again for them.
     """
     scope = Scope(path)
+    call = module._call_impl
+    if type(module) in RULES:
+        call = partial(handle_torch_function, type(module), (), module)
     entry = run.because, run.data_choices, run.ops, len(run.reshaped_in_place)
     arguments = (
         None
@@ -50,7 +56,7 @@ def call_merging(
     try:
         while True:
             try:
-                value, error = module._call_impl(*args, **kwargs), None
+                value, error = call(*args, **kwargs), None
             except Exception as raised:
                 value, error = None, raised
                 vars(error).setdefault("module_path", path)

@@ -18,7 +18,8 @@ from sizesolver.algebra.evaluate import evaluate
 from sizesolver.algebra.expr import Computed, Dim, Expr, product
 from sizesolver.algebra.logic import Truth, all_of, at_least, divides, either, eq, negate
 from sizesolver.algebra.ratio import Ratio
-from sizesolver.trace.context import current
+from sizesolver.trace import frames, keys
+from sizesolver.trace.context import active, current
 
 Number = Any  # a Dim, a float or a Ratio
 
@@ -237,11 +238,15 @@ class Scalar:
         return concrete(self.value, "a size is used as a plain Python number")
 
     def __int__(self) -> int:
+        if frames.writing_a_message(percent_only=True):
+            return int(current().example_of(self.value))
         current().leaving_symbols()
         whole = self.__trunc__()
         return whole if type(whole) is int else int(whole.plain())
 
     def __float__(self) -> float:
+        if frames.writing_a_message(percent_only=True):
+            return float(current().example_of(self.value))
         current().leaving_symbols()
         return float(self.plain())
 
@@ -293,15 +298,14 @@ class Size(Scalar, torch.SymInt):  # type: ignore[misc]
 
     def __hash__(self) -> int:
         if self.key_hash is None:
-            self.key_hash = current().hash_of(self.value)
+            self.key_hash = keys.hash_of(self.value)
         return self.key_hash
 
     def __repr__(self) -> str:
         return format(self)
 
     def __format__(self, format_spec: str) -> str:
-        value = current().spelling_of(self.value)
-        return format(value, format_spec) if isinstance(value, int) else repr(value)
+        return keys.text_of(self.value, format_spec) if active.get() else repr(self.value)
 
     def bit_length(self) -> int:
         return int(self.plain()).bit_length()

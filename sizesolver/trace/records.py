@@ -114,9 +114,8 @@ class Trace:
     spills: list[Spill] = field(default_factory=list)
     steps: list[Step] = field(default_factory=list)  # the inputs come first, with op "input"
     assumptions: dict[Site, tuple[str, Region]] = field(default_factory=dict)
-    doubts: dict[Site, Region] = field(
-        default_factory=dict
-    )  # failures that tracing may have caused
+    # Exceptions that tracing itself may have caused.
+    doubts: dict[Site, tuple[type, Region]] = field(default_factory=dict)
     tensors: set[Dims] = field(default_factory=set)  # every shape met, to estimate a run's cost
     stand_in: str | None = None  # where made-up data decided what came next
 

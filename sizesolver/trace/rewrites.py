@@ -7,12 +7,13 @@ plain values as the originals do, and no name is rebound, so other threads see n
 
 from __future__ import annotations
 
+import builtins
 import dis
 import gc
 import math
 import sys
-from collections.abc import Callable, Mapping
-from functools import wraps
+from collections.abc import Callable, Iterable, Mapping
+from functools import lru_cache, wraps
 from itertools import pairwise
 from types import CodeType, FrameType, FunctionType, SimpleNamespace
 from typing import Any
@@ -20,8 +21,8 @@ from typing import Any
 from sizesolver.algebra.expr import Computed
 from sizesolver.algebra.ratio import Ratio
 from sizesolver.trace.context import Restart, current
-from sizesolver.trace.frames import foreign_frames
-from sizesolver.trace.numbers import Scalar, Size, as_real, for_model, from_model
+from sizesolver.trace.frames import closure_of, foreign_frames, is_model_code
+from sizesolver.trace.numbers import Real, Scalar, Shape, Size, as_real, for_model, from_model
 from sizesolver.trace.tensor import ShapeTensor
 
 
@@ -33,6 +34,12 @@ def _converter(original: type, convert: Callable[[Any], Any]) -> Callable[..., A
         return convert(value) if isinstance(value, Scalar) else original(*args, **kwargs)
 
     return stand_in
+
+
+def _type(*args: Any, **kwargs: Any) -> Any:
+    if len(args) == 1 and type(args[0]) in (Size, Real, Shape):
+        return args[0].__class__
+    return type(*args, **kwargs)
 
 
 def _len(value: Any) -> Any:
@@ -90,6 +97,7 @@ _STAND_INS: dict[int, Any] = {
     id(int): _converter(int, math.trunc),
     id(float): _converter(float, as_real),
     id(len): _len,
+    id(type): _type,
     id(range): _range,
     **{id(getattr(math, name)): stand_in for name, stand_in in _MATH.items()},
 }
@@ -123,6 +131,34 @@ def _rewritten(code: CodeType, names: Mapping[str, Any]) -> CodeType:
     return code.replace(co_code=bytes(raw), co_consts=tuple(constants)) if changed else code
 
 
+def _type_testers(owner: Any) -> list[FunctionType]:
+    return _class_type_testers(owner) if isinstance(owner, type) else _find_type_testers([owner])
+
+
+@lru_cache(maxsize=1024)
+def _class_type_testers(kind: type) -> list[FunctionType]:
+    methods = {name: m for base in reversed(kind.__mro__) for name, m in vars(base).items()}
+    return _find_type_testers([methods.get("forward")], methods)
+
+
+def _find_type_testers(pending: list[Any], methods: Mapping[str, Any] = {}) -> list[FunctionType]:
+    """Among the functions given and those that they name, torch's own aside."""
+    seen: dict[FunctionType, bool] = {}
+    while pending and len(seen) < 200:
+        function = pending.pop()
+        function = getattr(function, "__func__", function) if callable(function) else None
+        if type(function) is not FunctionType or function in seen:
+            continue
+        if not is_model_code(function.__code__):
+            pending.append(vars(function).get("__wrapped__"))
+            continue
+        names = function.__code__.co_names
+        seen[function] = "type" in names and "int" in names
+        pending += [place.get(name) for place in (function.__globals__, methods) for name in names]
+        pending += [*closure_of(function), *(function.__defaults__ or ())]
+    return [function for function, tests_types in seen.items() if tests_types]
+
+
 class Rewrites:
     """The functions whose code is swapped for one trace."""
 
@@ -153,8 +189,20 @@ class Rewrites:
             frame, code = self._waiting.pop()
             for held in gc.get_referents(frame):
                 if isinstance(held, FunctionType) and held.__code__ is frame.f_code:
-                    self._originals.setdefault(held, frame.f_code)
-                    held.__code__ = code
+                    self._swap(getattr(held, "copied_from", held), frame.f_code, code)
+
+    def prepare(self, callables: Iterable[Any]) -> None:
+        """Swap what asks for `type(x)` beside `int`: a size cannot notice that question."""
+        waiting = [
+            f for owner in callables for f in _type_testers(owner) if f not in self._originals
+        ]
+        for function in waiting:
+            names = {**vars(builtins), **function.__globals__}
+            self._swap(function, function.__code__, _rewritten(function.__code__, names))
+
+    def _swap(self, function: FunctionType, original: CodeType, code: CodeType) -> None:
+        self._originals.setdefault(function, original)
+        function.__code__ = code
 
     def restore(self) -> None:
         for function, code in self._originals.items():

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 import time
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -13,12 +12,12 @@ from sizesolver.algebra.bounds import bounds
 from sizesolver.algebra.evaluate import evaluate
 from sizesolver.algebra.expr import Dim, Expr
 from sizesolver.algebra.logic import Truth, either, eq, negate
+from sizesolver.algebra.ratio import Ratio
 from sizesolver.sets.pattern import TooIntricate
 from sizesolver.sets.region import Region
 from sizesolver.solver import search
 from sizesolver.trace import frames, reshapes
 from sizesolver.trace.context import NeedsLimit, OutOfTime, Restart, Untraceable
-from sizesolver.trace.numbers import Size
 from sizesolver.trace.records import Cut, Flatten, Site, Step, Trace
 from sizesolver.trace.tensor import ShapeTensor, shape, shape_only
 from sizesolver.trace.writes import Journal, op_name, storage_key
@@ -72,7 +71,7 @@ class Run:
         self._last_test: Truth = True
         self._after_data_test = False
         self._data_tests = 0
-        self._salt = object()
+        self.salt = object()
 
     def site(self, op: str | None = None) -> Site:
         name = op_name(self.func) if op is None else op
@@ -96,6 +95,11 @@ class Run:
             return value
         low, high = bounds(value, self.region.hull, self.region.known_bounds)
         return low if low == high else value  # type: ignore[no-any-return]
+
+    def example_of(self, value: Expr | Ratio) -> Any:
+        """A value that it takes, for text that only people read."""
+        point = next(iter(search.samples(self.region)), dict.fromkeys(self.region.names, 1))
+        return evaluate(value.recipe if isinstance(value, Ratio) else value, point)
 
     def _restrict(self, condition: Truth, op: str | None = None) -> Region:
         try:
@@ -202,7 +206,7 @@ class Run:
         reason = message.replace("{", "{{").replace("}", "}}")
         test = self._last_test if self.because is True else self.because
         if not deliberate or test is True:
-            self.trace.doubts.setdefault(site, self.region)
+            self.trace.doubts.setdefault(site, (type(error), self.region))
         self._lose(Cut(negate(test), reason, (), site, self.region))
 
     def _lose(self, cut: Cut) -> None:
@@ -233,21 +237,6 @@ class Run:
             raise NeedsLimit(reason)
         self.on_stand_in = True
         self.trace.stand_in = self.trace.stand_in or reason
-
-    def hash_of(self, value: Expr) -> int:
-        """A hash under which a dict or set nearby finds `value` exactly when it holds it."""
-        for key in frames.keys_in_reach():
-            if type(key) is int and self.branch(eq(value, key)):
-                return hash(key)
-            if type(key) is Size and self.branch(eq(value, key.value)):
-                return hash(key)
-        return hash((self._salt, value))  # salted, so that no cache outlives its path
-
-    def spelling_of(self, value: Expr) -> Dim:
-        """The number, wherever text made from `value` might be a key of a dict nearby."""
-        keys = " ".join(key for key in frames.keys_in_reach() if type(key) is str)
-        numbers = dict.fromkeys(map(int, re.findall(r"\d+", keys)))
-        return next((number for number in numbers if self.branch(eq(value, number))), value)
 
     def is_stale(self, tensor: torch.Tensor) -> bool:
         return bool(self.stale) and storage_key(tensor) in self.stale

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import math
+import weakref
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Callable
 from functools import partial
@@ -14,11 +15,14 @@ import numpy as np
 import torch
 from torch import nn
 
+from sizesolver.trace.frames import closure_of
+
 Interceptor = Callable[..., Any]  # called with (module, path, *args, **kwargs) for each module call
 
 _IMMUTABLE = {type(None), bool, int, float, str, bytes, type, torch.dtype, torch.device, torch.Size}
 _DICTS = (dict, OrderedDict, defaultdict)
 _SEQUENCES = (list, tuple, set, deque)
+_CONTAINERS = (*_DICTS, list)
 _LONGEST_CONTAINER = 100_000
 _DEEPEST_OBJECT = 2
 LARGEST_WEIGHT_BYTES = 2**32
@@ -35,7 +39,10 @@ class Sandbox:
         self._originals: dict[int, nn.Module] = {}
         self.modules: dict[str, nn.Module] = {}
         self.tensors: list[torch.Tensor] = []  # shared with the caller
+        self._container_cells: list[CellType] = []
         self.model = self._copy(model, "", 0)
+        for cell in self._container_cells:  # only now is it known which are part of the model
+            cell.cell_contents = self._copies.get(id(cell.cell_contents), cell.cell_contents)
 
     def _copy(self, value: Any, path: str, depth: int) -> Any:
         kind = type(value)
@@ -60,6 +67,8 @@ class Sandbox:
         elif kind is partial:
             function, args, keywords = self._copy((value.func, value.args, value.keywords), path, 0)
             made = partial(function, *args, **keywords)
+        elif kind is weakref.ref and type(value()) is OrderedDict:  # in a handle to a hook
+            made = weakref.ref(self._copy(value(), path, depth))
         elif kind is FunctionType:
             made = self._copy_function(value, path, depth)
         elif depth < _DEEPEST_OBJECT and _is_plain_object(value):
@@ -98,10 +107,10 @@ class Sandbox:
             if kind in _IMMUTABLE or name == "_modules":
                 continue
             if (kind is OrderedDict or kind is dict or kind is set) and not value:
-                own[name] = kind()
+                own[name] = self._copies.setdefault(id(value), kind())
             else:
                 own[name] = self._copy(value, prefix + name, 0)
-        if module.training and "running_mean" in own["_buffers"]:  # written by every call
+        if module.training and type(own["_buffers"].get("running_mean")) is torch.Tensor:
             own["_buffers"] = {k: v if v is None else v.clone() for k, v in own["_buffers"].items()}
         own[_HOOK] = partial(self._intercept, made, path)
         return made
@@ -120,25 +129,25 @@ class Sandbox:
         return self._on_cpu[id(tensor)]
 
     def _copy_function(self, function: FunctionType, path: str, depth: int) -> FunctionType:
-        """A function that reaches modules (or lists, through its closure) gets their copies."""
+        """A function that reaches modules, or their lists and dicts, gets the copies instead."""
         self._copies[id(function)] = function
-        cells = function.__closure__ or ()
         names = function.__globals__
-        used = {n: names[n] for n in function.__code__.co_names if _holds_state(names.get(n))}
-        if not used and not any(_holds_state(_content(cell)) for cell in cells):
+        used = [name for name in function.__code__.co_names if _holds_modules(names.get(name))]
+        contents = closure_of(function)
+        if not used and not any(_holds_modules(c) or type(c) in _CONTAINERS for c in contents):
             return function
-        closure = tuple(
-            CellType(self._copy(cell.cell_contents, path, depth))
-            if _holds_state(_content(cell))
-            else cell
-            for cell in cells
-        )
-        self._fill(used, path, depth)
-        names = {**names, **used} if used else names
-        made = FunctionType(function.__code__, names, None, function.__defaults__, closure)
+        cells = list(function.__closure__ or ())
+        for index, content in enumerate(contents):
+            if _holds_modules(content):
+                cells[index] = CellType(self._copy(content, path, depth))
+            elif type(content) in _CONTAINERS:
+                cells[index] = CellType(content)
+                self._container_cells.append(cells[index])
+        if used:
+            names = names | {name: self._copy(names[name], path, depth) for name in used}
+        made = FunctionType(function.__code__, names, None, function.__defaults__, tuple(cells))
         made.__kwdefaults__ = function.__kwdefaults__
-        vars(made).update(vars(function))
-        self._copies[-id(made)] = made
+        vars(made).update(vars(function), copied_from=function)
         return made
 
     def is_unchanged(self, module: nn.Module) -> bool:
@@ -163,7 +172,12 @@ class Sandbox:
             return len(original) == len(made) and all(self._same(a, b, seen) for a, b in pairs)
         if isinstance(original, torch.Tensor):
             return kind is torch.Tensor or self._copies.get(id(original)) is made
-        if kind in (FunctionType, MethodType, partial):  # what it writes to cannot be compared
+        if kind in (
+            FunctionType,
+            MethodType,
+            partial,
+            weakref.ref,
+        ):  # what it writes to cannot be compared
             return False
         own = {name: value for name, value in vars(made).items() if name != _HOOK}
         before = {name: value for name, value in vars(original).items() if name != _HOOK}
@@ -186,15 +200,12 @@ def _is_plain_object(value: Any) -> bool:
     )
 
 
-def _content(cell: CellType) -> Any:
-    try:
-        return cell.cell_contents
-    except ValueError:  # not assigned yet
-        return None
-
-
-def _holds_state(value: Any) -> bool:
-    return isinstance(value, nn.Module) or type(value) in (*_DICTS, list)
+def _holds_modules(value: Any) -> bool:
+    if type(value) in _CONTAINERS:
+        value = next(iter(value.values() if isinstance(value, dict) else value), None)
+    return isinstance(value, nn.Module) or (
+        type(value) is MethodType and isinstance(value.__self__, nn.Module)
+    )
 
 
 def _writes_elsewhere(kind: type[nn.Module]) -> bool:
@@ -203,8 +214,8 @@ def _writes_elsewhere(kind: type[nn.Module]) -> bool:
     if not isinstance(forward, FunctionType):
         return True
     reached = [forward.__globals__.get(name) for name in forward.__code__.co_names]
-    reached += map(_content, forward.__closure__ or ())
-    return any(type(value) in (*_DICTS, list) for value in reached)
+    reached += closure_of(forward)
+    return any(type(value) in _CONTAINERS for value in reached)
 
 
 def _untouched_zeros(like: torch.Tensor) -> torch.Tensor:

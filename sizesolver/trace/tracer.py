@@ -107,6 +107,7 @@ class Tracer:
             return value
 
         sandbox = self.subject.sandbox(intercept)
+        self.rewrites.prepare([sandbox.model, *set(map(type, sandbox.modules.values()))])
         run.journal = Journal(sandbox.tensors)
         args, kwargs = self.subject.arguments(lambda spec, dtype: self._input(run, spec, dtype))
         token = context.active.set(run)

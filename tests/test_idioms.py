@@ -1,0 +1,376 @@
+"""Python habits in `forward`: each answer is held against a real sweep, without validation."""
+
+import contextlib
+import copy
+import dataclasses
+import functools
+import itertools
+import logging
+import math
+from math import sqrt
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+from einops import rearrange, reduce, repeat
+from torch import nn
+from torch.utils.checkpoint import checkpoint
+
+from sizesolver import Budget, UndecidedError, solve
+
+PROVED, CHECKED = [], []
+TABLE = {6: 2, 9: 3, (4, 4): 1}
+
+
+def proved(function):
+    PROVED.append(function)
+    return function
+
+
+def checked(function):
+    CHECKED.append(function)
+    return function
+
+
+def thirds(x, side):
+    """Runs only if `side` is a positive multiple of 3."""
+    return F.pixel_unshuffle(F.interpolate(x, size=(side, side)), 3)
+
+
+@proved
+def branches(x):
+    if x.shape[-1] > 20:
+        x = F.max_pool2d(x, 8)
+    elif x.shape[-1] % 2:
+        x = x[..., 1:, 1:]
+    return x.reshape(2, 16)
+
+
+@proved
+def asserts(x):
+    h = x.size(2)
+    assert h % 4 != 1, f"bad height {h:>4}"
+    if not 3 <= h < 30:
+        raise ValueError(str(x.shape))
+    return thirds(x, max(min(h, 18), 6))
+
+
+@proved
+def percent_messages(x):
+    h = x.size(2)
+    logging.getLogger(__name__).warning("height %d", h)
+    if h % 4:
+        raise ValueError("bad height %d (%.1f)" % (h, h / 4))  # noqa: UP031
+    return x
+
+
+@proved
+def catches_its_own_error(x):
+    up = F.interpolate(F.max_pool2d(x, 4), scale_factor=4)
+    try:
+        return torch.cat([x, up], 1)
+    except RuntimeError:
+        return torch.cat([x, F.pad(up, (0, 1, 0, 1))], 1)
+
+
+@proved
+def catches_another_error(x):
+    with contextlib.suppress(KeyError):
+        x = F.max_pool2d(x, 4)
+    return x
+
+
+@proved
+def suppresses(x):
+    with contextlib.suppress(RuntimeError):
+        x = F.pixel_unshuffle(x, 2)
+    return F.max_pool2d(x, 3)
+
+
+@proved
+def divides_by_a_size(x):
+    return thirds(x, 36 // (x.shape[-1] // 3))
+
+
+for _name, _side in {
+    "int_of_half": lambda h: int(h / 2),
+    "int_of_float": lambda h: int(float(h) * 0.25 + 0.5),
+    "ceil": lambda h: math.ceil(h / 7),
+    "floor": lambda h: math.floor((h - 3) / 3 + 1),
+    "round_half": lambda h: round(h / 2),
+    "round_third": lambda h: int(round(h / 3)) * 2,  # noqa: RUF046
+    "divmod": lambda h: sum(divmod(h, 5)),
+    "sqrt": lambda h: int(math.sqrt(h * h)),
+    "imported_sqrt": lambda h: int(sqrt(4 * h * h)),
+    "half_power": lambda h: int((h * h) ** 0.5),
+    "isqrt": lambda h: math.isqrt(h**2),
+    "np_ceil": lambda h: int(np.ceil(h / 6)),
+    "np_prod": lambda h: int(np.prod((h, 2))) + 1,
+    "np_scalar": lambda h: np.int64(2) * h + np.int32(1),
+    "np_floor_astype": lambda h: np.floor(h / 2).astype(int),
+    "negative": lambda h: -(-h // 4),
+    "abs": lambda h: abs(h - 12),
+    "shifts": lambda h: (h >> 1) + (h & 1) + (h << 1),
+    "align": lambda h: (h + 7) & ~7,
+    "float_floordiv": lambda h: int(h // 2.0),
+    "comprehension": lambda h: [int(n * 1.5) for n in (h, h)][1],
+    "map": lambda h: max(map(int, (h / 2, h / 3))),
+    "tenth": lambda h: int(h * 0.3),
+    "bool_sum": lambda h: h + (h % 2 == 1),
+    "set_literal": lambda h: 3 if h in {5, 8, 13} else 1,
+    "dict_get": lambda h: TABLE.get(h, 1) + 1,
+    "dict_index": lambda h: TABLE[h],
+    "tuple_key": lambda h: 3 * TABLE.get((h, h), 0),
+    "in_range": lambda h: 3 if 4 <= h <= 9 else 2,
+    "float_compare": lambda h: 3 if h / 8 > 1.5 else 2,
+    "is_integer": lambda h: 3 if (h / 4).is_integer() else 2,
+    "isinstance": lambda h: 3 if isinstance(h, int) and isinstance(h / 2, float) else 2,
+    "type_is": lambda h: 3 if type(h) is int else 2,
+    "type_equals": lambda h: 2 if type(h) == int and h % 2 else 3,  # noqa: E721
+    "small_loop": lambda h: len(range(h % 5)),
+    "list_index": lambda h: [3, 1, 6][h % 3],
+}.items():
+    PROVED.append(pytest.param(lambda x, side=_side: thirds(x, side(x.shape[-1])), id=_name))
+
+for _name, _side in {
+    "inexact": lambda h: int(h * 0.7),
+    "root": lambda h: int(math.sqrt(h)),
+    "log": lambda h: 2 ** int(math.log2(h)) + 1,
+    "root_up": lambda h: math.ceil(math.sqrt(h)),
+    "gcd": lambda h: math.gcd(h, 12),
+    "text": lambda h: len(str(h)) + 1,
+    "text_compare": lambda h: 3 if f"{h}x{h}" == "12x12" else 2,
+    "reparsed": lambda h: int(f"{h}"),
+    "repeat": lambda h: len([0] * h),
+    "numpy_array": lambda h: np.zeros((h, 2)).shape[0],
+    "numpy_cast": lambda h: int((np.array([h, h]) / 2).astype(int)[0]),
+    "summed_range": lambda h: int(torch.arange(h).sum()) % 7,
+    "tensor_test": lambda h: 3 if (torch.arange(h) ** 2).sum() > 200 else 2,
+    "bit_length": lambda h: h.bit_length(),
+}.items():
+    CHECKED.append(pytest.param(lambda x, side=_side: thirds(x, side(x.shape[-1])), id=_name))
+
+
+@proved
+def text_key(x):
+    sides = {"h6": 3, "h11": 6}
+    return thirds(x, sides.get(f"h{x.shape[-1]}", 1))
+
+
+@proved
+def scales_by_a_root(x):
+    h = x.shape[-1]
+    return F.max_pool2d(x / math.sqrt(h) * (1 / h**0.5) * h**-0.5 / math.log(h + 1), 3)
+
+
+@proved
+def length(x):
+    return thirds(x, len(x[0, 0]))
+
+
+@proved
+def shape_numel(x):
+    return x.view(-1, x.shape[1:].numel()).view(2, -1, 4)
+
+
+@proved
+def compares_shapes(x):
+    y = F.interpolate(F.avg_pool2d(x, 2), scale_factor=2)
+    if y.shape != x.shape:
+        y = F.pad(y, (0, 1, 0, 0))
+    assert torch.Size(y.shape[:2]) == torch.Size([2, 1])
+    return x + y
+
+
+@proved
+def einops_patches(x):
+    x = rearrange(x, "n c (y p) (x q) -> n (y x) (p q c)", p=2, q=2)
+    return reduce(repeat(x, "n t c -> n t c r", r=2), "n (t k) c r -> n t", "mean", k=3)
+
+
+@functools.cache
+def cached_mask(side):
+    return torch.ones(side // 3 * 3)
+
+
+@proved
+def cached(x):
+    return x * cached_mask(x.shape[-1])
+
+
+@proved
+def size_in_a_tensor(x):
+    return thirds(x, torch.tensor(x.shape[-1]).item() // 2)
+
+
+@proved
+def checks_its_data(x):
+    assert not torch.isnan(x).any()
+    if x.mean().item() > 100:
+        x = x / 255
+    return F.max_pool2d(x, 5)
+
+
+@proved
+def fills_a_real_tensor(x):
+    out = torch.zeros(2, 1, 6, 6)
+    out[:] = F.max_pool2d(x, 3)
+    return out * 2
+
+
+@proved
+def checkpointed(x):
+    return checkpoint(lambda t: F.max_pool2d(t, 7), x, use_reentrant=False)
+
+
+class Halve(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        ctx.save_for_backward(x)
+        return F.pixel_unshuffle(x, 2)
+
+
+@proved
+def custom_function(x):
+    return Halve.apply(x)
+
+
+@dataclasses.dataclass
+class Output:
+    logits: torch.Tensor
+    extra: dict
+
+
+@proved
+def structured_output(x):
+    return Output(F.max_pool2d(x, 4), {"side": [F.max_pool2d(x, 6)]})
+
+
+@checked
+def loop_over_rows(x):
+    return torch.cat(
+        [
+            x[:, :, i : i + 3].sum(2, keepdim=True) * x[:, :, i + 1, None]
+            for i in range(0, x.size(2), 3)
+        ],
+        2,
+    )
+
+
+@checked
+def iterates(x):
+    return torch.stack(list(x[0, 0])[2::3]).view(-1, 2)
+
+
+@checked
+def unknown_op(x):
+    return torch.linalg.matrix_exp(torch.renorm(x, 2, 0, 1.0)).view(-1, 8)
+
+
+@checked
+def selects_by_value(x):
+    return F.max_pool2d(x, 4), x[x > -1]
+
+
+@checked
+def through_numpy(x):
+    return F.pixel_unshuffle(torch.from_numpy(x.numpy()[..., 1:, 1:]), 4)
+
+
+class Parity(nn.Module):
+    def forward(self, x):
+        return F.avg_pool2d(F.pad(x, (0, 1, 0, 1)) if x.shape[-1] % 2 else x, 2)
+
+
+class Crop(nn.Module):
+    def forward(self, x):
+        return x[..., 2:, 2:] if x.shape[-1] % 3 else x
+
+
+class Remembers(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.side = 9
+
+    def forward(self, x):
+        if x.shape[-1] < 12:
+            self.side = 2
+        return x
+
+
+class Pushes(nn.Module):
+    def forward(self, x, stack):
+        stack.append(x if x.shape[-1] % 2 else x[..., 1:, :])
+        return x
+
+
+class Parent(nn.Module):
+    def __init__(self, child, body):
+        super().__init__()
+        self.child, self.body = child, body
+
+    def forward(self, x):
+        return self.body(self.child, x)
+
+
+def retries(child, x):
+    try:
+        return child(x)
+    except RuntimeError:
+        return F.max_pool2d(x, 3)
+
+
+def pushes(child, x):
+    stack = []
+    return torch.cat([child(x, stack), *stack], 1)
+
+
+for _name, _model in {
+    "merged_parity": nn.Sequential(Parity(), Parity(), nn.PixelUnshuffle(3)),
+    "unmergeable": nn.Sequential(Crop(), Crop(), nn.PixelUnshuffle(4)),
+    "changed_attribute": Parent(Remembers(), lambda c, x: F.pixel_unshuffle(c(x), c.side)),
+    "changed_argument": Parent(Pushes(), pushes),
+    "caught_outside": Parent(nn.Sequential(Parity(), nn.PixelUnshuffle(2)), retries),
+    "lazy": nn.Sequential(nn.LazyConv2d(2, 5), nn.Flatten(), nn.LazyLinear(3)),
+    "weight_norm": nn.utils.parametrizations.weight_norm(nn.Conv2d(1, 2, 5)),
+    "spectral_norm": nn.utils.parametrizations.spectral_norm(nn.Conv2d(1, 2, 6)),
+    "data_parallel": nn.DataParallel(nn.Conv2d(1, 2, 4)),
+}.items():
+    PROVED.append(pytest.param(_model, id=_name))
+
+
+def sweep(model, sizes):
+    def runs(size):
+        try:
+            with torch.no_grad():
+                (copy.deepcopy(model) if isinstance(model, nn.Module) else model)(
+                    torch.rand(2, 1, size, size)
+                )
+        except Exception:
+            return False
+        return True
+
+    return [size for size in sizes if runs(size)]
+
+
+@pytest.mark.parametrize("model", PROVED)
+def test_proved(model):
+    answer = solve(model, "2,1,H,H", verify=False)
+    assert answer.exact, answer.obstacle
+    sizes = [*range(1, 41), *range(96, 102)]
+    assert [size for size in sizes if size in answer.runs] == sweep(model, sizes) != []
+
+
+@pytest.mark.parametrize("model", CHECKED)
+def test_checked_up_to_a_limit(model):
+    answer = solve(model, "2,1,H,H", verify=False, budget=Budget(up_to=40))
+    assert (
+        list(itertools.takewhile(lambda n: n <= 40, answer.runs.known))
+        == sweep(model, range(1, 41))
+        != []
+    )
+    if not answer.exact:
+        assert "not proved" in str(answer)
+        with pytest.raises(UndecidedError):
+            _ = 41 in answer.runs

@@ -1,0 +1,66 @@
+import itertools
+
+import pytest
+from formulas import conditions, run, symbolic
+from hypothesis import given, settings
+
+from sizesolver.algebra.expr import Symbol
+from sizesolver.algebra.logic import divides, eq
+from sizesolver.sets.line import Line
+from sizesolver.sets.region import Region
+from sizesolver.sets.size_set import SizeSet
+from sizesolver.solver import smt
+from sizesolver.solver.solver import Solver
+
+H, W = Symbol("H"), Symbol("W")
+
+
+def solved(condition, names=("H",)):
+    solver = Solver()
+    region = solver.restrict(Region.box(names, {}), condition)
+    solver.prove()
+    return SizeSet(region)
+
+
+@settings(max_examples=250)
+@given(conditions(["H"], products=True))
+def test_one_name_agrees_with_brute_force(program):
+    found = solved(symbolic(program))
+    for size in [*range(1, 130), *range(10**6, 10**6 + 30)]:
+        assert (size in found) == run(program, {"H": size})
+
+
+@settings(max_examples=120)
+@given(conditions(["H", "W"], products=True))
+def test_two_names_agree_with_brute_force(program):
+    found = solved(symbolic(program), ("H", "W"))
+    for h, w in itertools.product([*range(1, 15), 1001], repeat=2):
+        assert ((h, w) in found) == run(program, {"H": h, "W": w})
+
+
+@pytest.mark.parametrize(
+    ("condition", "text"),
+    [
+        (divides(2880, 200 * (H - 8) ** 2), "12k + 8, from 8"),
+        (divides(2**20, H), "multiples of 1048576"),
+        (H // 320 >= 31_250, "10000000 or more"),
+        (eq(H * H + 3 * H, 40), "5"),
+        (eq(49 * (H // 7) ** 2, H * H), "multiples of 7"),
+        (eq(-(-H // -(-H // 4)), 4), "4, 7..8, and 10 or more"),
+    ],
+)
+def test_closed_forms(condition, text):
+    assert str(solved(condition)) == text
+
+
+def test_products_split_by_axis():
+    names = ("H", "W")
+    assert not solved(eq(49 * (H // 7) * (W // 7), H * W), names).region.related
+    assert set(solved(eq(H * W, 6), names)) == {(1, 6), (2, 3), (3, 2), (6, 1)}
+
+
+def test_z3_catches_a_wrong_closed_form():
+    everything = Region.box(("H",), {})
+    wrong = Region.box(("H",), {"H": Line.between(30, 34)})
+    with pytest.raises(smt.Unproved, match="contradicts"):
+        smt.prove([smt.Lemma(everything, eq((H + 2) // 4, 8), wrong)])

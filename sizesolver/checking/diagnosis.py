@@ -83,6 +83,7 @@ class Diagnosis:
     ran: bool
     outputs: tuple[Sizes, ...] = ()
     site: Site | None = None
+    layer_type: str | None = None
     mistake: str | None = None
     at_fault: tuple[tuple[str, int], ...] = ()
     problem: str = ""
@@ -114,6 +115,11 @@ class Diagnosis:
     def to_dict(self) -> dict[str, Any]:
         """What `--json` prints."""
         return report.as_data(self)
+
+    def _repr_html_(self) -> str:
+        from sizesolver.display import notebook
+
+        return notebook.diagnosis(self)
 
     def __bool__(self) -> bool:
         return self.ok

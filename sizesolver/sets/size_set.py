@@ -133,6 +133,11 @@ class SizeSet:
     def __repr__(self) -> str:
         return f"<SizeSet {', '.join(self.names)}: {self}>"
 
+    def _repr_html_(self) -> str:
+        from sizesolver.display import notebook
+
+        return notebook.size_set(self)
+
     def to_dict(self) -> dict[str, Any]:
         """The set as plain data: a union of blocks, each with the pieces of every axis."""
         blocks = [

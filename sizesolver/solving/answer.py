@@ -105,6 +105,11 @@ class Answer:
         """What `--json` prints."""
         return report.as_data(self)
 
+    def _repr_html_(self) -> str:
+        from sizesolver.display import notebook
+
+        return notebook.answer(self)
+
     def __bool__(self) -> bool:
         return bool(self.sizes)
 

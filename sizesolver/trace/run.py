@@ -17,7 +17,7 @@ from sizesolver.sets.pattern import TooIntricate
 from sizesolver.sets.region import Region
 from sizesolver.solver import search
 from sizesolver.trace import frames, reshapes
-from sizesolver.trace.context import NeedsLimit, OutOfTime, Restart, Untraceable
+from sizesolver.trace.context import NeedsLimit, OutOfTime, Restart, Signal, Untraceable
 from sizesolver.trace.records import Cut, Flatten, Site, Step, Trace
 from sizesolver.trace.tensor import ShapeTensor, shape, shape_only
 from sizesolver.trace.writes import Journal, op_name, storage_key
@@ -61,6 +61,7 @@ class Run:
         self.stale: dict[int, Any] = {}  # real tensors that shape-only values were written to
         self.reshaped_in_place: list[ShapeTensor] = []
         self.on_stand_in = False
+        self.signal: Signal | None = None
         self._failures: dict[int, tuple[Exception, Cut]] = {}
         self.follow(fork)
 
@@ -195,6 +196,7 @@ class Run:
     def died(self, error: Exception) -> None:
         """Record that `error` ends the current path."""
         self.step = None
+        self.raise_signal()
         if self.is_failure(error):
             self._lose(replace(self._failures[id(error)][1], lost=self.region))
             return
@@ -208,6 +210,10 @@ class Run:
         if not deliberate or test is True:
             self.trace.doubts.setdefault(site, (type(error), self.region))
         self._lose(Cut(negate(test), reason, (), site, self.region))
+
+    def raise_signal(self) -> None:
+        if self.signal is not None:
+            raise self.signal
 
     def _lose(self, cut: Cut) -> None:
         if self.on_stand_in:
@@ -245,7 +251,7 @@ class Run:
         """What stands for a real tensor whose contents the trace could not compute, or None."""
         if id(tensor) in self.stale and type(self.stale[id(tensor)]) is tuple:
             return self.stale[id(tensor)][0]
-        if isinstance(tensor, torch.nn.parameter.UninitializedTensorMixin):
+        if torch.nn.parameter.is_lazy(tensor):
             return None
         return shape_only(tensor) if self.is_stale(tensor) else None
 

@@ -259,6 +259,15 @@ def loop_over_rows(x):
 
 
 @checked
+def swallows_everything(x):
+    try:
+        side = len([0] * x.shape[-1])
+    except:  # noqa: E722
+        side = 1
+    return thirds(x, side)
+
+
+@checked
 def iterates(x):
     return torch.stack(list(x[0, 0])[2::3]).view(-1, 2)
 

@@ -18,7 +18,7 @@ from sizesolver.algebra.expr import (
     Symbol,
     memoised,
 )
-from sizesolver.algebra.logic import All, AnyOf, Compare, Operator, Truth
+from sizesolver.algebra.logic import All, AnyOf, Compare, Operator, Truth, extremum
 
 Interval = tuple[Any, Any]  # ints, or infinite floats
 Hull = Mapping[str, Interval]  # a name that is left out is 1 or more
@@ -94,9 +94,9 @@ def _bounds(value: Expr, hull: Hull, seen: dict[Expr, Interval]) -> Interval:
     if isinstance(value, Choice):
         return _choice_bounds(value, hull, seen)
     assert isinstance(value, Computed)
-    ends = {name: hull.get(name, (1, INF)) for name in value.names}
-    if all(low == high for low, high in ends.values()):
-        number = evaluate(value, {name: low for name, (low, _) in ends.items()})
+    ranges = {name: hull.get(name, (1, INF)) for name in value.names}
+    if all(low == high for low, high in ranges.values()):
+        number = evaluate(value, {name: low for name, (low, _) in ranges.items()})
         return number, number
     if value.recipe[0] is math.isqrt:
         low, high = (max(end, 0) for end in bounds(value.recipe[1], hull, seen))
@@ -105,16 +105,12 @@ def _bounds(value: Expr, hull: Hull, seen: dict[Expr, Interval]) -> Interval:
 
 
 def _choice_bounds(value: Choice, hull: Hull, seen: dict[Expr, Interval]) -> Interval:
-    test = value.test
-    known = decide(test, hull, seen)
+    known = decide(value.test, hull, seen)
     if known is not None:
         return bounds(value.then if known else value.otherwise, hull, seen)
     one, other = bounds(value.then, hull, seen), bounds(value.otherwise, hull, seen)
-    if isinstance(test, Compare) and test.operator == ">=":
-        gap, step = test.left - test.right, value.then - value.otherwise
-        if step in (gap, -gap):
-            pick = max if step == gap else min
-            return pick(one[0], other[0]), pick(one[1], other[1])
+    if pick := extremum(value):
+        return pick(one[0], other[0]), pick(one[1], other[1])
     return min(one[0], other[0]), max(one[1], other[1])
 
 
@@ -144,7 +140,7 @@ def decide_gap(operator: Operator, low: Any, high: Any) -> bool | None:
 def decide(truth: Truth, hull: Hull, seen: dict[Expr, Interval] | None = None) -> bool | None:
     """True or False if bounds show `truth` to be so throughout `hull`, else None."""
     if isinstance(truth, Compare):
-        return decide_gap(truth.operator, *bounds(truth.left - truth.right, hull, seen))
+        return decide_gap(truth.operator, *bounds(truth.gap, hull, seen))
     if isinstance(truth, All | AnyOf):
         decisive = isinstance(truth, AnyOf)
         verdicts = [decide(member, hull, seen) for member in truth.members]

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from typing import Literal, TypeAlias
+from collections.abc import Callable
+from typing import Any, Literal, TypeAlias, cast
 
-from sizesolver.algebra.expr import Choice, Dim, Node, memoised
+from sizesolver.algebra.expr import Choice, Dim, Expr, Node, memoised
 
 Truth: TypeAlias = "bool | Condition"
 Operator: TypeAlias = Literal["==", "!=", ">="]
@@ -23,6 +24,11 @@ class Compare(Condition):
     operator: Operator
     left: Dim
     right: Dim
+
+    @property
+    def gap(self) -> Expr:
+        """`left - right`; never a constant, or the comparison would be a bool."""
+        return cast(Expr, self.left - self.right)
 
 
 class All(Condition):
@@ -99,3 +105,11 @@ def either(test: Truth, then: Dim, otherwise: Dim) -> Dim:
     if test is True or then == otherwise:
         return then
     return otherwise if test is False else Choice(test, then, otherwise)
+
+
+def extremum(choice: Choice) -> Callable[..., Any] | None:
+    """`max` or `min`, if that is what `choice` takes of its two sides."""
+    if isinstance(choice.test, Compare) and choice.test.operator == ">=":
+        gap, step = choice.test.gap, choice.then - choice.otherwise
+        return max if step == gap else min if step == -gap else None
+    return None

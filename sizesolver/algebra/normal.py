@@ -12,7 +12,7 @@ from sizesolver.algebra.logic import Compare, Truth, all_of, at_least, compare, 
 def normalise(comparison: Compare) -> Truth:
     """An equivalent condition: common divisors gone, a lone floor undone, no negative terms."""
     operator = comparison.operator
-    constant, terms = summands(comparison.left - comparison.right)
+    constant, terms = summands(comparison.gap)
     shared = math.gcd(*[coefficient for _, coefficient in terms])
     if operator != ">=":
         if constant % shared:

@@ -15,7 +15,7 @@ from sizesolver.algebra.expr import (
     Symbol,
     summands,
 )
-from sizesolver.algebra.logic import All, AnyOf, Compare
+from sizesolver.algebra.logic import All, AnyOf, Compare, extremum
 
 _SIGNS = {"add": "+", "sub": "-", "mul": "*", "truediv": "/", "pow": "**"}
 
@@ -34,8 +34,8 @@ def to_sympy(value: Any) -> Any:
         return sympy.floor(to_sympy(value.dividend) / to_sympy(value.divisor))
     if isinstance(value, Choice):
         sides = to_sympy(value.then), to_sympy(value.otherwise)
-        if name := _extremum(value):
-            return getattr(sympy, name)(*sides)
+        if pick := extremum(value):
+            return (sympy.Max if pick is max else sympy.Min)(*sides)
         return sympy.Piecewise((sides[0], to_sympy(value.test)), (sides[1], True))
     if isinstance(value, Compare):
         return sympy.Rel(to_sympy(value.left), to_sympy(value.right), value.operator)
@@ -53,13 +53,6 @@ def to_sympy(value: Any) -> Any:
     return sympy.sympify(value)
 
 
-def _extremum(choice: Choice) -> str | None:
-    if isinstance(choice.test, Compare) and choice.test.operator == ">=":
-        gap, step = choice.test.left - choice.test.right, choice.then - choice.otherwise
-        return "Max" if step == gap else "Min" if step == -gap else None
-    return None
-
-
 def formula(value: Any) -> str:
     """Text such as `16*(floor((H + 2)/4) - 2)**2`. It spares the command line importing sympy."""
     if isinstance(value, Symbol):
@@ -75,8 +68,8 @@ def formula(value: Any) -> str:
         return f"floor({top}/{_operand(value.divisor)})"
     if isinstance(value, Choice):
         then, otherwise = formula(value.then), formula(value.otherwise)
-        if name := _extremum(value):
-            return f"{name}({then}, {otherwise})"
+        if pick := extremum(value):
+            return f"{pick.__name__.title()}({then}, {otherwise})"
         return f"({then} if {formula(value.test)} else {otherwise})"
     if isinstance(value, Compare):
         left, operator, right = value.left, str(value.operator), value.right

@@ -115,7 +115,7 @@ class Ratio:
     def floor(self, holds: Holds) -> Dim:
         recipe = self.recipe
         if not _depends_on_sizes(recipe):
-            return int(math.floor(evaluate(recipe, {})))
+            return math.floor(evaluate(recipe, {}))
         if self.fraction is None:
             if recipe[0] is math.sqrt and isinstance(recipe[1], Expr):
                 return Computed((math.isqrt, recipe[1]), 0, math.inf)

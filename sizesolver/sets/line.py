@@ -22,7 +22,8 @@ class Line:
         given = list(pieces)
         self.starts: list[int] = []
         self.patterns: list[Pattern] = []
-        for index, (start, pattern) in enumerate(given):
+        for index, piece in enumerate(given):
+            start, pattern = piece
             stop = given[index + 1][0] if index + 1 < len(given) else INF
             if start >= stop:
                 continue

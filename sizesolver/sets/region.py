@@ -52,7 +52,8 @@ class Region:
                     twin = self.cases.get(rest | {opposite(relation)}, ())
                     self._add(rest, grids.intersection(self.cases[relations], twin))
         kept = {}
-        for relations, grid in self.cases.items():
+        for relations in self.cases:
+            grid = self.cases[relations]
             for fewer, covered in self.cases.items():
                 if fewer < relations:
                     grid = grids.difference(grid, covered, len(self.names))

@@ -24,8 +24,7 @@ _LONGEST_POLYNOMIAL_PERIOD = 4096
 def solve_one_name(comparison: Compare, low: int, high: float) -> Line:
     """The solutions within `low..high`; outside it, the line may say anything."""
     (name,) = comparison.names
-    gap = comparison.left - comparison.right
-    assert isinstance(gap, Expr)
+    gap = comparison.gap
     equation = _Equation(comparison.operator, gap, name)
     period = _period(gap)
     if period and not trend(gap).slopes and period < high - low:

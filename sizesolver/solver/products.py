@@ -38,7 +38,7 @@ _LARGEST_NUMBER_TO_FACTOR = 10**12
 
 def lower(comparison: Compare, holds: Holds) -> Truth | None:
     """An equivalent condition with smaller products, where `holds` tells what is known."""
-    gap = comparison.left - comparison.right
+    gap = comparison.gap
     if isinstance(expanded := _expand(gap), int) or expanded.linear:
         return compare(comparison.operator, expanded, 0)
     if comparison.operator == ">=":

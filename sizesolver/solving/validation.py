@@ -51,11 +51,12 @@ class Validator:
             point = search.member(region)
             if point is None:
                 continue
-            run = self._needed_run(point, f"the failure at {site}")
-            if run.site is None or (type(run.error), run.site.source) != (kind, site.source):
-                raise Untraceable(f"the code at {site} does not take symbolic sizes")
-            if kind is TypeError and site.source is None and "argument" in str(run.error):
-                raise InputError(f"the inputs do not suit the model: {run.error}")
+            first = self._needed_run(point, f"the failure at {site}")
+            if kind is TypeError and site.source is None and "argument" in str(first.error):
+                raise InputError(f"the inputs do not suit the model: {first.error}")
+            for run in filter(None, [first, self.run(self._far(region) or point)]):
+                if run.site is None or (type(run.error), run.site.source) != (kind, site.source):
+                    raise Untraceable(f"the code at {site} does not take symbolic sizes")
         for site, (what, region) in self.trace.assumptions.items():
             if not any(point in region for point in self._runs if min(point, default=2) > 1):
                 point = self._far(region & self.trace.runs)

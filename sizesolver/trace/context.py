@@ -21,7 +21,15 @@ def current() -> Run:
 
 
 class Signal(BaseException):
-    """Not an Exception, so that the model's own `except` clauses let it through."""
+    """Not an Exception, so that the model's own `except` clauses let it through.
+
+    A bare `except` or C++ code may still swallow it, so the run keeps it to raise again.
+    """
+
+    def __init__(self, *args: object) -> None:
+        super().__init__(*args)
+        if (run := active.get()) is not None:
+            run.signal = run.signal or self
 
 
 class Restart(Signal):

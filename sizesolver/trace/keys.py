@@ -15,7 +15,7 @@ def hash_of(value: Expr) -> int:
     """A hash under which a dict or set nearby finds `value` exactly when it holds it."""
     run = current()
     for key in frames.keys_in_reach():
-        other = key if type(key) is int else getattr(key, "value", None)
+        other: Any = key if type(key) is int else getattr(key, "value", None)
         if (type(key) is int or isinstance(other, Expr)) and run.branch(eq(value, other)):
             return hash(key)
     return hash((run.salt, value))  # salted, so that no cache outlives its path

@@ -135,13 +135,13 @@ class ShapeMode(TorchFunctionMode):
 
     def _apply(self, rule: Any, func: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
         run, from_data = self.run, self.from_data
-        out = None
+        out: Any = None
         if kwargs:
             kwargs = {_NUMPY_KEYWORDS.get(key, key): value for key, value in kwargs.items()}
             out = kwargs.pop("out", None)
         if run.recording:
             run.step = self._begin_step(func, args, kwargs)
-        target = args[0] if args and writes_first_argument(func) else out
+        target: Any = args[0] if args and writes_first_argument(func) else out
         before = (target.dims, target.span) if type(target) is ShapeTensor else None
         try:
             if run.real_factories and not from_data:
@@ -154,7 +154,6 @@ class ShapeMode(TorchFunctionMode):
             why = f"is not covered here ({why})" if why else "has no rule for these arguments"
             result = run_for_real(run, func, args, kwargs, why)
         if before is not None:
-            assert target is not None
             target.from_data = from_data
             if target is out:
                 out.dims, result = shape(result), out

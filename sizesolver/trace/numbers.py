@@ -32,7 +32,7 @@ def for_model(value: Number) -> Any:
     return Real(value) if isinstance(value, Ratio) else value
 
 
-def from_model(value: Any) -> Number | None:
+def from_model(value: Any) -> Number:
     """The number behind what the model passed; None if it is no number."""
     kind = type(value)
     if kind is Size or kind is Real:
@@ -282,7 +282,7 @@ for _name, _operation in _COMPARISONS.items():
     setattr(Scalar, f"__{_name}__", _method(_operation, reflected=False))
 
 
-class Size(Scalar, torch.SymInt):  # type: ignore[misc]
+class Size(Scalar, torch.SymInt):  # type: ignore[misc, override]
     """An int that depends on the size names."""
 
     value: Expr
@@ -311,7 +311,7 @@ class Size(Scalar, torch.SymInt):  # type: ignore[misc]
         return int(self.plain()).bit_length()
 
 
-class Real(Scalar, torch.SymFloat):  # type: ignore[misc]
+class Real(Scalar, torch.SymFloat):  # type: ignore[misc, override]
     """A float that depends on the size names."""
 
     value: Ratio

@@ -88,6 +88,7 @@ class _Observer(TorchFunctionMode):
 
     def _note_reshape(self, name: str, args: Any, kwargs: dict[str, Any]) -> None:
         before = tuple(args[0].shape)
+        target: Sequence[Any]
         if name == "flatten":
             target = torch.empty(before, device="meta").flatten(*args[1:], **kwargs).shape
         else:

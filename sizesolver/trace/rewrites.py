@@ -15,7 +15,7 @@ import sys
 from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache, wraps
 from itertools import pairwise
-from types import CodeType, FrameType, FunctionType, SimpleNamespace
+from types import CodeType, FrameType, FunctionType, ModuleType
 from typing import Any
 
 from sizesolver.algebra.expr import Computed
@@ -88,11 +88,8 @@ _MATH = {name: _float_function(getattr(math, name)) for name in _FLOAT_FUNCTIONS
 _MATH |= {"isqrt": _isqrt, "gcd": _gcd}
 
 
-class _Math(SimpleNamespace):
-    __hash__ = object.__hash__  # code objects hash their constants
-
-
-_MATH_MODULE = _Math(**{**vars(math), **_MATH})
+_MATH_MODULE = ModuleType("math")
+vars(_MATH_MODULE).update(vars(math) | _MATH)
 _STAND_INS: dict[int, Any] = {
     id(int): _converter(int, math.trunc),
     id(float): _converter(float, as_real),

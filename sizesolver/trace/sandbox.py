@@ -52,6 +52,7 @@ class Sandbox:
             return self._copies[id(value)]
         if isinstance(value, nn.Module):
             return self._copy_module(value, path)
+        made: Any
         if isinstance(value, torch.Tensor):
             made = self._copy_tensor(value)
         elif kind in _DICTS and len(value) <= _LONGEST_CONTAINER:
@@ -89,8 +90,8 @@ class Sandbox:
     def _copy_module(self, module: nn.Module, path: str) -> nn.Module:
         state = vars(module)
         if isinstance(module, torch.jit.ScriptModule):
-            made = self._copies[id(module)] = copy.deepcopy(module).cpu()
-            return made
+            with torch.no_grad():
+                return self._copies.setdefault(id(module), copy.deepcopy(module).cpu())
         if "_orig_mod" in state["_modules"]:  # torch.compile's wrapper
             return self._copy(module._orig_mod, path, 0)  # type: ignore[no-any-return]
         made = self._copies[id(module)] = object.__new__(type(module))
@@ -116,7 +117,7 @@ class Sandbox:
         return made
 
     def _copy_tensor(self, tensor: torch.Tensor) -> torch.Tensor:
-        if isinstance(tensor, nn.parameter.UninitializedTensorMixin):
+        if nn.parameter.is_lazy(tensor):
             return type(tensor)(requires_grad=False, dtype=tensor.data.dtype)
         if tensor.is_cpu:
             self.tensors.append(tensor)
@@ -190,7 +191,7 @@ class Sandbox:
 
 
 def _is_plain_object(value: Any) -> bool:
-    kind = type(value)
+    kind: Any = type(value)
     return (
         kind.__new__ is object.__new__
         and bool(getattr(value, "__dict__", None))

@@ -49,10 +49,10 @@ class ShapeTensor(torch.Tensor):
     from_data: bool = True  # its elements depend on the input or the weights, not on sizes alone
     step: Step | None = None  # what made it, when steps are recorded
 
-    __torch_function__ = torch._C._disabled_torch_function_impl
+    __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
 
     @classmethod
-    def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
         # TorchScript and C++ extensions get here without passing the tracing mode.
         raise context.current().untraceable(f"compiled code calls {func}")
 
@@ -94,7 +94,7 @@ class ShapeTensor(torch.Tensor):
     def __iter__(self) -> Iterator[torch.Tensor]:
         return iter(self.unbind(0))
 
-    def __repr__(self, *, tensor_contents: Any = None) -> str:
+    def __repr__(self, *, tensor_contents: Any = None) -> str:  # type: ignore[override]
         return f"tensor(size={list(self.dims)})"
 
     def __format__(self, format_spec: str) -> str:

@@ -114,6 +114,7 @@ class Tracer:
         try:
             with ShapeMode(run):
                 value = frames.call_model(sandbox.model, args, kwargs)
+            run.raise_signal()
             run.trace.outputs.append(_result("", run, value))
         except Exception as error:
             run.died(error)

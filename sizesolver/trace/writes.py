@@ -56,7 +56,7 @@ class Journal:
         return {storage_key(tensor) for tensor in self._shared}
 
     def protect(self, tensor: torch.Tensor) -> None:
-        if id(tensor) in self._saved or isinstance(tensor, nn.parameter.UninitializedTensorMixin):
+        if id(tensor) in self._saved or nn.parameter.is_lazy(tensor):
             return
         if isinstance(tensor, nn.Parameter) or storage_key(tensor) in self._storages:
             self._saved[id(tensor)] = tensor, tensor.data, tensor.detach().clone()

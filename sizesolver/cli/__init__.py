@@ -3,7 +3,9 @@
 import click
 
 from sizesolver.cli.check import check
+from sizesolver.cli.design import design
 from sizesolver.cli.solve import solve
+from sizesolver.cli.summary import summary
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -23,3 +25,5 @@ def main() -> None:
 
 main.add_command(solve)
 main.add_command(check)
+main.add_command(summary)
+main.add_command(design)

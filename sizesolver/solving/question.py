@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from sizesolver.algebra.expr import Dim, Symbol
 from sizesolver.algebra.logic import Truth, all_of, eq, ne, negate
 from sizesolver.errors import InputError
+from sizesolver.geometry.api import lossless_condition
 from sizesolver.inputs.shapes import InputSpec
 from sizesolver.inputs.where import Where
 from sizesolver.sets.region import Region
@@ -22,6 +23,7 @@ class Question:
     flatten: int | None = None
     same_size: bool = False
     where: list[Where] = field(default_factory=list)
+    lossless: bool = False
 
     @property
     def watched(self) -> set[str]:
@@ -47,6 +49,9 @@ class Narrowing:
         if question.same_size:
             cases = [(o.region, self._keeps_size(o, spec)) for o in self._finished("same_size")]
             self._keep(cases, Site("same size", "", None))
+        if question.lossless:
+            cases = [(o.region, lossless_condition(trace, o)) for o in self._finished("lossless")]
+            self._keep(cases, Site("lossless", "", None), "the border reaches the output")
         for where in question.where:
             self._keep(self._where_cases(where), Site(f"where {where.text}", "", None))
         self.before_flatten = self.sizes
@@ -87,13 +92,7 @@ class Narrowing:
         return self.trace.outputs
 
     def _keeps_size(self, output: Result, spec: InputSpec) -> Truth:
-        if not output.shapes:
-            raise InputError("same_size needs a tensor, but the model returns none")
-        dims = output.shapes[0]
-        from_end = [axis - len(self.input) for axis in spec.spatial]
-        if not from_end or -from_end[0] >= len(dims):
-            raise InputError(f"same_size needs spatial axes, but the output has shape {list(dims)}")
-        return all_of(*[eq(dims[axis], self.input[axis]) for axis in from_end])
+        return all_of(*[eq(*sizes) for sizes in spatial_pairs(output, spec, self.input)])
 
     def _where_cases(self, where: Where) -> Iterator[tuple[Region, Truth]]:
         cases: list[tuple[Region, dict[str, list[Dims]]]] = [(self.sizes, {})]
@@ -123,6 +122,17 @@ class Narrowing:
                 last.append(result._replace(region=region))
                 rest -= region
         return last
+
+
+def spatial_pairs(output: Result, spec: InputSpec, given: Dims) -> list[tuple[Dim, Dim]]:
+    """For each spatial axis, its size in the output and in the input, whose sizes are `given`."""
+    if not output.shapes:
+        raise InputError("same_size needs a tensor, but the model returns none")
+    dims = output.shapes[0]
+    from_end = [axis - len(given) for axis in spec.spatial]
+    if not from_end or -from_end[0] >= len(dims):
+        raise InputError(f"same_size needs spatial axes, but the output has shape {list(dims)}")
+    return [(dims[axis], given[axis]) for axis in from_end]
 
 
 def head_flattens(trace: Trace) -> list[Flatten]:

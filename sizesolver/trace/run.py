@@ -119,9 +119,7 @@ class Run:
         lost = self.solver.outside(self.region, kept)
         cut = Cut(condition, reason, values, self.site(), lost, axis, certain, self.step)
         if not kept:
-            op = cut.site.op
-            kind = IndexError if op in _INDEXING else ValueError if op in _NORMS else RuntimeError
-            raise self._failure(kind, cut)
+            raise self._rejection(cut)
         if frames.inside_try():
             self._fork(Fork(lost, negate(condition), self.data_choices))
         else:
@@ -183,6 +181,12 @@ class Run:
     def failure(self, reason: str, kind: type[Exception]) -> Exception:
         """What Python itself raises at every size still in play."""
         cut = Cut(negate(self._last_test), reason, (), self.site(""), self.region)
+        return self._failure(kind, cut)
+
+    def _rejection(self, cut: Cut) -> Exception:
+        """What torch raises for an op's unmet requirement."""
+        op = cut.site.op
+        kind = IndexError if op in _INDEXING else ValueError if op in _NORMS else RuntimeError
         return self._failure(kind, cut)
 
     def _failure(self, kind: type[Exception], cut: Cut) -> Exception:
@@ -267,13 +271,16 @@ class Run:
     def reshaping(self, tensor: torch.Tensor, target: Any) -> None:
         dims, target = shape(tensor), tuple(target)
         if reshapes.may_matter(dims, target):
-            fixed = [isinstance(dim, int) for dim in dims + target]
+            fixed = [self._is_fixed(dim) for dim in dims + target]
             flatten, spill = reshapes.classify(
                 dims, target, fixed, self.site(), self.region, self.ops
             )
             self.flatten = flatten or self.flatten
             self.trace.flattens += [flatten] if flatten else []
             self.trace.spills += [spill] if spill else []
+
+    def _is_fixed(self, dim: Dim) -> bool:
+        return isinstance(dim, int)
 
     def entering_linear(self, weight: torch.Tensor | None) -> None:
         if self.flatten is not None:

@@ -1,0 +1,68 @@
+"""`sizesolver design`"""
+
+from typing import Any
+
+import click
+
+import sizesolver
+from sizesolver.cli.common import model_command, where_option
+from sizesolver.inputs.shapes import parse_shapes
+from sizesolver.inputs.where import parse_where
+from sizesolver.solving.budget import Budget
+
+_COUNT = click.IntRange(min=1)
+
+
+@click.command()
+@model_command
+@click.option(
+    "--free",
+    metavar="PATH",
+    multiple=True,
+    help='A setting to solve for: fc1.in_features, "*.padding", or depth=1..5 with its range.',
+)
+@where_option
+@click.option(
+    "--also",
+    metavar="SHAPE",
+    multiple=True,
+    help="Another size that must work too. Separate the shapes of several inputs with ;",
+)
+@click.option("--flatten", type=_COUNT, metavar="N", help="The flatten before the head is N wide.")
+@click.option("--same-size", is_flag=True, help="The output's spatial sizes equal the input's.")
+@click.option("--lossless", is_flag=True, help="No row or column of the input is dropped.")
+@click.option("--min-field", type=_COUNT, metavar="N", help="The least receptive field.")
+@click.option("--max-field", type=_COUNT, metavar="N", help="The largest receptive field.")
+@click.option("--per-axis", is_flag=True, help="Give each axis its own value, needed or not.")
+@click.option(
+    "--limit", type=_COUNT, metavar="N", help="Show at most N.  [default: 20; 5 for repairs]"
+)
+@click.option(
+    "--seconds", type=float, default=3 * Budget.seconds, show_default=True, help="Time to search."
+)
+@click.option(
+    "--megabytes",
+    type=float,
+    default=Budget.megabytes,
+    show_default=True,
+    help="Memory for one real run.",
+)
+def design(model: str, shapes: tuple[Any, ...], **options: Any) -> tuple[Any, int]:
+    """Which layer parameters make MODEL work at this size?
+
+    Unknowns are names in layer text, or settings given with --free. With none, it finds the
+    fewest edits that repair MODEL. A name in a shape stands for every size.
+
+    \b
+    Examples:
+      sizesolver design lenet -i 1,1,28,28
+      sizesolver design lenet -i 1,1,64,64 --free fc1.in_features
+      sizesolver design "Conv2d(1,1,5,dilation=3,padding=p)" -i 1,1,H,H --same-size
+    """
+    parse_where(options["where"])  # a typing slip should not wait for torch
+    limits = Budget(seconds=options.pop("seconds"), megabytes=options.pop("megabytes"))
+    options["budget"] = Budget(seconds=limits.seconds / 3, megabytes=limits.megabytes)
+    options["also"] = [parse_shapes(call.split(";")) for call in options["also"]]
+    options["receptive_field"] = options.pop("min_field"), options.pop("max_field")
+    designs = sizesolver.design(model, *shapes, **options)
+    return designs, 0 if designs else 1

@@ -1,0 +1,1 @@
+"""Solving for layer parameters, and repairing a model for a size."""

@@ -1,0 +1,160 @@
+"""With nothing marked free: the fewest edits that make a model work at the given sizes."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from itertools import chain, islice
+
+from torch import nn
+from torch.nn.modules.conv import _ConvNd
+
+from sizesolver.algebra.logic import Truth, at_least, eq
+from sizesolver.designing import layers, rewriting
+from sizesolver.designing.conflicts import Clash
+from sizesolver.designing.family import Family
+from sizesolver.designing.goal import Goal
+from sizesolver.designing.search import Problem, Search
+from sizesolver.designing.solutions import Solution
+from sizesolver.designing.targets import Target, is_square
+from sizesolver.designing.unknowns import Unknown, joined, make_unknown
+from sizesolver.errors import UndecidedError
+from sizesolver.solving.budget import Budget
+from sizesolver.solving.question import Question
+from sizesolver.solving.solve import answer
+from sizesolver.trace.context import Signal
+from sizesolver.trace.subject import Subject
+
+MOST_EDITS = 6
+_INPUT_WIDTHS = ("in_features", "in_channels", "num_features", "num_channels", "normalized_shape")
+_NEAR = {"padding": 8, "kernel_size": 4, "stride": 2, "dilation": 2}  # how far a setting may rise
+
+
+class Repair:
+    """Each kind of repair is a search of its own, so that one kind cannot crowd out the others."""
+
+    def __init__(self, model: nn.Module, problem: Problem) -> None:
+        self.model, self.problem = model, problem
+        self.searches: list[Search] = []
+        shapes = [*(t.specs for t in problem.targets), *(s for s, _ in problem.everywhere)]
+        settings = _editable(model)
+        if not all(map(is_square, shapes)):
+            settings = [unknown.per_axis() for unknown in settings]
+        self.windows = [u for u in settings if u.kind not in _INPUT_WIDTHS]
+        self.widths = [u for u in settings if u.kind in _INPUT_WIDTHS]
+        self.unchanged = Search(Family(model), problem, repair=True)
+
+    @property
+    def obstacle(self) -> str | None:
+        return next((search.gap for search in (self.unchanged, *self.searches) if search.gap), None)
+
+    @property
+    def ranges(self) -> dict[str, range]:
+        """Over all the layers, by kind of setting."""
+        found: dict[str, range] = {}
+        for unknown in (*self.windows, *self.widths):
+            ends = (*found.get(unknown.kind, unknown.values)[:: 2**62], unknown.values[0])
+            high = max(found.get(unknown.kind, unknown.values)[-1], unknown.values[-1])
+            found[unknown.kind] = range(min(ends), high + 1)
+        return found
+
+    def conflict(self) -> list[Clash]:
+        return self.unchanged.rejections[:1]
+
+    def solutions(self, limit: int) -> list[Solution]:
+        if found := list(self.unchanged.solutions()):
+            return found
+        keeping = self._search(Family(self.model, self.windows), share=0.6)
+        found = _fewest(keeping, limit if limit < 3 else min(limit - 2, 3))
+        if len(found) < limit:
+            found += islice(self._reshaping(bool(found)), limit - len(found))
+        return found or _fewest(keeping, 1, silly=True)
+
+    def _search(self, family: Family, share: float = 1.0) -> Search:
+        now, deadline = time.monotonic(), self.problem.deadline
+        problem = replace(self.problem, deadline=now + share * (deadline - now))
+        self.searches.append(Search(replace(family, original=self.model), problem, repair=True))
+        return self.searches[-1]
+
+    def _with_widths(self, family: Family | None) -> list[Solution]:
+        if family is None:
+            return []
+        return _fewest(self._search(replace(family, settings=[*family.settings, *self.widths])), 1)
+
+    def _reshaping(self, have_others: bool) -> Iterator[Solution]:
+        """The repairs that give some weights a new shape."""
+        found = self._with_widths(Family(self.model))
+        targets = self.unchanged.targets
+        head = rewriting.find_head(self.model, targets[0]) if targets else None
+        if head is not None and not found:
+            found = self._with_widths(rewriting.with_fitting_width(self.model, head))
+        yield from found
+        pooled = self._with_widths(head and rewriting.with_global_pooling(self.model, head))
+        pooled = [solution for solution in pooled if self._frees(solution, targets[0])]
+        yield from pooled
+        if not (have_others or found or pooled):
+            kernels = _editable(self.model, conv_kernels=True)
+            settings = [*self.windows, *self.widths, *kernels]
+            yield from _fewest(self._search(Family(self.model, settings)), 1)
+
+    def _frees(self, solution: Solution, target: Target) -> bool:
+        """Whether the pooled model takes infinitely many sizes. Its note says which."""
+        first, *others = target.specs
+        dims = [*first.dims]
+        for axis, name in zip(first.spatial[::-1], "WHD", strict=False):
+            dims[axis] = "H" if is_square([first]) else name
+        subject = Subject(solution.outline, [replace(first, dims=tuple(dims), labels=()), *others])
+        seconds = max(min(self.problem.deadline - time.monotonic(), 1.0), 0.1)
+        with suppress(UndecidedError):
+            found = answer(subject, Question(), False, Budget(seconds=seconds))
+            if found.exact and not found.sizes.finite:
+                solution.notes.append(f"then any {subject.specs[0]} works with {found.sizes}")
+                return True
+        return False
+
+
+def _fewest(search: Search, limit: int, *, silly: bool = False) -> list[Solution]:
+    """The best solutions among those with the fewest edits."""
+    oddness, _, edits = search.costs[:3]
+    sensible: Truth = silly or eq(oddness, 0)
+    for most in range(MOST_EDITS + 1):
+        if found := list(islice(search.solutions([sensible, at_least(most, edits)]), limit)):
+            return found
+    return []
+
+
+def _editable(model: nn.Module, *, conv_kernels: bool = False) -> list[Unknown]:
+    """The windows' settings and the widths that layers expect; or else the convolutions' kernels."""
+    unknowns = []
+    for path, layer in model.named_modules():
+        is_conv = isinstance(layer, _ConvNd)
+        kinds = (*layers.WINDOW, "ceil_mode") if is_conv or isinstance(layer, layers.POOLS) else ()
+        kinds += _INPUT_WIDTHS if getattr(layer, "groups", 1) == 1 else ()
+        for kind in layers.settings_of(layer):
+            now = layers.read(layer, kind)
+            if now is None or kind not in kinds:
+                continue
+            if (is_conv and kind == "kernel_size") != conv_kernels:
+                continue
+            if kind == "dilation" and layers.read(layer, "kernel_size") == (1,) * len(now):
+                continue
+            unknown = make_unknown(joined(path, kind), kind, None, now)
+            if kind in _NEAR:
+                high = max(max(now) + _NEAR[kind], 2 * max(now))
+                unknown = replace(unknown, values=range(unknown.values[0], high + 1))
+            unknowns.append(unknown)
+    return unknowns
+
+
+def quick_repair(subject: Subject, seconds: float) -> str | None:
+    """One line on the best repair for a subject with concrete shapes, if one is found in time."""
+    if not isinstance(subject.model, nn.Module) or subject.names:
+        return None
+    problem = Problem(Goal(), [Target(subject.specs)], deadline=time.monotonic() + seconds)
+    with suppress(Exception, Signal):  # a hint must not cost the caller its own answer
+        for solution in Repair(subject.model, problem).solutions(1):
+            if solution and not solution.oddities:
+                return "; ".join(chain([str(solution)], solution.notes))
+    return None

@@ -1,0 +1,197 @@
+"""Searching one family of models for the values that meet a goal."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
+
+from sizesolver.algebra.expr import Symbol
+from sizesolver.algebra.logic import Truth, any_of, ne, negate
+from sizesolver.designing import ranking
+from sizesolver.designing.conflicts import Clash, Group, explain
+from sizesolver.designing.encoding import Oracle, Point
+from sizesolver.designing.family import Family, Values, parameter_count, weight_shapes
+from sizesolver.designing.goal import Goal
+from sizesolver.designing.paths import MOST_PATHS, Need, PathTracer, Valuation
+from sizesolver.designing.solutions import Solution
+from sizesolver.designing.targets import Shapes, Target
+from sizesolver.designing.trial import try_at, try_everywhere
+from sizesolver.errors import InputError, UndecidedError
+from sizesolver.limits import MAX_BUILT_MODELS
+from sizesolver.sets.region import Region
+from sizesolver.solver import search
+from sizesolver.solver.smt import Unproved
+from sizesolver.solving.budget import Budget
+from sizesolver.trace.context import NeedsLimit, Untraceable
+from sizesolver.trace.records import Site
+
+_MOST_PATHS_IN_A_REPAIR = 12
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Meet `goal` at each of `targets`, and throughout each of the `everywhere` regions."""
+
+    goal: Goal
+    targets: Sequence[Target]
+    everywhere: Sequence[tuple[Shapes, Region]] = ()
+    budget: Budget = field(default_factory=Budget)
+    deadline: float = math.inf
+
+
+class Search:
+    """`gap` says why the search may have missed values, once it has ended.
+
+    In a `repair` a solution holds only its edits, and rules out every other with those edits.
+    """
+
+    def __init__(self, family: Family, problem: Problem, *, repair: bool = False) -> None:
+        self.family, self.problem, self.repair = family, problem, repair
+        self.oracle = Oracle(family.hull, problem.deadline)
+        self.costs = ranking.costs(family)
+        self.gap: str | None = None
+        self.targets: list[Target] = []
+        self.groups: list[Group] = []
+        self.rejections: list[Clash] = []  # of the values that only a trial ruled out
+        self._required: list[Truth] = []
+        self._known = {**family.chosen, **{u.name: u.setting for u in family.unknowns}}
+
+    def solutions(self, given: Sequence[Truth] = ()) -> Iterator[Solution]:
+        """Best first, each one run in torch."""
+        try:
+            if not self.groups:
+                self._begin()
+            for point in ranking.best_first(self.oracle, self.costs, given):
+                if (solution := self._try(point)) is not None:
+                    yield solution
+        except UndecidedError as error:
+            self.gap = str(error)
+
+    def has_more(self) -> bool:
+        """Whether there is a solution that `solutions` has not given yet."""
+        try:
+            while (point := self.oracle.find([])) is not None:
+                if self._try(point) is not None:
+                    return True
+        except UndecidedError:
+            return True
+        return False
+
+    def conflict(self) -> list[Clash]:
+        """Why there is no solution, once `solutions` has found none."""
+        try:
+            return explain(self.family, self.groups, self.problem.deadline) or self.rejections[:3]
+        except Unproved:
+            return []
+
+    def _begin(self) -> None:
+        family = self.family
+        reason = "its channels do not split into its groups"
+        needs = [Need(t, Site("", path, None), reason) for path, t in family.constructible.items()]
+        needs += [
+            Need(u.on_step, Site(u.name, "", None), "is off its range") for u in family.unknowns
+        ]
+        self._require(Group(None, [needs]))
+        samples = [
+            Target.at(specs, dict(zip(region.names, point, strict=True)))
+            for specs, region in self.problem.everywhere
+            if (point := search.member(region)) is not None
+        ]
+        for target in (*self.problem.targets, *samples):
+            self._serve(target)
+
+    def _require(self, group: Group) -> None:
+        self.groups.append(group)
+        self._required.append(group.truth)
+        self.oracle.add(group.truth)
+
+    def _serve(self, target: Target) -> None:
+        """Add the conditions under which the model works at one more size."""
+        self.targets.append(target)
+        if not self.family.unknowns:
+            return None
+        goal, now = self.problem.goal, time.monotonic()
+        most_paths = _MOST_PATHS_IN_A_REPAIR if self.repair else MOST_PATHS
+        tracer = PathTracer(self.family, target, no_stretching=self.repair, most_paths=most_paths)
+        try:
+            until = now + (self.problem.deadline - now) / (6 if self.repair else 2)
+            paths = tracer.paths(until, with_ranges=goal.needs_steps)
+        except (Untraceable, NeedsLimit) as signal:
+            return self._leave_to_trials(str(signal))
+        if paths.gap and not self.repair and self._size() <= MAX_BUILT_MODELS:
+            return self._leave_to_trials(paths.gap)
+        self.gap = self.gap or paths.gap
+        for path in paths.found:
+            if path.trace.outputs:
+                path.needs += goal.needs(path.trace, target, self._known)
+                with suppress(UndecidedError):  # then it is left to each trial, which has numbers
+                    path.needs += goal.geometry_needs(path.trace, target)
+        self.oracle.script.hull |= tracer.sizes
+        return self._require(Group(target, [path.needs for path in paths.found]))
+
+    def _size(self) -> int:
+        return math.prod(len(unknown.values) ** unknown.axes for unknown in self.family.unknowns)
+
+    def _leave_to_trials(self, obstacle: str) -> None:
+        """Without conditions, each choice of values is simply tried, in the order of its cost."""
+        if self._size() > MAX_BUILT_MODELS and not self.repair:
+            raise UndecidedError(f"{obstacle}; with narrower ranges each value could be tried")
+        self.oracle.add(self.problem.goal.on_values(self.targets[-1], self._known))
+
+    def _try(self, point: Point) -> Solution | None:
+        family, problem = self.family, self.problem
+        values = {unknown.name: unknown.value_at(point) for unknown in family.unknowns}
+        self.oracle.add(any_of(*[ne(Symbol(name), number) for name, number in point.items()]))
+        at_point = Valuation(point | {n: s for t in self.targets for n, s in t.point.items()})
+        if not all(map(at_point, self._required)):  # Z3 knows only the bounds of a float's rounding
+            return None
+        known = {**family.chosen, **values}
+        try:
+            model = family.build(values, outline=True)
+        except InputError as error:
+            return self._reject(None, str(error), known)
+        outputs, limits = [], []
+        for target in list(self.targets):
+            outcome = try_at(model, target, problem.goal, known, problem.budget)
+            if outcome.fault is not None:
+                return self._reject(target, outcome.fault, known)
+            outputs.append((target, outcome.outputs))
+        for specs, region in problem.everywhere:
+            missed, limit = try_everywhere(
+                model, specs, region, problem.goal, known, problem.budget
+            )
+            if missed is not None:
+                if missed not in self.targets:
+                    self._serve(missed)
+                return self._reject(missed, "does not work", known)
+            limits += [limit] if limit else []
+        edited = [u for u in family.settings if not u.is_now(values[u.name])]
+        if self.repair:
+            values = {unknown.name: values[unknown.name] for unknown in edited}
+            self.oracle.add(any_of(*[negate(ranking.is_edited(unknown)) for unknown in edited]))
+        original = family.original or (None if family.names or family.chosen else family.model)
+        return Solution(
+            {**family.chosen, **values},
+            partial(family.build, values),
+            outline=model,
+            before={u.name: u.shown_now for u in edited},
+            parameters=parameter_count(model),
+            added_parameters=None
+            if original is None
+            else parameter_count(model) - parameter_count(original),
+            keeps_weights=None
+            if original is None
+            else weight_shapes(model) == weight_shapes(original),
+            oddities=[words for words, truth in family.oddities.items() if at_point(truth)],
+            notes=list(family.notes),
+            outputs={str(target): shapes for target, shapes in outputs},
+            limit=min(limits, default=None),
+            cost=tuple(map(at_point, self.costs)),
+        )
+
+    def _reject(self, target: Target | None, fault: str, values: Values) -> None:
+        self.rejections.append(Clash(str(target or ""), fault, dict(values)))

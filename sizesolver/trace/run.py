@@ -204,6 +204,8 @@ class Run:
         if self.is_failure(error):
             self._lose(replace(self._failures[id(error)][1], lost=self.region))
             return
+        if "TorchScript interpreter" in str(error):  # it sees a shape-only tensor as empty
+            raise Untraceable("TorchScript code cannot be traced")
         source, deliberate = frames.origin_of(error)
         if deliberate and self._after_data_test:  # a check on the data, not on its size
             return

@@ -42,6 +42,7 @@ class Attempt:
     trace: Trace | None = None
     run: RealRun | None = None
     failure: Failure | None = None
+    obstacle: str = "torch and the trace disagree"  # why there is no trace
 
     @property
     def ok(self) -> bool:
@@ -96,7 +97,7 @@ class Judge:
         attempt.trace = trace = self._trace(attempt)
         if trace is not None:
             attempt.failure = _traced_failure(attempt, trace)
-        if trace is None or trace.doubts or trace.assumptions or trace.stand_in:
+        if trace is None or trace.doubts or trace.assumptions:
             self._run(attempt)
             if attempt.run is None:
                 raise UndecidedError("only a real run can tell, and that is over the memory budget")
@@ -110,13 +111,18 @@ class Judge:
     def _trace(self, attempt: Attempt) -> Trace | None:
         reading = attempt.reading
         if not reading.names:
+            attempt.obstacle = "the inputs have no size to vary"
             return None
         tracer = Tracer(reading.subject, record=True, keep_formulas=True)
         deadline = time.monotonic() + self.budget.seconds
         try:
             region = Region.at(reading.names, attempt.point)
             trace = tracer.trace(region, limited=True, deadline=deadline)
-        except OBSTACLES:
+        except OBSTACLES as obstacle:
+            attempt.obstacle = obstacle_words(obstacle)
+            return None
+        if trace.stand_in:  # the sizes after it are plain numbers, which hide a spilled batch
+            attempt.obstacle = trace.stand_in
             return None
         return trace if trace.outputs or trace.cuts else None
 
@@ -174,6 +180,10 @@ def _traced_failure(attempt: Attempt, trace: Trace) -> Failure | None:
     cut = narrowing.cuts[-1]
     step = next((step for step in reversed(trace.steps) if step.site == cut.site), None)
     return Failure(cut.site, "", replace(cut, step=step), spilled=True)
+
+
+def obstacle_words(obstacle: BaseException) -> str:
+    return str(obstacle) or "the model has too many paths to follow in time"
 
 
 def one_line(message: str) -> str:

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection
 from dataclasses import replace
 from typing import NamedTuple
 
 from sizesolver.algebra.evaluate import subexpressions
-from sizesolver.algebra.expr import Expr
+from sizesolver.algebra.expr import Expr, summands
 from sizesolver.algebra.logic import Compare
+from sizesolver.algebra.ratio import Ratio
 from sizesolver.checking.attempt import Attempt
 from sizesolver.checking.diagnosis import Link
 from sizesolver.rules.windows import Window
@@ -27,7 +29,8 @@ def chain_of(attempt: Attempt) -> tuple[Link, ...]:
     if not cut or not (names := names_at_fault(attempt)):
         return ()
     position = {step: index for index, step in enumerate(attempt.steps)}
-    ways = [_way_to(step, dims, names, position) for step, dims in _ends(attempt, cut, names)]
+    ends = _ends(attempt, cut, names)
+    ways = [_plain(attempt, _way_to(step, dims, names, position)) for step, dims in ends]
     if not ways:
         return ()
     longest, *others = sorted(ways, key=len, reverse=True)
@@ -39,11 +42,14 @@ def chain_of(attempt: Attempt) -> tuple[Link, ...]:
     ]
     if others and fork < len(longest) and not too_small:
         if fork:
-            links[fork - 1] = replace(links[fork - 1], remark="the two paths part here")
+            links[fork - 1] = replace(links[fork - 1], remark="the other tensor branches off here")
         for index in range(fork, len(longest)):
             if remark := _rounding(attempt, longest[index]):
                 links[index] = replace(links[index], remark=remark, cause=True)
                 break
+    for index, change in enumerate(longest):
+        if remark := _float_error(attempt, change.step):
+            links[index] = replace(links[index], remark=remark, cause=True)
     return tuple(link for link in links if link.before != link.after or link.remark)
 
 
@@ -67,7 +73,8 @@ def _ends(attempt: Attempt, cut: Cut, names: list[str]) -> list[tuple[Step, Dims
     tested = set(subexpressions(cut.condition))
     for step in reversed(attempt.steps):
         for dims in step.outputs:
-            if tested.intersection(varying := _varying(dims, names)):
+            varying = _varying(dims, names)
+            if any(term in tested for dim in varying for term, _ in summands(dim)[1]):
                 return [(step, varying)]
     return []
 
@@ -84,12 +91,26 @@ def _way_to(step: Step, after: Dims, names: list[str], position: dict[Step, int]
         if producer and (before := _varying(dims, names))
     ]:
         producer, before = max(sources, key=lambda source: position.get(source[0], -1))
-        changes.append(_Change(step, before, after))
-        # Changes that end at the formulas which they began with, as in attention, say nothing.
-        undone = (i for i, change in enumerate(changes) if set(change.after) == set(before))
-        del changes[next(undone, len(changes)) :]
+        if set(before) != set(after):
+            changes.append(_Change(step, before, after))
         step, after = producer, before
     return changes[::-1]
+
+
+def _plain(attempt: Attempt, changes: list[_Change]) -> list[_Change]:
+    """Without rearrangements that are undone again, as in attention or a window partition."""
+    kept: list[_Change] = []
+    starts: dict[frozenset[int], int] = {}  # where in `kept` each set of sizes was last met
+    for change in changes:
+        before, after = (frozenset(attempt.sizes(dims)) for dims in (change.before, change.after))
+        starts.setdefault(before, len(kept))
+        kept.append(change)
+        if "windows" in change.step.facts:
+            starts.clear()
+        elif after in starts:
+            del kept[starts[after] :]
+            starts = {sizes: index for sizes, index in starts.items() if index <= len(kept)}
+    return kept
 
 
 def _shared_length(one: list[_Change], other: list[_Change]) -> int:
@@ -115,6 +136,20 @@ def _rounding(attempt: Attempt, change: _Change) -> str:
         size, result = attempt.sizes(change.before + change.after)
         if 0 < result < size and size % result and "slices" not in step.facts:
             return f"{size} does not scale to {result} by a whole factor"
+    return ""
+
+
+def _float_error(attempt: Attempt, step: Step) -> str:
+    """A scale factor that should give a whole size, but falls just short of it in floats."""
+    factors = step.kwargs.get("scale_factor")
+    factors = factors if isinstance(factors, tuple | list) else [factors] * len(step.inputs[0][2:])
+    for dim, factor in zip(step.inputs[0][2:], factors, strict=False):
+        if isinstance(factor, Ratio | float):
+            size, scale = attempt.number(dim), attempt.number(Ratio.of(factor).recipe)
+            if size * scale < round(size * scale) and math.isclose(
+                size * scale, round(size * scale)
+            ):
+                return f"{size} * {scale} is {size * scale} in floats, which rounds down"
     return ""
 
 

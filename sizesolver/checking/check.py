@@ -13,21 +13,20 @@ from sizesolver.checking.attempt import Attempt, Judge, one_line
 from sizesolver.checking.chain import chain_of, names_at_fault
 from sizesolver.checking.diagnosis import Diagnosis, Note
 from sizesolver.checking.mistakes import Mistake, find_mistake, first_attempt, unbatched_step
-from sizesolver.checking.nearby import Outlook, square_sizes, survey
-from sizesolver.checking.notes import notes_on
+from sizesolver.checking.nearby import Outlook, survey
+from sizesolver.checking.notes import notes_on, other_mode
 from sizesolver.checking.operands import operands_of
 from sizesolver.checking.reading import Order, Reading
+from sizesolver.checking.report import site_text
+from sizesolver.checking.requirements import condition_text, rule_text
 from sizesolver.checking.suggestions import corrections, larger_batch, resizings
 from sizesolver.errors import InputError
 from sizesolver.inputs.shapes import parse_shapes, size_names
-from sizesolver.sets.region import Region
 from sizesolver.sets.size_set import SizeSet
-from sizesolver.sets.wording import describe_line, describe_region
 from sizesolver.solving.budget import Budget
 from sizesolver.trace.subject import Subject
 
-_LONGEST_CONDITION = 70
-_LONGEST_RULE = 150
+_REPAIR_SECONDS = 2.0
 
 
 def check(
@@ -62,7 +61,11 @@ def check(
     if attempt.ok:
         return replace(_facts(attempt), notes=tuple(notes_on(attempt, judge)))
     diagnosis = _diagnose(attempt, judge)
-    # REPAIR
+    if repair and diagnosis.kind not in ("order", "rank") and attempt.trace:
+        from sizesolver.designing.repair import quick_repair  # slow to import, and often unused
+
+        seconds = min(_REPAIR_SECONDS, judge.budget.seconds)
+        diagnosis = replace(diagnosis, repair=quick_repair(subject, seconds))
     return diagnosis
 
 
@@ -77,14 +80,14 @@ def _diagnose(attempt: Attempt, judge: Judge) -> Diagnosis:
     if not suspect and (mistake := find_mistake(attempt, judge)):
         return _of_mistake(attempt, mistake)
     reading = attempt.reading
-    orders = [Order.LEADING]
-    if not reading.labelled and reading.order is Order.CHANNELS_FIRST:
-        orders.insert(0, Order.CHANNELS_LAST)
-    for order in orders:
-        other = judge.quick.attempt(Reading(reading.subject, reading.given, order))
-        if other.involved and other.reading.subject.specs != reading.subject.specs:
-            if (found := survey(other, judge, seconds=judge.budget.seconds / 4)).found:
-                return _of_size(judge.confirm(other), found, judge)
+    for order in (Order.CHANNELS_LAST, Order.LEADING):  # the size may lie on another axis
+        other = Reading(reading.subject, reading.given, order)
+        if [spec.dims for spec in other.subject.specs] == [s.dims for s in reading.subject.specs]:
+            continue
+        again = judge.quick.attempt(other)
+        found = survey(again, judge, seconds=judge.budget.seconds / 4) if again.involved else None
+        if found and found.found:
+            return _of_size(judge.confirm(again), found, judge)
     return _of_size(attempt, outlook, judge)
 
 
@@ -104,13 +107,14 @@ def _facts(attempt: Attempt) -> Diagnosis:
     )
     if failure is None:
         return facts
-    notes = []
-    if failure.cut and not failure.cut.certain:
+    layer, notes = reading.subject.module_at(failure.site.module), []
+    if failure.cut and not failure.cut.certain and not (run and run.error):
         notes.append(Note("uncertain", "torch may run this with some data or backend, but not all"))
     return replace(
         facts,
         kind="spill" if failure.spilled else "size",
         site=failure.site,
+        layer_type=type(layer).__name__ if layer is not None else None,
         problem=_spill_words(attempt) if failure.spilled else failure.message,
         torch_error=one_line(str(run.error)) if run and run.error else None,
         operands=operands_of(attempt),
@@ -132,8 +136,12 @@ def _of_mistake(attempt: Attempt, mistake: Mistake) -> Diagnosis:
     edit, facts = mistake.edit, _facts(attempt)
     notes = facts.notes
     if mistake.outlook and (failure := mistake.mended.failure):
-        notes += (Note("size", f"with that put right, the size is wrong too, at {failure.site}"),)
-        facts = _with_rule(facts, mistake.mended, mistake.outlook)
+        notes += (
+            Note(
+                "size", f"with that put right, the size is wrong too, at {site_text(failure.site)}"
+            ),
+        )
+        facts = _with_rule(facts, mistake.outlook)
     return replace(
         facts,
         kind=edit.kind,
@@ -145,10 +153,8 @@ def _of_mistake(attempt: Attempt, mistake: Mistake) -> Diagnosis:
 
 def _of_size(attempt: Attempt, outlook: Outlook, judge: Judge) -> Diagnosis:
     reading, facts = attempt.reading, _facts(attempt)
-    suggestions = (*resizings(reading, outlook), *larger_batch(attempt, judge))
-    cut = attempt.failure and attempt.failure.cut
-    condition = formula(cut.condition) if cut and attempt.involved else ""
-    kind, notes = facts.kind, list(facts.notes)
+    suggestions = (*resizings(outlook), *larger_batch(attempt, judge))
+    kind, notes = facts.kind, [*facts.notes, *other_mode(attempt, judge)]
     if outlook.proof is None:
         notes.append(Note("unproved", f"no rule for all sizes is proved: {outlook.obstacle}"))
         kind = kind if suggestions or attempt.involved else "unknown"
@@ -156,40 +162,29 @@ def _of_size(attempt: Attempt, outlook: Outlook, judge: Judge) -> Diagnosis:
         kind, last = kind if suggestions else "never", outlook.proof.cuts[-1]
         if last.site != facts.site:
             words = one_line(last.reason.format(*map(formula, last.values)))
-            notes.append(Note("blocker", f"sizes that get further fail at {last.site}: {words}"))
+            notes.append(
+                Note("blocker", f"sizes that get further fail at {site_text(last.site)}: {words}")
+            )
     moved = [
         name
-        for axis, name in enumerate(reading.names)
-        if any(point[axis] != reading.point[axis] for point in outlook.found)
+        for axis, name in enumerate(outlook.reading.names)
+        if any(point[axis] != reading.values[name] for point in outlook.found)
     ]
     names = names_at_fault(attempt) or moved
     return replace(
-        _with_rule(facts, attempt, outlook),
+        _with_rule(facts, outlook),
         kind=kind,
         at_fault=tuple((reading.words[name], reading.values[name]) for name in names),
         chain=chain_of(attempt),
-        condition=condition if 0 < len(condition) <= _LONGEST_CONDITION else None,
+        condition=condition_text(attempt),
         suggestions=suggestions,
         notes=tuple(notes),
     )
 
 
-def _with_rule(facts: Diagnosis, attempt: Attempt, outlook: Outlook) -> Diagnosis:
+def _with_rule(facts: Diagnosis, outlook: Outlook) -> Diagnosis:
     if outlook.proof is None:
         return facts
     sizes = outlook.proof.sizes
-    rule = _rule(sizes, attempt) if outlook.found else None
-    return replace(facts, pattern=attempt.reading.subject.specs, sizes=SizeSet(sizes), rule=rule)
-
-
-def _rule(sizes: Region, attempt: Attempt) -> str:
-    """In words, short enough for one line."""
-    blocks, names = describe_region(sizes), sizes.names
-    lines = {line for _, box in sizes.boxes() for line in box}
-    if len(blocks) == len(lines) == 1 < len(names) and not sizes.related:
-        return f"{', '.join(names)} = {describe_line(lines.pop())}"
-    if len(text := "; or ".join(blocks)) <= _LONGEST_RULE or len(blocks) == 1:
-        return text
-    if square := square_sizes(sizes, attempt.point):
-        return f"{' = '.join(names)} = {describe_line(square)}, or unequal sides that solve lists"
-    return f"one of {len(blocks)} combinations of {', '.join(names)}, which solve lists"
+    rule = rule_text(sizes, next(iter(outlook.found))) if outlook.found else None
+    return replace(facts, pattern=outlook.reading.subject.specs, sizes=SizeSet(sizes), rule=rule)

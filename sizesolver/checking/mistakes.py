@@ -10,6 +10,7 @@ from dataclasses import replace
 from typing import Literal, NamedTuple
 
 from sizesolver.algebra.expr import Symbol
+from sizesolver.algebra.logic import Compare
 from sizesolver.checking.attempt import Attempt, Judge
 from sizesolver.checking.nearby import Outlook, survey
 from sizesolver.checking.reading import Order, Reading
@@ -19,7 +20,7 @@ from sizesolver.trace.records import Step
 
 _ON_FEATURES = {"linear", "layer_norm", "rms_norm", "lstm", "gru", "rnn_tanh", "rnn_relu"}
 _ABOUT_FEATURES = re.compile(r"channel|feature|embed|input_size|normali[sz]ed|mat1")
-_ABOUT_RANK = re.compile(r"rank|dim|axes|\dD|unpack")
+_ABOUT_RANK = re.compile(r"rank|axes|dimension(s|al)|out of range|\d-?D\b|unpack")
 
 
 class Edit(NamedTuple):
@@ -45,7 +46,8 @@ def first_attempt(reading: Reading, judge: Judge) -> Attempt:
     attempt = judge.quick.attempt(reading)
     spec = reading.subject.specs[0]
     if reading.order is Order.CHANNELS_FIRST and not reading.labelled and len(spec.dims) > 2:
-        if _is_read_as_channels(Symbol(str(spec.dims[-1])), attempt.steps_begun):
+        last = Symbol(str(spec.dims[-1]))
+        if _is_read_as_channels(last, attempt.steps_begun) or _fails_as_channels(last, attempt):
             again = Reading(reading.subject, reading.given, Order.CHANNELS_LAST)
             return judge.quick.attempt(again)
     return attempt
@@ -63,6 +65,14 @@ def _is_read_as_channels(size: Symbol, steps: list[Step]) -> bool:
         if "windows" in step.facts:
             return False
     return False
+
+
+def _fails_as_channels(size: Symbol, attempt: Attempt) -> bool:
+    """Torch's Python layers test the count themselves, before any op sees it."""
+    failure = attempt.failure
+    test = failure and failure.cut and failure.cut.condition
+    bare = isinstance(test, Compare) and test.operator == "==" and size in (test.left, test.right)
+    return bool(bare and failure and _ABOUT_FEATURES.search(failure.message))
 
 
 def _is_convolution(step: Step) -> bool:
@@ -91,7 +101,8 @@ def find_mistake(attempt: Attempt, judge: Judge) -> Mistake | None:
             if mended.ok and judge.confirm(mended).ok:
                 return Mistake(edit, mended)
             further = len(mended.steps) > len(attempt.steps) or unbatched_step(attempt)
-            if further and mended.involved and attempt.trace:
+            changed = _complaint(mended) != _complaint(attempt)
+            if further and changed and mended.involved and attempt.trace:
                 promising.append((edit, mended))
     for edit, mended in promising:
         outlook = survey(mended, judge, seconds=judge.budget.seconds / 4)
@@ -100,11 +111,21 @@ def find_mistake(attempt: Attempt, judge: Judge) -> Mistake | None:
     return None
 
 
+def _complaint(attempt: Attempt) -> object:
+    return attempt.failure and (attempt.failure.site, attempt.failure.message)
+
+
 def _edits(attempt: Attempt) -> Iterator[Edit]:
     assert attempt.failure is not None
+    message = attempt.failure.message
+    # An extra axis makes much else run by broadcasting, so something has to point at the rank.
+    rank_in_doubt = (
+        unbatched_step(attempt) or _ABOUT_RANK.search(message) or _ABOUT_FEATURES.search(message)
+    )
     for index, spec in enumerate(attempt.reading.given):
         yield from _reorderings(index, spec)
-        yield from _new_ranks(index, spec, attempt.failure.message)
+        if rank_in_doubt:
+            yield from _new_ranks(index, spec, message)
     for index in range(len(attempt.reading.given)):
         yield from _new_channels(index, attempt)
 

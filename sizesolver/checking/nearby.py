@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 import math
-import operator
 import re
 import time
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
-from sizesolver.checking.attempt import OBSTACLES, Attempt, Judge
+from sizesolver.checking.attempt import OBSTACLES, Attempt, Judge, obstacle_words
 from sizesolver.checking.reading import Reading
 from sizesolver.errors import UndecidedError
-from sizesolver.sets.line import NOTHING, Line
+from sizesolver.sets.line import Line
 from sizesolver.sets.region import Point, Region
 from sizesolver.solver import search
 from sizesolver.solving.budget import Budget
@@ -31,6 +29,7 @@ _ROUND_NUMBERS = [2**power for power in range(1, 11)]
 class Outlook:
     """`proof` holds every valid size; without one, `obstacle` says what prevented it."""
 
+    reading: Reading
     proof: Narrowing | None
     obstacle: str = ""
     found: dict[Point, bool] = field(default_factory=dict)  # True: torch ran it
@@ -38,8 +37,6 @@ class Outlook:
 
 def prove(reading: Reading, budget: Budget) -> Outlook:
     subject = reading.subject
-    if not reading.names:
-        return Outlook(None, "the inputs have no size to vary")
     try:
         everything = Region.box(reading.names, {})
         trace = Tracer(subject).trace(everything, deadline=time.monotonic() + budget.seconds)
@@ -47,25 +44,39 @@ def prove(reading: Reading, budget: Budget) -> Outlook:
         narrowing = Narrowing(trace, subject.specs[0], Question())
         trace.solver.prove()
     except (*OBSTACLES, UndecidedError) as obstacle:
-        return Outlook(None, str(obstacle) or "the model has too many paths to follow in time")
-    return Outlook(narrowing)
+        return Outlook(reading, None, obstacle_words(obstacle))
+    return Outlook(reading, narrowing)
 
 
 def survey(attempt: Attempt, judge: Judge, *, seconds: float) -> Outlook:
     """What is known about other sizes. Without a proof, sizes are tried for `seconds`."""
-    outlook = prove(attempt.reading, judge.budget)
+    reading = attempt.reading
+    sizes = [reading.values[name] for name in attempt.involved]
+    if len(set(sizes)) < len(sizes):  # where axes are coupled, a square input should stay square
+        square = Reading(reading.subject, reading.given, reading.order, square=True)
+        outlook = _survey(replace(attempt, reading=square, point=square.point), judge, seconds / 2)
+        if outlook.found:
+            return outlook
+    return _survey(attempt, judge, seconds)
+
+
+def _survey(attempt: Attempt, judge: Judge, seconds: float) -> Outlook:
+    reading = attempt.reading
+    outlook = (
+        prove(reading, judge.budget) if attempt.trace else Outlook(reading, None, attempt.obstacle)
+    )
     if outlook.proof is not None:
         try:
             points = nearest(outlook.proof.sizes, attempt.point)
         except UndecidedError as error:
-            outlook = Outlook(None, str(error))
+            outlook = Outlook(reading, None, str(error))
         else:
             tried = [judge.attempt(attempt.reading, p) for p in points if judge.verify]
             if attempt.point not in outlook.proof.sizes and all(each.ok for each in tried):
                 ran = {each.point for each in tried if each.run}
                 outlook.found = {point: point in ran for point in points}
                 return outlook
-            outlook = Outlook(None, "torch and the trace disagree")
+            outlook = Outlook(reading, None, "torch and the trace disagree")
     for upward in (True, False):
         found = _Search(attempt, judge.quick, seconds / 2, upward).run()
         if found is not None and judge.confirm(found).ok:
@@ -79,8 +90,6 @@ def nearest(sizes: Region, point: Point) -> list[Point]:
     # An axis of 1 often runs only because it broadcasts, which is not what anyone is after.
     floors = {name: Line.between(min(n, 2), math.inf) for name, n in zip(names, point, strict=True)}
     sizes = search.pruned(sizes & Region.box(names, floors)) or sizes
-    if line := square_sizes(sizes, point):
-        return [(n,) * len(names) for n in (line.above(point[0]), line.below(point[0])) if n]
     found = [search.nearest(sizes, point, upward=upward) for upward in (True, False)]
     if any(found):
         return [member for member in found if member]
@@ -88,14 +97,6 @@ def nearest(sizes: Region, point: Point) -> list[Point]:
         return [member] if (member := search.extreme(sizes, least=True)) else []
     corners = [tuple(map(_closest, box, point)) for _, box in sizes.boxes()]
     return sorted(corners, key=lambda corner: _distance(corner, point))[:1]
-
-
-def square_sizes(sizes: Region, point: Point) -> Line:
-    """Where axes are coupled, a square input should stay square. Else there are none of these."""
-    boxes = [box for _, box in sizes.boxes()]
-    if len(set(point)) > 1 or len(boxes) < 2 or sizes.related:
-        return NOTHING
-    return functools.reduce(operator.or_, [functools.reduce(operator.and_, box) for box in boxes])
 
 
 def _closest(line: Line, size: int) -> int:

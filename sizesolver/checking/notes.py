@@ -12,7 +12,7 @@ from sizesolver.checking.diagnosis import Note
 from sizesolver.checking.mistakes import unbatched_step
 from sizesolver.checking.nearby import nearest, prove
 from sizesolver.checking.reading import Reading
-from sizesolver.checking.report import shapes_text
+from sizesolver.checking.report import shapes_text, site_text
 from sizesolver.errors import SizeSolverError
 from sizesolver.rules.broadcasting import with_rank
 
@@ -22,7 +22,9 @@ _NEAR = 1.25  # an output within this factor of the input was probably meant to 
 
 def notes_on(attempt: Attempt, judge: Judge) -> Iterator[Note]:
     if step := unbatched_step(attempt):
-        yield Note("unbatched", f"{step.site} reads its input as one sample with no batch axis")
+        yield Note(
+            "unbatched", f"{site_text(step.site)} reads its input as one sample with no batch axis"
+        )
     yield from _broadcast(attempt)
     yield from _output(attempt)
     if attempt.trace and attempt.reading.subject.mode == "eval":
@@ -41,7 +43,7 @@ def _broadcast(attempt: Attempt) -> Iterator[Note]:
                 if isinstance(dim, Expr) and attempt.number(dim) == 1 < attempt.number(whole):
                     words = [w for name, w in attempt.reading.words.items() if name in dim.names]
                     text = (
-                        f"{step.site} silently stretches an axis of size 1 (the "
+                        f"{site_text(step.site)} silently stretches an axis of size 1 (the "
                         f"{' and '.join(words)}) to {attempt.number(whole)}; the sizes do not match"
                     )
                     yield Note("broadcast", text)
@@ -74,21 +76,33 @@ def _output(attempt: Attempt) -> Iterator[Note]:
             yield Note("output size", text)
 
 
-def _training(attempt: Attempt, judge: Judge) -> Iterator[Note]:
-    subject = copy.copy(attempt.reading.subject)
+def other_mode(attempt: Attempt, judge: Judge) -> Iterator[Note]:
+    """Of a size that fails in training mode: whether that is the only trouble."""
+    if attempt.trace and attempt.reading.subject.mode == "train":
+        with suppress(SizeSolverError):
+            if judge.attempt(_in_mode(attempt.reading, training=False)).ok:
+                yield Note("eval", "only training needs this: in eval mode the same input works")
+
+
+def _in_mode(reading: Reading, *, training: bool) -> Reading:
+    subject = copy.copy(reading.subject)
     # The flags are set on a copy, and directly: a model's own train() may write to its weights.
     sandbox = subject.sandbox(lambda *_: None)
     for module in sandbox.modules.values():
-        module.training = True
+        module.training = training
     subject.model = sandbox.model
-    reading = Reading(subject, attempt.reading.given, attempt.reading.order)
+    return Reading(subject, reading.given, reading.order)
+
+
+def _training(attempt: Attempt, judge: Judge) -> Iterator[Note]:
+    reading = _in_mode(attempt.reading, training=True)
     trained = judge.quick.attempt(reading)
     if trained.ok or not (failure := judge.confirm(trained).failure) or failure.spilled:
         return
     proof = prove(reading, judge.budget).proof
     points = nearest(proof.sizes, reading.point) if proof else []
     if points or failure.site.op not in ("raise", ""):  # else it wants labels, or the like
-        text = f"this fails in training mode, at {failure.site}: {failure.message}"
+        text = f"this fails in training mode, at {site_text(failure.site)}: {failure.message}"
         if points and judge.attempt(reading, points[0]).ok:
             text += f"; {shapes_text(reading.specs_at(points[0]))} would train"
         yield Note("training", text)

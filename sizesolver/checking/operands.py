@@ -48,10 +48,14 @@ def _spans(step: Step) -> list[tuple[int, int]] | None:
         tree = ast.parse(line)
     except SyntaxError:
         return None
-    found = list(_uses(tree, step.site.op.strip("_")))
+    found = [
+        operands
+        for operands in _uses(tree, step.site.op.strip("_"))
+        if not any(isinstance(node, ast.Constant) for node in operands)
+    ]
     if len(found) != 1 or len(found[0]) != len(step.inputs) or not line.isascii():
         return None
-    if any(isinstance(node, ast.Starred | ast.Constant) for node in found[0]):
+    if any(isinstance(node, ast.Starred) for node in found[0]):
         return None
     return [(node.col_offset, node.end_col_offset or 0) for node in found[0]]
 

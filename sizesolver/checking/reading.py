@@ -27,13 +27,19 @@ class Order(Enum):
 class Reading:
     """The inputs `given`, as a `subject` with named sizes and the `point` that the names are at.
 
-    Inputs whose sizes are all equal, such as an image and its mask, share their names.
+    Inputs whose sizes are all equal, such as an image and its mask, share their names. With
+    `square`, so do the equal sizes within one input.
     """
 
     def __init__(
-        self, model: Subject, given: Sequence[InputSpec], order: Order = Order.CHANNELS_FIRST
+        self,
+        model: Subject,
+        given: Sequence[InputSpec],
+        order: Order = Order.CHANNELS_FIRST,
+        *,
+        square: bool = False,
     ) -> None:
-        self.given, self.order = tuple(given), order
+        self.given, self.order, self.square = tuple(given), order, square
         self.values: dict[str, int] = {}
         self.words: dict[str, str] = {}
         self._shared: dict[tuple[int, ...], list[str]] = {}
@@ -58,10 +64,13 @@ class Reading:
         sizes = tuple(int(spec.dims[axis]) for axis in axes)
         usual = "N" if self.order is Order.LEADING else _USUAL_NAMES.get(len(axes), "S" * len(axes))
         shared = self._shared.get(sizes)
-        dims, names = list(spec.dims), []
+        dims = list(spec.dims)
+        names: list[str] = []
         for place, axis in enumerate(axes):
             label = spec.labels[axis]
             name = label or (shared[place] if shared else self._unused(usual[place]))
+            if self.square and sizes[place] in sizes[:place]:
+                name = names[sizes.index(sizes[place])]
             word = _WORDS.get(label, label) if label else _WORDS.get(usual[place], f"axis {axis}")
             self.values[name], dims[axis] = sizes[place], name
             self.words.setdefault(name, f"input {index + 1}'s {word}" if index else word)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
+from sizesolver.inputs.shapes import size_names
 from sizesolver.solving.report import site_data
 
 if TYPE_CHECKING:
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
 
 MOST_LINES = 25
 _MOST_OPERANDS = 3
+_SIDES = {"depth", "height", "width"}
 _VERBS = {"pad": "pad to", "crop": "crop to", "pad and crop": "pad and crop to"}
 
 
@@ -35,15 +37,29 @@ def headline(diagnosis: Diagnosis) -> str:
         outputs = [_shape(sizes) for sizes in diagnosis.outputs]
         shown = " and ".join(outputs[:3]) + f" and {len(outputs) - 3} more" * (len(outputs) > 3)
         return f"ok: {model} takes {inputs}" + (f" and returns {shown}" if outputs else "")
-    sizes = " with ".join(f"{word} {size}" for word, size in diagnosis.at_fault) or inputs
+    sizes = _at_fault(diagnosis) or inputs
     claim = diagnosis.mistake or {
         "size": f"{sizes} does not fit {model}",
         "spill": f"{sizes} runs in {model}, but spills the batch",
         "never": f"no size can work in {model}",
         "unknown": f"{model} fails on {inputs}, and on each other size tried",
     }[diagnosis.kind]  # fmt: skip
-    op = diagnosis.op if diagnosis.op not in ("raise", "") else None
-    return f"error: {claim}: {f'{op}: ' if op else ''}{diagnosis.problem}"
+    place = f" at {op}" if (op := _op(diagnosis)) and diagnosis.kind in ("size", "spill") else ""
+    if diagnosis.mistake:
+        return f"error: {claim}"
+    return f"error: {claim}{place}: {diagnosis.problem}"
+
+
+def _op(diagnosis: Diagnosis) -> str:
+    """The failing op; nothing where Python code raised."""
+    return "" if diagnosis.op in (None, "raise", "_assert") else str(diagnosis.op).strip("_")
+
+
+def _at_fault(diagnosis: Diagnosis) -> str:
+    named = [f"{word} {size}" for word, size in diagnosis.at_fault]
+    if len(named) > 1 and all(word in _SIDES for word, _ in diagnosis.at_fault):
+        return "size " + "x".join(str(size) for _, size in diagnosis.at_fault)
+    return " with ".join(named)
 
 
 def standing(diagnosis: Diagnosis) -> str:
@@ -58,7 +74,7 @@ def standing(diagnosis: Diagnosis) -> str:
             torch += f"; {'each' if ran > 1 else 'the'} suggested input ran in torch"
         else:
             left = (shapes_text(each.inputs) for each in suggestions if not each.ran)
-            torch += f"; not run: {', '.join(left) if ran else 'the suggestions'}"
+            torch += f"; {', '.join(left) if ran else 'what is suggested'} was not run"
     return f"{diagnosis.mode} mode; {torch}"
 
 
@@ -79,7 +95,7 @@ def _place(diagnosis: Diagnosis) -> Iterator[str]:
     site = diagnosis.site
     if site is None:
         return
-    module = site.module or diagnosis.model
+    module = f"layer {site.module} ({diagnosis.layer_type})" if site.module else diagnosis.model
     yield f"  --> {site.source}, in {module}" if site.source else f"  --> in {module}"
     text = site.source.text if site.source else ""
     number = str(site.source.line) if site.source and text else ""
@@ -99,18 +115,24 @@ def _place(diagnosis: Diagnosis) -> Iterator[str]:
         yield from (
             f"{margin}gets {words}" for words in [*dict.fromkeys(computed)][:_MOST_OPERANDS]
         )
+    if diagnosis.mistake:
+        yield f"{margin}{f'{op}: ' if (op := _op(diagnosis)) else ''}{diagnosis.problem}"
 
 
 def _operand(operand: Operand) -> str:
     origin = operand.origin
     if origin is None:
         return f"{_shape(operand.shape)}, which is fixed"
-    return f"{_shape(operand.shape)} from {'the input' if origin.op == 'input' else _name(origin)}"
+    return (
+        f"{_shape(operand.shape)} from {'the input' if origin.op == 'input' else site_text(origin)}"
+    )
 
 
-def _name(site: Site) -> str:
-    """A leaf module has a path of its own; a function is known by its name and line."""
-    return str(site) if site.source else site.module or site.op
+def site_text(site: Site) -> str:
+    op = site.op.strip("_")
+    details = ", ".join(str(part) for part in (site.module and op, site.source) if part)
+    name = f"layer {site.module}" if site.module.isdigit() else site.module or op
+    return f"{name} ({details})" if details else name
 
 
 def _chain(chain: Sequence[Link], room: int) -> Iterator[str]:
@@ -147,9 +169,9 @@ def _rows(chain: Sequence[Link], shown: set[int]) -> list[tuple[str, str, str, s
 
 
 def _rules(diagnosis: Diagnosis) -> Iterator[str]:
-    pattern = shapes_text(diagnosis.pattern)
+    pattern = shapes_text(spec for spec in diagnosis.pattern if size_names([spec]))
     if diagnosis.condition:
-        yield f"this {'op' if diagnosis.op not in ('raise', '') else 'line'} needs {diagnosis.condition}"
+        yield f"this {'op' if _op(diagnosis) else 'check'} needs {diagnosis.condition}"
     if diagnosis.rule:
         yield f"the whole model takes {pattern} for {diagnosis.rule} (proved)"
     elif diagnosis.sizes is not None:
@@ -157,14 +179,15 @@ def _rules(diagnosis: Diagnosis) -> Iterator[str]:
 
 
 def _help(diagnosis: Diagnosis) -> Iterator[str]:
-    yield from map(_suggestion, diagnosis.suggestions)
+    yield from (_suggestion(each, diagnosis.inputs) for each in diagnosis.suggestions)
     if diagnosis.repair:
         yield f"{'or ' * bool(diagnosis.suggestions)}change the model: {diagnosis.repair}"
 
 
-def _suggestion(suggestion: Suggestion) -> str:
+def _suggestion(suggestion: Suggestion, given: Sequence[InputSpec]) -> str:
+    changed = [new for new, old in zip(suggestion.inputs, given, strict=True) if new != old]
     verb = "use a larger batch," if suggestion.action == "batch" else "pass"
-    text = f"{_VERBS.get(suggestion.action, verb)} {shapes_text(suggestion.inputs)}"
+    text = f"{_VERBS.get(suggestion.action, verb)} {shapes_text(changed)}"
     return f"{text}: {' and '.join(suggestion.code)}" if suggestion.code else text
 
 
@@ -179,6 +202,7 @@ def as_data(diagnosis: Diagnosis) -> dict[str, Any]:
         "mode": diagnosis.mode,
         "ran": diagnosis.ran,
         "layer": diagnosis.layer,
+        "layer_type": diagnosis.layer_type,
         "op": diagnosis.op,
         "source": source and {"file": source.file, "line": source.line, "text": source.text},
         "problem": diagnosis.problem or None,

@@ -16,7 +16,8 @@ from sizesolver.errors import UndecidedError
 from sizesolver.inputs.shapes import InputSpec
 
 
-def resizings(reading: Reading, outlook: Outlook) -> Iterator[Suggestion]:
+def resizings(outlook: Outlook) -> Iterator[Suggestion]:
+    reading = outlook.reading
     for point, ran in outlook.found.items():
         changes = [new - old for new, old in zip(point, reading.point, strict=True)]
         inputs = reading.specs_at(point)
@@ -28,7 +29,7 @@ def resizings(reading: Reading, outlook: Outlook) -> Iterator[Suggestion]:
 
 
 def corrections(mistake: Mistake) -> Iterator[Suggestion]:
-    edit, reading = mistake.edit, mistake.mended.reading
+    edit, reading = mistake.edit, (mistake.outlook or mistake.mended).reading
     found = mistake.outlook.found if mistake.outlook else {reading.point: bool(mistake.mended.run)}
     starts = _variables(reading)
     starts[edit.index] = edit.code.format(starts[edit.index])

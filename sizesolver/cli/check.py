@@ -31,6 +31,6 @@ def check(model: str, shapes: tuple[Any, ...], **options: Any) -> tuple[Any, int
       sizesolver check unet -i 1,3,100,100
       sizesolver check net.py:Net -i 8,3,224,224 --train
       sizesolver check net.py:Net -i 1,H=96,W=96,3 --json
-    """  # noqa: D301 - click reads the \b
+    """
     diagnosis = sizesolver.check(model, *shapes, **options)
     return diagnosis, 0 if diagnosis.ok else 1

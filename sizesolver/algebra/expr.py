@@ -41,9 +41,12 @@ class Node:
             node = object.__new__(cls)
             for slot, value in zip(cls.__slots__, fields, strict=True):
                 setattr(node, slot, value)
-            node.parts = parts = tuple(_nodes_in(fields))
-            node.names = frozenset().union(*[part.names for part in parts])
-            node.linear = all(part.linear for part in parts)
+            node.parts = parts = tuple(_nodes_in(fields, []))
+            if len(parts) == 1:
+                node.names, node.linear = parts[0].names, parts[0].linear
+            else:
+                node.names = frozenset().union(*[part.names for part in parts])
+                node.linear = all(part.linear for part in parts)
             node.serial = next(_serials)
             node._finish()
             _interned[key] = node
@@ -69,12 +72,13 @@ class Node:
         return to_sympy(self)
 
 
-def _nodes_in(fields: tuple[Any, ...]) -> Iterable[Node]:
+def _nodes_in(fields: tuple[Any, ...], found: list[Node]) -> list[Node]:
     for field in fields:
-        if isinstance(field, Node):
-            yield field
-        elif type(field) is tuple:
-            yield from _nodes_in(field)
+        if type(field) is tuple:
+            _nodes_in(field, found)
+        elif isinstance(field, Node):
+            found.append(field)
+    return found
 
 
 class Expr(Node):
@@ -217,6 +221,8 @@ def add(left: Dim, right: Dim, weight: int) -> Dim:
         return NotImplemented
     constant, terms = summands(left)
     other_constant, other_terms = summands(right)
+    if terms and not other_terms and (total := constant + weight * other_constant):
+        return Sum(total, terms)
     merged = dict(terms)
     for term, coefficient in other_terms:
         merged[term] = merged.get(term, 0) + weight * coefficient

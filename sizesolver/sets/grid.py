@@ -74,7 +74,18 @@ def difference(one: Grid, other: Grid, axes: int) -> Grid:
     return intersection(one, complement(other, axes))
 
 
-def union(one: Grid, other: Grid, axes: int) -> Grid:
+def union(one: Grid, other: Grid) -> Grid:
     if not one or not other:
         return one or other
-    return complement(difference(complement(one, axes), other, axes), axes)
+    if one is True:
+        return True
+    rows, unmatched = [], list(other)
+    for line, rest in one:
+        alone = line
+        for index, (other_line, other_rest) in enumerate(unmatched):
+            if common := alone & other_line:
+                rows.append((common, union(rest, other_rest)))
+                alone -= common
+                unmatched[index] = other_line - common, other_rest
+        rows.append((alone, rest))
+    return _canonical(rows + unmatched)

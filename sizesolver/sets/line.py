@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator
-from functools import cached_property
 
 from sizesolver.sets.pattern import ALWAYS, NEVER, Pattern, Run, join_runs
 
@@ -16,10 +15,12 @@ class Line:
     """From each of `starts` up to the next, the members are those of that piece's pattern.
 
     The first piece starts at 1 and the last never ends. Every piece but NEVER has a member.
+    `ends` holds the least and the greatest member, and `solid` says that all between are members.
     """
 
     def __init__(self, pieces: Iterable[tuple[int, Pattern]]) -> None:
         given = list(pieces)
+        self._complement: Line | None = None
         self.starts: list[int] = []
         self.patterns: list[Pattern] = []
         for index, piece in enumerate(given):
@@ -35,6 +36,13 @@ class Line:
             if not self.patterns or self.patterns[-1] != pattern:
                 self.starts.append(start)
                 self.patterns.append(pattern)
+        filled = [index for index, pattern in enumerate(self.patterns) if pattern.runs]
+        self.solid = len(filled) == 1 and self.patterns[filled[0]] == ALWAYS
+        self.ends: tuple[int, float] = (1, 0)
+        if filled:
+            first, last = self.patterns[filled[0]], self.patterns[filled[-1]]
+            high = INF if self.tail.runs else last.below(self.starts[-1] - 1)
+            self.ends = first.above(self.starts[filled[0]]), high
 
     @staticmethod
     def between(low: float, high: float, pattern: Pattern = ALWAYS) -> Line:
@@ -78,11 +86,6 @@ class Line:
             n = self.starts[index] - 1
         return None
 
-    @cached_property
-    def ends(self) -> tuple[int, float]:
-        """The least and the greatest member, which may be infinite; (1, 0) when there is none."""
-        return self.above(1) or 1, INF if self.tail.runs else self.below(self.starts[-1]) or 0
-
     @property
     def tail(self) -> Pattern:
         return self.patterns[-1]
@@ -93,7 +96,7 @@ class Line:
         return sum(p.count_below(int(b)) - p.count_below(a) for a, b, p in self.pieces())
 
     def __bool__(self) -> bool:
-        return self.patterns != [NEVER]
+        return self.ends[1] > 0
 
     def __contains__(self, n: int) -> bool:
         if n < 1:
@@ -108,12 +111,18 @@ class Line:
             n = self.above(n + 1)
 
     def __invert__(self) -> Line:
-        return Line(zip(self.starts, [p.complement() for p in self.patterns], strict=True))
+        if self._complement is None:
+            patterns = [pattern.complement() for pattern in self.patterns]
+            self._complement = Line(zip(self.starts, patterns, strict=True))
+        return self._complement
 
     def __and__(self, other: Line) -> Line:
-        if other is self or other.patterns == [ALWAYS]:
+        (low, high), (other_low, other_high) = self.ends, other.ends
+        if low > other_high or other_low > high:
+            return NOTHING
+        if other is self or (other.solid and other_low <= low and high <= other_high):
             return self
-        if self.patterns == [ALWAYS]:
+        if self.solid and low <= other_low and other_high <= high:
             return other
         starts = sorted({*self.starts, *other.starts})
         pieces: list[tuple[int, Pattern]] = []

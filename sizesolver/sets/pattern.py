@@ -65,6 +65,8 @@ class Pattern(NamedTuple):
 
     def above(self, n: int) -> int:
         """The least member from `n` up, of a pattern that has members."""
+        if self.period == 1:
+            return n
         residue = n % self.period
         index = bisect_right(self.runs, residue, key=lambda run: run[1])
         if index == len(self.runs):
@@ -96,6 +98,8 @@ class Pattern(NamedTuple):
                 start = end
 
     def complement(self) -> Pattern:
+        if self.period == 1:
+            return NEVER if self.runs else ALWAYS
         edges = [0, *(edge for run in self.runs for edge in run), self.period]
         pairs = zip(edges[::2], edges[1::2], strict=True)
         return Pattern(self.period, tuple((a, b) for a, b in pairs if a < b))

@@ -38,10 +38,8 @@ class Region:
             self._simplify()
 
     def _add(self, relations: Relations, grid: Grid) -> None:
-        if grid and not any(opposite(relation) in relations for relation in relations):
-            self.cases[relations] = grids.union(
-                self.cases.get(relations, ()), grid, len(self.names)
-            )
+        if grid and not (relations and any(opposite(r) in relations for r in relations)):
+            self.cases[relations] = grids.union(self.cases.get(relations, ()), grid)
 
     def _simplify(self) -> None:
         # Where both `r` and `not r` lead to a point, `r` does not matter there.

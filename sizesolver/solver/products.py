@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable
 from fractions import Fraction
 
-from sizesolver.algebra.bounds import trend
 from sizesolver.algebra.expr import (
     Dim,
     Expr,
@@ -29,6 +28,7 @@ from sizesolver.algebra.logic import (
     eq,
     negate,
 )
+from sizesolver.algebra.proportions import growth_ratio
 from sizesolver.sets.pattern import divisors
 
 Holds = Callable[[Truth], bool]
@@ -46,7 +46,7 @@ def lower(comparison: Compare, holds: Holds) -> Truth | None:
         for index, factor in enumerate(factors if len(factors) > 1 else ()):
             if holds(at_least(factor, 1)):
                 return at_least(from_factors(number, factors[:index] + factors[index + 1 :]), 0)
-        return None
+        return _empty_product(gap, holds)
     for rewrite in (_zero_product, _fixed_product, _divisible_product, _paired_products):
         lowered = rewrite(gap, holds)
         if lowered is not None:
@@ -75,6 +75,17 @@ def _zero_product(gap: Expr, holds: Holds) -> Truth | None:
     """a*b == 0 when a == 0 or b == 0."""
     _, factors = factorise(gap)
     return any_of(*[eq(factor, 0) for factor in factors]) if len(factors) > 1 else None
+
+
+def _empty_product(gap: Expr, holds: Holds) -> Truth | None:
+    """With a, b >= 0, a*b >= 1 when both are, and -a*b >= 0 when either is 0."""
+    constant, ((term, coefficient), *others) = summands(gap)
+    if others or not isinstance(term, Product) or (coefficient, constant) not in ((1, -1), (-1, 0)):
+        return None
+    if not all(holds(at_least(factor, 0)) for factor in term.factors):
+        return None
+    filled = all_of(*[at_least(factor, 1) for factor in term.factors])
+    return filled if coefficient > 0 else negate(filled)
 
 
 def _split_off(factors: tuple[Expr, ...]) -> tuple[Expr, int, Dim]:
@@ -138,7 +149,7 @@ def _paired_products(gap: Expr, holds: Holds) -> Truth | None:
     pairs: list[tuple[Dim, Dim]] = []
     for factor in left:
         for partner in unpaired:
-            if ratio := _growth_ratio(factor, partner):
+            if ratio := growth_ratio(factor, partner):
                 pairs.append((factor * ratio.denominator, partner * ratio.numerator))
                 number, other_number = number * ratio.numerator, other_number * ratio.denominator
                 unpaired.remove(partner)
@@ -150,13 +161,3 @@ def _paired_products(gap: Expr, holds: Holds) -> Truth | None:
             vanishes = any_of(*[eq(b, 0) for _, b in oriented])
             return any_of(all_of(*[eq(a, b) for a, b in pairs]), vanishes)
     return None
-
-
-def _growth_ratio(one: Expr, other: Expr) -> Fraction | None:
-    """How many times faster `one` grows than `other`, if both follow the same single term."""
-    first, second = trend(one), trend(other)
-    if len(first.slopes) != 1 or first.slopes.keys() != second.slopes.keys():
-        return None
-    (slope,), (other_slope,) = first.slopes.values(), second.slopes.values()
-    ratio = Fraction(slope * second.scale, other_slope * first.scale)
-    return ratio if ratio > 0 else None

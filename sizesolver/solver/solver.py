@@ -20,6 +20,7 @@ from sizesolver.algebra.logic import (
     eq,
 )
 from sizesolver.algebra.normal import normalise
+from sizesolver.sets.line import Line
 from sizesolver.sets.pattern import TooIntricate
 from sizesolver.sets.region import UNRELATED, Region
 from sizesolver.solver import search, smt
@@ -36,6 +37,8 @@ class Solver:
 
     def __init__(self) -> None:
         self.lemmas: list[Lemma] = []
+        self._within_step = False
+        self._on_axis: dict[tuple[Line, Condition], Line] = {}
         self._solved: dict[Condition, tuple[Region, Region]] = {}
 
     def restrict(self, region: Region, truth: Truth) -> Region:
@@ -98,11 +101,28 @@ class Solver:
         if verdict is not None or not region:
             return region if verdict else Region(region.names, [])
         assert isinstance(truth, Condition)
-        mark = len(self.lemmas)
-        narrowed = self._narrow_by_kind(region, truth)
-        if truth.linear and not region.related and not narrowed.related:
-            self.lemmas[mark:] = [Lemma(region, truth, narrowed)]  # it covers its own sub-steps
-        return narrowed
+        if len(truth.names) > 1 or not truth.linear or self._within_step:
+            return self._narrow_by_kind(region, truth)
+        (name,) = truth.names
+        before = region.axis(name)
+        after = self._solve_on_axis(name, region.names[0], before, truth)
+        return region if after == before else region & Region.box(region.names, {name: after})
+
+    def _solve_on_axis(self, name: str, axis: str, before: Line, condition: Condition) -> Line:
+        """Under the name `axis` for all axes, so that H and W share their work and their lemmas."""
+        if name != axis:
+            condition = substitute(condition, {Symbol(name): Symbol(axis)})
+        key = before, condition
+        if key not in self._on_axis:
+            region = Region.box((axis,), {axis: before})
+            self._within_step = True  # its lemma covers the sub-steps
+            try:
+                after = self._narrow_by_kind(region, condition)
+            finally:
+                self._within_step = False
+            self.lemmas.append(Lemma(region, condition, after))
+            self._on_axis[key] = after.axis(axis)
+        return self._on_axis[key]
 
     def _narrow_by_kind(self, region: Region, condition: Condition) -> Region:
         if isinstance(condition, All):
@@ -113,7 +133,7 @@ class Solver:
             parts, rest = [], region
             for member in condition.members:
                 parts.append(self._narrow(rest, member))
-                if parts[-1] and not parts[-1].related:
+                if parts[-1] and not parts[-1].related and not condition.linear:
                     rest -= parts[-1]
             return Region.union(region.names, parts)
         assert isinstance(condition, Compare)

@@ -29,6 +29,7 @@ def call_model(model: Callable[..., Any], args: list[Any], kwargs: dict[str, Any
     return model(*args, **kwargs)
 
 
+@lru_cache(maxsize=4096)
 def _is_ours(file: str) -> bool:
     return file.startswith(_OURS) and file != _EXAMPLES
 
@@ -100,20 +101,41 @@ def _guarded(code: CodeType) -> list[range]:
 
 def writing_a_message(*, percent_only: bool = False) -> bool:
     """Whether the text that the caller is making goes to `raise`, `print`, a log or the like."""
-    frame = next(foreign_frames(), None)
-    if frame is None or frame.f_globals.get("__name__") == "logging":
+    frames = list(itertools.islice(foreign_frames(), 8))
+    if not frames:
         return True
-    percent, message = _use_of_text(frame.f_code, frame.f_lasti)
-    return message and (percent or not percent_only)
+    percent, discarded = _use_of_text(frames[0].f_code, frames[0].f_lasti)
+    return (percent or not percent_only) and (
+        discarded
+        or any(frame.f_globals.get("__name__") == "logging" for frame in frames)
+        or any(_must_raise(frame.f_code, frame.f_lasti) for frame in frames)
+    )
+
+
+@lru_cache(maxsize=1024)
+def _must_raise(code: CodeType, offset: int) -> bool:
+    """Whether every way on from `offset` ends in a `raise`."""
+    steps = [step for step in dis.get_instructions(code) if step.offset >= offset]
+    reached = {steps[0].offset}
+    for step, following in itertools.zip_longest(steps, steps[1:]):
+        if step.offset not in reached or step.opname in ("RAISE_VARARGS", "RERAISE"):
+            continue
+        if step.opname.startswith(("RETURN", "YIELD")) or "BACKWARD" in step.opname:
+            return False
+        if step.opcode in dis.hasjrel:
+            reached.add(step.argval)
+        if step.opname != "JUMP_FORWARD":
+            reached.add(following.offset)
+    return True
 
 
 @lru_cache(maxsize=1024)
 def _use_of_text(code: CodeType, offset: int) -> tuple[bool, bool]:
-    """Whether this instruction is `%`, and whether its statement only raises or calls."""
+    """Whether this instruction is `%`, and whether its statement is a bare call."""
     rest = [step for step in dis.get_instructions(code) if step.offset >= offset]
     ends = ("RAISE", "POP_", "STORE_", "RETURN", "YIELD", "COMPARE", "CONTAINS", "BINARY_SUBSCR")
     end = next(step for step in rest if step.opname.startswith(ends))
-    return rest[0].argrepr == "%", end.opname in ("RAISE_VARARGS", "POP_TOP")
+    return rest[0].argrepr == "%", end.opname == "POP_TOP"
 
 
 def keys_in_reach() -> list[Any]:

@@ -46,7 +46,7 @@ class ShapeMode(TorchFunctionMode):
         self.symbolic = self.from_data = self.heavy = False
         plain_args = self._unwrap(args)
         plain_kwargs = dict(zip(kwargs, self._unwrap(kwargs.values()), strict=True))
-        rule = RULES.get(func)
+        rule = RULES.get(func) or RULES.get(getattr(func, "_qualified_op_name", None))
         if not self.symbolic:
             if func in _RANDOM:
                 self.from_data = True

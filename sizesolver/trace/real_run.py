@@ -12,6 +12,7 @@ from torch.overrides import TorchFunctionMode
 
 from sizesolver.inputs.shapes import InputSpec
 from sizesolver.trace import frames
+from sizesolver.trace.fused import as_if_fused
 from sizesolver.trace.records import Site
 from sizesolver.trace.subject import Subject
 from sizesolver.trace.tensor import tensors_in
@@ -61,7 +62,7 @@ class _Observer(TorchFunctionMode):
     def intercept(self, module: nn.Module, path: str, /, *args: Any, **kwargs: Any) -> Any:
         self.paths.append(path)
         try:
-            value = module._call_impl(*args, **kwargs)
+            value = as_if_fused(module, args, kwargs, module._call_impl(*args, **kwargs))
         except Exception as error:
             vars(error).setdefault("module_path", path)
             raise
@@ -126,6 +127,7 @@ def run_model(subject: Subject, point: Sequence[int], watch: Collection[str] = (
         run.error = error.with_traceback(None)
     finally:
         observer.journal.undo()
+        sandbox.close()
     return run
 
 

@@ -82,6 +82,18 @@ class Result(NamedTuple):
 
 
 @dataclass
+class Call:
+    """One call of a module, when steps are recorded. It made `steps[start:end]` of its trace."""
+
+    module: str
+    depth: int  # how many calls enclose it
+    given: Result  # its arguments
+    start: int
+    end: int | None = None
+    returned: Result | None = None  # None if it raised
+
+
+@dataclass
 class Flatten:
     """A reshape to one row per sample, `width` wide, as reached by the sizes in `region`."""
 
@@ -113,6 +125,7 @@ class Trace:
     flattens: list[Flatten] = field(default_factory=list)
     spills: list[Spill] = field(default_factory=list)
     steps: list[Step] = field(default_factory=list)  # the inputs come first, with op "input"
+    calls: list[Call] = field(default_factory=list)  # in order of entry
     assumptions: dict[Site, tuple[str, Region]] = field(default_factory=dict)
     # Exceptions that tracing itself may have caused.
     doubts: dict[Site, tuple[type, Region]] = field(default_factory=dict)

@@ -26,6 +26,7 @@ _CONTAINERS = (*_DICTS, list)
 _LONGEST_CONTAINER = 100_000
 _DEEPEST_OBJECT = 2
 LARGEST_WEIGHT_BYTES = 2**32
+_HOOK_DICTS = {name for name in vars(nn.Module()) if "hooks" in name}
 _HOOK = "_compiled_call_impl"  # nn.Module.__call__ defers to this attribute when it is set
 
 
@@ -36,6 +37,7 @@ class Sandbox:
         self._on_cpu = on_cpu
         self._intercept = intercept
         self._copies: dict[int, Any] = {}
+        self._kept: list[Any] = []
         self._originals: dict[int, nn.Module] = {}
         self.modules: dict[str, nn.Module] = {}
         self.tensors: list[torch.Tensor] = []  # shared with the caller
@@ -50,10 +52,10 @@ class Sandbox:
             return value
         if id(value) in self._copies:
             return self._copies[id(value)]
-        if isinstance(value, nn.Module):
+        if issubclass(kind, nn.Module):
             return self._copy_module(value, path)
         made: Any
-        if isinstance(value, torch.Tensor):
+        if issubclass(kind, torch.Tensor):
             made = self._copy_tensor(value)
         elif kind in _DICTS and len(value) <= _LONGEST_CONTAINER:
             made = self._copies[id(value)] = value.copy()
@@ -79,7 +81,7 @@ class Sandbox:
         else:
             return value
         self._copies[id(value)] = made
-        self._copies[-id(value)] = value  # keeps its id from being reused
+        self._kept.append(value)  # so that its id is not reused
         return made
 
     def _fill(self, mapping: dict[Any, Any], path: str, depth: int) -> None:
@@ -105,11 +107,11 @@ class Sandbox:
         }
         for name, value in state.items():
             kind = type(value)
-            if kind in _IMMUTABLE or name == "_modules":
+            if kind is OrderedDict and not value and name in _HOOK_DICTS:
+                own[name] = OrderedDict()
+            elif kind in _IMMUTABLE or name == "_modules":
                 continue
-            if (kind is OrderedDict or kind is dict or kind is set) and not value:
-                own[name] = self._copies.setdefault(id(value), kind())
-            else:
+            elif kind is not tuple or not _IMMUTABLE.issuperset(map(type, value)):
                 own[name] = self._copy(value, prefix + name, 0)
         if module.training and type(own["_buffers"].get("running_mean")) is torch.Tensor:
             own["_buffers"] = {k: v if v is None else v.clone() for k, v in own["_buffers"].items()}
@@ -117,7 +119,7 @@ class Sandbox:
         return made
 
     def _copy_tensor(self, tensor: torch.Tensor) -> torch.Tensor:
-        if nn.parameter.is_lazy(tensor):
+        if type(tensor) not in (nn.Parameter, torch.Tensor) and nn.parameter.is_lazy(tensor):
             return type(tensor)(requires_grad=False, dtype=tensor.data.dtype)
         if tensor.is_cpu:
             self.tensors.append(tensor)
@@ -150,6 +152,12 @@ class Sandbox:
         made.__kwdefaults__ = function.__kwdefaults__
         vars(made).update(vars(function), copied_from=function)
         return made
+
+    def close(self) -> None:
+        """End the interception. Without its cycles, the copy is freed at once."""
+        for original in self._originals.values():
+            vars(self._copies[id(original)]).pop(_HOOK, None)
+        del self._intercept
 
     def is_unchanged(self, module: nn.Module) -> bool:
         """Whether calling a copied module has left no mark on it or on anything that it holds."""

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import gc
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -18,9 +20,10 @@ from sizesolver.solver import search
 from sizesolver.solver.solver import Solver
 from sizesolver.trace import context, frames
 from sizesolver.trace.context import Restart, Untraceable
+from sizesolver.trace.fused import as_if_fused
 from sizesolver.trace.merging import call_merging
 from sizesolver.trace.mode import ShapeMode
-from sizesolver.trace.records import Result, Site, Step, Trace
+from sizesolver.trace.records import Call, Result, Site, Step, Trace
 from sizesolver.trace.rewrites import Rewrites
 from sizesolver.trace.run import Fork, Run, Scope
 from sizesolver.trace.subject import Subject
@@ -89,7 +92,8 @@ class Tracer:
     def _follow_paths(self, trace: Trace) -> Trace:
         root = Scope("", [Fork(trace.domain)])
         while root.forks:
-            self._follow(Run(self, trace, root, root.forks.pop()))
+            with _collector_paused():
+                self._follow(Run(self, trace, root, root.forks.pop()))
         if self.data_test is not None:
             lost = Region.union(trace.domain.names, [cut.lost for cut in trace.cuts])
             if search.pruned(lost & trace.runs):
@@ -101,9 +105,16 @@ class Tracer:
 
     def _follow(self, run: Run) -> None:
         def intercept(module: nn.Module, path: str, /, *args: Any, **kwargs: Any) -> Any:
+            if self.record:
+                given = _result(path, run, [args, kwargs])
+                call = Call(path, len(run.scopes) - 1, given, len(run.trace.steps))
+                run.trace.calls.append(call)
             value = call_merging(run, sandbox, module, path, args, kwargs)
+            value = as_if_fused(module, args, kwargs, value)
             if self.record or path in self.watch:
                 run.trace.results.append(_result(path, run, value))
+            if self.record:
+                call.end, call.returned = len(run.trace.steps), run.trace.results[-1]
             return value
 
         sandbox = self.subject.sandbox(intercept)
@@ -122,6 +133,7 @@ class Tracer:
             context.active.reset(token)
             self.reached = run.region
             run.journal.undo()
+            sandbox.close()
 
     def _input(self, run: Run, spec: InputSpec, dtype: torch.dtype) -> torch.Tensor:
         tensor = new_tensor([Symbol(d) if isinstance(d, str) else d for d in spec.dims], dtype)
@@ -131,6 +143,18 @@ class Tracer:
             tensor.step.outputs.append(tensor.dims)
             run.trace.steps.append(tensor.step)
         return tensor
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """One full collection over torch's objects takes longer than most traces."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _result(path: str, run: Run, value: Any) -> Result:

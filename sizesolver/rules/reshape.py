@@ -11,6 +11,7 @@ from torch import Tensor
 
 from sizesolver.algebra.expr import cancel
 from sizesolver.algebra.logic import All, AnyOf
+from sizesolver.algebra.proportions import cancel_proportional
 from sizesolver.rules import spans
 from sizesolver.rules.api import (
     UNKNOWN_LAYOUT,
@@ -80,7 +81,7 @@ def _resolve(count: Dim, target: Sequence[Dim]) -> tuple[tuple[Dim, ...], int | 
         return tuple(dims), None
     for size in dims:
         require(size >= 1, "-1 cannot be inferred beside a size of {}", size)
-    top, bottom = cancel(count, known)
+    top, bottom = cancel_proportional(count, known, holds)
     require(divides(bottom, top), "{} elements do not split into rows of {}", count, known)
     dims[inferred] = top // bottom
     return tuple(dims), inferred
@@ -166,7 +167,7 @@ def _ways_to_view(input: Tensor, dims: Sequence[Dim], inferred: int | None) -> l
 
 def _require_viewable(input: Tensor, dims: Sequence[Dim], inferred: int | None) -> None:
     old = shape(input)
-    empty = False if holds(negate(is_empty(old))) else is_empty(old)
+    empty = is_empty(old)
     for axis, ways in enumerate(_ways_to_view(input, dims, inferred)):
         require(
             any_of(empty, *ways),

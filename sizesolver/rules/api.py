@@ -8,6 +8,7 @@ them with `shape`), sizes as `Dim` (an int or an expression), and floats that de
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import reduce
 from typing import Any, TypeVar
 
 import torch
@@ -74,22 +75,22 @@ _OWNERS = {"torch": torch, "Tensor": torch.Tensor, "F": torch.nn.functional}
 
 
 def functions_named(name: str) -> list[Any]:
+    if "::" in name:  # a library's op, which may not be loaded yet, goes by its name
+        return [name]
     first, _, rest = name.partition(".")
     places = [(_OWNERS[first], rest)] if first in _OWNERS else [(o, name) for o in _OWNERS.values()]
-    found = []
-    for owner, path in places:
-        for part in path.split("."):
-            owner = getattr(owner, part, None)
-        if owner is not None:
-            found.append(owner)
-    return found
+    found = [
+        reduce(lambda inner, part: getattr(inner, part, None), path.split("."), owner)
+        for owner, path in places
+    ]
+    return [function for function in found if function is not None]
 
 
 def rule(*ops: Any) -> Callable[[Rule], Rule]:
     """Register a rule for functions, or for names.
 
     `"relu"` means `torch.relu`, `Tensor.relu` and `F.relu`, as far as they exist in this torch;
-    `"F.pad"`, `"torch.fft.rfft"` and `"Tensor.T.__get__"` mean that one alone.
+    `"F.pad"`, `"Tensor.T.__get__"` and `"torchvision::roi_align"` mean that one alone.
     """
 
     def register(function: Rule) -> Rule:

@@ -15,6 +15,8 @@ from sizesolver.rules.api import (
     any_of,
     axis_index,
     eq,
+    holds,
+    negate,
     require,
     shape,
     span,
@@ -58,8 +60,14 @@ def distinct_axes(axes: Any, rank: int) -> list[int]:
     return found
 
 
+def possibly(condition: Truth) -> Truth:
+    """`condition`, or False if it never holds, so that a corner case does not couple the axes."""
+    return condition if isinstance(condition, bool) or not holds(negate(condition)) else False
+
+
 def is_empty(dims: Sequence[Dim]) -> Truth:
-    return any_of(*[eq(size, 0) for size in dims])
+    """Whether a tensor with these sizes has no elements."""
+    return any_of(*[possibly(eq(size, 0)) for size in dims])
 
 
 def with_size(dims: Sequence[Dim], axis: int, size: Dim) -> tuple[Dim, ...]:

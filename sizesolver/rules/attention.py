@@ -20,8 +20,9 @@ from sizesolver.rules.api import (
     rule,
     shape,
 )
+from sizesolver.rules.arguments import is_empty
 from sizesolver.rules.broadcasting import broadcast, require_stretches
-from sizesolver.rules.operands import contiguous_if_all_are, float_dtype, is_empty, require_rank
+from sizesolver.rules.operands import contiguous_if_all_are, float_dtype, require_rank
 
 
 @rule("F.scaled_dot_product_attention")
@@ -42,7 +43,7 @@ def scaled_dot_product_attention(
     dtype = float_dtype(query, key, value)
     if is_causal and attn_mask is not None:
         raise NoRule  # one kernel takes both, and the other refuses
-    if branch(is_empty(queries[-2], *values)):  # torch returns zeros, and checks nothing
+    if branch(is_empty((queries[-2], *values))):  # torch returns zeros, and checks nothing
         return new_tensor((*queries[:-1], values[-1]), dtype)
     if enable_gqa:
         keys, values = _share_heads(keys, queries[-3]), _share_heads(values, queries[-3])

@@ -25,12 +25,11 @@ from sizesolver.rules.api import (
     rule,
     shape,
 )
+from sizesolver.rules.arguments import as_dims, is_empty
 from sizesolver.rules.operands import (
     Sizes,
-    as_dims,
     float_dtype,
     image_layout,
-    is_empty,
     per_axis,
     require_filled,
     require_rank,
@@ -155,7 +154,7 @@ def _require_operands(
     require(
         divides(groups, filters[0]), "{} channels do not split into {} groups", filters[0], groups
     )
-    return is_empty(*dims[:-spatial])
+    return is_empty(dims[:-spatial])
 
 
 def _require_channels(

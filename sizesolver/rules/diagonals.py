@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -9,6 +11,7 @@ from sizesolver.rules import spans
 from sizesolver.rules.api import (
     UNKNOWN_LAYOUT,
     Dim,
+    Layout,
     NoRule,
     Values,
     branch,
@@ -24,13 +27,19 @@ from sizesolver.rules.api import (
     smaller,
     span,
 )
-from sizesolver.rules.arguments import distinct_axes, with_size
+from sizesolver.rules.arguments import as_dim, distinct_axes, new_sizes, with_size
 from sizesolver.rules.axes import existing_axis
 from sizesolver.rules.broadcasting import with_rank
 from sizesolver.rules.casts import clone
 from sizesolver.rules.dtypes import common_dtype, result_dtype
 from sizesolver.rules.joining import cat
-from sizesolver.rules.strides import order_and_strides, pointwise_layout, strided
+from sizesolver.rules.strides import (
+    is_unsettled,
+    order_and_strides,
+    pointwise_layout,
+    settle_later,
+    strided,
+)
 
 
 def _require_matrices(input: Tensor) -> None:
@@ -54,6 +63,27 @@ def triangle_(input: Tensor, diagonal: Dim = 0) -> Tensor:
     return spans.overwrite_some(input, 0)
 
 
+@rule("torch.tril_indices")
+def tril_indices(row: Any, col: Any, offset: Any = 0, **options: Any) -> Tensor:
+    (rows, columns), offset = new_sizes(row, col), as_dim(offset)
+    dtype = options.get("dtype") or torch.int64
+    if dtype not in (torch.int64, torch.int32):
+        raise NoRule
+
+    def unbounded(shift: Dim) -> Dim:
+        """The elements on and below diagonal `shift`, if the rows never ended."""
+        last, first = larger(rows + shift, 0), larger(shift, 0)
+        return (last * (last + 1) - first * (first + 1)) // 2
+
+    count = unbounded(offset) - unbounded(offset - columns)
+    return new_tensor((2, count), dtype, None, Values(0, larger(rows, columns) - 1, attained=False))
+
+
+@rule("torch.triu_indices")
+def triu_indices(row: Any, col: Any, offset: Any = 0, **options: Any) -> Tensor:
+    return tril_indices(col, row, -as_dim(offset), **options)
+
+
 @rule("fill_diagonal_")
 def fill_diagonal_(input: Tensor, fill_value: float | Dim, wrap: bool = False) -> Tensor:
     _require_matrices(input)
@@ -65,17 +95,23 @@ def fill_diagonal_(input: Tensor, fill_value: float | Dim, wrap: bool = False) -
 
 @rule("diagonal")
 def diagonal(input: Tensor, offset: Dim = 0, dim1: Dim = 0, dim2: Dim = 1) -> Tensor:
-    old, memory = shape(input), layout(input)
+    old = shape(input)
     rows, columns = distinct_axes((dim1, dim2), len(old))
     kept = [axis for axis in range(len(old)) if axis not in (rows, columns)]
     length = smaller(old[rows] + smaller(offset, 0), old[columns] - larger(offset, 0))
     dims = [*(old[axis] for axis in kept), larger(length, 0)]
-    if memory is not UNKNOWN_LAYOUT:
+
+    def laid_out(input: Tensor) -> Layout | None:
+        if layout(input) is UNKNOWN_LAYOUT:
+            return UNKNOWN_LAYOUT
         order, strides = order_and_strides(input)
         places = [kept.index(axis) if axis in kept else len(kept) for axis in order]
         steps = [*(strides[axis] for axis in kept), strides[rows] + strides[columns]]
-        memory = strided(dims, list(dict.fromkeys(places)), steps)
-    view = new_tensor(dims, input.dtype, memory, spans.some_of(span(input)))
+        return strided(dims, list(dict.fromkeys(places)), steps)
+
+    view = new_tensor(dims, input.dtype, laid_out(input), spans.some_of(span(input)))
+    if is_unsettled(input):
+        settle_later(view, input, laid_out)
     return spans.share_memory(view, input)
 
 

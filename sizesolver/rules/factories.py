@@ -181,14 +181,9 @@ def arange(*args: Any, **options: Any) -> Tensor:
         ends = (start, last) if stride is step else (last, start)
         return _made(dims, torch.int64, Values(*ends), options)
     made = _made((_float_range(*map(Ratio.of, (start, end, step))),), None, None, options)
-    if is_integral(made.dtype) and not all(map(_is_whole, (start, end, step))):
+    if is_integral(made.dtype) and None in map(spans.whole_number, (start, end, step)):
         raise NoRule
     return made
-
-
-def _is_whole(value: Any) -> bool:
-    ratio = Ratio.of(value)
-    return ratio.exact and ratio.fraction is not None and ratio.fraction[1] == 1
 
 
 def _float_range(start: Ratio, end: Ratio, step: Ratio) -> Dim:

@@ -21,7 +21,8 @@ from sizesolver.rules.api import (
     rule,
     shape,
 )
-from sizesolver.rules.operands import as_dim, as_dims, contiguous_if_all_are, require_rank
+from sizesolver.rules.arguments import as_dim, as_dims
+from sizesolver.rules.operands import contiguous_if_all_are, require_rank
 
 _FROM_REAL, _TO_REAL = ("rfft", "ihfft"), ("irfft", "hfft")
 

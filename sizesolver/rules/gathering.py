@@ -12,6 +12,7 @@ from sizesolver.rules import spans
 from sizesolver.rules.api import (
     Dim,
     NoRule,
+    ShapeTensor,
     Truth,
     all_of,
     any_of,
@@ -31,7 +32,7 @@ from sizesolver.rules.api import (
 )
 from sizesolver.rules.arguments import as_dim, is_empty, with_size
 from sizesolver.rules.axes import existing_axis, position
-from sizesolver.rules.broadcasting import broadcast
+from sizesolver.rules.broadcasting import broadcast, require_stretches
 from sizesolver.rules.casts import clone
 from sizesolver.rules.indexing import require_index_dtype, slice_range
 from sizesolver.rules.pointwise import require_writable
@@ -155,6 +156,31 @@ rule("index_add", "index_copy", "index_reduce")(_on_a_copy(index_add_, torch.con
 rule("index_fill")(_on_a_copy(index_fill_, torch.preserve_format))
 
 
+@rule("masked_scatter_")
+def masked_scatter_(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
+    dims, values = shape(input), span(mask)
+    require(mask.dtype is torch.bool, "the mask must hold bools")
+    _require_same_dtype(input, source)
+    require_stretches(shape(mask), dims)
+    require_writable(input)
+    needed, available = product(dims), product(shape(source))
+    if values is not None and values.low == values.high:
+        needed *= values.low
+    elif values is not None and not isinstance(mask, ShapeTensor):
+        needed = needed // mask.numel() * int(mask.sum())
+    elif not holds(available >= needed):
+        raise NoRule("the mask's values decide whether the source is long enough")
+    reason = "the mask picks {} places, but the source has only {} elements"
+    require(available >= needed, reason, needed, available)
+    return spans.overwrite_some(input, source)
+
+
+@rule("masked_scatter")
+def masked_scatter(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
+    copy = new_tensor(broadcast(shape(input), shape(mask)), input.dtype)
+    return masked_scatter_(copy, mask, source)
+
+
 @rule("select_scatter")
 def select_scatter(input: Tensor, src: Tensor, dim: Dim, index: Dim) -> Tensor:
     dims = shape(input)
@@ -192,6 +218,45 @@ def embedding(
 @rule("torch.embedding")
 def raw_embedding(weight: Tensor, indices: Tensor, *args: Any, **options: Any) -> Tensor:
     return embedding(indices, weight)
+
+
+@rule("F.embedding_bag")
+def embedding_bag(
+    input: Tensor, weight: Tensor, offsets: Tensor | None = None, **options: Any
+) -> Tensor:
+    dims, scales = shape(input), options.get("per_sample_weights")
+    if not weight.dtype.is_floating_point or options.get("mode") not in ("sum", "mean", "max"):
+        raise NoRule
+    width = shape(embedding(input, weight, options.get("padding_idx")))[-1]
+    if scales is not None:
+        require(options["mode"] == "sum", "only a sum takes a weight for each index")
+        require_same(shape(scales), dims, "the indices and their weights")
+        _require_same_dtype(weight, scales)
+    require(len(dims) == (2 if offsets is None else 1), "needs rows, or a vector and its offsets")
+    if offsets is None:
+        require(dims[1] >= 1, "a bag needs at least one index, got {}", dims[1], axis=1)
+        return new_tensor((dims[0], width), weight.dtype)
+    require_index_dtype(offsets)
+    starts, values = shape(offsets), span(offsets)
+    if len(starts) != 1 or not holds(starts[0] >= 1):
+        raise NoRule
+    if not getattr(offsets, "from_data", False):
+        if values is None or not values.attained or not _ascends(offsets):
+            raise NoRule
+        require(eq(values.low, 0), "the first bag must start at 0, not {}", values.low)
+        require(values.high <= dims[0], "a bag starts at {}, past {} indices", values.high, dims[0])
+    if options.get("include_last_offset"):
+        if values is not None and not holds(eq(values.high, dims[0])):
+            raise NoRule  # only some kernels insist that the last offset is the end
+        return new_tensor((starts[0] - 1, width), weight.dtype)
+    return new_tensor((starts[0], width), weight.dtype)
+
+
+def _ascends(vector: Tensor) -> bool:
+    if not isinstance(vector, ShapeTensor):
+        return bool((vector.diff() >= 0).all())
+    found = spans.ramp_of(vector)
+    return found is not None and found[1][0] >= 0
 
 
 @rule("F.one_hot")

@@ -26,13 +26,12 @@ from sizesolver.rules.api import (
     shape,
     span,
 )
+from sizesolver.rules.arguments import as_dims, is_empty
 from sizesolver.rules.broadcasting import broadcast, require_stretches
 from sizesolver.rules.distances import pairwise_distance
 from sizesolver.rules.operands import (
-    as_dims,
     contiguous_if_all_are,
     float_dtype,
-    is_empty,
     promoted_float,
     require_filled,
     require_rank,
@@ -188,7 +187,7 @@ def nll_loss(
 
 
 def _require_labels(target: Tensor, classes: Dim, ignored: Dim) -> None:
-    empty, labels = is_empty(*shape(target)), span(target)
+    empty, labels = is_empty(shape(target)), span(target)
     if labels is None:
         require(any_of(empty, classes >= 1), "needs at least one class", certain=False)
         if not (isinstance(target, ShapeTensor) and target.from_data):

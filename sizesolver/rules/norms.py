@@ -27,12 +27,11 @@ from sizesolver.rules.api import (
     rule,
     shape,
 )
+from sizesolver.rules.arguments import as_dims, is_empty
 from sizesolver.rules.operands import (
     Sizes,
-    as_dims,
     contiguous_if_all_are,
     float_dtype,
-    is_empty,
     require_filled,
     require_rank,
 )
@@ -110,9 +109,9 @@ def torch_batch_norm(
     require_rank(dims, 2)
     parameters = (running_mean, running_var, weight, bias)
     if any(each is not None and shape(each) != dims[1:2] for each in parameters):
-        _require_per_channel(dims, *parameters, unless=is_empty(*dims))
+        _require_per_channel(dims, *parameters, unless=is_empty(dims))
     if running_mean is None or running_var is None:
-        _require_statistics(running_mean, running_var, training, unless=is_empty(*dims))
+        _require_statistics(running_mean, running_var, training, unless=is_empty(dims))
     return new_tensor(dims, _norm_dtype(input, running_mean, weight), _batch_norm_layout(input))
 
 
@@ -162,8 +161,8 @@ def torch_instance_norm(
     _require_statistics(running_mean, running_var, use_input_stats)
     if weight is not None or bias is not None:
         require(dims[0] >= 1, "needs a batch of at least 1, got {}", dims[0], axis=0)
-    _require_per_channel(dims, weight, bias, unless=is_empty(*dims))
-    skipped = not use_input_stats and is_empty(*dims)
+    _require_per_channel(dims, weight, bias, unless=is_empty(dims))
+    skipped = not use_input_stats and is_empty(dims)
     _require_per_channel(dims, running_mean, running_var, unless=skipped)
     return new_tensor(dims, _norm_dtype(input, running_mean, weight))
 

@@ -11,36 +11,19 @@ from torch import Tensor
 from sizesolver.rules.api import (
     UNKNOWN_LAYOUT,
     Dim,
-    Expr,
     Layout,
     NoRule,
     Truth,
     any_of,
     eq,
-    holds,
     layout,
-    negate,
     require,
     shape,
 )
+from sizesolver.rules.arguments import as_dims
 from sizesolver.rules.strides import memory_format_layout
 
 Sizes: TypeAlias = "Dim | Sequence[Dim]"
-
-
-def as_dim(value: Any) -> Dim:
-    """An integer argument, which torch also takes as a tensor with one element."""
-    if isinstance(value, int | Expr):
-        return value
-    if type(value) is Tensor and not value.is_floating_point():
-        return int(value)
-    raise NoRule
-
-
-def as_dims(values: Any) -> tuple[Dim, ...]:
-    if not isinstance(values, tuple | list):
-        return (as_dim(values),)
-    return tuple([value if type(value) is int else as_dim(value) for value in values])
 
 
 def per_axis(values: Any, count: int) -> tuple[Dim, ...]:
@@ -75,16 +58,6 @@ def require_features(dims: Sequence[Dim], expected: Dim) -> None:
     require_rank(dims, 1)
     reason = "expects {} features, got {}"
     require(eq(dims[-1], expected), reason, expected, dims[-1], axis=len(dims) - 1)
-
-
-def possibly(condition: Truth) -> Truth:
-    """`condition`, or False if it never holds, so that a corner case does not couple the axes."""
-    return condition if isinstance(condition, bool) or not holds(negate(condition)) else False
-
-
-def is_empty(*dims: Dim) -> Truth:
-    """Whether a tensor with these sizes has no elements."""
-    return any_of(*[possibly(eq(dim, 0)) for dim in dims])
 
 
 def shared_dtype(first: Tensor, *others: Tensor | None) -> torch.dtype:

@@ -23,7 +23,8 @@ from sizesolver.rules.api import (
     shape,
     smaller,
 )
-from sizesolver.rules.operands import as_dims, image_layout, require_filled, require_rank
+from sizesolver.rules.arguments import as_dims
+from sizesolver.rules.operands import image_layout, require_filled, require_rank
 from sizesolver.rules.strides import memory_format_layout
 
 Margins = dict[int, tuple[Dim, Dim]]

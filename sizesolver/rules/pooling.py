@@ -33,12 +33,11 @@ from sizesolver.rules.api import (
     smaller,
     span,
 )
+from sizesolver.rules.arguments import as_dims, is_empty
 from sizesolver.rules.operands import (
     Sizes,
-    as_dims,
     float_dtype,
     image_layout,
-    is_empty,
     per_axis,
     require_filled,
     require_rank,
@@ -224,7 +223,7 @@ def fractional_max_pool(
     else:
         raise NoRule
     if _random_samples is not None:
-        _require_samples(shape(_random_samples), dims[:-spatial], spatial, is_empty(*dims))
+        _require_samples(shape(_random_samples), dims[:-spatial], spatial, is_empty(dims))
     kernels = per_axis(kernel_size, spatial)
     for axis, (kernel, count) in enumerate(zip(kernels, target, strict=True), len(dims) - spatial):
         require(kernel >= 1, "the kernel size must be at least 1, got {}", kernel)
@@ -281,7 +280,7 @@ def max_unpool(
         require(size >= 0, "the padding leaves an output of size {}", size, axis=axis)
         placed[axis] = window._replace(output_padding=size - default)
     annotate(windows=placed)
-    _require_indices_inside(span(indices), target, is_empty(dims[0], *target))
+    _require_indices_inside(span(indices), target, is_empty((dims[0], *target)))
     return _pooled(input, target)
 
 

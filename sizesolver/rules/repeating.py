@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from torch import Tensor
@@ -14,9 +14,12 @@ from sizesolver.rules.api import (
     Layout,
     NoRule,
     ShapeTensor,
+    Truth,
+    all_of,
     annotate,
     any_of,
     axis_index,
+    branch,
     choose,
     divides,
     eq,
@@ -33,10 +36,12 @@ from sizesolver.rules.arguments import as_dim, as_dims, distinct_axes, new_sizes
 from sizesolver.rules.axes import window
 from sizesolver.rules.broadcasting import broadcast, require_stretches, with_rank
 from sizesolver.rules.strides import (
+    is_unsettled,
     memory_format_layout,
     order_and_strides,
     preserved_layout,
     preserving_copy,
+    settle_later,
     strided,
 )
 from sizesolver.rules.windows import Window
@@ -149,7 +154,7 @@ def repeat_interleave(
 
 @rule("Tensor.unfold")
 def unfold(input: Tensor, dimension: Dim, size: Dim, step: Dim) -> Tensor:
-    old, memory = shape(input), layout(input)
+    old = shape(input)
     axis = axis_index(dimension, len(old))
     length = old[axis] if old else 1
     require(size >= 0, "the window cannot be negative, got {}", size)
@@ -161,12 +166,21 @@ def unfold(input: Tensor, dimension: Dim, size: Dim, step: Dim) -> Tensor:
         return new_tensor((size,), input.dtype)
     annotate(windows={axis: Window(size, step)})
     dims = (*with_size(old, axis, (length - size) // step + 1), size)
-    if memory is not UNKNOWN_LAYOUT:
+
+    def laid_out(input: Tensor, decide: Callable[[Truth], bool]) -> Layout | None:
+        if layout(input) is UNKNOWN_LAYOUT:
+            return UNKNOWN_LAYOUT
         order, strides = order_and_strides(input)
-        place = order.index(axis) + 1
+        # At a step of 1 both axes have one stride, and a copy has the longer of them outside.
+        tied = decide(all_of(eq(step, 1), eq(dims[axis], size)))
+        window_outside = not tied and decide(all_of(eq(step, 1), dims[axis] < size))
+        place = order.index(axis) + (not window_outside)
         steps = (*with_size(strides, axis, strides[axis] * step), strides[axis])
-        memory = strided(dims, (*order[:place], len(old), *order[place:]), steps)
-    view = new_tensor(dims, input.dtype, memory, spans.some_of(span(input)))
+        return strided(dims, (*order[:place], len(old), *order[place:]), steps)
+
+    view = new_tensor(dims, input.dtype, laid_out(input, holds), spans.some_of(span(input)))
+    if is_unsettled(input) or not holds(any_of(step >= 2, dims[axis] > size)):
+        settle_later(view, input, lambda exact: laid_out(exact, branch))
     return spans.share_memory(view, input)
 
 

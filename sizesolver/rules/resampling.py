@@ -24,12 +24,11 @@ from sizesolver.rules.api import (
     scaled,
     shape,
 )
+from sizesolver.rules.arguments import as_dims, is_empty
 from sizesolver.rules.operands import (
     Sizes,
-    as_dims,
     float_dtype,
     image_layout,
-    is_empty,
     per_axis,
     require_filled,
     require_rank,
@@ -128,7 +127,7 @@ def pixel_unshuffle(input: Tensor, downscale_factor: Dim) -> Tensor:
         require(divides(factor, dims[axis]), reason, dims[axis], factor, axis=axis)
     *leading, channels, height, width = dims
     stacked = (*leading, channels * factor * factor, height // factor, width // factor)
-    empty = is_empty(*dims)  # torch hands an empty input back as it is
+    empty = is_empty(dims)  # torch hands an empty input back as it is
     sizes = [choose(empty, old, new) for old, new in zip(dims, stacked, strict=True)]
     return new_tensor(sizes, input.dtype, _shuffled_layout(input))
 

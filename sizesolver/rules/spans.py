@@ -13,6 +13,7 @@ from sizesolver.rules.api import (
     Dim,
     Expr,
     NoRule,
+    Ratio,
     ShapeTensor,
     Truth,
     Values,
@@ -34,6 +35,13 @@ TRACKED = frozenset([torch.int64, torch.int32, torch.bool, torch.float32, torch.
 OUT_OF_RANGE = "index {} is out of range for an axis of size {}"
 EMPTY_AXIS = "an empty axis cannot be indexed"
 ANY_BOOL = Values(0, 1, attained=False)
+_LARGEST_WHOLE_FLOAT = 2**24  # float32 holds every integer up to this
+
+
+def whole_number(value: float | Dim | Ratio) -> Dim | None:
+    """The integer that a number equals exactly, such as `2.0` or `n / n`."""
+    ratio = Ratio.of(value)
+    return ratio.fraction[0] if ratio.exact and ratio.fraction and ratio.fraction[1] == 1 else None
 
 
 def values_of(operand: Any) -> Values | None:
@@ -41,6 +49,10 @@ def values_of(operand: Any) -> Values | None:
     if isinstance(operand, int | Expr):
         number = int(operand) if isinstance(operand, bool) else operand
         return Values(number, number)
+    if isinstance(operand, float | Ratio):
+        whole = whole_number(operand)
+        too_large = isinstance(whole, int) and abs(whole) > _LARGEST_WHOLE_FLOAT
+        return None if whole is None or too_large else Values(whole, whole)
     if not isinstance(operand, Tensor) or operand.dtype not in TRACKED:
         return None
     return span(operand) or (ANY_BOOL if operand.dtype is torch.bool else None)
@@ -194,7 +206,8 @@ def _paired(one: Any, other: Any, a: Values, b: Values, low: Dim, high: Dim) -> 
 
 def _broadcast_ramp(operand: Any, dims: Sequence[Dim]) -> tuple[Dim, list[int]] | None:
     if not isinstance(operand, Tensor):
-        return operand + 0, [0] * len(dims)
+        number = values_of(operand)
+        return number and (number.low, [0] * len(dims))
     found = ramp_of(operand)
     if found is None:
         return None

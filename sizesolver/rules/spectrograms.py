@@ -23,8 +23,9 @@ from sizesolver.rules.api import (
     rule,
     shape,
 )
+from sizesolver.rules.arguments import as_dim
 from sizesolver.rules.fourier import complex_dtype
-from sizesolver.rules.operands import as_dim, require_filled, require_rank
+from sizesolver.rules.operands import require_filled, require_rank
 from sizesolver.rules.padding import pad_tensor
 from sizesolver.rules.strides import dense
 from sizesolver.rules.windows import Window

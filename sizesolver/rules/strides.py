@@ -77,6 +77,8 @@ def _example(tensor: Tensor) -> tuple[list[int], list[int]]:
     numbers = [stride for stride in strides or () if isinstance(stride, int)]
     if numbers and len(numbers) == len(dims) and _STAND_IN not in sizes:
         return sizes, numbers
+    if strides and len(set(strides)) < len(strides):
+        order = _untied(order, dims, strides)
     numbers = [0] * len(dims)
     step = 1
     inner: int | None = None
@@ -88,6 +90,20 @@ def _example(tensor: Tensor) -> tuple[list[int], list[int]]:
         numbers[axis], inner = step, axis
         step *= max(sizes[axis], 1)
     return sizes, numbers
+
+
+def _untied(order: Sequence[int], dims: Sequence[Dim], strides: Sequence[Dim]) -> list[int]:
+    """Torch leaves two axes of one stride and one size, as `unfold` can make, as they come."""
+    order = list(order)
+    for place in range(1, len(order)):
+        outer, inner = order[place - 1 : place + 1]
+        if (
+            outer > inner
+            and strides[outer] == strides[inner]
+            and holds(eq(dims[outer], dims[inner]))
+        ):
+            order[place - 1 : place + 1] = inner, outer
+    return order
 
 
 def _packed(sizes: Sequence[int], strides: Sequence[int], order: Sequence[int]) -> bool:

@@ -64,3 +64,33 @@ def test_encoder_with_a_padding_mask():
 def test_transformer(batch_first):
     model = nn.Transformer(4, 2, 1, 1, 8, batch_first=batch_first).eval()
     assert_matches_torch(model, "A,B,4", "C,2,4", upto=3)
+
+
+class Calling(nn.Module):
+    def __init__(self, layer, function):
+        super().__init__()
+        self.layer, self.function = layer, function
+
+    def forward(self, x):
+        return self.function(self.layer, x)
+
+
+@pytest.mark.parametrize("heads", [1, 2])
+@pytest.mark.parametrize("mode", ["eval", "train"])
+@pytest.mark.parametrize("mask", [None, torch.bool, torch.float32])
+def test_a_view_after_fused_attention(heads, mode, mask):
+    attend = nn.MultiheadAttention(4, heads, batch_first=True).train(mode == "train")
+
+    def forward(attend, x):
+        padding = mask and torch.zeros(x.shape[:2], dtype=mask)
+        return attend(x, x, value=x, key_padding_mask=padding)[0].view(-1)
+
+    assert_matches_torch(Calling(attend, forward), "N,L,4", upto=3)
+
+
+@pytest.mark.parametrize("activation", ["relu", F.silu])
+def test_a_view_after_a_fused_encoder_layer(activation):
+    options = {"activation": activation, "batch_first": True, "norm_first": True}
+    layer = nn.TransformerEncoderLayer(4, 2, 8, **options).eval()
+    model = Calling(layer, lambda layer, x: layer(x.transpose(1, 2)).view(-1))
+    assert_matches_torch(model, "N,4,L", upto=3)

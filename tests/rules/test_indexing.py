@@ -49,6 +49,8 @@ STEPS = [
     lambda x, n: x + n,
     lambda x, n: n - x,
     lambda x, n: x * n,
+    lambda x, n: x * float(n) + 1.0,
+    lambda x, n: x * (n / 2),
     lambda x, n: x // n,
     lambda x, n: x % n,
     lambda x, n: x.abs(),
@@ -116,6 +118,15 @@ def relative(x, clamp=lambda offsets: offsets):
         lambda x: F.one_hot(torch.arange(x.shape[0]) // 2),
         lambda x: x.gather(0, torch.arange(4)),
         lambda x: F.embedding((torch.ones(x.shape[0]).cumsum(0) - 1).long(), TABLE),
+        lambda x: TABLE[(torch.arange(x.shape[0]) * (x.shape[0] / x.shape[0]) * 2.0).long()],
+        lambda x: x.masked_scatter(x > 0, x.flip(0)),
+        lambda x: x.masked_scatter(torch.ones_like(x, dtype=torch.bool), TABLE[:3]),
+        lambda x: TABLE.masked_scatter(torch.tensor([True, False]), x),
+        lambda x: F.embedding_bag(torch.arange(x.shape[0])[None, 2:], TABLE),
+        lambda x: F.embedding_bag(x.long(), TABLE, torch.tensor([0, 1, 4])),
+        lambda x: F.embedding_bag(x.long(), TABLE, torch.arange(0, x.shape[0], 3), mode="max"),
+        lambda x: x[torch.triu_indices(x.shape[0], x.shape[0], 1)[0]],
+        lambda x: torch.tril_indices(x.shape[0], 4, 5 - x.shape[0]),
         relative,
         lambda x: relative(x, lambda offsets: offsets.clamp(-3, 3)),
         lambda x: relative(x, torch.abs),
@@ -123,3 +134,14 @@ def relative(x, clamp=lambda offsets: offsets):
 )
 def test_symbolic_sizes(function):
     assert_matches_torch(function, "L")
+
+
+@given(st.integers(-1, 5), st.integers(-1, 5), offsets)
+def test_triangle_indices(rows, columns, offset):
+    assert_agrees(torch.tril_indices, rows, columns, offset)
+    assert_agrees(torch.triu_indices, rows, columns, offset)
+
+
+@given(tensors(0, 2), shapes(0, 2), st.booleans(), shapes(0, 2))
+def test_masked_scatter(tensor, mask, picked, source):
+    assert_agrees(torch.masked_scatter, tensor, torch.full(mask, picked), torch.ones(source))

@@ -90,3 +90,31 @@ def windows(x):
 )
 def test_symbolic_sizes(function, inputs):
     assert_matches_torch(function, inputs, upto=8)
+
+
+@pytest.mark.parametrize("step", [1, 2])
+@pytest.mark.parametrize("copy", [torch.relu, torch.clone, lambda y: y])
+def test_a_view_after_unfold_or_diagonal(step, copy):
+    assert_matches_torch(lambda x: copy(x.unfold(1, 3, step)).view(2, -1), "2,L", upto=9)
+    assert_matches_torch(lambda x: copy(x.unfold(1, 3, step).mT).view(-1), "2,L", upto=9)
+    assert_matches_torch(lambda x: copy(x.t().unfold(1, 3, step)).view(2, -1), "L,2", upto=9)
+    assert_matches_torch(lambda x: copy(x.diagonal(step - 1, 0, 2)).view(-1), "H,2,W", upto=4)
+
+
+def test_an_inferred_size_cancels_factors_that_keep_a_fixed_ratio():
+    def forward(x):
+        h, w = x.shape
+        if h % 4 or w % 4:
+            raise ValueError
+        return x[::2, ::2].reshape(h // 4, -1, w // 4)
+
+    trace = assert_matches_torch(forward, "H,W")
+    assert trace.outputs[0].shapes[0][1] == 4
+    assert not trace.runs.related
+
+
+def test_a_product_that_must_not_be_empty_leaves_the_axes_apart():
+    def forward(x):
+        return x.new_ones((x.shape[0] // 3) * (x.shape[1] // 2)).max()
+
+    assert not assert_matches_torch(forward, "H,W").runs.related

@@ -23,7 +23,6 @@ from sizesolver.rules.api import (
     eq,
     holds,
     larger,
-    negate,
     new_tensor,
     pin,
     product,
@@ -57,7 +56,8 @@ def _joined_values(tensors: Sequence[Tensor]) -> Values | None:
     parts = [spans.values_of(tensor) for tensor in filled]
     if None in parts:
         return None
-    return spans.union(parts, attained=all(holds(negate(is_empty(shape(t)))) for t in filled))
+    empty_together = len({is_empty(shape(tensor)) for tensor in filled}) == 1
+    return spans.union(parts, attained=empty_together)
 
 
 @rule("torch.cat", "torch.concat", "torch.concatenate")

@@ -127,6 +127,7 @@ def relative(x, clamp=lambda offsets: offsets):
         lambda x: F.embedding_bag(x.long(), TABLE, torch.arange(0, x.shape[0], 3), mode="max"),
         lambda x: x[torch.triu_indices(x.shape[0], x.shape[0], 1)[0]],
         lambda x: torch.tril_indices(x.shape[0], 4, 5 - x.shape[0]),
+        lambda x: F.one_hot(torch.stack([torch.arange(x.shape[0] // 2)] * 2, -1), 3),
         relative,
         lambda x: relative(x, lambda offsets: offsets.clamp(-3, 3)),
         lambda x: relative(x, torch.abs),

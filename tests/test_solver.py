@@ -1,4 +1,6 @@
 import itertools
+import signal
+import threading
 
 import pytest
 from formulas import conditions, run, symbolic
@@ -57,6 +59,25 @@ def test_products_split_by_axis():
     names = ("H", "W")
     assert not solved(eq(49 * (H // 7) * (W // 7), H * W), names).region.related
     assert set(solved(eq(H * W, 6), names)) == {(1, 6), (2, 3), (3, 2), (6, 1)}
+
+
+@pytest.mark.parametrize("by_residue", [False, True])
+def test_both_encodings_tell_right_from_wrong(by_residue):
+    everything, condition = Region.box(("H",), {}), eq((H + 3) // 4, 8 * ((H + 31) // 32))
+    right = Solver().restrict(everything, condition)
+    verdicts = [
+        smt._refute(smt.Lemma(everything, condition, claim), 5000, by_residue=by_residue)
+        for claim in (right, right | Region.at(("H",), [10**9 + 1]))
+    ]
+    assert verdicts == ["unsat", "sat"]
+
+
+def test_ctrl_c_gets_out_of_z3():
+    script = smt.Script("xyz")
+    cubes = "(= (+ (* v0 v0 v0) (* v1 v1 v1)) (* v2 v2 v2))"
+    threading.Timer(0.3, signal.raise_signal, [signal.SIGINT]).start()
+    with pytest.raises(KeyboardInterrupt):
+        script.ask(f"(assert (and (> v0 0) (> v1 0) (> v2 0) {cubes}))(check-sat)", 60_000)
 
 
 def test_z3_catches_a_wrong_closed_form():

@@ -5,10 +5,11 @@ from __future__ import annotations
 import math
 import re
 import threading
+import time
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
-from sizesolver.algebra.evaluate import subexpressions
+from sizesolver.algebra.evaluate import subexpressions, substitute
 from sizesolver.algebra.expr import Choice, Computed, Floor, Node, Product, Sum, Symbol
 from sizesolver.algebra.logic import All, AnyOf, Compare, Condition
 from sizesolver.errors import UndecidedError
@@ -17,6 +18,7 @@ from sizesolver.sets.line import Line
 from sizesolver.sets.region import Point, Region
 
 PROOF_MILLISECONDS = 10_000
+_FIRST_TRY_MILLISECONDS = 200
 _NONLINEAR_MILLISECONDS = 150
 
 _local = threading.local()  # a Z3 context belongs to one thread
@@ -100,19 +102,14 @@ class Script:
         ]
         return f"(or false {' '.join(cases)})"
 
-    def run(self, commands: str, milliseconds: int) -> str:
-        """Z3's replies to `commands`, given after this script's definitions."""
-        import z3
-
-        if not hasattr(_local, "context"):
-            _local.context = z3.Context()
-        text = f"(set-option :timeout {milliseconds})(push){''.join(self.lines)}{commands}(pop)"
-        try:
-            reply = str(z3.Z3_eval_smtlib2_string(_local.context.ref(), text))
-        except z3.Z3Exception as error:
-            del _local.context  # it may have stopped inside the push
-            raise Unproved(f"Z3 stopped: {error}") from None
-        return reply
+    def ask(self, query: str, milliseconds: int) -> str:
+        """Z3's reply to `query`, given after this script's definitions."""
+        session = vars(_local).pop("session", None) or Session()
+        text = f"(set-option :timeout {milliseconds})(push){''.join(self.lines)}{query}"
+        reply = session.send(text)
+        session.send("(pop)")
+        _local.session = session  # not kept after an error, which leaves it inside the push
+        return reply.strip()
 
 
 class Session:
@@ -121,34 +118,41 @@ class Session:
     def __init__(self) -> None:
         import z3
 
-        self._context = z3.Context()
+        self._z3, self._context = z3, z3.Context()
 
     def send(self, commands: str) -> str:
-        import z3
-
+        start = time.monotonic()
         try:
-            return str(z3.Z3_eval_smtlib2_string(self._context.ref(), commands))
-        except z3.Z3Exception as error:
+            reply = str(self._z3.Z3_eval_smtlib2_string(self._context.ref(), commands))
+        except self._z3.Z3Exception as error:
             raise Unproved(f"Z3 stopped: {error}") from None
+        # Z3 takes Ctrl-C for itself and gives up: that is the only reason to cancel early.
+        if reply.startswith("unknown") and (allowed := re.search(r":timeout (\d+)", commands)):
+            early = 1000 * (time.monotonic() - start) < 0.9 * int(allowed[1])
+            if early and re.search("cancel|interrupt", self.send("(get-info :reason-unknown)")):
+                raise KeyboardInterrupt
+        return reply
 
 
 def _grid(grid: Grid, variables: list[str]) -> str:
     if grid is True:
         return "true"
     rows = [
-        f"(and {_line(line, variables[0])} {_grid(rest, variables[1:])})" for line, rest in grid
+        f"(and {_line(line, variables[0], variables[0])} {_grid(rest, variables[1:])})"
+        for line, rest in grid
     ]
     return f"(or false {' '.join(rows)})"
 
 
-def _line(line: Line, variable: str) -> str:
+def _line(line: Line, variable: str, cyclic: str) -> str:
+    """Membership of `variable`; `cyclic` is a term with the same residues."""
     pieces = []
     for start, stop, (period, runs) in line.pieces():
         tests = [f"(>= {variable} {start})"]
         if stop < math.inf:
             tests.append(f"(< {variable} {stop})")
         if period > 1:
-            residue = f"(- {variable} (* {period} (div {variable} {period})))"
+            residue = f"(- {cyclic} (* {period} (div {cyclic} {period})))"
             tests.append(f"(or {' '.join(f'(<= {a} {residue} {b - 1})' for a, b in runs)})")
         pieces.append(f"(and {' '.join(tests)})")
     return f"(or false {' '.join(pieces)})"
@@ -156,19 +160,33 @@ def _line(line: Line, variable: str) -> str:
 
 def prove(lemmas: Sequence[Lemma]) -> None:
     """Raise Unproved unless Z3 finds that no size contradicts any of the lemmas."""
-    if not lemmas:
-        return
-    script = Script(lemmas[0].before.names)
-    checks = []
-    for before, condition, after in dict.fromkeys(lemmas):
-        claimed = "true" if after == before else script.region(after)
-        wrong = f"(and {script.region(before)} (xor {script.term(condition)} {claimed}))"
-        checks.append(f"(push)(assert {wrong})(check-sat)(pop)")
-    replies = script.run("".join(checks), PROOF_MILLISECONDS).split()
-    if "sat" in replies:
-        raise Unproved("Z3 contradicts the solver, which is a fault in sizesolver")
-    if replies != ["unsat"] * len(checks):
-        raise Unproved(f"Z3 found no proof within {PROOF_MILLISECONDS // 1000} s")
+    for lemma in lemmas:
+        verdict = _refute(lemma, _FIRST_TRY_MILLISECONDS)
+        if verdict == "unknown":
+            verdict = _refute(lemma, PROOF_MILLISECONDS, by_residue=True)
+        if verdict == "sat":
+            raise Unproved("Z3 contradicts the solver, which is a fault in sizesolver")
+        if verdict != "unsat":
+            raise Unproved(f"Z3 found no proof within {PROOF_MILLISECONDS // 1000} s")
+
+
+def _refute(lemma: Lemma, milliseconds: int, *, by_residue: bool = False) -> str:
+    """Look for a counterexample. `by_residue` writes the size as `period*q + r`, which takes the
+    unbounded part out of every floor: slower to set up, but Z3 cannot wander off."""
+    before, condition, after = lemma
+    (name,) = before.names
+    script, size, cyclic = Script([name, "'q", "'r"] if by_residue else [name]), "v0", "v0"
+    known, claimed = before.axis(name), after.axis(name)
+    if by_residue:
+        floors = [node for node in subexpressions(condition) if isinstance(node, Floor)]
+        periods = [pattern.period for pattern in known.patterns + claimed.patterns]
+        period = math.lcm(*periods, *[cast(int, floor.divisor) for floor in floors])
+        condition = substitute(condition, {Symbol(name): period * Symbol("'q") + Symbol("'r")})
+        script.lines.append(f"(assert (and (<= 0 v1) (<= 0 v2 {period - 1})))")
+        size, cyclic = f"(+ (* {period} v1) v2)", "v2"
+    members = "true" if claimed == known else _line(claimed, size, cyclic)
+    wrong = f"(and {_line(known, size, cyclic)} (xor {script.term(condition)} {members}))"
+    return script.ask(f"(assert {wrong})(check-sat)", milliseconds)
 
 
 def model(region: Region) -> Point | None:
@@ -177,11 +195,11 @@ def model(region: Region) -> Point | None:
     linear = all(relation.linear for relations in region.cases for relation in relations)
     milliseconds = PROOF_MILLISECONDS if linear else _NONLINEAR_MILLISECONDS
     query = f"(assert {script.region(region)})(check-sat)"
-    verdict = script.run(query, milliseconds).strip()
+    verdict = script.ask(query, milliseconds)
     if verdict == "unsat":
         return None
     if verdict == "sat":
-        reply = script.run(f"{query}(get-value ({' '.join(script.variables.values())}))", 10_000)
+        reply = script.ask(f"{query}(get-value ({' '.join(script.variables.values())}))", 10_000)
         point = tuple(int(number) for number in re.findall(r"\(v\d+ (\d+)\)", reply))
         if point in region:
             return point

@@ -28,6 +28,7 @@ from sizesolver.solver.one_name import solve_one_name
 from sizesolver.solver.products import lower
 from sizesolver.solver.smt import Lemma
 
+_MOST_ALTERNATIVES = 3
 _MOST_QUOTIENTS = 16
 _MOST_STAIRS = {">=": 24, "==": 256, "!=": 256}
 
@@ -101,7 +102,9 @@ class Solver:
         if verdict is not None or not region:
             return region if verdict else Region(region.names, [])
         assert isinstance(truth, Condition)
-        if len(truth.names) > 1 or not truth.linear or self._within_step:
+        # Z3 needs minutes for many alternatives at once, such as the ways to factor a width.
+        many = isinstance(truth, AnyOf) and len(truth.members) > _MOST_ALTERNATIVES
+        if len(truth.names) > 1 or not truth.linear or many or self._within_step:
             return self._narrow_by_kind(region, truth)
         (name,) = truth.names
         before = region.axis(name)

@@ -19,3 +19,8 @@ def test_a_difference_from_torch_is_noticed():
     source = "layers = []\ndef forward(self, x):\n    return x[..., type(x) is torch.Tensor :]"
     with pytest.raises(AssertionError, match="torch gives"):
         compare_with_torch(Network(source, "1,2,L", train=False))
+
+
+def test_a_fixed_width_with_many_factors_is_proved():
+    source = "layers = []\ndef forward(self, x):\n    return x[:, :, 1:].reshape(-1, 1404)"
+    assert compare_with_torch(Network(source, "1,2,H,H", train=False))["exact"]

@@ -91,9 +91,11 @@ class Pattern(NamedTuple):
         if self == ALWAYS:
             yield start, stop  # type: ignore[misc]
         elif self.runs:
-            gaps = self.complement()
             while (start := self.above(start)) < stop:
-                end = gaps.above(start)
+                residue = start % self.period
+                last = self.runs[bisect_right(self.runs, residue, key=lambda run: run[1])][1]
+                wraps = last == self.period and self.runs[0][0] == 0
+                end = start - residue + last + (self.runs[0][1] if wraps else 0)
                 yield start, int(min(end, stop))
                 start = end
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import time
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
 
 MOST_VALUES_TO_PIN = 64  # without giving up on an answer for all sizes
 _MOST_DATA_TESTS = 200
+_SALTS = itertools.count()
 
 _INDEXING = {"__getitem__", "__setitem__", "embedding", "select", "index_select"}
 _NORMS = {"batch_norm", "instance_norm", "group_norm"}
@@ -72,7 +74,7 @@ class Run:
         self._last_test: Truth = True
         self._after_data_test = False
         self._data_tests = 0
-        self.salt = object()
+        self.salt = next(_SALTS)  # an object's address, and so its hash, would be reused
 
     def site(self, op: str | None = None) -> Site:
         name = op_name(self.func) if op is None else op

@@ -21,7 +21,11 @@ from sizesolver.inputs.where import parse_where
     help="The flatten that feeds the head must be N wide; later layers need not fit.",
 )
 @click.option("--same-size", is_flag=True, help="The output's spatial sizes equal the input's.")
+@click.option(
+    "--lossless", is_flag=True, help="No border row or column is dropped before the output."
+)
 @where_option
+@click.option("--steps", is_flag=True, help="Also show the derivation, forward and backward.")
 @click.option(
     "--verify/--no-verify", default=True, help="Run the real model at the answer's edges."
 )
@@ -49,13 +53,28 @@ def solve(model: str, shapes: tuple[Any, ...], **options: Any) -> tuple[Any, ...
         picture_path(plot)
     elif layer is not None:
         raise InputError("--plot-layer needs --plot FILE")
+    steps = options.pop("steps")
+    if steps and predicate:
+        raise InputError("--steps and --predicate print different things; give one of them")
     answer = sizesolver.solve(model, *shapes, **options)
     try:
         status = 0 if answer else 1
     except UndecidedError as error:
         status = error.exit_status
     afterwards = [] if plot is None else [partial(answer.plot, plot, layer=layer)]
-    return _AsPredicate(answer) if predicate else answer, status, *afterwards
+    shown = _AsPredicate(answer) if predicate else _WithSteps(answer) if steps else answer
+    return shown, status, *afterwards
+
+
+class _WithSteps:
+    def __init__(self, answer: Any) -> None:
+        self.answer, self.steps = answer, answer.steps
+
+    def __str__(self) -> str:
+        return f"{self.answer}\n\n{self.steps}"
+
+    def to_dict(self) -> dict[str, Any]:
+        return {**self.answer.to_dict(), "steps": self.steps.to_dict()}
 
 
 class _AsPredicate:

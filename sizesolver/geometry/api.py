@@ -39,6 +39,9 @@ def receptive_field(trace: Trace, result: Result) -> tuple[Dim | float, ...] | N
         graph = Graph.of_path(trace, result)
     except UndecidedError:
         return None
-    fields = Fields(graph).of(result.steps[0]) if result.steps else None
+    made = result.steps[0] if result.steps else None
+    if made is None or graph.overwritten(made, graph.steps):
+        return None
+    fields = Fields(graph).of(made)
     widths = tuple(field.width for field in fields or () if field.width is not None)
     return widths if fields and len(widths) == len(fields) else None

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from sizesolver.algebra.expr import Dim
+from sizesolver.algebra.expr import Dim, Floor, summands
 from sizesolver.algebra.logic import Truth, all_of, any_of, eq, ne, negate
 from sizesolver.errors import UndecidedError
 from sizesolver.geometry.flow import Flow
@@ -34,8 +34,11 @@ class Borders:
 
     def __init__(self, graph: Graph, steps: Sequence[Step], ends: Sequence[Step | None]) -> None:
         self.graph, self.steps, self.known = graph, steps, graph.known
-        self._unrecorded = None in ends
+        self._unrecorded = any(end is None or graph.overwritten(end, steps) for end in ends)
         self._whole = graph.wholly_reaching([end for end in ends if end is not None], steps)
+
+    def keeps_all_of(self, step: Step) -> bool:
+        return step in self._whole
 
     def kept(self, origin: Origin) -> Truth:
         """The condition that the first and the last position both reach an end."""
@@ -141,7 +144,8 @@ class _Affected:
     def _present(self, pieces: Pieces, size: Dim) -> Iterator[Piece]:
         """The pieces, each guarded by having a position that exists."""
         for first, last, guard, sure in pieces:
-            tests = [self.known.settled(test) for test in (first <= last, last >= 0, first < size)]
+            pairs = (first, last), (0, last), (first, size - 1), (1, size)
+            tests = [self.known.settled(_at_most(low, high)) for low, high in pairs]
             if (guard := all_of(guard, *tests)) is not False:
                 yield Piece(first, last, guard, sure)
 
@@ -224,9 +228,10 @@ class _Affected:
                         any_of(outer.guard, negate(inner.guard))
                     ):
                         return outer
-                elif outer.guard is inner.guard and holds(inner.last >= outer.last):
-                    if holds(inner.first <= outer.last + 1):
-                        return outer._replace(last=inner.last)
+                elif outer.guard is inner.guard and holds(
+                    all_of(inner.last >= outer.last, inner.first <= outer.last + 1)
+                ):
+                    return outer._replace(last=inner.last)
         return None
 
     def mixed(self, value: Pieces, size: Dim) -> Pieces:
@@ -251,6 +256,18 @@ class _Affected:
 
 
 _ANYWHERE = Piece(0, 2**63, sure=False)
+
+
+def _at_most(low: Dim, high: Dim) -> Truth:
+    """`low <= high`, as a remainder where it is one: (x + r)//d <= x//d means x % d < d - r."""
+    constant, terms = summands(high - low)
+    floors = {weight: term for term, weight in terms if isinstance(term, Floor)}
+    if len(terms) == 2 and floors.keys() == {1, -1}:
+        (x, d), other = (floors[1].dividend, floors[1].divisor), floors[-1]
+        r = other.dividend - x - constant * d
+        if isinstance(r, int) and isinstance(d, int) and d == other.divisor and 0 < r < d:
+            return eq(x % d, 0) if r == d - 1 else x % d <= d - r - 1
+    return low <= high
 
 
 def _looked_up(piece: Piece, table: Table) -> list[Piece] | None:

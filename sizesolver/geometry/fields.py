@@ -9,11 +9,11 @@ import math
 from collections.abc import Iterable, Sequence
 from enum import Enum
 from fractions import Fraction
-from functools import reduce
+from functools import cache, reduce
 from typing import NamedTuple, TypeAlias
 
 from sizesolver.algebra.expr import Dim
-from sizesolver.geometry.flow import Flow
+from sizesolver.geometry.flow import Flow, Strand
 from sizesolver.geometry.graph import Graph, Origin
 from sizesolver.geometry.moves import Broadcast, Known, Slide, Table
 from sizesolver.rules.windows import Window
@@ -60,6 +60,7 @@ class Fields:
 
     def __init__(self, graph: Graph) -> None:
         self._cargo = _Readings(graph.known)
+        self._field = cache(self._read)  # most steps leave the strands as they were
         self._flows = [
             (origin, Flow(graph, graph.steps, origin, self._cargo, Phases(1, ((0, 0),))))
             for origin in graph.origins(graph.inputs[0])
@@ -69,12 +70,25 @@ class Fields:
         """None for a tensor that does not depend on the first input."""
         if step is None:
             return (Field(None),) * len(self._flows)
-        if not any(step in flow.strands for _, flow in self._flows):
+        if not self.reaches(step):
             return None
-        return tuple(self._field(origin, flow, step) for origin, flow in self._flows)
+        return tuple(self._field(origin, tuple(flow.strands[step])) for origin, flow in self._flows)
 
-    def _field(self, origin: Origin, flow: Flow[Reading], step: Step) -> Field:
-        strands, known = flow.strands[step], self._cargo.known
+    def reaches(self, step: Step) -> bool:
+        return bool(self._flows) and step in self._flows[0][1].strands
+
+    def axes_of(self, step: Step) -> list[int | None]:
+        """The axis of a step's output that each spatial axis has become, if it is one axis."""
+        found: list[int | None] = []
+        for _, flow in self._flows:
+            places = [strand.place for strand in flow.strands.get(step, ()) if strand.place]
+            sizes, same = step.outputs[0], self._cargo.known.same
+            axes = {place.axis for place in places if same(place.size, sizes[place.axis])}
+            found.append(axes.pop() if len(axes) == 1 else None)
+        return found
+
+    def _read(self, origin: Origin, strands: tuple[Strand[Reading], ...]) -> Field:
+        known = self._cargo.known
         if any(strand.value is Vague.GLOBAL for strand in strands):
             return Field(math.inf)
         if len({strand.place and strand.place[::2] for strand in strands}) > 1:
@@ -168,7 +182,7 @@ class _Readings:
         return Vague.UNKNOWN
 
     def absorbs(self, value: Reading) -> bool:
-        return value is Vague.GLOBAL
+        return False  # the other strands still tell where the axes lie
 
     def joined(self, value: Reading, other: Reading) -> Reading:
         if value == other:

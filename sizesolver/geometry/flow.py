@@ -80,7 +80,7 @@ class Flow(Generic[Value]):
         self.strands = {origin.step: [Strand(place, frozenset(), value)]}
         for step in steps:
             edges, found = graph.edges.get(step, ()), []
-            for source, link in edges:
+            for source, link, _ in edges:
                 if source is None:
                     found.append(Strand(None, _wide(step.outputs[0]), cargo.untraced))
                 elif source in self.strands and source not in stops:
@@ -134,10 +134,9 @@ class Flow(Generic[Value]):
         if self._mixes(move):
             return Strand(None, _axes(loose), cargo.mixed(value, place.size))
         size, moved = place.size, value if move in (Plain.KEEP, Plain.SPREAD) else None
-        if not isinstance(move, Plain) and place.inner == 1:
-            if self.known.same(size, dims[place.axis]):
-                size = len(move.taps) if isinstance(move, Table) else move.count
-                moved = cargo.moved(value, move)
+        if not isinstance(move, Plain) and self.known.same(size, dims[place.axis]):
+            size = len(move.taps) if isinstance(move, Table) else move.count
+            moved = cargo.moved(value, move)
         if moved is None:
             value = cargo.scattered(value, place.size)
             value = value if keeps_all(move, self.known) else cargo.doubted(value)

@@ -2,21 +2,27 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from functools import cache
 from typing import NamedTuple
 
 from sizesolver.errors import UndecidedError
-from sizesolver.geometry.links import links_of
-from sizesolver.geometry.moves import Known, Link, Regroup, Whole, link_keeps_all
+from sizesolver.geometry.links import family_of, links_of
+from sizesolver.geometry.moves import Known, Link, Whole, link_keeps_all
 from sizesolver.trace.records import Dims, Result, Step, Trace
-from sizesolver.trace.tensor import ShapeTensor, tensors_in
+from sizesolver.trace.tensor import ShapeTensor
 from sizesolver.trace.writes import writes_first_argument
+
+
+_SPLITS = {"chunk", "split", "split_with_sizes", "tensor_split", "unbind"}
+_ALIASING = {"view", "view_as", "reshape", "flatten", "unflatten", "detach", "data", "contiguous"}
 
 
 class Edge(NamedTuple):
     source: Step | None  # None: made from data by something that left no step
     link: Link
+    tensor: int = 0  # its id, which tells the outputs of one step apart
 
 
 class Origin(NamedTuple):
@@ -55,6 +61,8 @@ class Graph:
             if trace.steps[start - 1].region is not trace.steps[start].region:
                 break
             start -= 1
+        while not result.module and end + 1 < len(trace.steps) and trace.steps[end + 1].func:
+            end += 1  # a later step may still write to the output
         steps = trace.steps[start : end + 1]
         if any(result.region - region for region in {step.region for step in steps}):
             raise UndecidedError("positions cannot be followed where paths were merged")
@@ -66,45 +74,69 @@ class Graph:
 
     def _add(self, step: Step) -> None:
         sources = step.producers
-        unrecorded = [
-            source is None and type(tensor) is ShapeTensor and tensor.from_data
-            for source, tensor in zip(sources, tensors_in([step.args, step.kwargs]), strict=True)
-        ]
-        if not any(unrecorded) and not any(source in self.edges for source in sources):
-            return
+        tensors = step.tensors
         edges = []
-        for source, lost, link in zip(sources, unrecorded, links_of(step, self.known), strict=True):
-            if link is not None and (lost or source in self.edges):
-                edges.append(Edge(source, Whole.OPAQUE if lost else link))
-            if link is not None and source is not None and self._writes:
+        if any(
+            source in self.edges or _unrecorded(t, source)
+            for source, t in zip(sources, tensors, strict=True)
+        ):
+            for source, tensor, link in zip(
+                sources, tensors, links_of(step, self.known), strict=True
+            ):
+                if link is None:
+                    continue
+                if source in self.edges:
+                    edges.append(Edge(source, link, id(tensor)))
+                elif _unrecorded(tensor, source):
+                    edges.append(Edge(None, Whole.OPAQUE))
+        for source in sources if self._writes else ():
+            if source is not None:
                 edges += [Edge(write, Whole.OPAQUE) for write in self._writes_behind(source)]
         if edges:
             self.edges[step] = edges
         if sources and sources[0] is not None:
-            self._note_memory(step, sources[0], edges)
+            self._note_memory(step, sources[0])
+
+    def overwritten(self, made: Step, steps: Sequence[Step]) -> bool:
+        """Whether one of `steps` writes to the tensor of `made` through another view."""
+        return any(write in steps for write in self._writes_behind(made))
 
     def _writes_behind(self, source: Step) -> Iterable[Step]:
         """The writes through another view that a tensor has had since it was made."""
         writes = self._writes.get(self._bases.get(source, source), [])
         return writes[self._writes_seen.get(source, 0) :]
 
-    def _note_memory(self, step: Step, target: Step, edges: list[Edge]) -> None:
-        writes = writes_first_argument(step.func)
-        is_view = any(isinstance(edge.link, Regroup) for edge in edges) or (
-            len(step.outputs) > 1 or "axes" in step.facts
-        )
-        if writes or is_view:
+    def _note_memory(self, step: Step, target: Step) -> None:
+        writes, op = writes_first_argument(step.func), step.site.op
+        if (
+            writes
+            or op in _SPLITS
+            or op in _ALIASING
+            or family_of(step.func) in ("axes", "indexing")
+        ):
             base = self._bases[step] = self._bases.get(target, target)
             if writes and any(source in self.edges for source in step.producers[1:]):
                 self._writes.setdefault(base, []).append(step)
             self._writes_seen[step] = len(self._writes.get(base, ()))
 
-    def wholly_reaching(self, ends: Iterable[Step], steps: Sequence[Step]) -> set[Step | None]:
-        """The steps whose every element reaches one of `ends`, by way of `steps`."""
+    def wholly_reaching(self, ends: Sequence[Step], steps: Sequence[Step]) -> set[Step | None]:
+        """The steps whose every element reaches one of `ends`, by way of `steps`.
+
+        Of a step with several outputs, that is said if it is true of one.
+        """
         whole: set[Step | None] = set(ends)
+        parts: dict[Step | None, set[int]] = defaultdict(set)
         for step in reversed(steps):
-            if step in whole:
-                for source, link in self.edges.get(step, ()):
-                    if source not in whole and (link is Whole.SAME or self.keeps_all(link)):
-                        whole.add(source)
+            if step not in whole:
+                continue
+            used = len(ends) if len(steps) == 1 else len(parts[step])
+            is_reunited = step.site.op in _SPLITS and used == len(step.outputs)
+            for source, link, tensor in self.edges.get(step, ()):
+                if link is Whole.SAME or self.keeps_all(link) or (is_reunited and tensor):
+                    whole.add(source)
+                    parts[source].add(tensor)
         return whole
+
+
+def _unrecorded(tensor: object, source: Step | None) -> bool:
+    return source is None and type(tensor) is ShapeTensor and tensor.from_data

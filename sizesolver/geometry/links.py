@@ -25,7 +25,6 @@ from sizesolver.geometry.resizing import Resize, resized
 from sizesolver.rules.api import RULES
 from sizesolver.rules.windows import Window
 from sizesolver.trace.records import Dims, Step
-from sizesolver.trace.tensor import tensors_in
 
 Links = Sequence[Link | None]  # by input; None where only the input's shape or dtype is read
 Reader = Callable[[Step, Known], Links]
@@ -37,16 +36,21 @@ _READERS: dict[str, Reader] = {}
 
 def links_of(step: Step, known: Known) -> Links:
     """One link per input. Those that a reader leaves out, such as weights, are opaque."""
-    reader = None if "fallback" in step.facts else _reader(step.func, step.site.op)
+    reader = None if "fallback" in step.facts else _reader(family_of(step.func), step.site.op)
     alike = len({len(dims) for dims in step.outputs}) == 1
     links = list(reader(step, known)) if reader and alike and step.inputs else []
     return links + [Whole.OPAQUE] * (len(step.inputs) - len(links))
 
 
-@cache
-def _reader(func: Any, op: str) -> Reader | None:
+def family_of(func: Any) -> str:
+    """The module of this package that has the op's rule, such as "pooling"."""
     rule = RULES.get(func)
-    family = getattr(rule, "func", rule).__module__.rpartition(".")[2] if rule else ""
+    module = getattr(getattr(rule, "func", rule), "__module__", "")
+    return module.removeprefix("sizesolver.rules.") if module.startswith("sizesolver.") else ""
+
+
+@cache
+def _reader(family: str, op: str) -> Reader | None:
     name = op.strip("_").removesuffix("_with_indices")
     name = name[:-2] if name[-2:] in ("1d", "2d", "3d") else name
     keys = (f"{family}.{name}", f"{family}.*")
@@ -314,8 +318,7 @@ def _cat(step: Step, known: Known) -> Links:
     if any(len(dims) != len(result) for dims in step.inputs):
         return []
     axis = _argument(step, 1, "dim", 0) % len(result)
-    parts = tensors_in([step.args, step.kwargs])
-    alone = sum(getattr(part, "from_data", False) for part in parts) == 1
+    alone = sum(getattr(part, "from_data", False) for part in step.tensors) == 1
     links = []
     start: Dim = 0
     for dims in step.inputs:

@@ -31,13 +31,13 @@ def resized(size: Dim, count: Dim, how: Resize, known: Known) -> Move:
     if how.mode == "area" and count == 1:
         return Plain.MIX
     if size == 1:
-        return Plain.SPREAD
+        return Slide(Window(count, count, transposed=True), size, count)
     window = _as_window(size, count, how, known)
     if window is not None:
         return Slide(window, size, count)
-    if isinstance(size, int) and isinstance(count, int) and 0 < size * count <= _LARGEST_TABLE:
-        if isinstance(how.scale, int | float | None):
-            return _table(size, count, how)
+    numeric = all(isinstance(value, int | float | None) for value in (size, count, how.scale))
+    if numeric and 0 < min(size, count) and size * max(size, count) <= _LARGEST_TABLE:  # type: ignore[type-var]
+        return _table(size, count, how)
     grows = (how.scale is None or isinstance(how.scale, int)) and known.holds(count >= size)
     return Plain.SHUFFLE if grows or how.mode == "area" else Plain.PICK
 

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
     from matplotlib.figure import Figure
 
+    from sizesolver.solving.derivation import Derivation
     from sizesolver.solving.question import Narrowing, Question
     from sizesolver.solving.validation import Validation
     from sizesolver.trace.subject import Subject
@@ -55,6 +56,13 @@ class Answer:
         """The conditions that shape `sizes`; if that is empty, the ones that conflict."""
         cuts, split = self.narrowing.cuts, self.narrowing.model_cuts
         return reasons_for(cuts[:split], cuts[split:], conflict=not self.sizes.region)
+
+    @cached_property
+    def steps(self) -> Derivation:
+        """The formulas forward, then the sizes backward. `str()` writes them out."""
+        from sizesolver.solving.derivation import derive
+
+        return derive(self)
 
     @cached_property
     def nearest_widths(self) -> dict[int, SizeSet]:

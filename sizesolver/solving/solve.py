@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterable
 from typing import Any
 
-from sizesolver.errors import InputError
+from sizesolver.errors import InputError, UndecidedError
 from sizesolver.inputs.where import parse_where
 from sizesolver.sets.pattern import TooIntricate
 from sizesolver.sets.region import Region
@@ -31,6 +31,7 @@ def solve(
     *shapes: object,
     flatten: int | None = None,
     same_size: bool = False,
+    lossless: bool = False,
     where: str | Iterable[str] | None = None,
     verify: bool = True,
     train: bool | None = None,
@@ -43,6 +44,7 @@ def solve(
         shapes: One per input, such as `"1,3,H,W"`. With none, it is inferred from the first layer.
         flatten: The width that the flatten before the head must have. Later layers need not fit.
         same_size: Keep the sizes at which the output's spatial sizes equal the input's.
+        lossless: Keep the sizes at which no border row or column is dropped before the output.
         where: Further conditions, such as `"H <= 1024"` or `"layer4.shape[2] >= 7"`.
         verify: Run the real model at the answer's members and edges.
         train: Load MODEL text in training mode. A module keeps the mode that it is in.
@@ -54,7 +56,7 @@ def solve(
         flatten = operator.index(flatten)
     if not isinstance(budget, Budget | None):
         raise InputError(f"budget is a sizesolver.Budget, not {budget!r}")
-    question = Question(flatten, same_size, parse_where(where))
+    question = Question(flatten, same_size, parse_where(where), lossless)
     return answer(Subject(model, shapes, train=train), question, verify, budget or Budget())
 
 
@@ -67,7 +69,9 @@ def answer(subject: Subject, question: Question, verify: bool, budget: Budget) -
         )
     for where in question.where:
         where.check(subject.names, subject.module_paths if where.axes else ())
-    tracer = Tracer(subject, watch=question.watched)
+    tracer = Tracer(
+        subject, watch=question.watched, record=question.lossless, merge=not question.lossless
+    )
 
     def finish(trace: Trace, limit: int | None, obstacle: str | None) -> Answer:
         validator = Validator(subject, trace, budget)
@@ -89,6 +93,8 @@ def answer(subject: Subject, question: Question, verify: bool, budget: Budget) -
         return finish(*trace_up_to(tracer, _limit(tracer, budget), budget.seconds), obstacle)
     except (Untraceable, NeedsLimit, TooIntricate) as signal:
         obstacle = str(signal)
+    if question.lossless:
+        raise UndecidedError(f"lossless needs a trace, and there is none: {obstacle}")
     trace, limit = run_up_to(subject, question.watched, _limit(tracer, budget), budget.seconds)
     narrowing = Narrowing(trace, subject.specs[0], question)
     return Answer(subject, question, narrowing, Validation(every_size=True), limit, obstacle)

@@ -171,11 +171,11 @@ class ShapeMode(TorchFunctionMode):
         return result
 
     def _begin_step(self, func: Any, args: list[Any], kwargs: dict[str, Any]) -> Step:
-        tensors = tensors_in([args, kwargs])
-        site = self.run.site()._replace(op=op_name(func))
+        tensors = tensors_in([*args, *kwargs.values()])
+        site = self.run.site(op_name(func))
         producers = [getattr(tensor, "step", None) for tensor in tensors]
         inputs = [shape(tensor) for tensor in tensors]
-        return Step(site, func, tuple(args), kwargs, self.run.region, inputs, producers)
+        return Step(site, func, tuple(args), kwargs, self.run.region, inputs, producers, tensors=tensors)
 
     def _end_step(self, result: Any) -> None:
         step, self.run.step = self.run.step, None

@@ -70,6 +70,7 @@ class Step:
     producers: list[Step | None]  # for each of `inputs`; None for a weight or a constant
     outputs: list[Dims] = field(default_factory=list)
     facts: dict[str, Any] = field(default_factory=dict)  # what its rule annotated
+    tensors: list[Any] = field(default_factory=list)  # the objects whose sizes are `inputs`
 
 
 class Result(NamedTuple):

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from sizesolver.trace.records import Step
 
 CPU = torch.device("cpu")
+_SCALARS = {int, float, bool, str, type(None)}
 
 
 class Layout(NamedTuple):
@@ -159,10 +160,12 @@ def tensors_in(value: Any) -> list[torch.Tensor]:
     """The tensors in a result, in order: within tuples, lists, dicts and dataclasses."""
     if isinstance(value, torch.Tensor):
         return [value]
-    if isinstance(value, Mapping):
+    if type(value) in (tuple, list):
+        pass  # the usual case, ahead of the slower tests
+    elif isinstance(value, Mapping):
         value = list(value.values())
     elif dataclasses.is_dataclass(value):
         value = [getattr(value, field.name, None) for field in dataclasses.fields(value)]
     if not isinstance(value, tuple | list):
         return []
-    return [tensor for item in value for tensor in tensors_in(item)]
+    return [tensor for item in value if type(item) not in _SCALARS for tensor in tensors_in(item)]

@@ -106,7 +106,7 @@ class Tracer:
     def _follow(self, run: Run) -> None:
         def intercept(module: nn.Module, path: str, /, *args: Any, **kwargs: Any) -> Any:
             if self.record:
-                given = _result(path, run, [args, kwargs])
+                given = _result(path, run, [*args, *kwargs.values()])
                 call = Call(path, len(run.scopes) - 1, given, len(run.trace.steps))
                 run.trace.calls.append(call)
             value = call_merging(run, sandbox, module, path, args, kwargs)

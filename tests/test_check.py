@@ -275,6 +275,16 @@ def test_a_size_over_the_memory_budget_is_not_run():
         diagnose(through_numpy(load("unet")), "1,3,100001,100000")
 
 
+def test_a_cache_in_the_model_hides_no_test_from_the_next_trace():
+    rearrange = pytest.importorskip("einops").rearrange
+
+    def halve(x):
+        return rearrange(x, "n (a b) -> n a b", b=2)
+
+    for size in range(2, 20):
+        assert diagnose(halve, (1, size), verify=False).op == ("raise" if size % 2 else None)
+
+
 def test_a_repair_is_offered():
     diagnosis = check("Flatten(), Linear(16,2)", "1,1,5,5")
     assert "25" in diagnosis.repair

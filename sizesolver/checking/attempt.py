@@ -143,7 +143,8 @@ class Judge:
         message = one_line(f"{type(run.error).__name__}: {run.error}".removesuffix(": "))
         if expected is None or expected.spilled or expected.site.module != run.site.module:
             attempt.trace, attempt.failure = None, Failure(run.site, message)
-        elif expected.site.op in ("raise", ""):  # its own message, with numbers for formulas
+        elif expected.site.op in ("raise", "") or expected.site.op != run.site.op:
+            # Python code raised: it has its own words, and only a real run puts numbers in them.
             attempt.failure = expected._replace(site=run.site, message=message)
 
     def _real_run(self, reading: Reading, point: Point, trace: Trace | None) -> RealRun | None:

@@ -145,7 +145,7 @@ def _of_mistake(attempt: Attempt, mistake: Mistake) -> Diagnosis:
     return replace(
         facts,
         kind=edit.kind,
-        mistake=f"input {attempt.reading.given[edit.index]} {edit.words}",
+        mistake=f"input {attempt.reading.given[edit.input]} {edit.words}",
         suggestions=tuple(corrections(mistake)),
         notes=notes,
     )
@@ -176,7 +176,7 @@ def _of_size(attempt: Attempt, outlook: Outlook, judge: Judge) -> Diagnosis:
         kind=kind,
         at_fault=tuple((reading.words[name], reading.values[name]) for name in names),
         chain=chain_of(attempt),
-        condition=condition_text(attempt),
+        condition=condition_text(attempt, outlook),
         suggestions=suggestions,
         notes=tuple(notes),
     )

@@ -24,10 +24,10 @@ _ABOUT_RANK = re.compile(r"rank|axes|dimension(s|al)|out of range|\d-?D\b|unpack
 
 
 class Edit(NamedTuple):
-    """A change to the input at `index`. `code` has a {} for the tensor, or is empty."""
+    """A change to the input at position `input`. `code` has a {} for the tensor, or is empty."""
 
     kind: Literal["channels", "order", "rank"]
-    index: int
+    input: int
     dims: tuple[int | str, ...]
     code: str
     words: str
@@ -90,10 +90,10 @@ def find_mistake(attempt: Attempt, judge: Judge) -> Mistake | None:
     reading, promising = attempt.reading, []
     for edit in _edits(attempt):
         given = list(reading.given)
-        given[edit.index] = replace(given[edit.index], dims=edit.dims, labels=())
+        given[edit.input] = replace(given[edit.input], dims=edit.dims, labels=())
         order = reading.order if edit.kind == "channels" else Order.CHANNELS_FIRST
         if edit.kind == "channels":
-            given[edit.index] = replace(reading.given[edit.index], dims=edit.dims)
+            given[edit.input] = replace(reading.given[edit.input], dims=edit.dims)
         with suppress(UndecidedError):
             mended = first_attempt(Reading(reading.subject, given, order), judge)
             if unbatched_step(mended):

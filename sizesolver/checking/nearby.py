@@ -65,14 +65,14 @@ def _survey(attempt: Attempt, judge: Judge, seconds: float) -> Outlook:
     outlook = (
         prove(reading, judge.budget) if attempt.trace else Outlook(reading, None, attempt.obstacle)
     )
-    if outlook.proof is not None:
+    if (proof := outlook.proof) is not None:
         try:
-            points = nearest(outlook.proof.sizes, attempt.point)
+            points = nearest(proof.sizes, attempt.point)
         except UndecidedError as error:
             outlook = Outlook(reading, None, str(error))
         else:
             tried = [judge.attempt(attempt.reading, p) for p in points if judge.verify]
-            if attempt.point not in outlook.proof.sizes and all(each.ok for each in tried):
+            if attempt.point not in proof.sizes and all(each.ok for each in tried):
                 ran = {each.point for each in tried if each.run}
                 outlook.found = {point: point in ran for point in points}
                 return outlook

@@ -38,7 +38,7 @@ def _origin(step: Step | None) -> Site | None:
         if "windows" in step.facts:
             break
         step = step.producers[0]
-    return step and step.site
+    return step.site if step else None
 
 
 def _spans(step: Step) -> list[tuple[int, int]] | None:

@@ -2,22 +2,28 @@
 
 from __future__ import annotations
 
+from sizesolver.algebra.evaluate import evaluate
 from sizesolver.algebra.expr import summands
 from sizesolver.algebra.logic import AnyOf, Compare, Truth, compare
 from sizesolver.algebra.printing import formula
 from sizesolver.checking.attempt import Attempt
+from sizesolver.checking.nearby import Outlook
 from sizesolver.sets.line import EVERYTHING, Line
 from sizesolver.sets.region import Point, Region
 from sizesolver.sets.wording import describe_axis, describe_region
+from sizesolver.solver import search
 
 _LONGEST_CONDITION = 70
 _LONGEST_RULE = 110
 
 
-def condition_text(attempt: Attempt) -> str | None:
+def condition_text(attempt: Attempt, outlook: Outlook) -> str | None:
     cut = attempt.failure and attempt.failure.cut
     if not cut or not attempt.involved:
         return None
+    proof = outlook.proof if outlook.reading is attempt.reading else None
+    if proof and not all(evaluate(cut.condition, size) for size in search.samples(proof.sizes)):
+        return None  # valid sizes get round it by another path, so it would only mislead
     text = formula(cut.condition if cut.step else _gathered(cut.condition))
     if isinstance(cut.condition, AnyOf) and "broadcast" in cut.reason:
         text = f"{formula(cut.condition.members[0])} (or a size of 1)"

@@ -32,7 +32,7 @@ def corrections(mistake: Mistake) -> Iterator[Suggestion]:
     edit, reading = mistake.edit, (mistake.outlook or mistake.mended).reading
     found = mistake.outlook.found if mistake.outlook else {reading.point: bool(mistake.mended.run)}
     starts = _variables(reading)
-    starts[edit.index] = edit.code.format(starts[edit.index])
+    starts[edit.input] = edit.code.format(starts[edit.input])
     for point, ran in found.items():
         inputs = reading.specs_at(point)
         yield Suggestion(

@@ -117,6 +117,11 @@ class Designs(Sequence[Solution]):
             "conflict": [clash._asdict() for clash in self.conflict],
         }
 
+    def _repr_html_(self) -> str:
+        from sizesolver.display import notebook
+
+        return notebook.designs(self)
+
     def __str__(self) -> str:
         return "\n".join(report.lines(self))
 

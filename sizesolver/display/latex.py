@@ -49,6 +49,10 @@ def _written(node: ast.expr) -> tuple[str, int]:
             return str(number), _ATOM
         case ast.Name(id=name):
             return _name(name), _ATOM
+        case ast.Tuple(elts=items):
+            return r",\; ".join(map(_part, items)), 0
+        case ast.List(elts=items):
+            return r"\left[{}\right]".format(r",\; ".join(map(_part, items))), _ATOM
         case ast.UnaryOp(op=ast.USub(), operand=operand):
             return f"-{_part(operand, _PRODUCT)}", _SUM
         case ast.BinOp(left=left, op=operator, right=right):

@@ -8,16 +8,21 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from sizesolver.algebra.printing import formula
+from sizesolver.designing import report as design_report
 from sizesolver.display import markup
 from sizesolver.display.markup import Html, code, faint, labelled, line, math, table, tag
 from sizesolver.sets.wording import describe_line
 from sizesolver.solving import report
+from sizesolver.summarising import report as summary_report
 
 if TYPE_CHECKING:
     from sizesolver.checking.diagnosis import Diagnosis
+    from sizesolver.designing.solutions import Designs
     from sizesolver.sets.region import Region
     from sizesolver.sets.size_set import SizeSet
     from sizesolver.solving.answer import Answer
+    from sizesolver.solving.derivation import Derivation
+    from sizesolver.summarising.summary import Summary
 
 _MOST_ROWS = 30
 
@@ -96,8 +101,8 @@ def _sections(lines: list[str]) -> Iterator[tuple[str, list[str]]]:
     label, texts = "", []
     for text in lines:
         if found := re.match(r"(\w+): +", text):
-            label, text = found[1], text[found.end() :]  # noqa: PLW2901
-        texts.append((label, text.strip() if label else text))
+            label = found[1]
+        texts.append((label, text[found.end() if found else 0 :].strip() if label else text))
     for label, group in itertools.groupby(texts, key=lambda pair: pair[0]):
         yield label, [text for _, text in group]
 
@@ -115,3 +120,67 @@ def _chain(result: Diagnosis, shortened: list[str]) -> Html:
         for link in result.chain
     ]
     return table(["layer", "op", "from", "to", ""], rows, right={2, 3})
+
+
+def summary(result: Summary) -> str:
+    columns = summary_report.COLUMNS
+    texts = [summary_report.cells(row, result.params) for row in result.rows]
+    used = [index for index in range(len(columns)) if any(row[index] for row in texts)]
+    rows = [[_summary_cell(columns[index], row[index]) for index in used] for row in texts]
+    header = [columns[index] for index in used]
+    numbers = {index for index, name in enumerate(header) if name in ("params", "share")}
+    total, *rest = summary_report.footer(result)
+    return markup.card(
+        markup.NEUTRAL if result.ok else markup.BAD,
+        table(header, rows, right=numbers),
+        _title(total),
+        *(line(re.sub(r"^note +", "note: ", text)) for text in rest),
+    )
+
+
+def _summary_cell(column: str, text: str) -> object:
+    if column == "layer":
+        path = text.lstrip(" ")
+        return tag("span", path, style=f"margin-left:{(len(text) - len(path)) / 2:g}em")
+    if column == "output" and text.startswith("["):
+        shapes = re.findall(r"\[.*?\]", text)
+        return markup.with_marks(text, {s: math(s) for s in shapes if re.search(r"[^\W\d]", s)})
+    if column in ("field", "stride", "drops") and re.search(r"[(%*]| [-+] ", text):
+        return math(text)
+    return tag("span", text, style="white-space:nowrap")
+
+
+def derivation(result: Derivation) -> str:
+    forward = [
+        [stage.layer, markup.joined((math(formula(size)) for size in stage.after), " by ")]
+        for stage in result.forward
+    ]
+    tables = {
+        ("forward", "size"): forward,
+        ("needs", "condition"): [[site, math(text)] for text, site in result.needs],
+    }
+    for block, chain in result.backward.items():
+        title = "backward" if len(result.backward) == 1 else f"backward, for {block}"
+        tables[title, "sizes"] = [[place, " by ".join(values)] for place, values in chain]
+    return markup.card(
+        markup.NEUTRAL,
+        *(table(header, rows) for header, rows in tables.items() if rows),
+        *(labelled("note:", note) for note in result.notes),
+    )
+
+
+def designs(result: Designs) -> str:
+    first, *rest = str(result).split("\n")
+    rows = []
+    for number, solution in enumerate(result, 1):
+        text = design_report.solution_line(solution, output=not result.every_size)
+        values, _, effect = text.partition(": ")
+        notes = [line(faint(note)) for note in solution.notes]
+        rows.append([number, values, markup.joined([effect, *notes])])
+    accent = markup.GOOD if result else markup.BAD
+    return markup.card(
+        markup.UNSURE if result.obstacle else accent,
+        _title(first),
+        table(["", "edits" if result.repair else "values", "result"], rows) if any(result) else "",
+        *(labelled(f"{name}:", text) for name, texts in _sections(rest) if name for text in texts),
+    )

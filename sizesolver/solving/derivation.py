@@ -72,6 +72,11 @@ class Derivation:
             "notes": self.notes,
         }
 
+    def _repr_html_(self) -> str:
+        from sizesolver.display import notebook
+
+        return notebook.derivation(self)
+
     def __str__(self) -> str:
         sections = {
             "forward": [(s.layer, " by ".join(map(formula, s.after))) for s in self.forward],

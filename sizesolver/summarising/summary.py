@@ -105,6 +105,11 @@ class Summary:
             "notes": self.notes,
         }
 
+    def _repr_html_(self) -> str:
+        from sizesolver.display import notebook
+
+        return notebook.summary(self)
+
     def __rich__(self) -> RenderableType:
         return report.renderable(self)
 
@@ -138,7 +143,7 @@ def summary(
     except (Signal, TooIntricate) as signal:
         if subject.names:
             raise UndecidedError(
-                f"there are no formulas, since {signal}; give numbers for {', '.join(subject.names)}"
+                f"there are no formulas, since {signal}; give a shape of numbers"
             ) from None
         return Summary(subject, measure_by_running(subject, str(signal)), None, depth)
     measures = measure(subject, path)

@@ -97,7 +97,7 @@ def widest_span(model, length, positions):
 @pytest.mark.parametrize("seed", range(60))
 def test_receptive_field_is_the_widest_span_of_a_gradient(seed):
     model, length = random_network(seed), 1500
-    last = [row for row in summary(model, (1, 1, length), depth=1).rows][-1]
+    last = summary(model, (1, 1, length), depth=1).rows[-1]
     middle = last.shape[-1] // 2
     phases = range(middle, middle + min(middle // 2, 36))
     assert last.receptive_field == (widest_span(model, length, phases),)
@@ -218,3 +218,8 @@ def test_a_late_write_through_a_view_is_not_missed():
         return y
 
     assert summary(forward, "1,1,8").dropped == (None,)
+
+
+def test_stacked_positions_have_no_one_field():
+    result = summary(lambda x: torch.stack([x[..., 0], x[..., 7]], -1), "1,1,8")
+    assert (result["stack"].receptive_field, result.dropped) == ((None,), (0,))

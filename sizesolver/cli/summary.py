@@ -26,6 +26,6 @@ def summary(model: str, shapes: tuple[Any, ...], **options: Any) -> tuple[Any, i
     Examples:
       sizesolver summary lenet -i 1,1,32,32
       sizesolver summary torchvision.models:resnet50 -i 1,3,H,W --depth 1
-    """  # noqa: D301 - click reads the \b
+    """
     result = sizesolver.summary(model, *shapes, **options)
     return result, 0 if result.ok else 1

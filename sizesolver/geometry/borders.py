@@ -116,7 +116,7 @@ class Borders:
         if not isinstance(move, Slide) or move.window.transposed or move.window.dilation != 1:
             return None
         window, known = move.window, self.known
-        start = (move.count - 1) * window.stride - window.before
+        start = (move.outputs - 1) * window.stride - window.before
         if not known.holds(all_of(window.before < window.kernel, start < move.size)):
             return None
         return known.larger(-window.before, 0), known.larger(move.size - start - window.kernel, 0)
@@ -153,8 +153,8 @@ class _Affected:
         moved: list[Piece] = []
         for piece in self._present(value, move.size):
             if isinstance(move, Broadcast):
-                spread = all_of(piece.guard, ne(move.size, move.count))
-                moved += [piece, Piece(0, move.count - 1, spread, piece.sure)]
+                spread = all_of(piece.guard, ne(move.size, move.outputs))
+                moved += [piece, Piece(0, move.outputs - 1, spread, piece.sure)]
                 continue
             found = _looked_up(piece, move) if isinstance(move, Table) else self._slid(piece, move)
             if found is None:
@@ -290,6 +290,6 @@ def _copies(piece: Piece, slide: Slide) -> list[Piece]:
     if slide.border == "replicate":
         return [
             Piece(0, before, all_of(guard, eq(first, 0)), sure),
-            Piece(before + size - 1, slide.count - 1, all_of(guard, eq(last, size - 1)), sure),
+            Piece(before + size - 1, slide.outputs - 1, all_of(guard, eq(last, size - 1)), sure),
         ]
     return []

@@ -96,10 +96,13 @@ class Fields:
             fixed = [s.value.at(0) for s in strands if isinstance(s.value, Phases) and not s.place]
             whole = any(s and known.holds(s[0] <= 0) and known.holds(s[1] >= last) for s in fixed)
             return Field(math.inf if whole else None)
+        if any(strand.loose and not strand.place for strand in strands):
+            return Field(None)  # such as single positions, stacked in an order that is not followed
         reading = reduce(self._cargo.joined, [strand.value for strand in strands])
         if not isinstance(reading, Phases):
             return Field(None)
-        width = reduce(known.larger, {span[1] - span[0] + 1 for span in reading.spans if span}, 0)
+        widths: list[Dim] = [span[1] - span[0] + 1 for span in reading.spans if span]
+        width = reduce(known.larger, dict.fromkeys(widths or [0]))
         shift, period = reading.shift, len(reading.spans)
         if shift == 0 or (period > 1 and not isinstance(shift, int)):
             return Field(width)

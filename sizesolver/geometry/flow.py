@@ -135,7 +135,7 @@ class Flow(Generic[Value]):
             return Strand(None, _axes(loose), cargo.mixed(value, place.size))
         size, moved = place.size, value if move in (Plain.KEEP, Plain.SPREAD) else None
         if not isinstance(move, Plain) and self.known.same(size, dims[place.axis]):
-            size = len(move.taps) if isinstance(move, Table) else move.count
+            size = len(move.taps) if isinstance(move, Table) else move.outputs
             moved = cargo.moved(value, move)
         if moved is None:
             value = cargo.scattered(value, place.size)

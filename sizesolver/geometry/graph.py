@@ -14,7 +14,6 @@ from sizesolver.trace.records import Dims, Result, Step, Trace
 from sizesolver.trace.tensor import ShapeTensor
 from sizesolver.trace.writes import writes_first_argument
 
-
 _SPLITS = {"chunk", "split", "split_with_sizes", "tensor_split", "unbind"}
 _ALIASING = {"view", "view_as", "reshape", "flatten", "unflatten", "detach", "data", "contiguous"}
 

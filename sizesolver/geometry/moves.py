@@ -64,7 +64,7 @@ class Slide(NamedTuple):
 
     window: Window
     size: Dim
-    count: Dim  # of output positions
+    outputs: Dim  # how many positions it gives
     border: str = "constant"
 
 
@@ -76,10 +76,10 @@ class Table(NamedTuple):
 
 
 class Broadcast(NamedTuple):
-    """KEEP where `size` is `count`, and SPREAD at the sizes where it is 1 instead."""
+    """KEEP where `size` is `outputs`, and SPREAD at the sizes where it is 1 instead."""
 
     size: Dim
-    count: Dim
+    outputs: Dim
 
 
 Move: TypeAlias = Plain | Slide | Table | Broadcast

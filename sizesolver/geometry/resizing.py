@@ -36,7 +36,7 @@ def resized(size: Dim, count: Dim, how: Resize, known: Known) -> Move:
     if window is not None:
         return Slide(window, size, count)
     numeric = all(isinstance(value, int | float | None) for value in (size, count, how.scale))
-    if numeric and 0 < min(size, count) and size * max(size, count) <= _LARGEST_TABLE:  # type: ignore[type-var]
+    if numeric and min(size, count) > 0 and size * max(size, count) <= _LARGEST_TABLE:  # type: ignore[type-var]
         return _table(size, count, how)
     grows = (how.scale is None or isinstance(how.scale, int)) and known.holds(count >= size)
     return Plain.SHUFFLE if grows or how.mode == "area" else Plain.PICK

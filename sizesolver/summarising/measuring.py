@@ -74,7 +74,8 @@ def measure(subject: Subject, path: Path) -> Measures:
             rows.append(Row(layer.path, kind, layer.depth, dims, *counts, *geometry.of(layer)))
     measures = Measures(rows, _total(subject, parameters))
     if cut:
-        measures.failure = Failure(cut.site, one_line(cut.reason.format(*cut.values)))
+        message = cut.reason.format(*cut.values).replace("'ShapeTensor'", "'Tensor'")
+        measures.failure = Failure(cut.site, one_line(message))
     elif trace.stand_in:
         measures.notes.append(f"later shapes are those of made-up data: {trace.stand_in}")
     elif trace.outputs:
@@ -120,8 +121,8 @@ class _Geometry:
             return ((0, 0),) * len(self.spatial)
         axes = self.fields.axes_of(source)
         dims = layer.given.shapes[layer.given.steps.index(source)]
-        windows = next((s.facts["windows"] for s in layer.steps if "windows" in s.facts), {})
-        if None in axes and list(windows) == self.spatial and len(dims) == self.spatial[-1] + 1:
+        windows = [[*step.facts["windows"]] for step in layer.steps if "windows" in step.facts]
+        if None in axes and windows[:1] == [self.spatial] and len(dims) == self.spatial[-1] + 1:
             axes = [*self.spatial]
         if {*axes} == {None} and {*(self.fields.of(source) or ())} == {Field(math.inf)}:
             return ()  # no axis is spatial any more

@@ -13,7 +13,7 @@ from sizesolver.solver import search
 from sizesolver.solving.budget import Budget
 from sizesolver.solving.validation import Validator
 from sizesolver.trace.context import NeedsLimit, OutOfTime
-from sizesolver.trace.records import Trace
+from sizesolver.trace.records import Site, Trace
 from sizesolver.trace.run import Fork, Run, Scope
 from sizesolver.trace.subject import Subject
 from sizesolver.trace.tracer import Tracer
@@ -26,6 +26,7 @@ class Path(NamedTuple):
     trace: Trace  # with the steps and calls of this path alone
     region: Region  # the sizes that follow it to its end
     alone: bool  # no other sizes take another path
+    data_test: Site | None  # where a tensor's values chose it
 
 
 class _PathTracer(Tracer):
@@ -59,7 +60,7 @@ def follow(subject: Subject, toward: Point) -> Path:
     if trace.doubts or trace.assumptions:
         Validator(subject, trace, budget).confirm_guesses()
     assert tracer.reached is not None
-    return Path(trace, tracer.reached, tracer.alone)
+    return Path(trace, tracer.reached, tracer.alone, tracer.data_test)
 
 
 def typical(subject: Subject, region: Region | None = None) -> Point:

@@ -80,7 +80,9 @@ def footer(summary: Summary) -> Iterator[str]:
         yield f"note     {summary.depth} of {deepest} levels are shown; raise the depth for more"
     yield from (f"note     {note}" for note in summary.notes)
     if summary.failure is not None:
-        subject = "this size fails" if summary.sizes is None else "no size gets through"
+        subject = (
+            "this size fails" if summary.sizes is None else "every size that gets this far fails"
+        )
         site, message = summary.failure
         yield f"error: {subject}{f' at {site}' if str(site) else ''}: {message}"
 
@@ -110,7 +112,7 @@ def _border(ends: Sequence[Ends]) -> str:
     return f"{' and '.join(parts)} never {'reaches' if single else 'reach'} the output"
 
 
-def renderable(summary: Summary) -> RenderableType:
+def renderable(summary: Summary, *, unwrapped: bool = False) -> RenderableType:
     """Every cell is a `Text`, so that no name is read as markup."""
     from rich import box
     from rich.console import Group
@@ -122,8 +124,12 @@ def renderable(summary: Summary) -> RenderableType:
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
     for name in (COLUMNS[index] for index in used):
         table.add_column(name, justify="right" if name in _NUMERIC else "left", overflow="fold")
-    for row, line in zip(summary.rows, texts, strict=True):
-        table.add_row(*[Text(line[index]) for index in used], style="red" if row.failed else None)
+    if unwrapped:  # rich's time goes by the cell, and lines that never wrap stay level in one
+        table.add_row(*[Text("\n".join(line[index] for line in texts)) for index in used])
+    else:
+        for row, line in zip(summary.rows, texts, strict=True):
+            style = "red" if row.failed else None
+            table.add_row(*[Text(line[index]) for index in used], style=style)
     return Group(table, Text(), *[Text(_printable(line)) for line in footer(summary)])
 
 
@@ -134,5 +140,5 @@ def text(summary: Summary) -> str:
     console = Console(
         file=page, width=_UNWRAPPED, color_system=None, force_jupyter=False, legacy_windows=False
     )
-    console.print(renderable(summary))
+    console.print(renderable(summary, unwrapped=True))
     return "\n".join(line.rstrip() for line in page.getvalue().splitlines()).replace("─", "-")

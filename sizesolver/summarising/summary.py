@@ -147,7 +147,9 @@ def summary(
             ) from None
         return Summary(subject, measure_by_running(subject, str(signal)), None, depth)
     measures = measure(subject, path)
-    if subject.names and not path.alone and path.trace.outputs:
+    if path.data_test is not None:
+        measures.notes.append(f"values decide the path, at {path.data_test}; one path is shown")
+    elif subject.names and not path.alone and path.trace.outputs:
         measures.notes.append("other sizes may take another path, with other formulas")
     return Summary(subject, measures, path.region if subject.names else None, depth)
 

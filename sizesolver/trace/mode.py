@@ -175,7 +175,9 @@ class ShapeMode(TorchFunctionMode):
         site = self.run.site(op_name(func))
         producers = [getattr(tensor, "step", None) for tensor in tensors]
         inputs = [shape(tensor) for tensor in tensors]
-        return Step(site, func, tuple(args), kwargs, self.run.region, inputs, producers, tensors=tensors)
+        return Step(
+            site, func, tuple(args), kwargs, self.run.region, inputs, producers, tensors=tensors
+        )
 
     def _end_step(self, result: Any) -> None:
         step, self.run.step = self.run.step, None

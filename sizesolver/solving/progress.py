@@ -19,7 +19,7 @@ def with_progress(items: Sequence[Item], description: str) -> Iterator[Item]:
         from rich.progress import Progress
 
         console = Console(stderr=True)
-        hidden = not (console.is_terminal or console.is_jupyter)
+        hidden = console.is_jupyter or not console.is_terminal  # Jupyter would need ipywidgets
         with Progress(
             console=console, transient=True, redirect_stdout=False, disable=hidden
         ) as bar:

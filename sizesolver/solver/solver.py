@@ -28,7 +28,7 @@ from sizesolver.solver.one_name import solve_one_name
 from sizesolver.solver.products import lower
 from sizesolver.solver.smt import Lemma
 
-_MOST_ALTERNATIVES = 3
+_LONGEST_MIXED_PERIOD = 60
 _MOST_QUOTIENTS = 16
 _MOST_STAIRS = {">=": 24, "==": 256, "!=": 256}
 
@@ -102,12 +102,14 @@ class Solver:
         if verdict is not None or not region:
             return region if verdict else Region(region.names, [])
         assert isinstance(truth, Condition)
-        # Z3 needs minutes for many alternatives at once, such as the ways to factor a width.
-        many = isinstance(truth, AnyOf) and len(truth.members) > _MOST_ALTERNATIVES
-        if len(truth.names) > 1 or not truth.linear or many or self._within_step:
+        if len(truth.names) > 1 or not truth.linear or self._within_step:
             return self._narrow_by_kind(region, truth)
         (name,) = truth.names
         before = region.axis(name)
+        if _mixes_moduli(truth, before):  # Z3 is given one comparison at a time, on an interval
+            if not isinstance(truth, Compare):
+                return self._narrow_by_kind(region, truth)
+            before = Line.between(*before.ends)
         after = self._solve_on_axis(name, region.names[0], before, truth)
         return region if after == before else region & Region.box(region.names, {name: after})
 
@@ -212,6 +214,14 @@ class Solver:
                 rest -= step
             return Region.union(box.names, [*steps, self._narrow(rest, comparison)])
         return None
+
+
+def _mixes_moduli(condition: Condition, line: Line) -> bool:
+    """Whether a proof must combine remainders by unlike numbers, which takes Z3 minutes."""
+    floors = [node for node in subexpressions(condition) if isinstance(node, Floor)]
+    moduli = [floor.divisor for floor in floors if isinstance(floor.divisor, int)]
+    common = math.lcm(line.tail.period, *moduli)
+    return common > _LONGEST_MIXED_PERIOD and common & (common - 1) > 0
 
 
 def _one_name_parts(node: Any) -> list[Expr]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import partial
 
+import torch
 from torch import Tensor
 
 from sizesolver.rules.api import (
@@ -36,6 +37,7 @@ from sizesolver.rules.operands import (
     shared_dtype,
 )
 from sizesolver.rules.windows import Window, slide
+from sizesolver.trace.context import current
 
 
 def conv(
@@ -174,8 +176,13 @@ def _conv_layout(input: Tensor, weight: Tensor, spatial: int) -> Layout | None:
     if layout(weight) is None and (spatial == 1 or layout(input) is None):
         return None
     memory = image_layout(input, spatial) or image_layout(weight, spatial)
-    # Which kernel takes a volume depends on its size, and only some keep it channels-last.
-    return memory if memory is None or len(shape(input)) == spatial + 2 == 4 else UNKNOWN_LAYOUT
+    if memory is None or len(shape(input)) == spatial + 2 == 4:
+        return memory
+    if len(shape(input)) == spatial + 2 == 5 and input.dtype is torch.float32:
+        # oneDNN keeps a volume channels-last. Torch's own kernel, which gets small ones, does not.
+        current().layouts_vary = True
+        return memory
+    return UNKNOWN_LAYOUT
 
 
 def _patch_windows(kernel: Sizes, dilation: Sizes, padding: Sizes, stride: Sizes) -> list[Window]:

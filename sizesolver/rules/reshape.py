@@ -175,6 +175,7 @@ def _require_viewable(input: Tensor, dims: Sequence[Dim], inferred: int | None) 
             "(reshape would copy)",
             old[axis],
             axis=axis,
+            certain=not current().layouts_vary,
         )
 
 
@@ -215,9 +216,10 @@ def regrouped(
     if is_unsettled(input) and not may_copy and _merges_axes(old, dims, inferred):
         input = settled(input)
     memory, unsettled = layout(input), is_unsettled(input)
+    unsure = not may_copy and (memory is UNKNOWN_LAYOUT or current().layouts_vary)
+    if unsure and _merges_axes(old, dims, inferred):
+        assume("the axes that a view merges are adjacent in memory")
     if memory is UNKNOWN_LAYOUT:
-        if not may_copy and _merges_axes(old, dims, inferred):
-            assume("the axes that a view merges are adjacent in memory")
         result.memory = memory
     elif memory is not None:
         found = _view_layout(input, dims, inferred)

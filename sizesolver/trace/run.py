@@ -48,6 +48,7 @@ class Scope:
 
     path: str
     forks: list[Fork] = field(default_factory=list)
+    tests: list[Truth] = field(default_factory=list)  # that its paths parted at
 
 
 class Run:
@@ -63,6 +64,7 @@ class Run:
         self.stale: dict[int, Any] = {}  # real tensors that shape-only values were written to
         self.reshaped_in_place: list[ShapeTensor] = []
         self.on_stand_in = False
+        self.layouts_vary = False  # since an op whose result's layout depends on the backend
         self.signal: Signal | None = None
         self._failures: dict[int, tuple[Exception, Cut]] = {}
         self.follow(fork)
@@ -142,6 +144,7 @@ class Run:
 
     def _fork(self, fork: Fork) -> None:
         self.scopes[-1].forks.append(fork)
+        self.scopes[-1].tests.append(fork.because)
 
     def branch_on_data(self, *, from_data: bool) -> bool:
         """Follow both outcomes of a test on a tensor's values; they must agree on the sizes."""

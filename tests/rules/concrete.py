@@ -27,6 +27,8 @@ class Rejected(Exception):
 class PlainRun:
     """Stands in for a trace. With plain sizes, a condition that gets here is false."""
 
+    layouts_vary = False
+
     def require(self, condition, reason, values, axis, certain):
         raise Rejected(reason.format(*values)) if certain else NoRule
 

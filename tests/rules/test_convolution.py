@@ -118,3 +118,15 @@ def test_channels_last(layer):
 def test_channels_last_weights():
     conv = nn.Conv2d(2, 3, 3).to(memory_format=torch.channels_last)
     assert_matches_torch(lambda x: conv(x).view(2, -1), "2,2,H,H", upto=6)
+
+
+def test_a_view_across_the_channels_of_a_channels_last_volume_is_not_promised():
+    conv = torch.nn.Conv3d(2, 2, 3, padding=1)
+
+    def convolved(x):
+        return conv(x.movedim(-1, 1))
+
+    flat = assert_matches_torch(lambda x: convolved(x).view(len(x), -1), "N,D,D,D,2", upto=3)
+    assert (1, 40) not in flat.runs
+    rows = assert_matches_torch(lambda x: convolved(x).view(len(x), 2, -1), "N,D,D,D,2", upto=3)
+    assert (1, 40) in rows.runs

@@ -163,13 +163,14 @@ def test_a_limit_far_past_any_sweep():
     assert (10**7,) in answer.validation.skipped
 
 
-def test_many_parity_tests_stay_one_path():
+@pytest.mark.parametrize("stride", [2, 3])
+def test_many_parity_tests_stay_one_path(stride):
     class Same(nn.Module):
         def forward(self, x):
-            pad = [1 if side % 2 else 0 for side in x.shape[2:]]
-            return F.max_pool2d(F.pad(x, (0, pad[1], 0, pad[0])), 2)
+            pad = [stride - 1 if side % stride else 0 for side in x.shape[2:]]
+            return F.max_pool2d(F.pad(x, (0, pad[1], 0, pad[0])), stride)
 
-    answer = solve(nn.Sequential(*[Same() for _ in range(10)]), "1,1,H,W")
+    answer = solve(nn.Sequential(*[Same() for _ in range(6)]), "1,1,H,W")
     assert answer.exact
     assert len(answer.narrowing.trace.outputs) == 1
 

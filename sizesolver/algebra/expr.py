@@ -310,14 +310,14 @@ def cancel(left: Dim, right: Dim) -> tuple[Dim, Dim]:
 def divide(dividend: Dim, divisor: Dim) -> Dim:
     """`dividend // divisor`, for use where the divisor is not 0."""
     if isinstance(divisor, int):
-        return _with_ceilings(_divide_by_number(_with_ceilings(dividend), divisor))
+        return with_ceilings(_divide_by_number(with_ceilings(dividend), divisor))
     dividend, divisor = cancel(dividend, divisor)
     if isinstance(divisor, int):
         return _divide_by_number(dividend, divisor)
     return 0 if dividend == 0 else Floor(dividend, divisor)
 
 
-def _with_ceilings(value: Dim) -> Dim:
+def with_ceilings(value: Dim) -> Dim:
     """x - x//2 == (x + 1)//2: as one floor, it merges into the next division."""
     terms = dict(summands(value)[1])
     for term, coefficient in terms.items() if len(terms) > 1 else ():

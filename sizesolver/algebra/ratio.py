@@ -132,11 +132,27 @@ class Ratio:
                 return Computed((math.isqrt, square - 1), 0, math.inf) + 1
         return -(-self).floor(holds)
 
+    def at_least(self, other: Ratio, holds: Holds) -> Truth:
+        difference = self - other
+        if self._rounded_once and other._rounded_once:  # rounding keeps both order and equality
+            difference = replace(difference, under=False)
+        return difference.not_negative(holds)
+
+    @property
+    def _rounded_once(self) -> bool:
+        match self.recipe:
+            case float() | (operator.truediv, int() | Expr(), int() | Expr()):
+                return True
+        return self.exact
+
     def not_negative(self, holds: Holds) -> Truth:
         if self.fraction is None and (sign := _sign(self.recipe, holds)):
             return sign > 0
-        if self.fraction and (not self.under or holds(ne(self.fraction[0], 0))):
-            return at_least(self.fraction[0], 0)
+        top = self.fraction[0] if self.fraction else None
+        if self.under and isinstance(top, Expr) and not top.linear and len(top.names) > 1:
+            return at_least(Ratio(self.recipe).floor(holds), 0)  # no closed form is in reach
+        if top is not None and (not self.under or holds(ne(top, 0))):
+            return at_least(top, 0)
         return at_least(self.floor(holds), 0)
 
 

@@ -21,6 +21,7 @@ class Line:
     def __init__(self, pieces: Iterable[tuple[int, Pattern]]) -> None:
         given = list(pieces)
         self._complement: Line | None = None
+        self._hash: int | None = None
         self.starts: list[int] = []
         self.patterns: list[Pattern] = []
         for index, piece in enumerate(given):
@@ -91,9 +92,11 @@ class Line:
         return self.patterns[-1]
 
     def count(self) -> float:
-        if self.tail.runs:
-            return INF
-        return sum(p.count_below(int(b)) - p.count_below(a) for a, b, p in self.pieces())
+        return INF if self.tail.runs else self._count_below(self.starts[-1])
+
+    def _count_below(self, n: int) -> int:
+        pieces = [(a, int(min(b, n)), pattern) for a, b, pattern in self.pieces() if a < n]
+        return sum(pattern.count_below(b) - pattern.count_below(a) for a, b, pattern in pieces)
 
     def __bool__(self) -> bool:
         return self.ends[1] > 0
@@ -150,12 +153,14 @@ class Line:
             return NotImplemented
         if self.starts == other.starts and self.patterns == other.patterns:
             return True
-        if self.tail != other.tail or self.ends != other.ends:
+        if self.ends != other.ends or hash(self) != hash(other):
             return False
         return not (self - other or other - self)
 
     def __hash__(self) -> int:
-        return hash((self.ends, self.tail))
+        if self._hash is None:  # of the members, as equal lines may be cut into other pieces
+            self._hash = hash((self.ends, self._count_below(2**80)))
+        return self._hash
 
     def __repr__(self) -> str:
         return f"Line({list(zip(self.starts, self.patterns, strict=True))})"

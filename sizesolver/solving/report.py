@@ -107,7 +107,7 @@ def _torch(answer: Answer) -> str:
     deeds = [
         (f"flattened to {wanted} at {{}}" if beyond else "ran {}", validation.ran),
         ("rejected {}", validation.rejected),
-        ("showed that {} run but do not qualify", validation.excluded),
+        ("also ran {}, which the question leaves out", validation.excluded),
     ]
     done = [deed.format(describe_points(points)) for deed, points in deeds if points]
     text = "torch " + (" and ".join(done) if len(done) < 3 else "{}, {} and {}".format(*done))

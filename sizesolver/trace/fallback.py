@@ -9,7 +9,7 @@ from torch.utils._pytree import tree_map
 
 from sizesolver.algebra.expr import Expr
 from sizesolver.algebra.ratio import Ratio
-from sizesolver.trace.numbers import concrete
+from sizesolver.trace.numbers import Shape, concrete
 from sizesolver.trace.tensor import UNKNOWN_LAYOUT, ShapeTensor, shape_only, tensors_in
 from sizesolver.trace.writes import written_by
 
@@ -28,6 +28,8 @@ def run_for_real(run: Run, func: Any, args: list[Any], kwargs: dict[str, Any], w
     def made_real(value: Any) -> Any:
         if isinstance(value, slice):
             return slice(*map(made_real, (value.start, value.stop, value.step)))
+        if type(value) is Shape:
+            return torch.Size(map(made_real, value))
         if isinstance(value, Expr | Ratio):
             return concrete(value, reason)
         if type(value) is not ShapeTensor:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Iterator
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -10,8 +12,9 @@ from torch import nn
 from torch.overrides import handle_torch_function
 from torch.utils._pytree import tree_flatten, tree_unflatten
 
-from sizesolver.algebra.expr import Dim
-from sizesolver.algebra.logic import eq
+from sizesolver.algebra.bounds import bounds
+from sizesolver.algebra.expr import Dim, with_ceilings
+from sizesolver.algebra.logic import Compare, Truth, eq
 from sizesolver.rules.api import RULES
 from sizesolver.sets.region import Region
 from sizesolver.trace import frames
@@ -88,7 +91,9 @@ def call_merging(
             return value
     finally:
         run.scopes.pop()
-        run.scopes[-1].forks += scope.forks
+        if scope.forks:
+            run.scopes[-1].forks += scope.forks
+            run.scopes[-1].tests += scope.tests
 
 
 def _frozen(value: Any) -> Any:
@@ -117,11 +122,12 @@ def _merged(run: Run, scope: Scope, outcomes: list[_Outcome], entry: Any) -> Any
 
 
 def _join(run: Run, region: Region, value: Any, other_region: Region, other: Any) -> Any:
+    holds = run.solver.holds
+
     def dim(one: Dim, two: Dim) -> Dim:
-        if run.solver.holds(other_region, eq(one, two)):
-            return one
-        if run.solver.holds(region, eq(one, two)):
-            return two
+        for both in _common_formulas(one, two, run.scopes[-1].tests):
+            if holds(region, eq(both, one)) and holds(other_region, eq(both, two)):
+                return both
         raise _Differ
 
     def leaf(one: Any, two: Any) -> Any:
@@ -146,6 +152,19 @@ def _join(run: Run, region: Region, value: Any, other_region: Region, other: Any
     if structure != other_structure:
         raise _Differ
     return tree_unflatten(list(map(leaf, leaves, other_leaves)), structure)
+
+
+def _common_formulas(one: Dim, two: Dim, tests: list[Truth]) -> Iterator[Dim]:
+    """Guesses at one formula for both: `H//2` if H is even, else `H//2 + 1`, is `(H + 1)//2`."""
+    yield from (one, two)
+    for test in dict.fromkeys(tests) if isinstance(one - two, int) else ():
+        if isinstance(test, Compare) and test.operator != ">=":
+            for remainder in (test.gap, -test.gap):
+                low, high = bounds(remainder, {})
+                if low == 0 and high < math.inf:
+                    is_not_zero = (remainder + high) // (high + 1)
+                    yield with_ceilings(one + (two - one) * is_not_zero)
+                    yield with_ceilings(two + (one - two) * is_not_zero)
 
 
 def _alike(one: ShapeTensor, two: ShapeTensor) -> bool:

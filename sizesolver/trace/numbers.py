@@ -130,7 +130,7 @@ def _at_least(left: Number, right: Number) -> Truth:
         return at_least(left, right)
     if left in (math.inf, -math.inf) or right in (math.inf, -math.inf):
         return bool(left == math.inf or right == -math.inf)
-    return _not_negative(_subtract(left, right))
+    return Ratio.of(left).at_least(Ratio.of(right), current().holds)
 
 
 def _equal(left: Number, right: Number) -> Truth:

@@ -15,7 +15,7 @@ import sys
 from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache, wraps
 from itertools import pairwise
-from types import CodeType, FrameType, FunctionType, ModuleType
+from types import CodeType, FrameType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 from sizesolver.algebra.expr import Computed
@@ -143,7 +143,8 @@ def _find_type_testers(pending: list[Any], methods: Mapping[str, Any] = {}) -> l
     seen: dict[FunctionType, bool] = {}
     while pending and len(seen) < 200:
         function = pending.pop()
-        function = getattr(function, "__func__", function) if callable(function) else None
+        if type(function) in (MethodType, staticmethod, classmethod):
+            function = function.__func__
         if type(function) is not FunctionType or function in seen:
             continue
         if not is_model_code(function.__code__):

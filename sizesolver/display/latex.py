@@ -76,9 +76,9 @@ def _written(node: ast.expr) -> tuple[str, int]:
 def _arithmetic(left: ast.expr, operator: ast.operator, right: ast.expr) -> tuple[str, int]:
     match operator:
         case ast.Add():
-            return f"{_part(left)} + {_part(right, _PRODUCT)}", _SUM
+            return f"{_part(left, _SUM)} + {_part(right, _PRODUCT)}", _SUM
         case ast.Sub():
-            return f"{_part(left)} - {_part(right, _PRODUCT)}", _SUM
+            return f"{_part(left, _SUM)} - {_part(right, _PRODUCT)}", _SUM
         case ast.Mult():
             first, second = _part(left, _PRODUCT), _part(right, _PRODUCT)
             dot = second[0].isdigit() or second.startswith((r"\frac", r"\mathit"))

@@ -38,7 +38,7 @@ def _blocks(region: Region) -> Html:
     """One row for each alternative, and one column for each name."""
     if not region:
         return line("no size")
-    rows: list[list[object]] = [
+    rows = [
         [*map(describe_line, box)]
         + [markup.joined(map(math, sorted(map(formula, relations))), ", ")] * region.related
         for relations, box in region.boxes()
@@ -113,7 +113,7 @@ def _chain(result: Diagnosis, shortened: list[str]) -> Html:
     rows = [
         [
             link.site.module or link.site.source or "",
-            link.site.op,
+            link.site.op.strip("_"),
             *("×".join(map(str, sizes)) for sizes in (link.before, link.after)),
             tag("strong", link.remark) if link.cause else link.remark,
         ]

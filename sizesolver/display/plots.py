@@ -159,11 +159,12 @@ def _staircases(frame: Frame, layer: str) -> Figure:
         stairs = layer_sizes(frame, layer, name, reach)
         for order, (label, heights) in enumerate(stairs.items()):
             edges = [size + 0.5 for size in range(len(heights) + 1)]
-            style = {"color": "#444444", "linestyle": ("-", "--", ":")[order % 3]}
-            axes.stairs(heights, edges, baseline=None, label=label, **style)
+            dashes = ("-", "--", ":")[order % 3]
+            axes.stairs(heights, edges, baseline=None, label=label, color="#444444", ls=dashes)
             points = [(size, height) for size, height in enumerate(heights, 1) if size in valid]
             if points:
-                axes.scatter(*zip(*points, strict=True), s=16, c="#0072b2", zorder=3, label="valid")
+                sizes, lengths = zip(*points, strict=True)
+                axes.scatter(sizes, lengths, s=16, c="#0072b2", zorder=3, label="valid")
         _size_axis(axes, frame, name, reach)
         axes.yaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
         axes.set_ylim(bottom=0)
@@ -212,8 +213,14 @@ def _title_and_legend(figure: Figure, answer: Answer, layer: str | None) -> None
         entries |= zip(labels, handles, strict=True)
     if entries and entries.keys() != {"valid"}:
         labels = sorted(entries, key=lambda label: label != "valid")
-        legend = {"loc": "outside lower center", "frameon": False, "fontsize": "small"}
-        figure.legend([entries[k] for k in labels], labels, ncols=min(len(labels), 3), **legend)
+        figure.legend(
+            [entries[label] for label in labels],
+            labels,
+            loc="outside lower center",
+            ncols=min(len(labels), 3),
+            frameon=False,
+            fontsize="small",
+        )
 
 
 def _limited(marks: Iterator[Any]) -> list[Any]:

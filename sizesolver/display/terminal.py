@@ -7,12 +7,13 @@ from rich.text import Text
 _STYLES = (
     (r"\A(?!def )[^\n]+?(?=   \(|$)", "bold"),
     (r"(?<=   )\(.*mode\)$", "dim"),
-    (r"^(?:because|and|conflict|note|why|rule)(?=:| {2,}| \S)", "cyan"),
+    (r"^(?:because|and|conflict|note|why|rule|searched|needs|forward|backward)\b:?", "cyan"),
+    (r"^-+$", "dim"),
     (r"(?<=   )at \S.*$", "dim"),
     (r"^ *(?:-->|\d* \|)", "blue"),
     (r"(?<= )\^+(?= |$)", "bold red"),
-    (r"^(?:error:|no size.*? works|no (?:design|solution)s?\b)", "bold red"),
-    (r"^(?:ok:|help:|proved for all)", "green"),
+    (r"^(?:error:|no size.*? works|No (?:repair|solution))", "bold red"),
+    (r"^(?:ok:|help:|checked:|proved for all)", "green"),
     (r"^(?:warning:|not proved:|checked for)", "yellow"),
 )
 

@@ -13,6 +13,11 @@ from sizesolver.solving.budget import Budget
 _COUNT = click.IntRange(min=1)
 
 
+def _ends(_context: click.Context, _option: click.Parameter, text: str | None) -> Any:
+    low, _, high = (text or "").partition("..")
+    return tuple(_COUNT(end) if end.strip() else None for end in (low, high))
+
+
 @click.command()
 @model_command
 @click.option(
@@ -30,9 +35,13 @@ _COUNT = click.IntRange(min=1)
 )
 @click.option("--flatten", type=_COUNT, metavar="N", help="The flatten before the head is N wide.")
 @click.option("--same-size", is_flag=True, help="The output's spatial sizes equal the input's.")
-@click.option("--lossless", is_flag=True, help="No row or column of the input is dropped.")
-@click.option("--min-field", type=_COUNT, metavar="N", help="The least receptive field.")
-@click.option("--max-field", type=_COUNT, metavar="N", help="The largest receptive field.")
+@click.option("--lossless", is_flag=True, help="No border row or column is dropped.")
+@click.option(
+    "--receptive-field",
+    metavar="N..M",
+    callback=_ends,
+    help="The span of input that a feature sees: at least N, at most ..M, or N..M.",
+)
 @click.option("--per-axis", is_flag=True, help="Give each axis its own value, needed or not.")
 @click.option(
     "--limit", type=_COUNT, metavar="N", help="Show at most N.  [default: 20; 5 for repairs]"
@@ -63,6 +72,5 @@ def design(model: str, shapes: tuple[Any, ...], **options: Any) -> tuple[Any, in
     limits = Budget(seconds=options.pop("seconds"), megabytes=options.pop("megabytes"))
     options["budget"] = Budget(seconds=limits.seconds / 3, megabytes=limits.megabytes)
     options["also"] = [parse_shapes(call.split(";")) for call in options["also"]]
-    options["receptive_field"] = options.pop("min_field"), options.pop("max_field")
     designs = sizesolver.design(model, *shapes, **options)
     return designs, 0 if designs else 1

@@ -60,7 +60,7 @@ def design(
         also: More sizes that must work: each a shape, or a list with one shape per input.
         flatten: The width that the flatten before the head must have.
         same_size: The output's spatial sizes must equal the input's.
-        lossless: No row or column of the input may be dropped.
+        lossless: No border row or column may be dropped before the output.
         receptive_field: The least that an output must see, or `(least, most)` with None for open.
         per_axis: Give each axis its own value even where one value for all would do.
         limit: The most solutions to return: by default 20, or 5 repairs.
@@ -95,9 +95,9 @@ def design(
         _repair(designs, Repair(first.model, problem), limit or USUAL_REPAIRS)
     else:
         _search(designs, families, problem, limit or USUAL_LIMIT, per_axis)
-        if not designs and not per_axis and not all(map(is_square, calls)):
-            if first.per_axis().hull != first.hull:
-                _search(designs, families, problem, limit or USUAL_LIMIT, per_axis=True)
+        wanting = (not designs or designs[0].oddities) and not all(map(is_square, calls))
+        if wanting and not per_axis and first.per_axis().hull != first.hull:
+            _search(designs, families, problem, limit or USUAL_LIMIT, per_axis=True)
     if not designs and designs.obstacle:
         raise UndecidedError(f"found no solution, but cannot rule one out: {designs.obstacle}")
     return designs
@@ -130,7 +130,7 @@ def _search(
         if not found and len(conflict) < 3 and not one.gap:
             conflict += one.conflict()
     conflict += [Clash("", str(error), values) for values, error in families.refusals[:1]]
-    found.sort(key=lambda solution: solution.cost)
+    found.sort(key=lambda s: (s.cost, [v if isinstance(v, tuple) else (v,) for v in s.values()]))
     designs.solutions, designs.conflict = found[:limit], [] if found else conflict
     designs.complete = len(found) <= limit and not more and not designs.obstacle
 

@@ -105,6 +105,7 @@ def families_of(model: Any, free: Free, where: Sequence[Where], train: bool | No
         made = construct(chosen) if construct and tried else resolve(model, train=train)
         if not isinstance(made, nn.Module):
             raise InputError(f"design changes a module's layers, but got a {type(made).__name__}")
+        made = getattr(made, "_orig_mod", made)  # inside torch.compile's wrapper
         return Family(made, bounded(matching(made, rest)), chosen=chosen)
 
     return Families(make, tried)

@@ -19,12 +19,18 @@ from sizesolver.algebra.expr import Expr
 from sizesolver.algebra.logic import Truth, all_of
 from sizesolver.designing import layers
 from sizesolver.designing.layers import Setting
-from sizesolver.designing.unknowns import Unknown, Value
+from sizesolver.designing.unknowns import Unknown, Value, joined
+from sizesolver.errors import InputError
+from sizesolver.inputs.spelling import one_line
 from sizesolver.trace.numbers import Size
 from sizesolver.trace.tensor import new_tensor
 
 Values = Mapping[str, Value]
 Changes = dict[str, dict[str, Setting]]  # by module path, then by attribute
+
+
+class UncopyableError(InputError):
+    """The model holds something that `copy.deepcopy` refuses."""
 
 
 @dataclass(frozen=True)
@@ -75,7 +81,9 @@ class Family:
             layer = self.modules[path]
             blamed = path in self.named or layers.differs(layer, changes)
             for words, truth in layers.oddities(layer, changes).items():
-                found[f"{path or 'the layer'} {words}"] = all_of(blamed, truth)
+                found[f"layer {path} {words}" if path else f"the layer {words}"] = all_of(
+                    blamed, truth
+                )
         return found
 
     def install(self, modules: Mapping[str, nn.Module]) -> None:
@@ -101,7 +109,12 @@ class Family:
                 path, _, name = unknown.name.rpartition(".")
                 changes.setdefault(path, {})[name] = values[unknown.name]
         for path, settings in changes.items():
-            change(model.get_submodule(path), settings, outline=outline)
+            layer = model.get_submodule(path)
+            if isinstance(vars(layer).get("padding"), str) and joined(path, "padding") in values:
+                settings["padding"] = values[
+                    joined(path, "padding")
+                ]  # "same" would follow the rest
+            change(layer, settings, outline=outline)
         return model
 
 
@@ -130,7 +143,10 @@ def copy_of(model: nn.Module, *, shared: bool) -> nn.Module:
                 kept[id(value)] = value.detach().clone()
     if shared:
         kept |= {id(tensor): tensor for tensor in (*model.parameters(), *model.buffers())}
-    return copy.deepcopy(model, kept)
+    try:
+        return copy.deepcopy(model, kept)
+    except Exception as error:
+        raise UncopyableError(f"design needs a copy of the model: {one_line(error)}") from None
 
 
 def change(layer: nn.Module, settings: layers.Settings, *, outline: bool) -> None:

@@ -98,8 +98,8 @@ def _per_axis(layer: nn.Module, name: str, changes: Settings) -> tuple[Any, ...]
 def attributes(layer: nn.Module, changes: Settings) -> dict[str, Any]:
     """The attributes to set, each in the form in which the layer keeps it."""
     made: dict[str, Any] = {}
-    for name, value in changes.items():
-        before = vars(layer)[name]
+    for name in changes:
+        before, value = vars(layer)[name], changes[name]
         if isinstance(layer, _ConvNd) and name in WINDOW:
             value = value if isinstance(value, tuple) else (value,) * len(layer.kernel_size)
         elif isinstance(before, tuple | list) and not isinstance(value, tuple):

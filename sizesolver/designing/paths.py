@@ -19,7 +19,7 @@ from sizesolver.algebra.logic import All, AnyOf, Truth, eq, negate
 from sizesolver.algebra.ratio import Ratio
 from sizesolver.designing.encoding import Oracle, Point
 from sizesolver.designing.family import Family
-from sizesolver.designing.targets import Target
+from sizesolver.designing.targets import Target, plain_sizes
 from sizesolver.sets.line import Line
 from sizesolver.sets.region import Region
 from sizesolver.solver.smt import Unproved
@@ -225,8 +225,8 @@ class _Collector(Run):
         self, condition: Truth, reason: str, values: Any, axis: int | None, certain: bool
     ) -> None:
         if self.tracer.no_stretching and isinstance(condition, AnyOf) and len(values) == 2:
-            if all(isinstance(v, Expr) for v in values) and eq(*values) in condition.members:
-                condition = eq(*values)
+            varying = all(isinstance(value, Expr) for value in values)
+            condition = eq(*values) if varying and eq(*values) in condition.members else condition
         known = self.branch(condition) if frames.inside_try() else self._known(condition)
         if known is None:
             self._learn(Need(condition, self.site(), reason, values))
@@ -265,7 +265,7 @@ class _Collector(Run):
         self.on_stand_in = False
         super().died(error)
         cut = self.trace.cuts[-1] if self.trace.cuts else None
-        reason = cut.reason if cut else "a check on the data fails"
+        reason = plain_sizes(cut.reason) if cut else "a check on the data fails"
         site, values = (cut.site, cut.values) if cut else (self.site(""), ())
         self.path.needs.append(Need(False, site, reason, values))
 

@@ -15,6 +15,7 @@ from sizesolver.designing.unknowns import Unknown
 # How much a step in each setting alters what the model computes.
 _DISRUPTION = {"output_padding": 1, "ceil_mode": 3, "padding": 2, "dilation": 6, "stride": 12}
 _USUAL_DISRUPTION = 4
+_MOST_STEPS_COUNTED = 32
 
 
 def total(values: Iterable[Dim]) -> Dim:
@@ -32,9 +33,10 @@ def count(truths: Iterable[Truth]) -> Dim:
 
 
 def is_edited(unknown: Unknown) -> Truth:
-    if unknown.now is None:
+    """A name in layer text counts as edited where it leaves the usual value of its kind."""
+    if unknown.now is None and unknown.kind in layers.WIDTHS:
         return False
-    return any_of(*map(ne, unknown.dims, unknown.now))
+    return any_of(*map(ne, unknown.dims, unknown.preferred))
 
 
 def reshapes_weights(family: Family, unknown: Unknown) -> bool:
@@ -48,17 +50,26 @@ def costs(family: Family) -> list[Dim]:
     return [
         count([any_of(*family.oddities.values())]),
         count([any_of(*reshaping)]),
-        count(map(is_edited, family.settings)),
+        count(map(is_edited, family.unknowns)),
         total(_distance(u) for u in family.unknowns if u.kind not in layers.WIDTHS),
         total(_distance(u) for u in family.unknowns if u.kind in layers.WIDTHS),
     ]
 
 
+def lateness(family: Family) -> Dim:
+    """Settles ties between repairs in favour of the earlier layer."""
+    return total(place * count([is_edited(u)]) for place, u in enumerate(family.settings))
+
+
 def _distance(unknown: Unknown) -> Dim:
-    gaps = [
-        dim - aim if aim <= unknown.values[0] else either(at_least(dim, aim), dim - aim, aim - dim)
-        for dim, aim in zip(unknown.dims, unknown.preferred, strict=True)
-    ]
+    gaps = []
+    for dim, aim in zip(unknown.dims, unknown.preferred, strict=True):
+        low, high = min(unknown.values[0], aim), max(unknown.values[-1], aim)
+        if high - low <= _MOST_STEPS_COUNTED:  # Z3 bounds a count far faster than a sum
+            gaps.append(count(at_least(dim, value) for value in range(aim + 1, high + 1)))
+            gaps.append(count(at_least(value, dim) for value in range(low, aim)))
+        else:
+            gaps.append(either(at_least(dim, aim), dim - aim, aim - dim))
     return total(gaps) * _DISRUPTION.get(unknown.kind, _USUAL_DISRUPTION)
 
 

@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
-from itertools import chain, islice
+from itertools import islice
 
 from torch import nn
 from torch.nn.modules.conv import _ConvNd
@@ -55,9 +55,8 @@ class Repair:
         """Over all the layers, by kind of setting."""
         found: dict[str, range] = {}
         for unknown in (*self.windows, *self.widths):
-            ends = (*found.get(unknown.kind, unknown.values)[:: 2**62], unknown.values[0])
-            high = max(found.get(unknown.kind, unknown.values)[-1], unknown.values[-1])
-            found[unknown.kind] = range(min(ends), high + 1)
+            own, others = unknown.values, found.get(unknown.kind, unknown.values)
+            found[unknown.kind] = range(min(own.start, others.start), max(own.stop, others.stop))
         return found
 
     def conflict(self) -> list[Clash]:
@@ -66,8 +65,8 @@ class Repair:
     def solutions(self, limit: int) -> list[Solution]:
         if found := list(self.unchanged.solutions()):
             return found
-        keeping = self._search(Family(self.model, self.windows), share=0.6)
-        found = _fewest(keeping, limit if limit < 3 else min(limit - 2, 3))
+        keeping = self._search(Family(self.model, self.windows), share=0.75)
+        found = _fewest(keeping, limit if limit < 3 else limit - 2)
         if len(found) < limit:
             found += islice(self._reshaping(bool(found)), limit - len(found))
         return found or _fewest(keeping, 1, silly=True)
@@ -101,6 +100,8 @@ class Repair:
 
     def _frees(self, solution: Solution, target: Target) -> bool:
         """Whether the pooled model takes infinitely many sizes. Its note says which."""
+        if (solution.added_parameters or 0) >= 0:  # no linear layer was sized for the flatten
+            return False
         first, *others = target.specs
         dims = [*first.dims]
         for axis, name in zip(first.spatial[::-1], "WHD", strict=False):
@@ -110,7 +111,8 @@ class Repair:
         with suppress(UndecidedError):
             found = answer(subject, Question(), False, Budget(seconds=seconds))
             if found.exact and not found.sizes.finite:
-                solution.notes.append(f"then any {subject.specs[0]} works with {found.sizes}")
+                sizes = f"H = {found.sizes}" if len(subject.names) == 1 else found.sizes
+                solution.notes.append(f"then {subject.specs[0]} works for {sizes}")
                 return True
         return False
 
@@ -126,7 +128,7 @@ def _fewest(search: Search, limit: int, *, silly: bool = False) -> list[Solution
 
 
 def _editable(model: nn.Module, *, conv_kernels: bool = False) -> list[Unknown]:
-    """The windows' settings and the widths that layers expect; or else the convolutions' kernels."""
+    """The windows' settings and the layers' input widths; or else the convolutions' kernels."""
     unknowns = []
     for path, layer in model.named_modules():
         is_conv = isinstance(layer, _ConvNd)
@@ -138,6 +140,8 @@ def _editable(model: nn.Module, *, conv_kernels: bool = False) -> list[Unknown]:
                 continue
             if (is_conv and kind == "kernel_size") != conv_kernels:
                 continue
+            if kind != "padding" and kind in layers.WINDOW and vars(layer)["padding"] == "same":
+                continue  # the padding would follow
             if kind == "dilation" and layers.read(layer, "kernel_size") == (1,) * len(now):
                 continue
             unknown = make_unknown(joined(path, kind), kind, None, now)
@@ -156,5 +160,5 @@ def quick_repair(subject: Subject, seconds: float) -> str | None:
     with suppress(Exception, Signal):  # a hint must not cost the caller its own answer
         for solution in Repair(subject.model, problem).solutions(1):
             if solution and not solution.oddities:
-                return "; ".join(chain([str(solution)], solution.notes))
+                return "; ".join([str(solution), *solution.notes])
     return None

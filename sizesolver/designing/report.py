@@ -30,7 +30,7 @@ def lines(designs: Designs) -> Iterator[str]:
     if designs.obstacle:
         yield f"note:     a better solution may have been missed: {designs.obstacle}"
     if designs.shape_assumed:
-        yield f"note:     the input was assumed to be {designs.targets[0]}; give a shape to change it"
+        yield f"note:     the input was assumed to be {designs.targets[0]}"
 
 
 def _several(designs: Designs) -> bool:
@@ -50,9 +50,8 @@ def _headline(designs: Designs) -> str:
         return f"{'The only' if designs.complete else 'The best'} {noun} for {subject}"
     if designs.complete:
         return f"All {count} {noun}s for {subject}, best first"
-    return f"{count} {noun}s for {subject}, best first" + (
-        "" if designs.repair else "; there are more" * (not designs.obstacle)
-    )
+    more = "" if designs.repair or designs.obstacle else "; there are more"
+    return f"{count} {noun}s for {subject}, best first{more}"
 
 
 def assignments(values: Mapping[str, Value], most: int | None = None) -> str:
@@ -61,10 +60,13 @@ def assignments(values: Mapping[str, Value], most: int | None = None) -> str:
 
 
 def solution_line(solution: Solution, *, output: bool = False) -> str:
+    left_out = solution.unchanged if len(solution.unchanged) > 2 else []
     parts = [
         f"{name} = {value}" + (f" (was {solution.before[name]})" if name in solution.before else "")
         for name, value in solution.items()
+        if name not in left_out
     ]
+    parts += [f"{len(left_out)} settings as they are"] if left_out else []
     remarks = [_weights(solution)]
     shapes = next(iter(solution.outputs.values()), [])
     if output and shapes and len(solution.outputs) == 1:

@@ -94,18 +94,19 @@ class _Call(NamedTuple):
         owner, (file, line) = model.get_submodule(site.module), site.source
         methods = {n: f for kind in type(owner).__mro__[::-1] for n, f in vars(kind).items()}
         text = "".join(linecache.getlines(file))
-        for name, function in methods.items():
-            if isinstance(function, FunctionType) and function.__code__.co_filename == file:
-                if any(line == number for _, _, number in function.__code__.co_lines()):
-                    calls = [
-                        node
-                        for node in ast.walk(ast.parse(text))
-                        if isinstance(node, ast.Call) and getattr(node.func, "attr", "") == site.op
-                        if node.lineno <= line <= (node.end_lineno or 0)
-                    ]
-                    if len(calls) == 1 and site.op in _FLATTENING:
-                        return _Call(site, owner, name, function, text, calls[0])
-        return None
+        holders = [
+            (name, function)
+            for name, function in methods.items()
+            if isinstance(function, FunctionType) and function.__code__.co_filename == file
+            if any(line == number for _, _, number in function.__code__.co_lines())
+        ]
+        calls = [
+            node
+            for node in (ast.walk(ast.parse(text)) if holders and site.op in _FLATTENING else ())
+            if isinstance(node, ast.Call) and getattr(node.func, "attr", "") == site.op
+            if node.lineno <= line <= (node.end_lineno or 0)
+        ]
+        return _Call(site, owner, *holders[0], text, calls[0]) if len(calls) == 1 else None
 
     @property
     def op(self) -> str:

@@ -9,12 +9,20 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 
+from torch import nn
+
 from sizesolver.algebra.expr import Symbol
 from sizesolver.algebra.logic import Truth, any_of, ne, negate
 from sizesolver.designing import ranking
 from sizesolver.designing.conflicts import Clash, Group, explain
 from sizesolver.designing.encoding import Oracle, Point
-from sizesolver.designing.family import Family, Values, parameter_count, weight_shapes
+from sizesolver.designing.family import (
+    Family,
+    UncopyableError,
+    Values,
+    parameter_count,
+    weight_shapes,
+)
 from sizesolver.designing.goal import Goal
 from sizesolver.designing.paths import MOST_PATHS, Need, PathTracer, Valuation
 from sizesolver.designing.solutions import Solution
@@ -30,6 +38,7 @@ from sizesolver.trace.context import NeedsLimit, Untraceable
 from sizesolver.trace.records import Site
 
 _MOST_PATHS_IN_A_REPAIR = 12
+_LARGEST_LEAP = 128
 
 
 @dataclass(frozen=True)
@@ -52,7 +61,7 @@ class Search:
     def __init__(self, family: Family, problem: Problem, *, repair: bool = False) -> None:
         self.family, self.problem, self.repair = family, problem, repair
         self.oracle = Oracle(family.hull, problem.deadline)
-        self.costs = ranking.costs(family)
+        self.costs = [*ranking.costs(family), ranking.lateness(family) if repair else 0]
         self.gap: str | None = None
         self.targets: list[Target] = []
         self.groups: list[Group] = []
@@ -67,6 +76,11 @@ class Search:
                 self._begin()
             for point in ranking.best_first(self.oracle, self.costs, given):
                 if (solution := self._try(point)) is not None:
+                    yield solution
+        except Unproved as error:  # the best so far is still worth having
+            self.gap, point = str(error), self.oracle.latest
+            with suppress(UndecidedError):
+                if point is not None and (solution := self._try(point)) is not None:
                     yield solution
         except UndecidedError as error:
             self.gap = str(error)
@@ -143,55 +157,68 @@ class Search:
         self.oracle.add(self.problem.goal.on_values(self.targets[-1], self._known))
 
     def _try(self, point: Point) -> Solution | None:
+        """Rule `point` out of the search, and see whether the model that it gives works."""
         family, problem = self.family, self.problem
-        values = {unknown.name: unknown.value_at(point) for unknown in family.unknowns}
+        self.oracle.latest = None
         self.oracle.add(any_of(*[ne(Symbol(name), number) for name, number in point.items()]))
         at_point = Valuation(point | {n: s for t in self.targets for n, s in t.point.items()})
         if not all(map(at_point, self._required)):  # Z3 knows only the bounds of a float's rounding
             return None
+        values = {unknown.name: unknown.value_at(point) for unknown in family.unknowns}
         known = {**family.chosen, **values}
         try:
             model = family.build(values, outline=True)
+        except UncopyableError:
+            raise
         except InputError as error:
             return self._reject(None, str(error), known)
-        outputs, limits = [], []
-        for target in list(self.targets):
-            outcome = try_at(model, target, problem.goal, known, problem.budget)
-            if outcome.fault is not None:
-                return self._reject(target, outcome.fault, known)
-            outputs.append((target, outcome.outputs))
+        outputs, limits = {}, []
+        for target in self.targets:
+            outputs[str(target)], fault = try_at(model, target, problem.goal, known, problem.budget)
+            if fault is not None:
+                return self._reject(target, fault, known)
         for specs, region in problem.everywhere:
             missed, limit = try_everywhere(
-                model, specs, region, problem.goal, known, problem.budget
+                model, specs, region, problem.goal, known, problem.budget, self._far_size()
             )
             if missed is not None:
                 if missed not in self.targets:
                     self._serve(missed)
                 return self._reject(missed, "does not work", known)
             limits += [limit] if limit else []
-        edited = [u for u in family.settings if not u.is_now(values[u.name])]
+        solution = self._describe(model, values, at_point)
+        solution.outputs, solution.limit = outputs, min(limits, default=None)
+        return solution
+
+    def _far_size(self) -> int:
+        """Neighbours make the plainest conflict; where they do not settle it, a leap may."""
+        largest = max(size for target in self.targets for size in (1, *target.point.values()))
+        return 2 * largest if len(self.targets) > 2 and largest < _LARGEST_LEAP else 0
+
+    def _describe(self, model: nn.Module, values: Values, at_point: Valuation) -> Solution:
+        family = self.family
+        edited = [
+            unknown for unknown in family.settings if not unknown.is_now(values[unknown.name])
+        ]
         if self.repair:
             values = {unknown.name: values[unknown.name] for unknown in edited}
             self.oracle.add(any_of(*[negate(ranking.is_edited(unknown)) for unknown in edited]))
-        original = family.original or (None if family.names or family.chosen else family.model)
-        return Solution(
+        solution = Solution(
             {**family.chosen, **values},
             partial(family.build, values),
             outline=model,
-            before={u.name: u.shown_now for u in edited},
+            cost=tuple(map(at_point, self.costs)),
+            before={unknown.name: unknown.shown_now for unknown in edited},
+            unchanged=[u.name for u in family.settings if u.name in values and u not in edited],
             parameters=parameter_count(model),
-            added_parameters=None
-            if original is None
-            else parameter_count(model) - parameter_count(original),
-            keeps_weights=None
-            if original is None
-            else weight_shapes(model) == weight_shapes(original),
             oddities=[words for words, truth in family.oddities.items() if at_point(truth)],
             notes=list(family.notes),
-            outputs={str(target): shapes for target, shapes in outputs},
-            limit=min(limits, default=None),
-            cost=tuple(map(at_point, self.costs)),
         )
+        if family.original is not None or not (family.names or family.chosen):
+            original = family.model if family.original is None else family.original
+            solution.added_parameters = solution.parameters - parameter_count(original)
+            solution.keeps_weights = weight_shapes(model) == weight_shapes(original)
+        return solution
 
     def _reject(self, target: Target | None, fault: str, values: Values) -> None:
         self.rejections.append(Clash(str(target or ""), fault, dict(values)))

@@ -22,7 +22,7 @@ class Solution(Mapping[str, "Value"]):
     """A value for each unknown, or the edits of a repair. It has been built and run in torch.
 
     Attributes:
-        before: The present value of each setting that it changes.
+        before: The present value of each setting that it changes; `unchanged` names the rest.
         parameters: How many the built model has; `added_parameters` is the change.
         keeps_weights: Whether a checkpoint of the given model still loads. Like
             `added_parameters`, it is None where no one model was given.
@@ -34,15 +34,16 @@ class Solution(Mapping[str, "Value"]):
     assigned: Mapping[str, Value]
     builder: Callable[[], nn.Module]
     outline: nn.Module  # the model that was run: it borrows weights, and has no new ones
+    cost: tuple[int, ...]
     before: Mapping[str, Value]
+    unchanged: list[str]
     parameters: int
-    added_parameters: int | None
-    keeps_weights: bool | None
     oddities: list[str]
     notes: list[str]
-    outputs: Mapping[str, list[tuple[int, ...]]]
-    limit: int | None
-    cost: tuple[int, ...]
+    added_parameters: int | None = None
+    keeps_weights: bool | None = None
+    outputs: Mapping[str, list[tuple[int, ...]]] = field(default_factory=dict)
+    limit: int | None = None
 
     def build(self) -> nn.Module:
         """A changed copy of the model, with a copy of each weight that still fits."""

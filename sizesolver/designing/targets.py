@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -49,6 +50,11 @@ class Target:
 
     def __str__(self) -> str:
         return spelt(self.specs)
+
+
+def plain_sizes(message: str) -> str:
+    """A message of the model's own, with numbers for the names that `Target.named` made."""
+    return re.sub(r"#(?=\d)", "", message)
 
 
 def spelt(specs: Sequence[InputSpec]) -> str:

@@ -63,6 +63,8 @@ def try_at(model: nn.Module, target: Target, goal: Goal, known: Known, budget: B
 def _real_trace(subject: Subject, point: tuple[int, ...], goal: Goal) -> Trace:
     """A second, larger run shows which of a reshape's sizes follow the input."""
     runs = {point: run_model(subject, point, goal.watched)}
+    if runs[point].out_of_memory:
+        raise UndecidedError("a run in torch needs more memory than there is")
     if any(reshape.target[:1] == (-1,) for reshape in runs[point].reshapes):
         larger = tuple(2 * size for size in point)
         runs[larger] = run_model(subject, larger, goal.watched)
@@ -78,8 +80,15 @@ class Coverage(NamedTuple):
 
 
 def try_everywhere(
-    model: nn.Module, specs: Shapes, domain: Region, goal: Goal, known: Known, budget: Budget
+    model: nn.Module,
+    specs: Shapes,
+    domain: Region,
+    goal: Goal,
+    known: Known,
+    budget: Budget,
+    beyond: int,
 ) -> Coverage:
+    """Of the sizes that the model misses, one past `beyond` is preferred."""
     labels = Target.at(specs, dict.fromkeys(domain.names, 1)).labels
     fixed = {name: size for name, size in labels.items() if name not in domain.names}
     where = [BoundWhere(where, {**fixed, **known}) for where in goal.where]
@@ -89,7 +98,9 @@ def try_everywhere(
     for asked in questions:
         found = answer(Subject(model, specs), asked, False, budget)
         checked = domain & found.narrowing.trace.domain
-        if (point := search.member(search.pruned(checked - found.sizes.region))) is not None:
+        missed = search.pruned(checked - found.sizes.region)
+        far = missed - Region.up_to(domain.names, beyond) if beyond else missed
+        if (point := search.member(search.pruned(far)) or search.member(missed)) is not None:
             return Coverage(Target.at(specs, dict(zip(domain.names, point, strict=True))), None)
         if found.limit is not None and search.pruned(domain - checked):
             limits.append(found.limit)

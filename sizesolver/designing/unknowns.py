@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from functools import cached_property
+from types import FunctionType
 from typing import Any, TypeAlias
 
 from torch import nn
@@ -217,16 +218,28 @@ def matching(model: nn.Module, free: Mapping[str, range | None]) -> list[Unknown
     found: dict[str, Unknown] = {}
     for pattern, given in free.items():
         names = [n for n in known if fnmatchcase(n, pattern) or pattern == f"*.{n}"]
+        if pattern not in known:
+            names = [name for name in names if _is_used(*known[name])]
         usable = {n: now for n in names if (now := layers.read(*known[n]))}
         if not usable:
-            raise InputError(_why_not(model, pattern, list(known)))
+            raise InputError(_why_not(model, pattern, list(known), ranged=given is not None))
         for name, now in usable.items():
             if given is not None or name not in found:
                 found[name] = make_unknown(name, known[name][1], given, now)
     return list(found.values())
 
 
-def _why_not(model: nn.Module, pattern: str, known: Sequence[str]) -> str:
+def _is_used(layer: nn.Module, name: str) -> bool:
+    """False for what a module only keeps on record, as many blocks do with their stride."""
+    methods = (m for kind in type(layer).__mro__ for m in vars(kind).values())
+    return name in layers.settings_of(layer) or any(
+        name in method.__code__.co_names
+        for method in methods
+        if isinstance(method, FunctionType) and method.__name__ not in ("__init__", "extra_repr")
+    )
+
+
+def _why_not(model: nn.Module, pattern: str, known: Sequence[str], *, ranged: bool) -> str:
     path, _, name = pattern.rpartition(".")
     modules = dict(model.named_modules())
     if pattern in known:
@@ -237,12 +250,8 @@ def _why_not(model: nn.Module, pattern: str, known: Sequence[str]) -> str:
     if path not in modules:
         return f"the model has no module {quoted(path)}{did_you_mean(path, modules)}"
     own = [n.rpartition(".")[2] for n in known if n.rpartition(".")[0] == path]
-    if not path and pattern not in modules:
-        return (
-            f"the model has no setting {quoted(name)}{did_you_mean(name, known) or ''}"
-            if did_you_mean(name, known)
-            else f"the model has no setting {quoted(name)}; "
-            "an argument of a constructor needs a range, as in depth=1..5"
-        )
+    if not path:
+        hint = "" if ranged else f"; for a constructor's argument give a range, as in {name}=1..5"
+        return f"the model has no setting {quoted(name)}{did_you_mean(name, known) or hint}"
     owner = f"{path} ({type(modules[path]).__name__})"
     return f"cannot solve for {quoted(pattern)}: {owner} offers {', '.join(own) or 'no setting'}"

@@ -236,6 +236,42 @@ def test_an_answer_with_a_limit():
         fit(torch.rand(1, 1, 13))
 
 
+def test_crops_where_a_size_is_used_as_a_plain_number():
+    def masked(x):
+        height, width = (len(range(size)) for size in x.shape[2:])
+        return F.interpolate(x.view(1, 1, height // 3 * 3, width // 3 * 3), scale_factor=2)
+
+    for shape in ("1,1,H,H", "1,1,H,W"):
+        fit = Fit(masked, shape, budget=Budget(up_to=12))
+        assert fit(torch.rand(1, 1, 4, 7)).shape == (1, 1, 8, 14)
+    squares = Fit(
+        lambda x: torch.ones(1, 1, len(range(x.shape[2])) ** 2),
+        "1,1,L",
+        where="L % 2 == 0",
+        budget=Budget(up_to=12),
+    )
+    with pytest.raises(UndecidedError, match="follows L by no known formula"):
+        squares(torch.rand(1, 1, 3))
+
+
+def test_crops_a_model_that_caches_by_size():
+    masks = {}
+
+    def masked(x):
+        height, width = key = tuple(x.shape[2:])
+        return torch.mul(x, masks.setdefault(key, torch.ones(height // 3 * 3, width // 3 * 3)))
+
+    assert Fit(masked, "1,1,H,H")(torch.rand(1, 1, 4, 7)).shape == (1, 1, 4, 7)
+
+
+def test_crops_a_model_that_cannot_be_traced():
+    def through_numpy(x):
+        return torch.from_numpy(x.numpy().reshape(1, 1, -1, 2).max(3))
+
+    fit = Fit(through_numpy, "1,1,L", where="L % 4 == 0", budget=Budget(up_to=16))
+    assert fit(torch.rand(1, 1, 5)).shape == (1, 1, 3)
+
+
 def test_arguments_that_change_the_output_are_not_guessed_at():
     fit = Fit(lambda x, scale=1: F.interpolate(by_four(x), scale_factor=scale), "1,1,H,W")
     with pytest.raises(InputError, match="cannot crop outputs of shape"):

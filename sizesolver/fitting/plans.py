@@ -4,12 +4,18 @@ from __future__ import annotations
 
 from collections import deque
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any
 
 from sizesolver.errors import InputError, SizeSolverError
 from sizesolver.fitting.axes import Shapes, read_sizes, shared_name, with_axes_apart
 from sizesolver.fitting.cropping import WAY_OUT, Crop, Layout, trace_layout
+from sizesolver.fitting.lost_formulas import (
+    Sample,
+    samples_of,
+    with_measured_axes,
+    with_solved_axes,
+)
 from sizesolver.fitting.padding import Targets
 from sizesolver.trace.subject import Subject
 
@@ -85,8 +91,7 @@ class Planner:
         for its_path, layout in tuple(self.layouts):
             if its_path == path and layout.gives(shapes, padded):
                 return layout
-        specs = [replace(spec, labels=()) for spec in self.specs]
-        layout = trace_layout(Subject(self.model, specs), padded, self.growing)
+        layout = self._new_layout(padded, shapes, path)
         if not layout.can_crop(shapes, padded):
             raise InputError(
                 f"cannot crop outputs of shape {', '.join(str(list(s)) for s in shapes)}, which "
@@ -94,6 +99,22 @@ class Planner:
             )
         self.layouts.appendleft((path, layout))
         return layout
+
+    def _new_layout(self, padded: dict[str, int], shapes: Shapes, path: int) -> Layout:
+        validation = self.answer.validation
+        if validation and validation.every_size:  # it cannot be traced, and was run at each size
+            layout = Layout(list(shapes), [[] for _ in shapes])
+        else:
+            specs = [replace(spec, labels=()) for spec in self.specs]
+            layout = trace_layout(Subject(self.model, specs), padded, self.growing)
+        if self.answer.exact:
+            solved = self.answer.narrowing.trace.outputs[path].shapes
+            return with_solved_axes(layout, self.specs[0], self.growing, solved)
+        return with_measured_axes(layout, self.specs[0], self.growing, self._samples)
+
+    @cached_property
+    def _samples(self) -> list[Sample]:
+        return samples_of(self.answer)
 
     def _path(self, point: tuple[int, ...]) -> int:
         """Two paths may give the same shapes at one size, by different formulas."""

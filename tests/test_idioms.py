@@ -128,6 +128,10 @@ for _name, _side in {
     "isinstance": lambda h: 3 if isinstance(h, int) and isinstance(h / 2, float) else 2,
     "type_is": lambda h: 3 if type(h) is int else 2,
     "type_equals": lambda h: 2 if type(h) == int and h % 2 else 3,  # noqa: E721
+    "np_round": lambda h: int(np.round(h / 4)),
+    "tensor_prod": lambda h: int(torch.prod(torch.tensor((2, h))) + 1),
+    "tensor_tolist": lambda h: (torch.tensor([h, 8]) // 2).tolist()[0],
+    "quotients": lambda h: 3 if 12 / h >= 4 / 3 else 2,
     "small_loop": lambda h: len(range(h % 5)),
     "list_index": lambda h: [3, 1, 6][h % 3],
 }.items():
@@ -205,7 +209,27 @@ def size_in_a_tensor(x):
 
 
 @proved
+def old_style(x):
+    mean = torch.autograd.Variable(F.max_pool2d(x, 3).data)
+    return torch.distributions.Normal(mean, mean.exp()).rsample()
+
+
+@checked
+def checks_a_tensor_of_sizes(x):
+    assert x.new_ones(x.shape[-1]).sum() < 9
+    return x
+
+
+@checked
+def halves_while_it_can(x):
+    while x.shape[-1] > 4:
+        x = F.max_pool2d(x, 2)
+    return x.view(2, 16)
+
+
+@proved
 def checks_its_data(x):
+    assert torch.equal(x, x)
     assert not torch.isnan(x).any()
     if x.mean().item() > 100:
         x = x / 255

@@ -81,6 +81,12 @@ def test_the_batch_size_matters_in_training():
     ]
 
 
+def test_train_applies_to_a_copy_of_a_module():
+    model = load("Conv2d(1,1,3), BatchNorm2d(1)")
+    answer = solve(model, "1,1,H,H", train=True)
+    assert (answer.mode, answer.sizes.min, model.training) == ("train", 4, False)
+
+
 def test_several_inputs_and_keywords():
     def model(image, *, tokens):
         return F.max_pool1d(image, 2) + tokens[:, None]
@@ -128,6 +134,7 @@ def test_where_on_a_module():
         ("H / 2 == 3", "use //"),
         ("H % 0 == 1", "divides by zero"),
         ("H < 2**2**99", "exponent"),
+        ("((H**64 + 1)**64 + 1)**64 > 5", "exponent"),
         ("__import__('os').getpid() > 0", "use whole numbers"),
         ("conv11.shape[2] > 1", "did you mean conv1"),
         ("conv1.shape[4] > 1", "has 4 axes"),

@@ -24,6 +24,7 @@ Interval = tuple[Any, Any]  # ints, or infinite floats
 Hull = Mapping[str, Interval]  # a name that is left out is 1 or more
 
 INF = math.inf
+_HUGE = 10**100
 
 
 class Trend(NamedTuple):
@@ -90,6 +91,9 @@ def _bounds(value: Expr, hull: Hull, seen: dict[Expr, Interval]) -> Interval:
             ends = bounds(factor, hull, seen)
             corners = [a * b if a and b else 0 for a in (low, high) for b in ends]
             low, high = min(corners), max(corners)
+            # Widened, as an int too large for a float cannot be added to infinity.
+            low = -INF if low < -_HUGE else min(low, _HUGE)
+            high = INF if high > _HUGE else max(high, -_HUGE)
         return low, high
     if isinstance(value, Choice):
         return _choice_bounds(value, hull, seen)

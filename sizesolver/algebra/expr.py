@@ -295,6 +295,15 @@ def product(values: Iterable[Dim]) -> Dim:
     return from_factors(number, factors)
 
 
+@memoised
+def degree(value: Node | int) -> int:
+    """At most which power of the sizes `value` grows with."""
+    if isinstance(value, int):
+        return 0
+    degrees = [degree(part) for part in value.parts]
+    return sum(degrees) if isinstance(value, Product) else max(degrees, default=1)
+
+
 def cancel(left: Dim, right: Dim) -> tuple[Dim, Dim]:
     """Both values without their common factors: the same ratio wherever those are not 0."""
     number, factors = factorise(left)

@@ -93,6 +93,8 @@ def any_of(*members: Truth) -> Truth:
 def negate(truth: Truth) -> Truth:
     if isinstance(truth, Compare):
         if truth.operator == ">=":
+            if isinstance(truth.left, int):
+                return at_least(truth.right, truth.left + 1)
             return at_least(truth.right - 1, truth.left)
         return compare("==" if truth.operator == "!=" else "!=", truth.left, truth.right)
     if isinstance(truth, All | AnyOf):

@@ -10,7 +10,7 @@ from functools import reduce
 from itertools import pairwise
 from typing import Any, NamedTuple
 
-from sizesolver.algebra.expr import Dim, Expr, Symbol, summands
+from sizesolver.algebra.expr import Dim, Expr, Symbol, degree, summands
 from sizesolver.algebra.logic import Truth, all_of, any_of, at_least, either, eq, ne, negate
 from sizesolver.errors import InputError
 from sizesolver.inputs.spelling import did_you_mean, quoted
@@ -174,9 +174,10 @@ class _Reading:
 
     def _binary(self, op: ast.operator, left: Dim, right: Dim) -> Dim:
         if isinstance(op, ast.Pow):
-            degree = len(getattr(left, "factors", [left]))
-            if isinstance(right, Expr) or not 0 <= right * degree <= MAX_EXPONENT:
-                raise self.error(f"an exponent is a number from 0 to {MAX_EXPONENT}")
+            if isinstance(right, Expr) or not 0 <= right * max(degree(left), 1) <= MAX_EXPONENT:
+                raise self.error(
+                    f"an exponent is a number from 0 to {MAX_EXPONENT}, nested ones together"
+                )
         if isinstance(op, ast.FloorDiv | ast.Mod):
             if right == 0:
                 raise self.error("it divides by zero")

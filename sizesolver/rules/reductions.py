@@ -108,8 +108,8 @@ def _quantifier(neutral: int) -> Callable[..., Tensor]:
     return apply
 
 
-rule("all")(_quantifier(1))
-rule("any")(_quantifier(0))
+rule("all", "_is_all_true")(_quantifier(1))
+rule("any", "_is_any_true")(_quantifier(0))
 
 
 @rule("var", "std")

@@ -7,6 +7,7 @@ import torch
 from sizesolver.rules.api import (
     NoRule,
     Ratio,
+    all_of,
     eq,
     ne,
     new_tensor,
@@ -17,7 +18,9 @@ from sizesolver.rules.api import (
     shape,
     span,
 )
+from sizesolver.rules.broadcasting import broadcast
 from sizesolver.trace.context import current
+from sizesolver.trace.elements import elements_of
 
 
 def _only_element(tensor: torch.Tensor) -> Any:
@@ -51,9 +54,34 @@ def integer(tensor: torch.Tensor) -> int:
     return pin(element)
 
 
+@rule("Tensor.tolist")
+def tolist(tensor: torch.Tensor) -> Any:
+    elements = elements_of(tensor)
+    if elements is None and shape(tensor):
+        raise NoRule("its values are read")
+    return item(tensor) if elements is None else list(elements)
+
+
+@rule("equal")
+def equal(input: torch.Tensor, other: torch.Tensor) -> bool:
+    one, two = shape(input), shape(other)
+    alike = len(one) == len(two) and current().branch(all_of(*map(eq, one, two)))
+    return alike and _test_of_values(input, other)
+
+
+@rule("allclose")
+def allclose(input: torch.Tensor, other: torch.Tensor, *args: Any, **tolerances: Any) -> bool:
+    broadcast(shape(input), shape(other))
+    return _test_of_values(input, other)
+
+
+def _test_of_values(*tensors: torch.Tensor) -> bool:
+    return current().branch_on_data(from_data=any(getattr(t, "from_data", False) for t in tensors))
+
+
 @rule("Tensor.__bool__", "is_nonzero")
 def truth(input: torch.Tensor) -> bool:
     element = _only_element(input)
     if element is not None:
         return current().branch(ne(element, 0))
-    return current().branch_on_data(from_data=getattr(input, "from_data", True))
+    return _test_of_values(input)

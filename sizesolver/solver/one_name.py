@@ -12,7 +12,7 @@ from itertools import pairwise
 
 from sizesolver.algebra.bounds import bounds, decide_gap, trend
 from sizesolver.algebra.evaluate import evaluate
-from sizesolver.algebra.expr import Dim, Expr, Floor, Product, Sum, Symbol, memoised
+from sizesolver.algebra.expr import Dim, Expr, Floor, Product, Sum, Symbol, degree, memoised
 from sizesolver.algebra.logic import Compare, Operator, satisfies
 from sizesolver.sets.line import Line
 from sizesolver.sets.pattern import ALWAYS, NEVER, Pattern, Run, TooIntricate
@@ -53,13 +53,6 @@ def _period(value: Dim) -> int | None:
     return None
 
 
-def _degree(value: object) -> int:
-    if not isinstance(value, Expr):
-        return 0
-    degrees = [_degree(part) for part in value.parts]
-    return sum(degrees) if isinstance(value, Product) else max(degrees, default=1)
-
-
 class _Equation:
     def __init__(self, operator: Operator, gap: Expr, name: str) -> None:
         self.operator, self.gap, self.name = operator, gap, name
@@ -95,7 +88,7 @@ class _Equation:
 
     def settled_tail(self, low: int) -> tuple[int, Pattern] | None:
         """A size from which bounds give one verdict."""
-        if self.verdict(2**200, math.inf) is None:
+        if self.verdict(2**62, math.inf) is None:
             return None
         start = low
         while (verdict := self.verdict(start, math.inf)) is None:
@@ -106,7 +99,7 @@ class _Equation:
         """A polynomial keeps its sign once its value and all its differences share that sign."""
         if period is None or period > _LONGEST_POLYNOMIAL_PERIOD:
             raise TooIntricate("a condition on sizes follows no pattern that can be proved")
-        samples = range(_degree(self.gap) + 1)
+        samples = range(degree(self.gap) + 1)
         start = -(-low // period) * period
         for residue in range(period):
             while not _keeps_sign([self.at(start + residue + period * t) for t in samples]):

@@ -158,9 +158,11 @@ def _line(line: Line, variable: str, cyclic: str) -> str:
     return f"(or false {' '.join(pieces)})"
 
 
-def prove(lemmas: Sequence[Lemma]) -> None:
+def prove(lemmas: Sequence[Lemma], deadline: float = math.inf) -> None:
     """Raise Unproved unless Z3 finds that no size contradicts any of the lemmas."""
     for lemma in lemmas:
+        if time.monotonic() > deadline:
+            raise Unproved("the proof takes longer than the time budget")
         verdict = _refute(lemma, _FIRST_TRY_MILLISECONDS)
         if verdict == "unknown":
             verdict = _refute(lemma, PROOF_MILLISECONDS, by_residue=True)

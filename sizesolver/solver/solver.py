@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import time
 from itertools import islice
 from typing import Any
 
@@ -37,6 +38,7 @@ class Solver:
     """Solves conditions by arithmetic, and keeps each step as a lemma for Z3 to prove."""
 
     def __init__(self) -> None:
+        self.deadline = math.inf  # on the monotonic clock
         self.lemmas: list[Lemma] = []
         self._within_step = False
         self._on_axis: dict[tuple[Line, Condition], Line] = {}
@@ -95,7 +97,7 @@ class Solver:
     def prove(self) -> None:
         """Have Z3 confirm every step so far."""
         lemmas, self.lemmas = self.lemmas, []
-        smt.prove(lemmas)
+        smt.prove(lemmas, self.deadline)
 
     def _narrow(self, region: Region, truth: Truth) -> Region:
         verdict = decide(truth, region.hull, region.known_bounds)
@@ -142,6 +144,8 @@ class Solver:
                     rest -= parts[-1]
             return Region.union(region.names, parts)
         assert isinstance(condition, Compare)
+        if time.monotonic() > self.deadline:
+            raise TooIntricate("solving takes longer than the time budget")
         fixed = {Symbol(name): low for name, (low, high) in region.hull.items() if low == high}
         simpler = substitute(condition, fixed) if fixed else condition
         if simpler is condition:

@@ -11,7 +11,6 @@ from sizesolver.sets.line import Line
 from sizesolver.sets.region import Point, Region
 from sizesolver.solver import search
 
-_MOST_BOXES = 12
 _MOST_PIECES = 6
 _MOST_RUNS = 4
 _FAR = 100
@@ -30,9 +29,9 @@ def _line_edges(line: Line) -> Iterator[int]:
             yield from (last, last + 1, pattern.above(int(stop)))
 
 
-def edges(region: Region) -> Iterator[Point]:
+def edges(region: Region, most_boxes: int = 12) -> Iterator[Point]:
     """Points on both sides of the edges of `region`, one axis at a time."""
-    for part in region.split()[:_MOST_BOXES]:
+    for part in region.split()[:most_boxes]:
         try:
             corner = search.extreme(part, least=True)
         except UndecidedError:
@@ -54,6 +53,15 @@ def neighbours(points: Iterable[Point]) -> Iterator[Point]:
             for step in (size - 1, size + 1):
                 if step > 0:
                     yield *point[:index], step, *point[index + 1 :]
+
+
+def members_and_neighbours(region: Region, most: int) -> set[Point]:
+    """Empty unless `region` has at most `most` members."""
+    try:
+        members = list(islice(search.members(region), most + 1)) if search.is_finite(region) else []
+    except UndecidedError:
+        return set()
+    return {*members, *neighbours(members)} if len(members) <= most else set()
 
 
 def far_member(region: Region, batch: str | None) -> Point | None:

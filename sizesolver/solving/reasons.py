@@ -49,10 +49,13 @@ def reasons_for(model_cuts: list[Cut], question_cuts: list[Cut], *, conflict: bo
 
     asked = list({(cut.site, cut.condition): cut for cut in question_cuts[:_MOST_CUTS]}.values())
     implying = asked if not conflict and len({cut.site for cut in asked}) == len(asked) else []
+    crowded = len(model_cuts) > _MOST_CUTS // 10  # as when a loop is followed size by size
     kept: list[Cut] = []
     for cut in reversed(model_cuts[-_MOST_CUTS:]):
         repeats = sum(other.site == cut.site and other.axis == cut.axis for other in kept)
-        if repeats < (1 if cut.condition is False else 3) and possible(cut.lost, kept + implying):
+        if repeats < (1 if cut.condition is False or crowded else _MOST_CUTS) and possible(
+            cut.lost, kept + implying
+        ):
             kept.insert(0, cut)
     kept += asked
     if conflict and kept:

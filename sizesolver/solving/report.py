@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from sizesolver.trace.records import Site
 
 _MOST_BLOCKS = 20
-_MOST_REASONS = 6
+_MOST_REASONS = 8
 _LONGEST_FORMULA = 160
 
 
@@ -36,6 +36,8 @@ def lines(answer: Answer) -> Iterator[str]:
             else f"   ({reason.site})"
         )
         yield f"{label:8} {text}{place}{raised}"
+    if hidden := len(answer.reasons) - len(shown):
+        yield f"and      {hidden} more (--json lists all)"
     yield from (f"note     {note}" for note in notes(answer))
     yield from standing(answer)
 
@@ -107,12 +109,14 @@ def _torch(answer: Answer) -> str:
     deeds = [
         (f"flattened to {wanted} at {{}}" if beyond else "ran {}", validation.ran),
         ("rejected {}", validation.rejected),
-        ("also ran {}, which the question leaves out", validation.excluded),
     ]
     done = [deed.format(describe_points(points)) for deed, points in deeds if points]
-    text = "torch " + (" and ".join(done) if len(done) < 3 else "{}, {} and {}".format(*done))
-    over = f"; over the budget: {describe_points(validation.skipped)}" if validation.skipped else ""
-    return (text if done else "torch ran nothing") + over
+    parts = [f"torch {' and '.join(done)}"] if done else []
+    if validation.excluded:
+        parts.append(f"outside the answer, torch ran {describe_points(validation.excluded)}")
+    if validation.skipped:
+        parts.append(f"not run, as over the budget: {describe_points(validation.skipped)}")
+    return "; ".join(parts) or "torch ran nothing"
 
 
 def site_data(site: Site) -> dict[str, Any]:

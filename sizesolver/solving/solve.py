@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 import time
 from collections.abc import Iterable
@@ -12,6 +13,7 @@ from sizesolver.inputs.where import parse_where
 from sizesolver.sets.pattern import TooIntricate
 from sizesolver.sets.region import Region
 from sizesolver.solver.smt import Unproved
+from sizesolver.solver.solver import Solver
 from sizesolver.solving.answer import Answer
 from sizesolver.solving.budget import Budget
 from sizesolver.solving.fallbacks import run_up_to, trace_up_to
@@ -47,7 +49,7 @@ def solve(
         lossless: Keep the sizes at which no border row or column is dropped before the output.
         where: Further conditions, such as `"H <= 1024"` or `"layer4.shape[2] >= 7"`.
         verify: Run the real model at the answer's members and edges.
-        train: Load MODEL text in training mode. A module keeps the mode that it is in.
+        train: Answer for training or eval mode. By default a module's own, and eval for text.
         budget: Limits on validation, and on checking size by size where there is no proof.
     """
     if flatten is not None:
@@ -79,15 +81,17 @@ def answer(subject: Subject, question: Question, verify: bool, budget: Budget) -
         narrowing = Narrowing(trace, subject.specs[0], question)
         if limit is None:
             trace.solver.prove()
+            trace.solver.deadline = math.inf  # later views of the answer may ask it again
         validation = validator.validate(narrowing) if verify or trace.stand_in else None
         return Answer(subject, question, narrowing, validation, limit, trace.stand_in or obstacle)
 
     try:
         try:
-            deadline = time.monotonic() + 3 * budget.seconds
-            return finish(
-                tracer.trace(Region.box(subject.names, {}), deadline=deadline), None, None
-            )
+            solver = Solver()
+            solver.deadline = time.monotonic() + 3 * budget.seconds
+            everything = Region.box(subject.names, {})
+            trace = tracer.trace(everything, deadline=solver.deadline, solver=solver)
+            return finish(trace, None, None)
         except (NeedsLimit, TooIntricate, Unproved, OutOfTime) as signal:
             obstacle = str(signal) or "the model has too many paths to follow in time"
         return finish(*trace_up_to(tracer, _limit(tracer, budget), budget.seconds), obstacle)

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass, field
-from itertools import chain, islice
 
 from sizesolver.algebra.evaluate import evaluate
 from sizesolver.errors import InputError, UndecidedError
@@ -13,7 +13,7 @@ from sizesolver.sets.region import Point, Region
 from sizesolver.sets.wording import describe_points
 from sizesolver.solver import search
 from sizesolver.solving.budget import Budget
-from sizesolver.solving.edges import edges, far_member, neighbours
+from sizesolver.solving.edges import edges, far_member, members_and_neighbours
 from sizesolver.solving.progress import with_progress
 from sizesolver.solving.question import Narrowing
 from sizesolver.trace.context import Untraceable
@@ -72,21 +72,10 @@ class Validator:
     def validate(self, narrowing: Narrowing) -> Validation:
         """Every member and its neighbours if there are few, else the edges and a far member."""
         sizes, report = narrowing.sizes, Validation()
-        members = (
-            list(islice(search.members(sizes), self.budget.members + 1)) if _small(sizes) else []
-        )
-        owed = {*members, *neighbours(members)} if len(members) <= self.budget.members else set()
-        regions = [sizes, narrowing.spilled] if sizes else [narrowing.runs]
+        owed = members_and_neighbours(sizes, self.budget.members)
+        points = owed | set(edges(narrowing.spilled, most_boxes=2))
         if not owed:
-            regions += [output.region & sizes for output in self.trace.outputs[:_MOST_PATHS]]
-        points = owed | set(chain.from_iterable(map(edges, regions[bool(owed) :])))
-        points |= {far} if not owed and (far := self._far(sizes)) else set()
-        if not points:
-            points = {
-                tuple(p.values())
-                for cut in self.trace.cuts[-1:]
-                for p in search.samples(cut.lost)[:1]
-            }
+            points.update(self._telling_points(narrowing))
         ordered = sorted((p for p in points if p in self.trace.domain), key=math.prod)
         deadline = time.monotonic() + self.budget.seconds
         pace, last_cost = 0.0, 1
@@ -107,6 +96,16 @@ class Validator:
             elif point in narrowing.runs:
                 report.excluded.append(point)
         return report
+
+    def _telling_points(self, narrowing: Narrowing) -> Iterator[Point]:
+        sizes = narrowing.sizes
+        yield from edges(sizes) if sizes else edges(narrowing.runs, most_boxes=2)
+        for output in [] if self.trace.domain.finite else self.trace.outputs[:_MOST_PATHS]:
+            yield from edges(output.region & sizes)
+        if sizes.related or not sizes:  # no axis shows these edges: try what each condition cuts
+            for cut in narrowing.cuts[-_MOST_PATHS if sizes else -1 :]:
+                yield from (tuple(point.values()) for point in search.samples(cut.lost)[:1])
+        yield from filter(None, [self._far(sizes or self.trace.domain - narrowing.runs)])
 
     def affords(self, point: Point) -> bool:
         """Whether a real run at `point` is likely to stay within the memory budget."""
@@ -162,13 +161,6 @@ class Validator:
                 ]
                 if widths[-1:] != self._at(point, [(flatten.width,)]):
                     raise _disagreement(point, f"torch flattens another width at {flatten.site}")
-
-
-def _small(region: Region) -> bool:
-    try:
-        return search.is_finite(region)
-    except UndecidedError:
-        return False
 
 
 def _disagreement(point: Point, what: str) -> Untraceable:

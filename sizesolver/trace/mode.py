@@ -15,6 +15,7 @@ from sizesolver.algebra.expr import Expr
 from sizesolver.algebra.ratio import Ratio
 from sizesolver.rules.api import RULES
 from sizesolver.rules.spans import overwrite
+from sizesolver.trace import elements
 from sizesolver.trace.context import NoRule
 from sizesolver.trace.fallback import run_for_real
 from sizesolver.trace.numbers import Real, Shape, Size, for_model
@@ -87,6 +88,8 @@ class ShapeMode(TorchFunctionMode):
             return value
         if kind is tuple or kind is Shape:
             return kind(self._unwrap(value))
+        if kind is torch.Size:  # one that the model built may hold sizes
+            return Shape(self._unwrap(value))
         if kind is Size or kind is Real:
             self.symbolic = True
             return value.value
@@ -135,6 +138,8 @@ class ShapeMode(TorchFunctionMode):
 
     def _apply(self, rule: Any, func: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
         run, from_data = self.run, self.from_data
+        if from_data and (sources := _data_sources(func)) is not None:
+            from_data = any(_is_data(value) for value in args[sources])
         out: Any = None
         if kwargs:
             kwargs = {_NUMPY_KEYWORDS.get(key, key): value for key, value in kwargs.items()}
@@ -145,13 +150,15 @@ class ShapeMode(TorchFunctionMode):
         before = (target.dims, target.span) if type(target) is ShapeTensor else None
         try:
             if run.real_factories and not from_data:
-                raise NoRule("builds values that the model reads")
+                raise NoRule
             result = rule(*args, **kwargs)
         except Exception as error:  # a rule that breaks must not pass for a size that fails
             if run.is_failure(error):
                 raise
             why = str(error) if isinstance(error, NoRule) else ""
             why = f"is not covered here ({why})" if why else "has no rule for these arguments"
+            if run.real_factories and not from_data:
+                why = f"builds values that {run.real_factories} reads"
             result = run_for_real(run, func, args, kwargs, why)
         if before is not None:
             target.from_data = from_data
@@ -164,6 +171,8 @@ class ShapeMode(TorchFunctionMode):
         if type(result) is ShapeTensor:
             result.from_data = from_data
             run.trace.tensors.add(result.dims)
+            if not from_data and not kwargs and op_name(func) in elements.FOLLOWED:
+                elements.follow(op_name(func), args, result)
         else:
             result = _wrap(result, from_data)
         if run.recording:
@@ -188,6 +197,19 @@ class ShapeMode(TorchFunctionMode):
                 tensor.step = step
         if step.outputs:
             self.run.trace.steps.append(step)
+
+
+@lru_cache(maxsize=4096)
+def _data_sources(func: Any) -> slice | None:
+    """The arguments whose values reach the result, where some lend only a shape or a dtype."""
+    name = op_name(func)
+    if name.startswith("new_") or (name.endswith("_like") and not name.startswith("rand")):
+        return slice(1, None)
+    return slice(1) if name == "to" or name.endswith("_as") else None
+
+
+def _is_data(value: Any) -> bool:
+    return value.from_data if type(value) is ShapeTensor else type(value) is nn.Parameter
 
 
 def _wrap(result: Any, from_data: bool) -> Any:

@@ -263,6 +263,9 @@ class Scalar:
     def astype(self, dtype: Any) -> Any:
         return self.__trunc__() if np.issubdtype(dtype, np.integer) else as_real(self)
 
+    def round(self, decimals: int = 0, out: None = None) -> Any:
+        return self if type(self) is Size else as_real(round(self, decimals or None))
+
     def sqrt(self) -> Any:
         return for_model(_power(self.value, 0.5))
 

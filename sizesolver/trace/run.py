@@ -26,8 +26,9 @@ from sizesolver.trace.writes import Journal, op_name, storage_key
 if TYPE_CHECKING:
     from sizesolver.trace.tracer import Tracer
 
-MOST_VALUES_TO_PIN = 64  # without giving up on an answer for all sizes
+MOST_VALUES_TO_PIN = 256  # without giving up on an answer for all sizes
 _MOST_DATA_TESTS = 200
+_MOST_PARTINGS = 32  # on one path, between merges
 _SALTS = itertools.count()
 
 _INDEXING = {"__getitem__", "__setitem__", "embedding", "select", "index_select"}
@@ -75,7 +76,7 @@ class Run:
         self.region, self.because, self.data_choices = fork
         self._last_test: Truth = True
         self._after_data_test = False
-        self._data_tests = 0
+        self._data_tests = self._partings = 0
         self.salt = next(_SALTS)  # an object's address, and so its hash, would be reused
 
     def site(self, op: str | None = None) -> Site:
@@ -137,6 +138,9 @@ class Run:
         self._last_test = condition if kept else negate(condition)
         self._after_data_test = False
         if kept and kept is not self.region:
+            self._partings += 1
+            if self._partings > _MOST_PARTINGS and not self.tracer.limited:
+                raise NeedsLimit(f"a loop keeps testing a size, at {self.site('')}")
             rest = self.solver.outside(self.region, kept)
             self._fork(Fork(rest, negate(condition), self.data_choices))
             self.region, self.because = kept, condition
@@ -245,7 +249,7 @@ class Run:
     def wants_values(self) -> None:
         """From now on build tensors such as `arange(h)` for real, as their values are read."""
         if not self.real_factories:
-            self.tracer.real_factories = True
+            self.tracer.real_factories = self.site("")
             raise Restart
 
     def use_stand_in(self, reason: str) -> None:

@@ -26,6 +26,13 @@ class Subject:
         self.names = size_names(self.specs)
         self._on_cpu: dict[int, torch.Tensor] = {}
         self._latest: Sandbox | None = None
+        if train is not None and self.mode != ("train" if train else "eval"):
+            copy, self._latest = self._contents, None
+            copy.close()
+            for module in copy.modules.values():
+                module.train(train)
+            self.model = copy.model
+            del self.mode
 
     def sandbox(self, intercept: Interceptor) -> Sandbox:
         self._latest = Sandbox(self.model, self._on_cpu, intercept)

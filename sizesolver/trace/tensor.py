@@ -10,7 +10,7 @@ import torch
 
 from sizesolver.algebra.expr import Dim, product
 from sizesolver.trace import context
-from sizesolver.trace.numbers import Shape, for_model
+from sizesolver.trace.numbers import Shape, Size, for_model
 
 if TYPE_CHECKING:
     from sizesolver.trace.records import Step
@@ -46,6 +46,7 @@ class ShapeTensor(torch.Tensor):
     memory: Layout | None = None
     exact_layout: Callable[[], Layout | None] | None = None  # where `memory` is for large sizes
     span: Values | None = None
+    elements: tuple[Values, tuple[Dim, ...]] | None = None  # see trace.elements
     aliases: list[ShapeTensor] | None = None  # the tensors with a span that share its memory
     from_data: bool = True  # its elements depend on the input or the weights, not on sizes alone
     step: Step | None = None  # what made it, when steps are recorded
@@ -54,12 +55,17 @@ class ShapeTensor(torch.Tensor):
 
     @classmethod
     def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
+        if func is torch.ops.aten.detach.default:  # what Variable(x) comes to
+            copy = shape_only(args[0])
+            copy.span, copy.from_data, copy.step = args[0].span, args[0].from_data, args[0].step
+            return copy
         # TorchScript and C++ extensions get here without passing the tracing mode.
         raise context.current().untraceable(f"compiled code calls {func}")
 
     @property
     def shape(self) -> torch.Size:  # type: ignore[override]
-        return Shape([for_model(dim) for dim in self.dims])  # type: ignore[return-value]
+        sizes = [for_model(dim) for dim in self.dims]
+        return Shape(sizes) if Size in map(type, sizes) else torch.Size(sizes)  # type: ignore[return-value]
 
     def size(self, dim: int | None = None) -> Any:  # type: ignore[override]
         return self.shape if dim is None else for_model(self.dims[dim])

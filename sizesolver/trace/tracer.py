@@ -51,7 +51,7 @@ class Tracer:
         self.subject, self.watch, self.record = subject, watch, record
         self.keep_formulas, self.merge = keep_formulas, merge
         self.rewrites = Rewrites()
-        self.real_factories = False
+        self.real_factories: Site | None = None  # where values made from sizes are read
         self.data_test: Site | None = None
         self.data_tests_disagree = False
         self.reached: Region | None = None  # the sizes in play when the latest path ended

@@ -173,11 +173,10 @@ class _Reading:
         raise self.error("use whole numbers, names, PATH.shape[i], + - * // % **, min, max and abs")
 
     def _binary(self, op: ast.operator, left: Dim, right: Dim) -> Dim:
-        if isinstance(op, ast.Pow):
-            if isinstance(right, Expr) or not 0 <= right * max(degree(left), 1) <= MAX_EXPONENT:
-                raise self.error(
-                    f"an exponent is a number from 0 to {MAX_EXPONENT}, nested ones together"
-                )
+        if isinstance(op, ast.Pow) and (
+            isinstance(right, Expr) or not 0 <= right * max(degree(left), 1) <= MAX_EXPONENT
+        ):
+            raise self.error(f"exponents are numbers, and come to at most {MAX_EXPONENT} in all")
         if isinstance(op, ast.FloorDiv | ast.Mod):
             if right == 0:
                 raise self.error("it divides by zero")

@@ -108,8 +108,13 @@ def writing_a_message(*, percent_only: bool = False) -> bool:
     return (percent or not percent_only) and (
         discarded
         or any(frame.f_globals.get("__name__") == "logging" for frame in frames)
-        or any(_must_raise(frame.f_code, frame.f_lasti) for frame in frames)
+        or about_to_raise()
     )
+
+
+def about_to_raise() -> bool:
+    frames = itertools.islice(foreign_frames(), 8)
+    return any(_must_raise(frame.f_code, frame.f_lasti) for frame in frames)
 
 
 @lru_cache(maxsize=1024)

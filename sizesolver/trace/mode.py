@@ -158,7 +158,7 @@ class ShapeMode(TorchFunctionMode):
             why = str(error) if isinstance(error, NoRule) else ""
             why = f"is not covered here ({why})" if why else "has no rule for these arguments"
             if run.real_factories and not from_data:
-                why = f"builds values that {run.real_factories} reads"
+                why = f"builds values that {run.real_factories.source} reads"
             result = run_for_real(run, func, args, kwargs, why)
         if before is not None:
             target.from_data = from_data

@@ -136,7 +136,7 @@ class Run:
             return condition
         kept = self._restrict(condition, "")
         self._last_test = condition if kept else negate(condition)
-        self._after_data_test = False
+        self._after_data_test = self._after_data_test and frames.about_to_raise()
         if kept and kept is not self.region:
             self._partings += 1
             if self._partings > _MOST_PARTINGS and not self.tracer.limited:
@@ -174,6 +174,8 @@ class Run:
         if low == high:
             return int(low)
         points = search.samples(self.region)
+        if not points and self.tracer.limited and (point := search.member(self.region)):
+            points = [dict(zip(self.region.names, point, strict=True))]  # relations hid it
         if points and self.holds(eq(value, number := int(evaluate(value, points[0])))):
             return number
         if not points or (high - low >= MOST_VALUES_TO_PIN and not self.tracer.limited):

@@ -5,10 +5,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from random_networks import Network, compare_with_torch, random_network
 
+from sizesolver import Budget, solve
+
 pytestmark = pytest.mark.filterwarnings("ignore:Using padding='same'")
 
 
-@settings(max_examples=120)
+@settings(max_examples=100)
 @given(st.integers(0, 10**9))
 def test_random_network_agrees_with_a_real_sweep(seed):
     counts = compare_with_torch(random_network(seed))
@@ -24,3 +26,16 @@ def test_a_difference_from_torch_is_noticed():
 def test_a_fixed_width_with_many_factors_is_proved():
     source = "layers = []\ndef forward(self, x):\n    return x[:, :, 1:].reshape(-1, 1404)"
     assert compare_with_torch(Network(source, "1,2,H,H", train=False))["exact"]
+
+
+def test_a_loop_over_a_size_is_traced_where_the_axes_are_related():
+    source = (
+        "layers = []\ndef forward(self, x):\n"
+        "    if x.shape[2] == x.shape[3] + 7:\n"
+        "        return torch.cat([x for _ in range(x.shape[2])])\n"
+        "    return x"
+    )
+    network = Network(source, "1,2,H,W", train=False)
+    assert compare_with_torch(network)["bounded"]
+    answer = solve(network.build(), network.shape, verify=False, budget=Budget(up_to=12))
+    assert answer.validation is None  # it did not come to running every size

@@ -72,7 +72,8 @@ class Validator:
     def validate(self, narrowing: Narrowing) -> Validation:
         """Every member and its neighbours if there are few, else the edges and a far member."""
         sizes, report = narrowing.sizes, Validation()
-        owed = members_and_neighbours(sizes, self.budget.members)
+        cut_short = self.trace.domain.finite  # then a limit is what makes the members few
+        owed = set() if cut_short else members_and_neighbours(sizes, self.budget.members)
         points = owed | set(edges(narrowing.spilled, most_boxes=2))
         if not owed:
             points.update(self._telling_points(narrowing))

@@ -29,7 +29,7 @@ class Subject:
         if train is not None and self.mode != ("train" if train else "eval"):
             copy, self._latest = self._contents, None
             copy.close()
-            for module in copy.modules.values():
+            for module in reversed(copy.modules.values()):  # a parent's `train` has the last word
                 module.train(train)
             self.model = copy.model
             del self.mode

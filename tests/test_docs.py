@@ -1,0 +1,93 @@
+"""The examples in the README and docs run, and print what the pages say.
+
+`python tests/test_docs.py` rewrites the console outputs and the table of ops.
+"""
+
+import doctest
+import re
+import shlex
+import textwrap
+from collections import defaultdict
+from contextlib import chdir
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import pytest
+from click.testing import CliRunner
+
+from sizesolver.cli import main
+from sizesolver.rules.api import RULES
+from sizesolver.trace.writes import op_name
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+BLOCK = re.compile(r"^```(console|python|pycon)\n(.*?)^```", re.DOTALL | re.MULTILINE)
+EXAMPLES = [
+    pytest.param(*block.groups(), id=f"{page.stem}-{index}")
+    for page in PAGES
+    for index, block in enumerate(BLOCK.finditer(page.read_text(encoding="utf-8")))
+]
+
+
+def session(text):
+    """A console block with its outputs made afresh. `$ cat FILE` writes the file that it shows."""
+    made, runner = "", CliRunner()
+    with TemporaryDirectory() as folder, chdir(folder):
+        for command, shown in re.findall(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", text, re.MULTILINE):
+            program, *arguments = shlex.split(command)
+            if program == "cat":
+                Path(arguments[0]).write_text(shown)
+                made += f"$ {command}\n{shown}"
+            else:
+                result = runner.invoke(main, arguments, catch_exceptions=False)
+                made += f"$ {command}\n{result.output}"
+    return made
+
+
+@pytest.mark.parametrize(("kind", "text"), EXAMPLES)
+def test_example(kind, text):
+    if kind == "console":
+        assert session(text) == text
+    elif kind == "python":
+        exec(text, {})
+    else:
+        example = doctest.DocTestParser().get_doctest(text, {}, "example", None, 0)
+        assert doctest.DocTestRunner(optionflags=doctest.ELLIPSIS).run(example).failed == 0
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!http)([^)#]+)", page.read_text(encoding="utf-8"))
+    assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def ops_by_family():
+    families = defaultdict(set)
+    for op, rule in RULES.items():
+        module = getattr(rule, "func", rule).__module__
+        if module.startswith("sizesolver.rules."):
+            name = op_name(op).removeprefix("linalg_").removeprefix("special_").removeprefix("fft_")
+            if not name.startswith("_") or name in ("__getitem__", "__setitem__"):
+                families[module.split(".")[-1]].add(re.sub(r"(?<!_)_$", "", name))
+    return families
+
+
+def test_every_op_is_listed():
+    listed = set(re.findall(r"\w+", (ROOT / "docs/ops.md").read_text(encoding="utf-8")))
+    assert set().union(*ops_by_family().values()) <= listed
+
+
+if __name__ == "__main__":
+    ops = ROOT / "docs/ops.md"
+    lists = [
+        textwrap.fill(f"- **{family}**: `{' '.join(sorted(names))}`", 100, subsequent_indent="  ")
+        for family, names in sorted(ops_by_family().items())
+    ]
+    start, marker, _ = ops.read_text().partition("<!-- generated from the rules -->\n")
+    ops.write_text(start + marker + "\n".join(lists) + "\n")
+    for page in PAGES:
+        fresh = BLOCK.sub(
+            lambda b: f"```console\n{session(b[2])}```" if b[1] == "console" else b[0],
+            page.read_text(),
+        )
+        page.write_text(fresh)

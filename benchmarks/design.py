@@ -1,7 +1,7 @@
 """How long `design` takes. Run it as `python benchmarks/design.py`; it prints a Markdown table.
 
-Each time covers tracing, the search and running every returned solution in torch, on one thread.
-Building the given model and importing are left out.
+Each time is a median, and covers tracing, the search and running every returned solution in
+torch, on one thread. Building the given model and importing are left out.
 """
 
 import statistics
@@ -15,7 +15,7 @@ from torch import nn
 from sizesolver import design, load
 from sizesolver.examples import UNet
 
-REPEATS = 5
+REPEATS = 3
 
 
 def vgg16_for_224() -> nn.Module:
@@ -44,8 +44,8 @@ def cases() -> Iterator[tuple[str, Any, str, dict[str, Any]]]:
     yield "12 layers, 24 unknowns, 12 of them strides: best", strides, "1,8,227,227", narrow
     yield "LeNet: repairs", load("lenet"), "1,1,28,28", {}
     vgg = vgg16_for_224()
-    yield "VGG-16 with a fixed flatten: repairs", vgg, "1,3,200,200", {}
-    yield "VGG-16 with a fixed flatten: repairs", vgg, "1,3,64,64", {}
+    for side in (200, 64, 32, 48):
+        yield "VGG-16 with a fixed flatten: repairs", vgg, f"1,3,{side},{side}", {}
     unet = UNet(width=32).eval()
     yield "U-Net, 4 levels: repairs", unet, "1,3,100,100", {}
     yield "U-Net, 4 levels: repairs", unet, "1,3,100,75", {"same_size": True}
@@ -54,17 +54,18 @@ def cases() -> Iterator[tuple[str, Any, str, dict[str, Any]]]:
 
 def main() -> None:
     torch.set_num_threads(1)
-    print("| Question | Input | Solutions | Median, s | Slowest, s |\n|---|---|---|---|---|")
+    print("| Question | Input | Solutions | Best is proved | Wall, s | CPU, s |")
+    print("|---" * 6 + "|")
     for title, model, shape, options in cases():
-        seconds = []
+        times, proved = [], True
         for _ in range(REPEATS):
-            start = time.perf_counter()
+            start = time.perf_counter(), time.process_time()
             found = design(model, shape, **options)
-            seconds.append(time.perf_counter() - start)
-            if not found or found.obstacle:
-                raise SystemExit(f"{title}: the search did not finish\n{found}")
-        times = f"{statistics.median(seconds):.2f} | {max(seconds):.2f}"
-        print(f"| {title} | {shape} | {len(found)} | {times} |", flush=True)
+            times.append((time.perf_counter() - start[0], time.process_time() - start[1]))
+            proved = proved and not found.obstacle
+        wall, cpu = map(statistics.median, zip(*times, strict=True))
+        result = f"{len(found)} | {'yes' if proved else 'no'}"
+        print(f"| {title} | {shape} | {result} | {wall:.2f} | {cpu:.2f} |", flush=True)
 
 
 if __name__ == "__main__":

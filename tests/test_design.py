@@ -78,7 +78,7 @@ def test_output_padding_depends_on_parity():
         ("AvgPool2d(3,2,ceil_mode=c), Flatten(), Linear(196,1)", "1,1,28,28", {}, [True]),
         ("AvgPool2d(4), Upsample(scale_factor=f)", "1,1,28,28", {"same_size": True}, [4]),
         ("ZeroPad2d(p), Conv2d(1,1,5)", "1,1,H,W", {"same_size": True}, [2]),
-        ("Conv1d(1,1,k,padding=k//2)", "1,1,L", {"same_size": True, "where": "k<6"}, [3, 5, 1]),
+        ("Conv1d(1,1,k,padding=k//2)", "1,1,L", {"same_size": True, "where": "k<6"}, [3, 1, 5]),
         ("Conv2d(1,1,3,padding=p,padding_mode='reflect')", "1,1,3,3", {}, [0, 1, 2]),
         ("Conv2d(1,1,k)", "1,1,64,64", {"where": "output.shape[2] == 30 and k <= 40"}, [35]),
         ("Conv2d(1,1,k,stride=3)", "1,1,10,10", {"lossless": True, "where": "k>2"}, [4, 7, 10]),

@@ -46,7 +46,7 @@ def explain(family: Family, groups: Sequence[Group], deadline: float) -> list[Cl
         single = len(group.paths) == 1
         for part in [Group(group.target, [[n]]) for n in group.paths[0]] if single else [group]:
             parts.setdefault(part.truth, part)
-    order = [truth for truth in parts if truth is not True]
+    order: list[Truth] = [truth for truth in parts if truth is not True]
     if oracle.find(order) is not None:
         return []
     core = oracle.core(order)

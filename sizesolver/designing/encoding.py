@@ -174,6 +174,7 @@ class Oracle:
         self._session = Session()
         self._session.send("(set-option :produce-unsat-cores true)(set-logic QF_FD)")
         self._switches: dict[Truth, str] = {}
+        self.patience = math.inf  # the seconds that any one question may take
         self.latest: Point | None = None  # what `find` found last
 
     def add(self, truth: Truth) -> None:
@@ -184,7 +185,7 @@ class Oracle:
         if False in assumed:
             return None
         switches = " ".join(self._switch(truth) for truth in assumed if truth is not True)
-        milliseconds = int(min(self.deadline - time.monotonic(), 10**6) * 1000)
+        milliseconds = int(min(self.deadline - time.monotonic(), self.patience, 10**6) * 1000)
         verdict = "unknown"
         if milliseconds > 0:
             news, self.script.lines = "".join(self.script.lines), []

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from sizesolver.algebra.expr import Dim, from_summands, summands
+from sizesolver.algebra.expr import Dim, Expr, from_summands, summands
 from sizesolver.algebra.logic import Truth, any_of, at_least, either, ne
 from sizesolver.designing import layers
 from sizesolver.designing.encoding import Oracle, Point
@@ -19,7 +19,7 @@ _MOST_STEPS_COUNTED = 32
 
 
 def total(values: Iterable[Dim]) -> Dim:
-    constant, terms = 0, {}
+    constant, terms = 0, dict[Expr, int]()
     for value in values:
         more, parts = summands(value)
         constant += more

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import math
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
@@ -11,11 +12,12 @@ from itertools import islice
 from torch import nn
 from torch.nn.modules.conv import _ConvNd
 
-from sizesolver.algebra.logic import Truth, at_least, eq
+from sizesolver.algebra.logic import Truth, any_of, at_least, eq, negate
 from sizesolver.designing import layers, rewriting
 from sizesolver.designing.conflicts import Clash
 from sizesolver.designing.family import Family
 from sizesolver.designing.goal import Goal
+from sizesolver.designing.ranking import is_edited
 from sizesolver.designing.search import Problem, Search
 from sizesolver.designing.solutions import Solution
 from sizesolver.designing.targets import Target, is_square
@@ -29,7 +31,10 @@ from sizesolver.trace.subject import Subject
 
 MOST_EDITS = 6
 _INPUT_WIDTHS = ("in_features", "in_channels", "num_features", "num_channels", "normalized_shape")
-_NEAR = {"padding": 8, "kernel_size": 4, "stride": 2, "dilation": 2}  # how far a setting may rise
+_PADDINGS = ("padding", "output_padding", "ceil_mode")
+_SORTS = (_PADDINGS, ("stride",), ("stride", *_PADDINGS))
+_PATIENCE = 0.1  # of the budget's seconds
+_MOST_EXTRA_PADDING = 8
 
 
 class Repair:
@@ -118,13 +123,36 @@ class Repair:
 
 
 def _fewest(search: Search, limit: int, *, silly: bool = False) -> list[Solution]:
-    """The best solutions among those with the fewest edits."""
+    """The best solutions among those with the fewest edits.
+
+    Several edits of one sort come before a mixture: they are plainer, and far quicker to find.
+    """
     oddness, _, edits = search.costs[:3]
     sensible: Truth = silly or eq(oddness, 0)
-    for most in range(MOST_EDITS + 1):
-        if found := list(islice(search.solutions([sensible, at_least(most, edits)]), limit)):
-            return found
-    return []
+    settings = search.family.settings
+    sorts = [
+        negate(any_of(*[is_edited(unknown) for unknown in settings if unknown.kind not in kinds]))
+        for kinds in _SORTS
+    ]
+    steps = [(most, sort) for most in range(2, MOST_EDITS + 1) for sort in (*sorts, True)]
+
+    def climb(steps: Sequence[tuple[int, Truth]], patience: float) -> list[Solution]:
+        search.oracle.patience = patience
+        for most, sort in steps:
+            given = [sensible, at_least(most, edits), sort]
+            if found := list(islice(search.solutions(given), limit)):
+                return found
+        return []
+
+    if found := climb([(0, True), (1, True)], math.inf):
+        return found
+    # Ruling out every mixture of three edits can take far longer than finding four that work.
+    gap = search.gap
+    found = climb(steps, search.problem.budget.seconds * _PATIENCE)
+    if not found and search.gap != gap:
+        search.gap = gap
+        found = climb(steps, math.inf)
+    return found
 
 
 def _editable(model: nn.Module, *, conv_kernels: bool = False) -> list[Unknown]:
@@ -132,24 +160,37 @@ def _editable(model: nn.Module, *, conv_kernels: bool = False) -> list[Unknown]:
     unknowns = []
     for path, layer in model.named_modules():
         is_conv = isinstance(layer, _ConvNd)
-        kinds = (*layers.WINDOW, "ceil_mode") if is_conv or isinstance(layer, layers.POOLS) else ()
-        kinds += _INPUT_WIDTHS if getattr(layer, "groups", 1) == 1 else ()
+        tops = _window_tops(layer) if is_conv or isinstance(layer, layers.POOLS) else {}
+        widths = _INPUT_WIDTHS if getattr(layer, "groups", 1) == 1 else ()
         for kind in layers.settings_of(layer):
             now = layers.read(layer, kind)
-            if now is None or kind not in kinds:
-                continue
-            if (is_conv and kind == "kernel_size") != conv_kernels:
-                continue
-            if kind != "padding" and kind in layers.WINDOW and vars(layer)["padding"] == "same":
-                continue  # the padding would follow
-            if kind == "dilation" and layers.read(layer, "kernel_size") == (1,) * len(now):
-                continue
-            unknown = make_unknown(joined(path, kind), kind, None, now)
-            if kind in _NEAR:
-                high = max(max(now) + _NEAR[kind], 2 * max(now))
-                unknown = replace(unknown, values=range(unknown.values[0], high + 1))
-            unknowns.append(unknown)
+            if now and kind in (*tops, *widths):
+                unknown = make_unknown(joined(path, kind), kind, None, now)
+                top = max(tops.get(kind, unknown.values[-1]), *now)
+                if (is_conv and kind == "kernel_size") == conv_kernels:
+                    unknowns.append(replace(unknown, values=range(unknown.values[0], top + 1)))
     return unknowns
+
+
+def _window_tops(layer: nn.Module) -> dict[str, int]:
+    """How high a repair may take each setting. Wider ranges add odd repairs, and much time."""
+    kernel, stride, padding, dilation = (
+        max(layers.read(layer, name) or (1,))
+        for name in ("kernel_size", "stride", "padding", "dilation")
+    )
+    if not isinstance(layer, _ConvNd):
+        return {
+            "kernel_size": 2 * kernel,
+            "stride": 2 * stride,
+            "padding": kernel // 2,
+            "ceil_mode": 1,
+        }
+    reach = max(dilation * (kernel - 1), 1)
+    tops = {"padding": min(reach, padding + _MOST_EXTRA_PADDING)}
+    if layer.padding != "same":  # or the padding would follow these
+        tops |= {"kernel_size": kernel + 4, "stride": 2 * stride, "output_padding": 2 * stride - 1}
+        tops |= {"dilation": dilation + 2} if kernel > 1 else {}
+    return tops
 
 
 def quick_repair(subject: Subject, seconds: float) -> str | None:

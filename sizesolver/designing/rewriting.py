@@ -7,7 +7,7 @@ import linecache
 from collections.abc import Iterator
 from contextlib import suppress
 from types import CodeType, FunctionType, MethodType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from torch import nn
 
@@ -83,7 +83,7 @@ class _Call(NamedTuple):
     site: Site
     owner: nn.Module
     name: str
-    function: FunctionType
+    function: Any
     text: str  # of the whole file
     node: ast.Call
 

@@ -61,7 +61,9 @@ class Search:
     def __init__(self, family: Family, problem: Problem, *, repair: bool = False) -> None:
         self.family, self.problem, self.repair = family, problem, repair
         self.oracle = Oracle(family.hull, problem.deadline)
-        self.costs = [*ranking.costs(family), ranking.lateness(family) if repair else 0]
+        self.costs = ranking.costs(family)
+        if repair:  # the widths there follow from the rest
+            self.costs[-1] = ranking.lateness(family)
         self.gap: str | None = None
         self.targets: list[Target] = []
         self.groups: list[Group] = []
@@ -78,9 +80,9 @@ class Search:
                 if (solution := self._try(point)) is not None:
                     yield solution
         except Unproved as error:  # the best so far is still worth having
-            self.gap, point = str(error), self.oracle.latest
+            self.gap, best = str(error), self.oracle.latest
             with suppress(UndecidedError):
-                if point is not None and (solution := self._try(point)) is not None:
+                if best is not None and (solution := self._try(best)) is not None:
                     yield solution
         except UndecidedError as error:
             self.gap = str(error)
@@ -171,12 +173,14 @@ class Search:
         except UncopyableError:
             raise
         except InputError as error:
-            return self._reject(None, str(error), known)
+            self._reject(None, str(error), known)
+            return None
         outputs, limits = {}, []
         for target in self.targets:
             outputs[str(target)], fault = try_at(model, target, problem.goal, known, problem.budget)
             if fault is not None:
-                return self._reject(target, fault, known)
+                self._reject(target, fault, known)
+                return None
         for specs, region in problem.everywhere:
             missed, limit = try_everywhere(
                 model, specs, region, problem.goal, known, problem.budget, self._far_size()
@@ -184,7 +188,8 @@ class Search:
             if missed is not None:
                 if missed not in self.targets:
                     self._serve(missed)
-                return self._reject(missed, "does not work", known)
+                self._reject(missed, "does not work", known)
+                return None
             limits += [limit] if limit else []
         solution = self._describe(model, values, at_point)
         solution.outputs, solution.limit = outputs, min(limits, default=None)

@@ -39,3 +39,16 @@ def test_a_loop_over_a_size_is_traced_where_the_axes_are_related():
     assert compare_with_torch(network)["bounded"]
     answer = solve(network.build(), network.shape, verify=False, budget=Budget(up_to=12))
     assert answer.validation is None  # it did not come to running every size
+
+
+@pytest.mark.parametrize("before", ["pass", "x = x if x.shape[2] > 1 else x + 1"])
+def test_a_handler_does_not_settle_what_depends_on_the_backend(before):
+    source = (
+        "layers = [nn.ConvTranspose2d(2, 2, 2, 2, 1)]\ndef forward(self, x):\n"
+        f"    {before}\n"
+        "    try:\n        return self.layers[0](x)\n"
+        "    except RuntimeError:\n        return x"
+    )
+    network = Network(source, "2,2,H,H", train=False)
+    assert compare_with_torch(network)["exact"]
+    assert solve(network.build(), network.shape).sizes.min == 2

@@ -124,8 +124,10 @@ class Run:
         lost = self.solver.outside(self.region, kept)
         cut = Cut(condition, reason, values, self.site(), lost, axis, certain, self.step)
         if not kept:
+            if not certain and frames.inside_try():  # whether the handler runs is open too
+                self._lose(cut)
             raise self._rejection(cut)
-        if frames.inside_try():
+        if certain and frames.inside_try():
             self._fork(Fork(lost, negate(condition), self.data_choices))
         else:
             self._lose(cut)

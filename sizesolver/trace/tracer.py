@@ -94,6 +94,10 @@ class Tracer:
         while root.forks:
             with _collector_paused():
                 self._follow(Run(self, trace, root, root.forks.pop()))
+        for cut in trace.cuts:
+            if not cut.certain:  # a path may have gone on from there, through a handler
+                left = [o._replace(region=o.region - cut.lost) for o in trace.outputs]
+                trace.outputs = [output for output in left if search.pruned(output.region)]
         if self.data_test is not None:
             lost = Region.union(trace.domain.names, [cut.lost for cut in trace.cuts])
             if search.pruned(lost & trace.runs):

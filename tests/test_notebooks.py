@@ -14,7 +14,7 @@ NOTEBOOKS = sorted((ROOT / "notebooks").glob("*.ipynb"))
 
 def executed(path):
     notebook = nbformat.read(path, as_version=4)
-    client = NotebookClient(notebook, timeout=300, record_timing=False)
+    client = NotebookClient(notebook, timeout=300, record_timing=False, coalesce_streams=True)
     return client.execute(cwd=ROOT, env=os.environ | {"OMP_NUM_THREADS": "1"})
 
 

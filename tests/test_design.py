@@ -172,7 +172,7 @@ def test_conflict_between_two_sizes():
 
 
 def test_a_timeout_is_not_a_proof():
-    with pytest.raises(UndecidedError, match="cannot rule one out"):
+    with pytest.raises(UndecidedError, match="nor rule one out"):
         design("lenet", "1,1,28,28", free="conv1.stride", budget=Budget(seconds=1e-9))
 
 
@@ -201,6 +201,11 @@ def test_limit():
 def test_bad_input(model, options, message):
     with pytest.raises(InputError, match=message):
         design(model, "1,1,28,28", **options)
+
+
+def test_too_many_inputs():
+    with pytest.raises(InputError, match="the inputs do not suit the model"):
+        design("Conv1d(1,1,k)", "1,1,5", "1,1,5")
 
 
 def test_command_line():

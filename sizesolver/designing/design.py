@@ -99,7 +99,7 @@ def design(
         if wanting and not per_axis and first.per_axis().hull != first.hull:
             _search(designs, families, problem, limit or USUAL_LIMIT, per_axis=True)
     if not designs and designs.obstacle:
-        raise UndecidedError(f"found no solution, but cannot rule one out: {designs.obstacle}")
+        raise UndecidedError(f"can neither confirm a solution nor rule one out: {designs.obstacle}")
     return designs
 
 

@@ -74,7 +74,7 @@ class Repair:
         found = _fewest(keeping, limit if limit < 3 else limit - 2)
         if len(found) < limit:
             found += islice(self._reshaping(bool(found)), limit - len(found))
-        return found or _fewest(keeping, 1, silly=True)
+        return found or _fewest(self.searches[-1], 1, silly=True)
 
     def _search(self, family: Family, share: float = 1.0) -> Search:
         now, deadline = time.monotonic(), self.problem.deadline

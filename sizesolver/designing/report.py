@@ -23,7 +23,7 @@ def lines(designs: Designs) -> Iterator[str]:
         example = f" (with {assignments(clash.values, _MOST_NAMED)})" if clash.values else ""
         yield f"conflict: {place}{clash.words}{example}"
     if designs.ranges:
-        edits = f"up to {designs.most_edits} edits of " if designs.most_edits else ""
+        edits = f"up to {designs.most_edits} small edits, with " if designs.most_edits else ""
         yield f"searched: {edits}{_ranges(designs.ranges)}"
     if designs:
         yield f"checked:  {_checked(designs)}, in {designs.mode} mode"

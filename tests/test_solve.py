@@ -62,6 +62,26 @@ def test_a_spilled_batch_is_not_valid():
     assert "32, 44, 56, ... run only by spilling the batch" in str(answer)
 
 
+@pytest.mark.parametrize(
+    "opaque",
+    [
+        lambda x: torch.renorm(x, 2, 0, 1.0),
+        lambda x: torch.stack(list(x.unbind(2)), 2),
+        lambda x: torch.Tensor(x.size()),
+    ],
+    ids=["no rule", "loop", "untraceable"],
+)
+def test_a_spill_is_seen_without_a_proof(opaque):
+    answer = solve(lambda x: opaque(x).view(-1, 12), "2,3,L", budget=Budget(up_to=12))
+    assert (answer.sizes.known, answer.spilled.known) == ({4}, {2, 6, 8, 10, 12})
+
+
+def test_only_the_input_that_indexes_becomes_an_integer():
+    table, conv = nn.Embedding(5, 2), nn.Conv2d(1, 2, 3)
+    answer = solve(lambda x, y: conv(x) + table(y)[..., None, None], "4,1,H,H", "4")
+    assert ([spec.dtype for spec in answer.inputs], answer.sizes.min) == ([None, "int64"], 3)
+
+
 def test_rows_per_pixel_are_not_a_spill():
     assert solve(lambda x: x.permute(0, 2, 3, 1).reshape(-1, 5), "2,5,H,H").sizes.min == 1
 

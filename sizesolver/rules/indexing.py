@@ -137,7 +137,7 @@ def require_index_dtype(index: Tensor) -> None:
     """Reject a floating index, unless the model's inputs should have been integers."""
     if not is_integral(index.dtype):
         if isinstance(index, ShapeTensor):
-            current().wants_integers()
+            current().wants_integers(index)
         require(False, "an index must hold integers")
     if index.dtype not in (torch.int64, torch.int32):
         raise NoRule

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 import time
-from collections import defaultdict
 from collections.abc import Collection
 
 from sizesolver.errors import UndecidedError
@@ -14,7 +13,7 @@ from sizesolver.solving.progress import with_progress
 from sizesolver.trace import reshapes
 from sizesolver.trace.context import OutOfTime
 from sizesolver.trace.real_run import RealRun, run_model
-from sizesolver.trace.records import Cut, Result, Site, Trace
+from sizesolver.trace.records import Cut, Reshape, Result, Trace
 from sizesolver.trace.subject import Subject
 from sizesolver.trace.tracer import Tracer
 
@@ -65,12 +64,7 @@ def _at_least_one(reached: int, seconds: float) -> int:
 
 def runs_as_trace(names: tuple[str, ...], runs: dict[Point, RealRun], limit: int) -> Trace:
     trace = Trace(Region.up_to(names, limit), Solver())
-    seen: dict[tuple[Site, int], set[tuple[int, ...]]] = defaultdict(set)
-    for reshape in (reshape for run in runs.values() for reshape in run.reshapes):
-        seen[reshape.site, len(reshape.numbers)].add(reshape.numbers)
-    fixed = {
-        key: [len({*axis}) == 1 for axis in zip(*rows, strict=True)] for key, rows in seen.items()
-    }
+    feeding: dict[int, tuple[int, bool]] = {}
     for point, run in runs.items():
         region = Region.at(names, point)
         if run.site is None:
@@ -79,13 +73,15 @@ def runs_as_trace(names: tuple[str, ...], runs: dict[Point, RealRun], limit: int
             reason = str(run.error).partition("\n")[0].replace("{", "{{").replace("}", "}}")
             trace.cuts.append(Cut(False, reason, (), run.site, region))
         trace.results += [Result(m, region, list(shapes), []) for m, shapes in run.results.items()]
-        for position, reshape in enumerate(run.reshapes):
-            marks = fixed[reshape.site, len(reshape.numbers)]
-            flatten, spill = reshapes.classify(
-                reshape.before, reshape.target, marks, reshape.site, region, position
-            )
-            if flatten:
-                flatten.head = reshape.site if reshape.feeds_linear else None
-                trace.flattens.append(flatten)
-            trace.spills += [spill] if spill else []
+        trace.reshapes.append([Reshape(r.site, r.before, r.target, region) for r in run.reshapes])
+        for position, made in enumerate(trace.reshapes[-1]):
+            feeding[id(made)] = position, run.reshapes[position].feeds_linear
+    for reshape, fixed in reshapes.across_paths(trace.reshapes):
+        site, dims, target, region = reshape
+        position, feeds_linear = feeding[id(reshape)]
+        flatten, spill = reshapes.classify(dims, target, fixed, site, region, position)
+        if flatten:
+            flatten.head = site if feeds_linear else None
+            trace.flattens.append(flatten)
+        trace.spills += [spill] if spill else []
     return trace

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import itertools
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
@@ -13,7 +13,9 @@ from sizesolver.geometry.api import lossless_condition
 from sizesolver.inputs.shapes import InputSpec
 from sizesolver.inputs.where import Where
 from sizesolver.sets.region import Region
-from sizesolver.trace.records import Cut, Dims, Flatten, Result, Site, Trace
+from sizesolver.solver import search
+from sizesolver.trace.records import Cut, Dims, Flatten, Result, Site, Spill, Trace
+from sizesolver.trace.reshapes import spills_across
 
 Cases = Iterable[tuple[Region, Truth]]  # a condition may read differently on each path
 
@@ -63,8 +65,8 @@ class Narrowing:
     def _union(self, regions: Iterable[Region]) -> Region:
         return Region.union(self.runs.names, regions)
 
-    def _keep(self, cases: Cases, site: Site, reason: str = "") -> Region:
-        """Keep the sizes that satisfy their case's condition, and return the others."""
+    def _keep(self, cases: Cases, site: Site, reason: str = "") -> None:
+        """Keep the sizes that satisfy their case's condition."""
         lost = []
         for region, condition in cases:
             before = self.sizes & region
@@ -72,19 +74,26 @@ class Narrowing:
             if kept is not before and before:
                 lost.append(self.trace.solver.outside(before, kept))
                 self.cuts.append(Cut(condition, reason, (), site, lost[-1]))
-        dropped = self._union(lost)
-        self.sizes = self.trace.solver.outside(self.sizes, dropped) if dropped else self.sizes
-        return dropped
+        if lost:
+            self.sizes = self.trace.solver.outside(self.sizes, self._union(lost))
 
     def _drop_spilled(self) -> None:
-        for spill, output in itertools.product(self.trace.spills, self.trace.outputs):
-            leading = [dims[0] for dims in output.shapes[:1] if dims]
-            if leading and self.input and (region := spill.region & output.region):
-                spills = all_of(spill.cuts, ne(leading[0], self.input[0]))
-                dropped = self._keep([(region, negate(spills))], spill.site, "keeps the batch")
-                if dropped:
-                    self.cuts[-1] = Cut(negate(spill.cuts), "", (), spill.site, dropped)
-                    self.spilled, self.spill_site = self.spilled | dropped, spill.site
+        restrict = self.trace.solver.restrict
+        by_site: dict[Site, list[Spill]] = defaultdict(list)
+        for spill in dict.fromkeys([*self.trace.spills, *spills_across(self.trace.reshapes)]):
+            by_site[spill.site].append(spill)
+        for site, spills in by_site.items() if self.input else ():
+            cutting = self._union(restrict(s.region & self.sizes, s.cuts) for s in spills)
+            dropped = self._union(
+                restrict(cutting & output.region, ne(output.shapes[0][0], self.input[0]))
+                for output in self.trace.outputs
+                if output.shapes and output.shapes[0]
+            )
+            if dropped := search.pruned(dropped):
+                condition = negate(spills[0].cuts) if len(spills) == 1 else False
+                self.cuts.append(Cut(condition, "each sample must fill one row", (), site, dropped))
+                self.sizes = self.trace.solver.outside(self.sizes, dropped)
+                self.spilled, self.spill_site = self.spilled | dropped, site
 
     def _finished(self, what: str) -> list[Result]:
         if self.flattens and self.sizes - self.runs:

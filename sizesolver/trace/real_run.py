@@ -25,15 +25,11 @@ _LINEAR = {"linear", "addmm", "matmul", "mm"}
 
 
 @dataclass
-class Reshape:
+class RealReshape:
     site: Site
     before: Sizes
     target: Sizes  # as requested, with its -1
     feeds_linear: bool = False
-
-    @property
-    def numbers(self) -> Sizes:
-        return self.before + self.target
 
 
 @dataclass
@@ -44,7 +40,7 @@ class RealRun:
     site: Site | None = None  # of the error
     outputs: list[Sizes] = field(default_factory=list)
     results: dict[str, list[Sizes]] = field(default_factory=dict)  # of the watched modules
-    reshapes: list[Reshape] = field(default_factory=list)
+    reshapes: list[RealReshape] = field(default_factory=list)
 
     @property
     def out_of_memory(self) -> bool:
@@ -97,7 +93,7 @@ class _Observer(TorchFunctionMode):
             target = given[0] if given and isinstance(given[0], Sequence) else given
         if all(isinstance(size, int) for size in target):
             site = Site(name, self.paths[-1], frames.current_source())
-            self.run.reshapes.append(Reshape(site, before, tuple(target)))
+            self.run.reshapes.append(RealReshape(site, before, tuple(target)))
 
 
 def run_model(subject: Subject, point: Sequence[int], watch: Collection[str] = ()) -> RealRun:

@@ -114,6 +114,15 @@ class Spill(NamedTuple):
     region: Region
 
 
+class Reshape(NamedTuple):
+    """A reshape from `dims` to `target`, as requested with its -1."""
+
+    site: Site
+    dims: Dims
+    target: Dims
+    region: Region
+
+
 @dataclass
 class Trace:
     """Everything learnt about a model on the sizes in `domain`."""
@@ -125,6 +134,7 @@ class Trace:
     results: list[Result] = field(default_factory=list)  # of the modules that were watched
     flattens: list[Flatten] = field(default_factory=list)
     spills: list[Spill] = field(default_factory=list)
+    reshapes: list[list[Reshape]] = field(default_factory=list)  # by path
     steps: list[Step] = field(default_factory=list)  # the inputs come first, with op "input"
     calls: list[Call] = field(default_factory=list)  # in order of entry
     assumptions: dict[Site, tuple[str, Region]] = field(default_factory=dict)
@@ -140,7 +150,7 @@ class Trace:
     def extend(self, other: Trace) -> None:
         """Add what was learnt on other sizes."""
         self.domain |= other.domain
-        for name in ("outputs", "cuts", "results", "flattens", "spills", "steps"):
+        for name in ("outputs", "cuts", "results", "flattens", "spills", "reshapes"):
             getattr(self, name).extend(getattr(other, name))
         self.tensors |= other.tensors
         self.assumptions = other.assumptions | self.assumptions

@@ -2,17 +2,42 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
 from itertools import takewhile
 
 from sizesolver.algebra.expr import product
 from sizesolver.algebra.logic import ne
 from sizesolver.sets.region import Region
-from sizesolver.trace.records import Dims, Flatten, Site, Spill
+from sizesolver.trace.records import Dims, Flatten, Reshape, Site, Spill
 
 
 def may_matter(dims: Dims, target: Dims) -> bool:
     return target[:1] == (-1,) or len(dims) > 2 >= len(target)
+
+
+def across_paths(paths: list[list[Reshape]]) -> Iterator[tuple[Reshape, list[bool]]]:
+    """Each reshape, marked as for `classify`. On a path with pinned sizes every number looks
+    fixed: only the other paths show which of them change."""
+    groups: dict[tuple[Site, int, int, int], list[Reshape]] = defaultdict(list)
+    for path in paths:
+        visits: Counter[Site] = Counter()
+        for reshape in path:
+            visits[reshape.site] += 1
+            ranks = len(reshape.dims), len(reshape.target)
+            groups[reshape.site, visits[reshape.site], *ranks].append(reshape)
+    for group in groups.values():
+        columns = zip(*[reshape.dims + reshape.target for reshape in group], strict=True)
+        fixed = [len(set(column)) == 1 and isinstance(column[0], int) for column in columns]
+        yield from ((reshape, fixed) for reshape in group)
+
+
+def spills_across(paths: list[list[Reshape]]) -> list[Spill]:
+    found = [
+        classify(dims, target, fixed, site, region, 0)[1]
+        for (site, dims, target, region), fixed in across_paths(paths)
+    ]
+    return [spill for spill in found if spill]
 
 
 def classify(

@@ -19,7 +19,7 @@ from sizesolver.sets.region import Region
 from sizesolver.solver import search
 from sizesolver.trace import frames, reshapes
 from sizesolver.trace.context import NeedsLimit, OutOfTime, Restart, Signal, Untraceable
-from sizesolver.trace.records import Cut, Flatten, Site, Step, Trace
+from sizesolver.trace.records import Cut, Flatten, Reshape, Site, Step, Trace
 from sizesolver.trace.tensor import ShapeTensor, shape, shape_only
 from sizesolver.trace.writes import Journal, op_name, storage_key
 
@@ -65,6 +65,7 @@ class Run:
         self.stale: dict[int, Any] = {}  # real tensors that shape-only values were written to
         self.reshaped_in_place: list[ShapeTensor] = []
         self.on_stand_in = False
+        self.reshapes: list[Reshape] = []
         self.layouts_vary = False  # since an op whose result's layout depends on the backend
         self.signal: Signal | None = None
         self._failures: dict[int, tuple[Exception, Cut]] = {}
@@ -247,8 +248,8 @@ class Run:
     def leaving_symbols(self) -> None:
         self.tracer.rewrites.offer_caller()
 
-    def wants_integers(self) -> None:
-        self.tracer.use_integer_inputs()
+    def wants_integers(self, index: torch.Tensor) -> None:
+        self.tracer.use_integer_input(shape(index))
 
     def wants_values(self) -> None:
         """From now on build tensors such as `arange(h)` for real, as their values are read."""
@@ -287,12 +288,12 @@ class Run:
         dims, target = shape(tensor), tuple(target)
         if reshapes.may_matter(dims, target):
             fixed = [self._is_fixed(dim) for dim in dims + target]
-            flatten, spill = reshapes.classify(
-                dims, target, fixed, self.site(), self.region, self.ops
-            )
+            site = self.site()
+            flatten, spill = reshapes.classify(dims, target, fixed, site, self.region, self.ops)
             self.flatten = flatten or self.flatten
             self.trace.flattens += [flatten] if flatten else []
             self.trace.spills += [spill] if spill else []
+            self.reshapes.append(Reshape(site, dims, target, self.region))
 
     def _is_fixed(self, dim: Dim) -> bool:
         return isinstance(dim, int)

@@ -23,7 +23,7 @@ from sizesolver.trace.context import Restart, Untraceable
 from sizesolver.trace.fused import as_if_fused
 from sizesolver.trace.merging import call_merging
 from sizesolver.trace.mode import ShapeMode
-from sizesolver.trace.records import Call, Result, Site, Step, Trace
+from sizesolver.trace.records import Call, Dims, Result, Site, Step, Trace
 from sizesolver.trace.rewrites import Rewrites
 from sizesolver.trace.run import Fork, Run, Scope
 from sizesolver.trace.subject import Subject
@@ -80,14 +80,15 @@ class Tracer:
         finally:
             self.rewrites.restore()
 
-    def use_integer_inputs(self) -> None:
-        """Start again with token ids, if the user gave no dtype."""
+    def use_integer_input(self, dims: Dims) -> None:
+        """Start again with token ids in the input most like `dims`, if the user gave no dtype."""
         specs = list(self.subject.specs)
-        for index, spec in enumerate(specs):
-            if spec.dtype is None:
-                specs[index] = replace(spec, dtype="int64")
-                self.subject.specs = tuple(specs)
-                raise Restart
+        written = tuple(dim.name if isinstance(dim, Symbol) else dim for dim in dims)
+        if untyped := [spec for spec in specs if spec.dtype is None]:
+            likest = min(untyped, key=lambda spec: (spec.dims != written, len(spec.dims)))
+            specs[specs.index(likest)] = replace(likest, dtype="int64")
+            self.subject.specs = tuple(specs)
+            raise Restart
 
     def _follow_paths(self, trace: Trace) -> Trace:
         root = Scope("", [Fork(trace.domain)])
@@ -136,6 +137,7 @@ class Tracer:
         finally:
             context.active.reset(token)
             self.reached = run.region
+            run.trace.reshapes.append(run.reshapes)
             run.journal.undo()
             sandbox.close()
 

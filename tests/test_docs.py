@@ -64,7 +64,7 @@ def test_links_lead_somewhere(page):
 def ops_by_family():
     families = defaultdict(set)
     for op, rule in RULES.items():
-        module = getattr(rule, "func", rule).__module__
+        module = getattr(rule, "func", rule).__module__ or ""
         if module.startswith("sizesolver.rules."):
             name = op_name(op).removeprefix("linalg_").removeprefix("special_").removeprefix("fft_")
             if not name.startswith("_") or name in ("__getitem__", "__setitem__"):

@@ -150,7 +150,7 @@ class Trace:
     def extend(self, other: Trace) -> None:
         """Add what was learnt on other sizes."""
         self.domain |= other.domain
-        for name in ("outputs", "cuts", "results", "flattens", "spills", "reshapes"):
+        for name in ("outputs", "cuts", "results", "flattens", "spills", "reshapes", "steps"):
             getattr(self, name).extend(getattr(other, name))
         self.tensors |= other.tensors
         self.assumptions = other.assumptions | self.assumptions

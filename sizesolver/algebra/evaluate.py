@@ -20,9 +20,9 @@ from sizesolver.algebra.expr import (
 from sizesolver.algebra.logic import All, AnyOf, Compare, all_of, any_of, compare, either, satisfies
 
 
-def evaluate(value: Any, point: Mapping[str, int]) -> Any:
-    """The number or truth value that an expression or condition has at `point`."""
-    return _evaluate(value, point, {})
+def evaluate(value: Any, point: Mapping[str, int], seen: dict[Node, Any] | None = None) -> Any:
+    """What an expression or condition comes to at `point`. `seen` keeps values between calls."""
+    return _evaluate(value, point, {} if seen is None else seen)
 
 
 def _evaluate(node: Any, point: Mapping[str, int], seen: dict[Node, Any]) -> Any:

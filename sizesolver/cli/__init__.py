@@ -20,7 +20,7 @@ def main() -> None:
       sizesolver solve net.py:Net -i 1,3,H,W --where "H <= 512"
 
     Exit status: 0 yes, 1 no, 2 bad usage or input, 3 could not decide.
-    """  # noqa: D301 - click reads the \b
+    """
 
 
 main.add_command(solve)

@@ -46,7 +46,7 @@ def solve(model: str, shapes: tuple[Any, ...], **options: Any) -> tuple[Any, ...
       sizesolver solve lenet --flatten 576
       sizesolver solve unet -i 1,3,H,W --where "W == 2*H"
       sizesolver solve "timm:create_model('convnext_tiny')" --json
-    """  # noqa: D301 - click reads the \b
+    """
     parse_where(options["where"])  # a typing slip should not wait for torch
     predicate, plot, layer = (options.pop(key) for key in ("predicate", "plot", "plot_layer"))
     if plot is not None:

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from sizesolver.algebra.bounds import Interval, bounds, decide
-from sizesolver.algebra.evaluate import _evaluate, subexpressions
+from sizesolver.algebra.evaluate import evaluate, subexpressions
 from sizesolver.algebra.expr import Dim, Expr, Node
 from sizesolver.algebra.logic import All, AnyOf, Truth, eq, negate
 from sizesolver.algebra.ratio import Ratio
@@ -65,9 +65,9 @@ class Valuation:
 
     def __call__(self, value: Any) -> Any:
         try:
-            return _evaluate(value, self.point, self._seen)
+            return evaluate(value, self.point, self._seen)
         except RecursionError:
-            return [_evaluate(node, self.point, self._seen) for node in subexpressions(value)][-1]
+            return [evaluate(node, self.point, self._seen) for node in subexpressions(value)][-1]
 
 
 class _Start(NamedTuple):

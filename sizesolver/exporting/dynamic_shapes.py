@@ -41,7 +41,7 @@ def dynamic_shapes(answer: Answer) -> Any:
         )
     if not answer:
         raise InputError("no size works, so there is nothing to export")
-    tensors = answer.narrowing.trace.tensors
+    tensors = [dims for _, shapes in answer.narrowing.trace.tensors for dims in shapes]
     region = _without_unit_axes(answer.sizes.region, {dim for dims in tensors for dim in dims})
     progressions = [_progression(region, names) for names in _linked_names(region)]
     if SizeSet(_region_of(region.names, progressions)) != SizeSet(region):

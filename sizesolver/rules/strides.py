@@ -78,7 +78,7 @@ def _example(tensor: Tensor) -> tuple[list[int], list[int]]:
     if numbers and len(numbers) == len(dims) and _STAND_IN not in sizes:
         return sizes, numbers
     if strides and len(set(strides)) < len(strides):
-        order = _untied(order, dims, strides)
+        order = tuple(_untied(order, dims, strides))
     numbers = [0] * len(dims)
     step = 1
     inner: int | None = None

@@ -72,17 +72,17 @@ def notes(answer: Answer) -> Iterator[str]:
             first = list(islice(search.members(answer.spilled.region), 4))
             examples = describe_points(first[:3]) + (", ..." if first[3:] else "")
             verb = "run" if first[1:] else "runs"
-            yield f"{examples} {verb} only by spilling the batch over more or fewer rows, at {narrowing.spill_site}"
+            yield f"{examples} {verb} only by spilling the batch, at {narrowing.spill_site}"
     for width, sizes in answer.nearest_widths.items():
         blocks = describe_region(sizes.region)
         yield f"width {width} can be had, with {blocks[0]}" + (", and others" if blocks[1:] else "")
     if narrowing.flattens and narrowing.sizes - narrowing.runs:
         flatten = narrowing.flattens[0]
         if flatten.head is not None and flatten.head_width not in (None, wanted):
-            head = flatten.head.module or flatten.head
-            yield f"{head} would have to change: it takes {flatten.head_width} features, not {wanted}"
+            head, takes = flatten.head.module or flatten.head, flatten.head_width
+            yield f"{head} would have to change: it takes {takes} features, not {wanted}"
         else:
-            yield f"the model would have to change from {flatten.site} on, to take {wanted} features"
+            yield f"the model would have to change from {flatten.site} on"
     if any(not cut.certain for cut in narrowing.cuts):
         site = next(cut.site for cut in narrowing.cuts if not cut.certain)
         yield f"sizes that run only with some data or some backends are left out, at {site}"
@@ -95,7 +95,8 @@ def standing(answer: Answer) -> Iterator[str]:
         yield f"proved for all {names}; {_torch(answer)}"
     else:
         yield f"not proved: {answer.obstacle}"
-        yield f"checked for {names} up to {answer.limit} only, so a pattern is no proof; {_torch(answer)}"
+        checked = f"checked for {names} up to {answer.limit} only, so a pattern is no proof"
+        yield f"{checked}; {_torch(answer)}"
 
 
 def _torch(answer: Answer) -> str:

@@ -136,7 +136,10 @@ class Validator:
         return [tuple(evaluate(dim, values) for dim in dims) for dims in shapes]
 
     def _elements(self, point: Point) -> list[int]:
-        return [abs(math.prod(dims)) for dims in self._at(point, list(self.trace.tensors))]
+        """Of each tensor on the way; a size that fails early is judged by the first path."""
+        paths = [shapes for region, shapes in self.trace.tensors if point in region]
+        shapes = paths[0] if paths else self.trace.tensors[0][1]
+        return [abs(math.prod(dims)) for dims in self._at(point, list(shapes))]
 
     def _compare(self, point: Point, run: RealRun) -> None:
         outputs = [self._at(point, o.shapes) for o in self.trace.outputs if point in o.region]

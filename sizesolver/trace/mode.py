@@ -170,7 +170,7 @@ class ShapeMode(TorchFunctionMode):
             run.stale[storage_key(target)] = target
         if type(result) is ShapeTensor:
             result.from_data = from_data
-            run.trace.tensors.add(result.dims)
+            run.tensors.add(result.dims)
             if not from_data and not kwargs and op_name(func) in elements.FOLLOWED:
                 elements.follow(op_name(func), args, result)
         else:

@@ -140,7 +140,7 @@ class Trace:
     assumptions: dict[Site, tuple[str, Region]] = field(default_factory=dict)
     # Exceptions that tracing itself may have caused.
     doubts: dict[Site, tuple[type, Region]] = field(default_factory=dict)
-    tensors: set[Dims] = field(default_factory=set)  # every shape met, to estimate a run's cost
+    tensors: list[tuple[Region, set[Dims]]] = field(default_factory=list)  # all shapes, by path
     stand_in: str | None = None  # where made-up data decided what came next
 
     @property
@@ -150,9 +150,17 @@ class Trace:
     def extend(self, other: Trace) -> None:
         """Add what was learnt on other sizes."""
         self.domain |= other.domain
-        for name in ("outputs", "cuts", "results", "flattens", "spills", "reshapes", "steps"):
+        for name in (
+            "outputs",
+            "cuts",
+            "results",
+            "flattens",
+            "spills",
+            "reshapes",
+            "steps",
+            "tensors",
+        ):
             getattr(self, name).extend(getattr(other, name))
-        self.tensors |= other.tensors
         self.assumptions = other.assumptions | self.assumptions
         self.doubts = other.doubts | self.doubts
         self.stand_in = self.stand_in or other.stand_in

@@ -19,7 +19,7 @@ from sizesolver.sets.region import Region
 from sizesolver.solver import search
 from sizesolver.trace import frames, reshapes
 from sizesolver.trace.context import NeedsLimit, OutOfTime, Restart, Signal, Untraceable
-from sizesolver.trace.records import Cut, Flatten, Reshape, Site, Step, Trace
+from sizesolver.trace.records import Cut, Dims, Flatten, Reshape, Site, Step, Trace
 from sizesolver.trace.tensor import ShapeTensor, shape, shape_only
 from sizesolver.trace.writes import Journal, op_name, storage_key
 
@@ -65,6 +65,7 @@ class Run:
         self.stale: dict[int, Any] = {}  # real tensors that shape-only values were written to
         self.reshaped_in_place: list[ShapeTensor] = []
         self.on_stand_in = False
+        self.tensors: set[Dims] = set()
         self.reshapes: list[Reshape] = []
         self.layouts_vary = False  # since an op whose result's layout depends on the backend
         self.signal: Signal | None = None

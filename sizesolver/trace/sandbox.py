@@ -120,7 +120,8 @@ class Sandbox:
 
     def _copy_tensor(self, tensor: torch.Tensor) -> torch.Tensor:
         if type(tensor) not in (nn.Parameter, torch.Tensor) and nn.parameter.is_lazy(tensor):
-            return type(tensor)(requires_grad=False, dtype=tensor.data.dtype)
+            kind: Any = type(tensor)
+            return kind(requires_grad=False, dtype=tensor.data.dtype)
         if tensor.is_cpu:
             self.tensors.append(tensor)
             return tensor

@@ -138,12 +138,13 @@ class Tracer:
             context.active.reset(token)
             self.reached = run.region
             run.trace.reshapes.append(run.reshapes)
+            run.trace.tensors.append((run.region, run.tensors))
             run.journal.undo()
             sandbox.close()
 
     def _input(self, run: Run, spec: InputSpec, dtype: torch.dtype) -> torch.Tensor:
         tensor = new_tensor([Symbol(d) if isinstance(d, str) else d for d in spec.dims], dtype)
-        run.trace.tensors.add(tensor.dims)
+        run.tensors.add(tensor.dims)
         if self.record:
             tensor.step = Step(Site("input", "", None), None, (spec,), {}, run.region, [], [])
             tensor.step.outputs.append(tensor.dims)

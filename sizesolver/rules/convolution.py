@@ -36,6 +36,7 @@ from sizesolver.rules.operands import (
     require_rank,
     shared_dtype,
 )
+from sizesolver.rules.strides import is_unsettled, keeping_format
 from sizesolver.rules.windows import Window, slide
 from sizesolver.trace.context import current
 
@@ -62,11 +63,7 @@ def conv(
     sizes = slide(dims, windows)
     require_filled(dims, len(dims) - spatial, unless=empty)
     channels = choose(eq(filters[1], 0), 0, filters[0])
-    return new_tensor(
-        (*dims[: -spatial - 1], channels, *sizes),
-        shared_dtype(input, weight, bias),
-        _conv_layout(input, weight, spatial),
-    )
+    return _convolved((*dims[: -spatial - 1], channels, *sizes), input, weight, bias)
 
 
 def conv_transpose(
@@ -105,11 +102,7 @@ def conv_transpose(
         require(size >= 0, reason, size, dims[axis], axis=axis)
         # oneDNN returns an empty output where torch's own kernel raises.
         require(any_of(empty, size >= 1), reason, size, dims[axis], axis=axis, certain=False)
-    return new_tensor(
-        (*dims[: first - 1], channels, *sizes),
-        shared_dtype(input, weight, bias),
-        _conv_layout(input, weight, spatial),
-    )
+    return _convolved((*dims[: first - 1], channels, *sizes), input, weight, bias)
 
 
 for _spatial in (1, 2, 3):
@@ -170,6 +163,15 @@ def _require_channels(
         biases = shape(bias)
         require_rank(biases, 1, 1)
         require(eq(biases[0], produced), "has {} biases for {} channels", biases[0], produced)
+
+
+def _convolved(dims: Sequence[Dim], input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    spatial = weight.dim() - 2
+    result = new_tensor(
+        dims, shared_dtype(input, weight, bias), _conv_layout(input, weight, spatial)
+    )
+    follows_input = is_unsettled(input) and spatial == 2 and layout(weight) is None
+    return keeping_format(result, input) if follows_input else result
 
 
 def _conv_layout(input: Tensor, weight: Tensor, spatial: int) -> Layout | None:

@@ -10,9 +10,7 @@ from torch import Tensor
 
 from sizesolver.rules import spans
 from sizesolver.rules.api import (
-    UNKNOWN_LAYOUT,
     Dim,
-    Layout,
     NoRule,
     ShapeTensor,
     Values,
@@ -37,16 +35,9 @@ from sizesolver.rules.axes import at_least_rank, existing_axis, window, with_new
 from sizesolver.rules.dtypes import common_dtype
 from sizesolver.rules.indexing import slice_range
 from sizesolver.rules.reshape import regrouped
-from sizesolver.rules.strides import memory_format_layout
+from sizesolver.rules.strides import keeping_format, shared_format
 
 _FEW_PIECES = 4
-
-
-def _joined_layout(tensors: Sequence[Tensor]) -> Layout | None:
-    formats = [memory_format_layout(tensor) for tensor in tensors]
-    if None in formats:
-        return None
-    return UNKNOWN_LAYOUT if UNKNOWN_LAYOUT in formats else formats[0]
 
 
 def _joined_values(tensors: Sequence[Tensor]) -> Values | None:
@@ -87,7 +78,10 @@ def cat(tensors: Sequence[Tensor], dim: Dim = 0) -> Tensor:
                 require(eq(dims[place], size), reason, dims[place], size, axis=place)
                 if isinstance(size, int):
                     dims[place] = size
-    return new_tensor(dims, common_dtype(tensors), _joined_layout(tensors), _joined_values(tensors))
+    result = new_tensor(
+        dims, common_dtype(tensors), shared_format(tensors), _joined_values(tensors)
+    )
+    return keeping_format(result, *tensors)
 
 
 @rule("torch.stack")
@@ -101,7 +95,7 @@ def stack(tensors: Sequence[Tensor], dim: Dim = 0) -> Tensor:
         return cat([window(tensor, with_new_axis(axis, axis)) for tensor in tensors], axis)
     joined = with_size(dims, axis, len(tensors) * dims[axis])
     whole = new_tensor(
-        joined, common_dtype(tensors), _joined_layout(tensors), _joined_values(tensors)
+        joined, common_dtype(tensors), shared_format(tensors), _joined_values(tensors)
     )
     return regrouped(whole, (*dims[:axis], len(tensors), *dims[axis:]))
 

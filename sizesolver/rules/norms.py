@@ -35,7 +35,12 @@ from sizesolver.rules.operands import (
     require_filled,
     require_rank,
 )
-from sizesolver.rules.strides import channels_last, memory_format_layout, pointwise_layout
+from sizesolver.rules.strides import (
+    channels_last,
+    keeping_format,
+    memory_format_layout,
+    pointwise_layout,
+)
 
 
 def _norm_dtype(input: Tensor, *parameters: Tensor | None) -> torch.dtype:
@@ -112,7 +117,8 @@ def torch_batch_norm(
         _require_per_channel(dims, *parameters, unless=is_empty(dims))
     if running_mean is None or running_var is None:
         _require_statistics(running_mean, running_var, training, unless=is_empty(dims))
-    return new_tensor(dims, _norm_dtype(input, running_mean, weight), _batch_norm_layout(input))
+    result = new_tensor(dims, _norm_dtype(input, running_mean, weight), _batch_norm_layout(input))
+    return keeping_format(result, input)
 
 
 def _batch_norm_layout(input: Tensor) -> Layout | None:
@@ -201,7 +207,8 @@ def torch_group_norm(
             require_rank(shape(parameter), 1, 1)
     _require_per_channel(dims, weight, bias)
     require_filled(dims, 1)
-    return new_tensor(dims, _norm_dtype(input, weight, bias), memory_format_layout(input))
+    result = new_tensor(dims, _norm_dtype(input, weight, bias), memory_format_layout(input))
+    return keeping_format(result, input)
 
 
 def _require_trailing(

@@ -25,7 +25,7 @@ from sizesolver.rules.api import (
 )
 from sizesolver.rules.arguments import as_dims
 from sizesolver.rules.operands import image_layout, require_filled, require_rank
-from sizesolver.rules.strides import memory_format_layout
+from sizesolver.rules.strides import keeping_format, memory_format_layout
 
 Margins = dict[int, tuple[Dim, Dim]]
 
@@ -55,7 +55,8 @@ def pad_tensor(
             raise NoRule
         require(1 <= count <= 3, "this mode pads 1 to 3 axes, got {}", count)
         require_rank(dims, count + 1, count + 2)
-    return new_tensor(padded, input.dtype, _MODES[mode](input, margins, padded))
+    result = new_tensor(padded, input.dtype, _MODES[mode](input, margins, padded))
+    return keeping_format(result, input) if mode != "circular" and count == 2 else result
 
 
 @rule("torch.constant_pad_nd")

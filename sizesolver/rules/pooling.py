@@ -42,7 +42,12 @@ from sizesolver.rules.operands import (
     require_filled,
     require_rank,
 )
-from sizesolver.rules.strides import channels_last, is_channels_last, pointwise_layout
+from sizesolver.rules.strides import (
+    channels_last,
+    is_channels_last,
+    keeping_format,
+    pointwise_layout,
+)
 from sizesolver.rules.windows import Window, slide
 
 
@@ -68,7 +73,8 @@ def _pooled(input: Tensor, sizes: Sequence[Dim], sliding_max: bool = False) -> T
         memory = None  # the other kernels for volumes know only one memory format
     elif not (spatial == 1 and memory == channels_last(3) and not sliding_max):
         memory = image_layout(input, spatial)  # max_pool1d has two kernels, which differ here
-    return new_tensor((*shape(input)[:-spatial], *sizes), float_dtype(input), memory)
+    result = new_tensor((*shape(input)[:-spatial], *sizes), float_dtype(input), memory)
+    return keeping_format(result, input) if spatial == 2 else result
 
 
 def _pool_windows(

@@ -34,7 +34,7 @@ from sizesolver.rules.operands import (
     require_rank,
 )
 from sizesolver.rules.pooling import adaptive_avg_pool
-from sizesolver.rules.strides import is_channels_last, memory_format_layout
+from sizesolver.rules.strides import is_channels_last, keeping_format, memory_format_layout
 
 _ANY_RANK_MODES = ("nearest", "nearest-exact", "area")
 _RANK_OF_MODE = {"linear": 3, "bilinear": 4, "bicubic": 4, "lanczos": 4, "trilinear": 5}
@@ -70,7 +70,8 @@ def interpolate(
         require(new >= 1, "resizing {} gives {}, which is empty", dims[axis], new, axis=axis)
     is_image = input.dtype is torch.uint8 and spatial == 2
     dtype = input.dtype if is_image else float_dtype(input)
-    return new_tensor((*dims[:2], *target), dtype, memory_format_layout(input))
+    result = new_tensor((*dims[:2], *target), dtype, memory_format_layout(input))
+    return keeping_format(result, input)
 
 
 def _require_mode(

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from sizesolver.algebra.expr import cancel
-from sizesolver.algebra.logic import All, AnyOf
+from sizesolver.algebra.logic import All, AnyOf, Compare
 from sizesolver.algebra.proportions import cancel_proportional
 from sizesolver.rules import spans
 from sizesolver.rules.api import (
@@ -55,13 +55,15 @@ from sizesolver.trace.context import current
 Decide = Callable[[Truth], bool]
 
 
-def _if_linear(condition: Truth, otherwise: bool = False) -> Truth:
+def _if_decidable(condition: Truth, otherwise: bool = False) -> Truth:
     """`condition`, with `otherwise` for each part that the solver might not decide."""
     if isinstance(condition, bool) or condition.linear:
         return condition
+    if isinstance(condition, Compare) and int in (type(condition.left), type(condition.right)):
+        return condition  # a product against a number comes down to that number's divisors
     if isinstance(condition, All | AnyOf):
         join = all_of if isinstance(condition, All) else any_of
-        return join(*[_if_linear(member, otherwise) for member in condition.members])
+        return join(*[_if_decidable(member, otherwise) for member in condition.members])
     return otherwise
 
 
@@ -108,7 +110,7 @@ def _matching_cut(
         place = cuts.index(True)
     else:
         if product(old) == product(new):  # then a cut that is not spelt alike is hardly one
-            cuts = [*map(_if_linear, cuts)]
+            cuts = [*map(_if_decidable, cuts)]
         place = next((place for place, cut in enumerate(cuts) if decide(cut)), -1)
     while place > 0 and new[place - 1] == 1:
         place -= 1
@@ -186,10 +188,14 @@ def _exact_layout(input: Tensor, dims: Sequence[Dim], inferred: int | None) -> L
         return memory
     found = _view_layout(input, dims, inferred)
     if found is False:
-        needs = [_if_linear(any_of(*ways), True) for ways in _ways_to_view(input, dims, inferred)]
-        packed = any_of(_if_linear(is_packed(input, range(len(old)))), is_empty(old))
+        needs = [
+            _if_decidable(any_of(*ways), True) for ways in _ways_to_view(input, dims, inferred)
+        ]
+        packed = any_of(_if_decidable(is_packed(input, range(len(old)))), is_empty(old))
         if branch(all_of(*needs, negate(packed))):
-            found = _view_layout(input, dims, inferred, lambda c: holds(c) or branch(_if_linear(c)))
+            found = _view_layout(
+                input, dims, inferred, lambda c: holds(c) or branch(_if_decidable(c))
+            )
     return None if isinstance(found, bool) else found
 
 

@@ -7,8 +7,9 @@ a `view` turns out to depend on it.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import combinations
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -281,13 +282,44 @@ def settle_later(
     result.exact_layout = lambda: derive(settled(before))
 
 
+class _SharedFormat(NamedTuple):
+    """The exact layout all along a chain of image ops: channels-last where all of `images` are."""
+
+    images: tuple[Tensor, ...]
+
+    def __call__(self) -> Layout | None:
+        return shared_format(settled(image) for image in self.images)
+
+
+def shared_format(tensors: Iterable[Tensor]) -> Layout | None:
+    """The layout of the output of an op that is channels-last only if all of its inputs are."""
+    formats = list(map(memory_format_layout, tensors))
+    if None in formats:
+        return None
+    return UNKNOWN_LAYOUT if UNKNOWN_LAYOUT in formats else formats[0]
+
+
+def keeping_format(result: ShapeTensor, *inputs: Tensor) -> ShapeTensor:
+    """`result`, made channels-last at the sizes where the images `inputs` turn out to be so."""
+    if len(result.dims) == 4 and any(map(is_unsettled, inputs)):
+        images: dict[int, Tensor] = {}
+        for tensor in inputs:
+            later = getattr(tensor, "exact_layout", None)
+            sources = later.images if type(later) is _SharedFormat else [_snapshot(tensor)]
+            images |= {id(image): image for image in sources}
+        result.exact_layout = _SharedFormat(tuple(images.values()))
+    return result
+
+
 def pointwise_result(
     dims: Sequence[Dim], dtype: torch.dtype, values: Values | None, *tensors: Tensor
 ) -> Tensor:
     """An elementwise result. Sizes of 1 can pass the choice of layout on to a later operand."""
     result = new_tensor(dims, dtype, pointwise_layout(dims, *tensors), values)
     if shape(tensors[0]) == dims:
-        if is_unsettled(tensors[0]):
+        if type(getattr(tensors[0], "exact_layout", None)) is _SharedFormat:
+            keeping_format(result, tensors[0])
+        elif is_unsettled(tensors[0]):
             settle_later(result, tensors[0], lambda exact: pointwise_layout(dims, exact))
     elif any(layout(tensor) for tensor in tensors):
         operands = [_snapshot(tensor) for tensor in tensors]

@@ -1,5 +1,6 @@
 import pytest
 import torch
+import torch.nn.functional as F
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from oracle import assert_matches_torch
@@ -118,3 +119,18 @@ def test_a_product_that_must_not_be_empty_leaves_the_axes_apart():
         return x.new_ones((x.shape[0] // 3) * (x.shape[1] // 2)).max()
 
     assert not assert_matches_torch(forward, "H,W").runs.related
+
+
+@pytest.mark.parametrize(
+    "op",
+    [
+        lambda y: y,
+        lambda y: F.conv2d(y, torch.ones(2, 2, 1, 1)).relu(),
+        lambda y: F.interpolate(y, scale_factor=2),
+        lambda y: F.group_norm(F.max_pool2d(y, 1), 1),
+        lambda y: F.pad(y, (1, 1, 1, 1), "replicate"),
+        lambda y: torch.cat([y, y], 2),
+    ],
+)
+def test_a_reshape_that_need_not_copy_at_one_size_leaves_channels_last(op):
+    assert_matches_torch(lambda x: op(x.flatten(2).mT.reshape(x.shape)).view(-1), "2,2,H,W", upto=4)

@@ -64,3 +64,13 @@ def test_bad_input_gives_one_line(arguments, cause):
 def test_help_imports_nothing_heavy():
     code = "import sys, sizesolver.cli; print({'torch', 'sympy', 'z3', 'numpy'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+def test_forward_may_import_a_sibling(tmp_path):
+    (tmp_path / "late_blocks.py").write_text("def halve(x):\n    return x.view(1, 2, -1)\n")
+    source = "def forward(x):\n    from {} import halve\n    return halve(x)\n"
+    (tmp_path / "net.py").write_text(source.format("late_blocks"))
+    assert run("solve", f"{tmp_path}/net.py:forward", "-i", "1,L").stdout.startswith("L = mult")
+    (tmp_path / "net.py").write_text(source.format("no_such_blocks"))
+    result = run("solve", f"{tmp_path}/net.py:forward", "-i", "1,L")
+    assert (result.exit_code, "no_such_blocks" in result.stderr) == (2, True)

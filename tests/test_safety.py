@@ -80,6 +80,16 @@ def test_any_device_or_dtype(where):
     assert (model.fc1.weight.device, model.fc1.weight.dtype) == before
 
 
+def test_a_device_named_in_forward_means_the_cpu():
+    def model(x):
+        bias = torch.zeros(4, device="cuda:0") + torch.ones(4).cuda()
+        return F.max_pool1d(x.cuda(), 2).to("cuda", torch.float32) + bias.to(torch.device("cuda"))
+
+    answer = solve(model, "1,1,L")
+    assert (answer.exact, answer.sizes) == (True, {2, 3, 8, 9})
+    assert len(answer.validation.ran) == 4
+
+
 def test_a_weight_too_large_to_allocate_is_not_run():
     answer = solve("Flatten(), Linear(1000000, 1000000)", "1,1,H,H")
     assert (answer.sizes, answer.validation.ran) == ({1000}, [])

@@ -149,9 +149,8 @@ class Judge:
 
     def _real_run(self, reading: Reading, point: Point, trace: Trace | None) -> RealRun | None:
         known = trace or Trace(Region(reading.names, []), Solver())
-        known.tensors.append(
-            (known.domain, set(tuple(map(int, spec.dims)) for spec in reading.specs_at(point)))
-        )
+        inputs: set[Dims] = {tuple(map(int, spec.dims)) for spec in reading.specs_at(point)}
+        known.tensors.append((known.domain, inputs))
         if not Validator(reading.subject, known, self.budget).affords(point):
             return None
         run = run_model(reading.subject, point)

@@ -1,6 +1,8 @@
 """Run the user's Python as a guest: it sees a fresh script's world and leaves ours as it was."""
 
+import ast
 import contextlib
+import importlib
 import sys
 import sysconfig
 import traceback
@@ -54,11 +56,25 @@ def imported_file(file: Path) -> Iterator[ModuleType]:
     sys.modules[module.__name__] = module
     try:
         with running(str(file), folders):
-            code = compile(location.read_bytes(), location, "exec", dont_inherit=True)
-            exec(code, vars(module))
+            tree = ast.parse(location.read_bytes(), location)
+            exec(compile(tree, location, "exec", dont_inherit=True), vars(module))
             yield module
+            _import_late_siblings(tree, folders)
     finally:
         _siblings.update(name for name in set(sys.modules) - before if _lives_in(name, folders))
+
+
+def _import_late_siblings(tree: ast.Module, folders: Sequence[Path]) -> None:
+    """Import now what a `forward` will import later, when its folder is off the path."""
+    functions = [node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef)]
+    for node in (node for function in functions for node in ast.walk(function)):
+        names = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
+        names += [node.module] if isinstance(node, ast.ImportFrom) and node.module else []
+        for name in names:
+            top = name.partition(".")[0]
+            if any((f / f"{top}.py").is_file() or (f / top).is_dir() for f in folders):
+                with contextlib.suppress(Exception, SystemExit):  # forward may never need it
+                    importlib.import_module(name)
 
 
 def _lives_in(name: str, folders: Sequence[Path]) -> bool:

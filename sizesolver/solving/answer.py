@@ -54,8 +54,7 @@ class Answer:
     @cached_property
     def reasons(self) -> list[Reason]:
         """The conditions that shape `sizes`; if that is empty, the ones that conflict."""
-        cuts, split = self.narrowing.cuts, self.narrowing.model_cuts
-        return reasons_for(cuts[:split], cuts[split:], conflict=not self.sizes.region)
+        return reasons_for(self.narrowing)
 
     @cached_property
     def steps(self) -> Derivation:

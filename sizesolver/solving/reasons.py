@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 from contextlib import suppress
+from dataclasses import replace
 from typing import NamedTuple
 
 from sizesolver.algebra.evaluate import evaluate
 from sizesolver.algebra.expr import Dim
-from sizesolver.algebra.logic import Truth, all_of, at_least, eq
+from sizesolver.algebra.logic import AnyOf, Truth, all_of, any_of, at_least, eq
 from sizesolver.algebra.printing import formula, to_sympy
 from sizesolver.errors import UndecidedError
 from sizesolver.sets.region import Region
 from sizesolver.solver import search
 from sizesolver.solver.solver import Solver
+from sizesolver.solving.question import Narrowing
 from sizesolver.trace.records import Cut, Site
 
 _MOST_CUTS = 400
@@ -37,9 +39,18 @@ class Reason(NamedTuple):
         return formula(self.condition)
 
 
-def reasons_for(model_cuts: list[Cut], question_cuts: list[Cut], *, conflict: bool) -> list[Reason]:
-    """Without the conditions that later ones imply. For a `conflict`, an unsatisfiable core."""
-    solver = Solver()
+def reasons_for(narrowing: Narrowing) -> list[Reason]:
+    """Without the conditions that later ones imply. For an empty answer, an unsatisfiable core."""
+    solver, conflict = Solver(), not narrowing.sizes
+    model_cuts = narrowing.cuts[: narrowing.model_cuts]
+    question_cuts = narrowing.cuts[narrowing.model_cuts :]
+
+    def trimmed(cut: Cut) -> Cut:
+        """Without the alternatives, such as a broadcast size of 1, that no running size takes."""
+        if isinstance(cut.condition, AnyOf) and cut.condition.linear and narrowing.runs:
+            taken = [m for m in cut.condition.members if solver.restrict(narrowing.runs, m)]
+            return replace(cut, condition=any_of(*taken)) if taken else cut
+        return cut
 
     def possible(region: Region, cuts: list[Cut]) -> bool:
         with suppress(UndecidedError):
@@ -51,7 +62,7 @@ def reasons_for(model_cuts: list[Cut], question_cuts: list[Cut], *, conflict: bo
     implying = asked if not conflict and len({cut.site for cut in asked}) == len(asked) else []
     crowded = len(model_cuts) > _MOST_CUTS // 10  # as when a loop is followed size by size
     kept: list[Cut] = []
-    for cut in reversed(model_cuts[-_MOST_CUTS:]):
+    for cut in map(trimmed, reversed(model_cuts[-_MOST_CUTS:])):
         repeats = sum(other.site == cut.site and other.axis == cut.axis for other in kept)
         if repeats < (1 if cut.condition is False or crowded else _MOST_CUTS) and possible(
             cut.lost, kept + implying

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 
 from sizesolver.algebra.evaluate import evaluate
 from sizesolver.errors import InputError, UndecidedError
+from sizesolver.inputs.spelling import one_line
 from sizesolver.sets.region import Point, Region
 from sizesolver.sets.wording import describe_points
 from sizesolver.solver import search
@@ -54,6 +55,8 @@ class Validator:
             first = self._needed_run(point, f"the failure at {site}")
             if kind is TypeError and site.source is None and "argument" in str(first.error):
                 raise InputError(f"the inputs do not suit the model: {first.error}")
+            if isinstance(first.error, ImportError) or type(first.error) is NameError:
+                raise InputError(f"the model's code is broken at {site}: {one_line(first.error)}")
             for run in filter(None, [first, self.run(self._far(region) or point)]):
                 if run.site is None or (type(run.error), run.site.source) != (kind, site.source):
                     raise Untraceable(f"the code at {site} does not take symbolic sizes")

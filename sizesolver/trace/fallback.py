@@ -9,6 +9,7 @@ from torch.utils._pytree import tree_map
 
 from sizesolver.algebra.expr import Expr
 from sizesolver.algebra.ratio import Ratio
+from sizesolver.trace.devices import on_cpu
 from sizesolver.trace.numbers import Shape, concrete
 from sizesolver.trace.tensor import UNKNOWN_LAYOUT, ShapeTensor, shape_only, tensors_in
 from sizesolver.trace.writes import written_by
@@ -40,7 +41,7 @@ def run_for_real(run: Run, func: Any, args: list[Any], kwargs: dict[str, Any], w
 
     if any(not t.from_data and not t.is_floating_point() for t in shapes_only):
         run.wants_values()
-    real_args, real_kwargs = tree_map(made_real, (args, kwargs))
+    func, real_args, real_kwargs = on_cpu(func, *tree_map(made_real, (args, kwargs)))
     for tensor in written_by(func, real_args, real_kwargs):
         run.journal.protect(tensor)
     result = func(*real_args, **real_kwargs)

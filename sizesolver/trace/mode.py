@@ -17,6 +17,7 @@ from sizesolver.rules.api import RULES
 from sizesolver.rules.spans import overwrite
 from sizesolver.trace import elements
 from sizesolver.trace.context import NoRule
+from sizesolver.trace.devices import on_cpu
 from sizesolver.trace.fallback import run_for_real
 from sizesolver.trace.numbers import Real, Shape, Size, for_model
 from sizesolver.trace.records import Step
@@ -105,6 +106,7 @@ class ShapeMode(TorchFunctionMode):
                 self.run.journal.protect(tensor)
                 if func in _RANDOM_FILLS and not isinstance(tensor, nn.Parameter):
                     self.run.stale[storage_key(tensor)] = tensor
+        func, args, kwargs = on_cpu(func, args, kwargs)
         return func(*args, **kwargs)
 
     def _without_rule(

@@ -12,6 +12,7 @@ from torch.overrides import TorchFunctionMode
 
 from sizesolver.inputs.shapes import InputSpec
 from sizesolver.trace import frames
+from sizesolver.trace.devices import on_cpu
 from sizesolver.trace.fused import as_if_fused
 from sizesolver.trace.records import Site
 from sizesolver.trace.subject import Subject
@@ -77,6 +78,7 @@ class _Observer(TorchFunctionMode):
             self._note_reshape(name, args, kwargs)
         elif name in _LINEAR and self.run.reshapes:
             self.run.reshapes[-1].feeds_linear = True
+        func, args, kwargs = on_cpu(func, args, kwargs)
         try:
             return func(*args, **kwargs)
         except Exception as error:

@@ -52,3 +52,14 @@ def test_a_handler_does_not_settle_what_depends_on_the_backend(before):
     network = Network(source, "2,2,H,H", train=False)
     assert compare_with_torch(network)["exact"]
     assert solve(network.build(), network.shape).sizes.min == 2
+
+
+def test_resizing_the_shorter_side_is_decided_size_by_size():
+    source = (
+        "layers = []\ndef forward(self, x):\n"
+        "    scale = min(20 / min(x.shape[2:]), 33 / max(x.shape[2:]))\n"
+        "    x = F.interpolate(x, scale_factor=scale)\n"
+        "    return torch.cat([x[..., column] for column in range(x.shape[3])])"
+    )
+    counts = compare_with_torch(Network(source, "1,2,H,W", train=False))
+    assert counts == {"bounded": 1, "sizes that run": 144}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import time
-from itertools import islice
+from itertools import islice, product
 from typing import Any
 
 from sizesolver.algebra.bounds import bounds, decide
@@ -30,6 +30,7 @@ from sizesolver.solver.products import lower
 from sizesolver.solver.smt import Lemma
 
 _LONGEST_MIXED_PERIOD = 60
+_MOST_POINTS = 1000
 _MOST_QUOTIENTS = 16
 _MOST_STAIRS = {">=": 24, "==": 256, "!=": 256}
 
@@ -155,6 +156,8 @@ class Solver:
         return self._narrow_by_comparison(region, condition)
 
     def _narrow_by_comparison(self, region: Region, comparison: Compare) -> Region:
+        if not comparison.linear and len(comparison.names) > 1 and _has_few_points(region):
+            return _point_by_point(region, comparison)
         for node in subexpressions(comparison):
             cases = self._cases_of(region, node)
             if cases is not None:
@@ -193,6 +196,8 @@ class Solver:
             quotient = evaluate(node, point)
             rest = node.dividend - quotient * node.divisor
             part = self._narrow(region, all_of(at_least(rest, 0), at_least(node.divisor - 1, rest)))
+            if not all(relation.linear for relations in part.cases for relation in relations):
+                return None  # taking such parts away multiplies the cases without end
             cases.append((part, quotient))
             region -= part
         return None if region else cases
@@ -218,6 +223,25 @@ class Solver:
                 rest -= step
             return Region.union(box.names, [*steps, self._narrow(rest, comparison)])
         return None
+
+
+def _has_few_points(region: Region) -> bool:
+    counts = (math.prod(line.count() for line in box) for _, box in region.boxes())
+    return region.finite and sum(counts) <= _MOST_POINTS
+
+
+def _point_by_point(region: Region, comparison: Compare) -> Region:
+    """The sizes that satisfy `comparison`, with no relation left between the names."""
+    names, rows = region.names, []
+    for relations, box in region.boxes():
+        condition = all_of(*relations, comparison)
+        for start in product(*box[:-1]):
+            points = (dict(zip(names, (*start, size), strict=True)) for size in box[-1])
+            kept = [point[names[-1]] for point in points if evaluate(condition, point)]
+            lines = [Line.between(size, size) for size in start]
+            lines.append(Line.of_runs((size, size + 1) for size in kept))
+            rows.append(Region.box(names, dict(zip(names, lines, strict=True))))
+    return Region.union(names, rows)
 
 
 def _mixes_moduli(condition: Condition, line: Line) -> bool:

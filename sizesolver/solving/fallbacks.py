@@ -32,6 +32,9 @@ def trace_up_to(tracer: Tracer, limit: int, seconds: float) -> tuple[Trace, int]
         except OutOfTime:
             break
         reached = edge
+    for place, output in enumerate(trace.outputs):
+        if output.region.related:  # pinning may since have settled its relations
+            trace.outputs[place] = output._replace(region=trace.solver.resolve(output.region))
     return trace, _at_least_one(reached, seconds)
 
 

@@ -209,6 +209,12 @@ def size_in_a_tensor(x):
 
 
 @proved
+def replaces_its_data(x):
+    x.data = F.max_pool2d(x.data, 2)
+    return F.max_pool2d(x, 3)
+
+
+@proved
 def old_style(x):
     mean = torch.autograd.Variable(F.max_pool2d(x, 3).data)
     return torch.distributions.Normal(mean, mean.exp()).rsample()
@@ -332,6 +338,17 @@ class Remembers(nn.Module):
         return x
 
 
+class Swaps(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.mask = torch.ones(1)
+
+    def forward(self, x):
+        if x.shape[-1] % 2:
+            self.mask = torch.ones(5)
+        return x
+
+
 class Pushes(nn.Module):
     def forward(self, x, stack):
         stack.append(x if x.shape[-1] % 2 else x[..., 1:, :])
@@ -363,6 +380,7 @@ for _name, _model in {
     "merged_parity": nn.Sequential(Parity(), Parity(), nn.PixelUnshuffle(3)),
     "unmergeable": nn.Sequential(Crop(), Crop(), nn.PixelUnshuffle(4)),
     "changed_attribute": Parent(Remembers(), lambda c, x: F.pixel_unshuffle(c(x), c.side)),
+    "changed_tensor": Parent(Swaps(), lambda c, x: c(x) * c.mask),
     "changed_argument": Parent(Pushes(), pushes),
     "caught_outside": Parent(nn.Sequential(Parity(), nn.PixelUnshuffle(2)), retries),
     "lazy": nn.Sequential(nn.LazyConv2d(2, 5), nn.Flatten(), nn.LazyLinear(3)),

@@ -96,6 +96,10 @@ def test_names_keep_their_first_order():
     assert size_names(parse_shapes(["N,3,W,H", "N,H,L"])) == ("N", "W", "H", "L")
 
 
+def test_several_shapes_in_one_list():
+    assert parse_shapes([[(1, "L"), "2,H,W"]]) == parse_shapes(["1,L", "2,H,W"])
+
+
 @pytest.mark.parametrize(
     ("shapes", "cause"),
     [
@@ -119,7 +123,7 @@ def test_names_keep_their_first_order():
         ([",".join(f"A{i}" for i in range(17))], "limit is 16"),
         (["1," * 65], "limit is 64"),
         ([224], "one shape per input"),
-        ([[(1, 3), (1, 4)]], "separately"),
+        ([[(1, 3), 4]], "separately"),
     ],
 )
 def test_bad_shapes_name_the_cause(shapes, cause):

@@ -70,6 +70,8 @@ class InputSpec:
 
 def parse_shapes(shapes: Sequence[object]) -> tuple[InputSpec, ...]:
     """Read one shape per input: text, a tuple or list, a `torch.Size`, a tensor or a spec."""
+    if len(shapes) == 1 and isinstance(shapes[0], tuple | list) and _holds_shapes(shapes[0]):
+        shapes = shapes[0]
     specs = tuple(_parse_shape(shape) for shape in shapes)
     names = size_names(specs)
     if len(names) > MAX_SIZE_NAMES:
@@ -88,6 +90,14 @@ def parse_shapes(shapes: Sequence[object]) -> tuple[InputSpec, ...]:
                     "a name used twice is the same size"
                 )
     return specs
+
+
+def _holds_shapes(items: Sequence[object]) -> bool:
+    """As in `[(1, 3, "H", "W"), (1, 8)]`, the way that other tools take several inputs."""
+    return bool(items) and all(
+        isinstance(item, tuple | list) or getattr(item, "ndim", 0) or "," in str(item)
+        for item in items
+    )
 
 
 def size_names(specs: Iterable[InputSpec]) -> tuple[str, ...]:

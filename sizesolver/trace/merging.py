@@ -37,63 +37,83 @@ class _Differ(Exception):
     """Two results cannot be written as one."""
 
 
-def call_merging(
-    run: Run, sandbox: Sandbox, module: nn.Module, path: str, args: Any, kwargs: Any
-) -> Any:
-    """Call `module` once for each path through it, and go on with as many as agree.
+class ModuleCall:
+    """Calls a module once for each path through it, and goes on with as many as agree.
 
     The rest are left to the enclosing call, which runs again for them.
     """
-    scope = Scope(path)
-    call = module._call_impl
-    if type(module) in RULES:
-        call = partial(handle_torch_function, type(module), (), module)
-    entry = run.because, run.data_choices, run.ops, len(run.reshaped_in_place)
-    arguments = (
-        None
-        if len(args) == 1 and type(args[0]) is ShapeTensor and not kwargs
-        else _frozen((args, kwargs))
-    )
-    outcomes: list[_Outcome] = []
-    run.scopes.append(scope)
-    try:
-        while True:
-            try:
-                value, error = call(*args, **kwargs), None
-            except Exception as raised:
-                value, error = None, raised
-                vars(error).setdefault("module_path", path)
-            if scope.forks or outcomes:
-                here = Fork(run.region, run.because, run.data_choices)
-                changed = {id(tensor) for tensor in run.reshaped_in_place[entry[3] :]}
-                repeatable = (
-                    run.tracer.merge
-                    and not run.on_stand_in
-                    and (arguments is None or arguments == _frozen((args, kwargs)))
-                    and not changed & set(map(id, tensors_in((args, kwargs))))
-                    and sandbox.is_unchanged(module)
-                )
-                if repeatable:
-                    if error is None:
-                        outcomes.append(_Outcome(here, value))
-                    elif frames.inside_try():
-                        run.scopes[-2].forks.append(here)
-                    else:
-                        run.died(error)
-                    if not scope.forks:
-                        return _merged(run, scope, outcomes, entry)
-                    run.follow(scope.forks.pop())
-                    run.ops = entry[2]
-                    continue
-                scope.forks += [outcome.fork for outcome in outcomes]
+
+    def __init__(self, run: Run, module: nn.Module, path: str, args: Any, kwargs: Any) -> None:
+        self.run, self.module, self.args, self.kwargs = run, module, args, kwargs
+        self.scope = Scope(path)
+        self.entry, self.ops = run.here(), run.ops
+        self.changes = len(run.reshaped_in_place), run.journal.writes
+        lone_tensor = len(args) == 1 and type(args[0]) is ShapeTensor and not kwargs
+        self.arguments = None if lone_tensor else _frozen((args, kwargs))
+
+    def result(self, sandbox: Sandbox) -> Any:
+        run, scope = self.run, self.scope
+        outcomes: list[_Outcome] = []
+        run.scopes.append(scope)
+        try:
+            value, error = self._attempt()
+            while (scope.forks or outcomes) and self._is_repeatable(sandbox):
+                if error is None:
+                    outcomes.append(_Outcome(run.here(), value))
+                elif frames.inside_try():  # the caller has to see this error for itself
+                    run.scopes[-2].forks.append(run.here())
+                else:
+                    run.died(error)
+                if not scope.forks:
+                    return self._merged(outcomes)
+                run.follow(scope.forks.pop())
+                run.ops = self.ops
+                value, error = self._attempt()
+            scope.forks += [outcome.fork for outcome in outcomes]
             if error is not None:
                 raise error
             return value
-    finally:
-        run.scopes.pop()
-        if scope.forks:
-            run.scopes[-1].forks += scope.forks
-            run.scopes[-1].tests += scope.tests
+        finally:
+            run.scopes.pop()
+            if scope.forks:
+                run.scopes[-1].forks += scope.forks
+                run.scopes[-1].tests += scope.tests
+
+    def _attempt(self) -> tuple[Any, Exception | None]:
+        module, call = self.module, self.module._call_impl
+        if type(module) in RULES:
+            call = partial(handle_torch_function, type(module), (), module)
+        try:
+            return call(*self.args, **self.kwargs), None
+        except Exception as error:
+            vars(error).setdefault("module_path", self.scope.path)
+            return None, error
+
+    def _is_repeatable(self, sandbox: Sandbox) -> bool:
+        """Whether the call has changed nothing that a second one, or its caller, could see."""
+        run, given = self.run, (self.args, self.kwargs)
+        reshaped = {id(tensor) for tensor in run.reshaped_in_place[self.changes[0] :]}
+        return (
+            run.tracer.merge
+            and not run.on_stand_in
+            and run.journal.writes == self.changes[1]
+            and (self.arguments is None or self.arguments == _frozen(given))
+            and reshaped.isdisjoint(map(id, tensors_in(given)))
+            and sandbox.is_unchanged(self.module)
+        )
+
+    def _merged(self, outcomes: list[_Outcome]) -> Any:
+        (first, value), *others = outcomes
+        region = first.region
+        for fork, other in others:
+            try:
+                value = _join(self.run, region, value, fork.region, other)
+                region |= fork.region
+            except _Differ:
+                self.scope.forks.append(fork)
+        all_joined = others and not self.scope.forks
+        self.run.follow((self.entry if all_joined else first)._replace(region=region))
+        return value
 
 
 def _frozen(value: Any) -> Any:
@@ -104,21 +124,6 @@ def _frozen(value: Any) -> Any:
     if kind is dict:
         return _frozen([*value, *value.values()])
     return [_frozen(item) for item in value] if kind in (tuple, list) else object()
-
-
-def _merged(run: Run, scope: Scope, outcomes: list[_Outcome], entry: Any) -> Any:
-    region, value = outcomes[0].fork.region, outcomes[0].value
-    left: list[Fork] = []
-    for fork, other in outcomes[1:]:
-        try:
-            value = _join(run, region, value, fork.region, other)
-            region |= fork.region
-        except _Differ:
-            left.append(fork)
-    scope.forks += left
-    alone = len(outcomes) == 1 or left
-    run.follow(outcomes[0].fork._replace(region=region) if alone else Fork(region, *entry[:2]))
-    return value
 
 
 def _join(run: Run, region: Region, value: Any, other_region: Region, other: Any) -> Any:

@@ -21,7 +21,7 @@ from sizesolver.trace.devices import on_cpu
 from sizesolver.trace.fallback import run_for_real
 from sizesolver.trace.numbers import Real, Shape, Size, for_model
 from sizesolver.trace.records import Step
-from sizesolver.trace.tensor import ShapeTensor, shape, tensors_in
+from sizesolver.trace.tensor import ShapeTensor, layout, shape, tensors_in
 from sizesolver.trace.writes import op_name, storage_key, writes_first_argument, written_by
 
 if TYPE_CHECKING:
@@ -113,9 +113,8 @@ class ShapeMode(TorchFunctionMode):
         self, func: Any, args: Any, kwargs: Any, plain_args: Any, plain_kwargs: Any
     ) -> Any:
         name = getattr(func, "__name__", "")
-        if name == "__set__" and type(args[0]) is not ShapeTensor:
-            self.run.stale[id(args[0])] = plain_args[1], args[0]  # weight.data = ...
-            return None
+        if func == torch.Tensor.data.__set__:  # type: ignore[attr-defined]
+            return self._replace_data(args[0], plain_args[1])
         if args and type(plain_args[0]) is ShapeTensor and op_name(func) in _OWN_ATTRIBUTES:
             found = getattr(plain_args[0], op_name(func))
             return found if name == "__get__" else found(*args[1:], **kwargs)
@@ -137,6 +136,14 @@ class ShapeMode(TorchFunctionMode):
                 return body(*args, **kwargs)
         finally:
             self.entered.pop()
+
+    def _replace_data(self, tensor: torch.Tensor, data: torch.Tensor) -> None:
+        if type(tensor) is not ShapeTensor:
+            self.run.stale[id(tensor)] = data, tensor
+            return
+        tensor.dims, tensor.kind, tensor.memory = shape(data), data.dtype, layout(data)
+        tensor.span, tensor.from_data, tensor.exact_layout = None, True, None
+        self.run.reshaped_in_place.append(tensor)
 
     def _apply(self, rule: Any, func: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
         run, from_data = self.run, self.from_data

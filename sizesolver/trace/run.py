@@ -81,6 +81,10 @@ class Run:
         self._data_tests = self._partings = 0
         self.salt = next(_SALTS)  # an object's address, and so its hash, would be reused
 
+    def here(self) -> Fork:
+        """The current path, as something to come back to."""
+        return Fork(self.region, self.because, self.data_choices)
+
     def site(self, op: str | None = None) -> Site:
         name = op_name(self.func) if op is None else op
         return Site(name, self.scopes[-1].path, frames.current_source())

@@ -114,7 +114,11 @@ class Sandbox:
             elif kind is not tuple or not _IMMUTABLE.issuperset(map(type, value)):
                 own[name] = self._copy(value, prefix + name, 0)
         if module.training and type(own["_buffers"].get("running_mean")) is torch.Tensor:
-            own["_buffers"] = {k: v if v is None else v.clone() for k, v in own["_buffers"].items()}
+            for name, buffer in own["_buffers"].items():  # every call writes to these
+                if buffer is not None:
+                    own["_buffers"][name] = self._copies[id(state["_buffers"][name])] = (
+                        buffer.clone()
+                    )
         own[_HOOK] = partial(self._intercept, made, path)
         return made
 
@@ -181,7 +185,7 @@ class Sandbox:
             pairs = zip(original, made, strict=False)
             return len(original) == len(made) and all(self._same(a, b, seen) for a, b in pairs)
         if isinstance(original, torch.Tensor):
-            return kind is torch.Tensor or self._copies.get(id(original)) is made
+            return self._copies.get(id(original)) is made
         if kind in (
             FunctionType,
             MethodType,

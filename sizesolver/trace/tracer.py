@@ -21,7 +21,7 @@ from sizesolver.solver.solver import Solver
 from sizesolver.trace import context, frames
 from sizesolver.trace.context import Restart, Untraceable
 from sizesolver.trace.fused import as_if_fused
-from sizesolver.trace.merging import call_merging
+from sizesolver.trace.merging import ModuleCall
 from sizesolver.trace.mode import ShapeMode
 from sizesolver.trace.records import Call, Dims, Result, Site, Step, Trace
 from sizesolver.trace.rewrites import Rewrites
@@ -114,7 +114,7 @@ class Tracer:
                 given = _result(path, run, [*args, *kwargs.values()])
                 call = Call(path, len(run.scopes) - 1, given, len(run.trace.steps))
                 run.trace.calls.append(call)
-            value = call_merging(run, sandbox, module, path, args, kwargs)
+            value = ModuleCall(run, module, path, args, kwargs).result(sandbox)
             value = as_if_fused(module, args, kwargs, value)
             if self.record or path in self.watch:
                 run.trace.results.append(_result(path, run, value))

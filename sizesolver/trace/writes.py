@@ -49,6 +49,7 @@ class Journal:
 
     def __init__(self, shared: list[torch.Tensor]) -> None:
         self._shared = shared
+        self.writes = 0
         self._saved: dict[int, tuple[torch.Tensor, torch.Tensor, torch.Tensor]] = {}
 
     @cached_property
@@ -56,10 +57,12 @@ class Journal:
         return {storage_key(tensor) for tensor in self._shared}
 
     def protect(self, tensor: torch.Tensor) -> None:
-        if id(tensor) in self._saved or nn.parameter.is_lazy(tensor):
+        if nn.parameter.is_lazy(tensor):
             return
         if isinstance(tensor, nn.Parameter) or storage_key(tensor) in self._storages:
-            self._saved[id(tensor)] = tensor, tensor.data, tensor.detach().clone()
+            self.writes += 1
+            if id(tensor) not in self._saved:
+                self._saved[id(tensor)] = tensor, tensor.data, tensor.detach().clone()
 
     def undo(self) -> None:
         while self._saved:

@@ -5,9 +5,10 @@ import threading
 import pytest
 from formulas import conditions, run, symbolic
 from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from sizesolver.algebra.expr import Symbol
-from sizesolver.algebra.logic import divides, eq
+from sizesolver.algebra.logic import all_of, divides, eq
 from sizesolver.sets.line import Line
 from sizesolver.sets.region import Region
 from sizesolver.sets.size_set import SizeSet
@@ -85,3 +86,17 @@ def test_z3_catches_a_wrong_closed_form():
     wrong = Region.box(("H",), {"H": Line.between(30, 34)})
     with pytest.raises(smt.Unproved, match="contradicts"):
         smt.prove([smt.Lemma(everything, eq((H + 2) // 4, 8), wrong)])
+
+
+@settings(max_examples=40)
+@given(conditions(["H", "W"], products=True), st.tuples(st.integers(1, 9), st.integers(1, 9)))
+def test_queries_on_two_names_agree_with_brute_force(program, point):
+    found = solved(all_of(symbolic(program), H <= 9, W <= 9), ("H", "W"))
+    grid = itertools.product(range(1, 10), repeat=2)
+    members = [(h, w) for h, w in grid if run(program, {"H": h, "W": w})]
+    assert list(found) == members
+    assert (found.min, found.max) == (min(members, default=None), max(members, default=None))
+    above = [m for m in members if m[0] >= point[0] and m[1] >= point[1]]
+    below = [m for m in members if m[0] <= point[0] and m[1] <= point[1]]
+    assert found.above(point) == min(above, key=lambda m: (sum(m), m), default=None)
+    assert found.below(point) == max(below, key=lambda m: (sum(m), m), default=None)

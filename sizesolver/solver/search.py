@@ -30,12 +30,12 @@ def samples(region: Region) -> list[dict[str, int]]:
 
 
 @lru_cache(maxsize=1024)
-def member(region: Region) -> Point | None:
+def member(region: Region, *, patient: bool = True) -> Point | None:
     """Some member, or None if there is none. Raises UndecidedError if it cannot tell."""
     for point in samples(region):
         return tuple(point.values())
     if all(relation.linear for relations in region.cases for relation in relations):
-        return smt.model(region) if region else None
+        return smt.model(region, patient=patient) if region else None
     exhausted = True
     for relations, box in region.boxes():
         whole = math.prod(line.count() for line in box) <= _MOST_POINTS_TO_TRY
@@ -45,7 +45,7 @@ def member(region: Region) -> Point | None:
             if all(evaluate(relation, point) for relation in relations):
                 return values
         exhausted &= whole
-    return None if exhausted else smt.model(region)
+    return None if exhausted else smt.model(region, patient=False)
 
 
 def pruned(region: Region) -> Region:
@@ -59,7 +59,7 @@ def pruned(region: Region) -> Region:
 @lru_cache(maxsize=1024)
 def _may_have_member(region: Region) -> bool:
     try:
-        return member(region) is not None
+        return member(region, patient=False) is not None
     except UndecidedError:
         return True
 

@@ -19,7 +19,6 @@ from sizesolver.sets.region import Point, Region
 
 PROOF_MILLISECONDS = 10_000
 _FIRST_TRY_MILLISECONDS = 200
-_NONLINEAR_MILLISECONDS = 150
 
 _local = threading.local()  # a Z3 context belongs to one thread
 
@@ -165,11 +164,12 @@ def prove(lemmas: Sequence[Lemma], deadline: float = math.inf) -> None:
             raise Unproved("the proof takes longer than the time budget")
         verdict = _refute(lemma, _FIRST_TRY_MILLISECONDS)
         if verdict == "unknown":
-            verdict = _refute(lemma, PROOF_MILLISECONDS, by_residue=True)
+            left = min(1000 * (deadline - time.monotonic()), PROOF_MILLISECONDS)
+            verdict = _refute(lemma, max(int(left), _FIRST_TRY_MILLISECONDS), by_residue=True)
         if verdict == "sat":
             raise Unproved("Z3 contradicts the solver, which is a fault in sizesolver")
         if verdict != "unsat":
-            raise Unproved(f"Z3 found no proof within {PROOF_MILLISECONDS // 1000} s")
+            raise Unproved("Z3 found no proof in time")
 
 
 def _refute(lemma: Lemma, milliseconds: int, *, by_residue: bool = False) -> str:
@@ -191,11 +191,10 @@ def _refute(lemma: Lemma, milliseconds: int, *, by_residue: bool = False) -> str
     return script.ask(f"(assert {wrong})(check-sat)", milliseconds)
 
 
-def model(region: Region) -> Point | None:
+def model(region: Region, *, patient: bool) -> Point | None:
     """A member of `region` according to Z3, or None if it has none."""
     script = Script(region.names)
-    linear = all(relation.linear for relations in region.cases for relation in relations)
-    milliseconds = PROOF_MILLISECONDS if linear else _NONLINEAR_MILLISECONDS
+    milliseconds = PROOF_MILLISECONDS if patient else _FIRST_TRY_MILLISECONDS
     query = f"(assert {script.region(region)})(check-sat)"
     verdict = script.ask(query, milliseconds)
     if verdict == "unsat":

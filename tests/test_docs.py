@@ -73,7 +73,7 @@ def ops_by_family():
 
 
 def test_every_op_is_listed():
-    listed = set(re.findall(r"\w+", (ROOT / "docs/ops.md").read_text(encoding="utf-8")))
+    listed = set(re.findall(r"[\w:]+", (ROOT / "docs/ops.md").read_text(encoding="utf-8")))
     assert set().union(*ops_by_family().values()) <= listed
 
 

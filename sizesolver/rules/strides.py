@@ -8,8 +8,8 @@ a `view` turns out to depend on it.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
 from itertools import combinations
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -282,7 +282,8 @@ def settle_later(
     result.exact_layout = lambda: derive(settled(before))
 
 
-class _SharedFormat(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class _SharedFormat:
     """The exact layout all along a chain of image ops: channels-last where all of `images` are."""
 
     images: tuple[Tensor, ...]

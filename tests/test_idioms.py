@@ -169,6 +169,26 @@ def scales_by_a_root(x):
 
 
 @proved
+def unpacks_pieces(x):
+    a, b = x.split(4, -1)
+    return torch.cat([b, a], -1)
+
+
+@proved
+def unpacks_rows(x):
+    a, b, c = F.max_pool2d(x, 2)[0, 0]
+    return a + b + c
+
+
+@proved
+def imports_math_late(x):
+    import math
+    from math import sqrt as root
+
+    return thirds(x, int(math.sqrt(x.shape[-1] ** 2) + root(4 * x.shape[-1] ** 2) / 4))
+
+
+@proved
 def length(x):
     return thirds(x, len(x[0, 0]))
 

@@ -40,7 +40,28 @@ def state_of(model):
     return copy.deepcopy((plain, tensors, hooks, rng, [list(vars(m)) for m in model.modules()]))
 
 
-@pytest.mark.parametrize("wrap", [lambda model: model, lambda model: lambda x: model(x) * 2])
+class Pipeline:
+    def __init__(self, model):
+        self.model = model
+
+    def predict(self, x):
+        return self.model(x)
+
+
+def behind_an_object(model):
+    pipeline = Pipeline(model)
+    return lambda x: pipeline.predict(x)  # noqa: PLW0108
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda model: model,
+        lambda model: lambda x: model(x) * 2,
+        lambda model: torch.no_grad()(lambda x: model(x) * 2),
+        behind_an_object,
+    ],
+)
 def test_the_model_is_untouched(wrap):
     model = Meddles()
     before = state_of(model)

@@ -36,6 +36,7 @@ from sizesolver.rules.dtypes import common_dtype
 from sizesolver.rules.indexing import slice_range
 from sizesolver.rules.reshape import regrouped
 from sizesolver.rules.strides import keeping_format, shared_format
+from sizesolver.trace.context import current
 
 _FEW_PIECES = 4
 
@@ -166,7 +167,9 @@ def split(
         for count in range(1, _FEW_PIECES + 1):
             if branch(size <= count * length):
                 return _even_pieces(input, axis, length, count)
-    return _even_pieces(input, axis, length, pin(larger((size + length - 1) // length, 1)))
+    return _even_pieces(
+        input, axis, length, current().pieces(larger((size + length - 1) // length, 1))
+    )
 
 
 @rule("chunk", "unsafe_chunk")
@@ -232,4 +235,6 @@ def unbind(input: Tensor, dim: Dim = 0) -> tuple[Tensor, ...]:
     dims = shape(input)
     axis = existing_axis(dim, len(dims))
     kept = [other for other in range(len(dims)) if other != axis]
-    return tuple(window(input, kept, {axis: (index, 1, 1)}) for index in range(pin(dims[axis])))
+    return tuple(
+        window(input, kept, {axis: (index, 1, 1)}) for index in range(current().pieces(dims[axis]))
+    )

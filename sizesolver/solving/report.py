@@ -86,6 +86,9 @@ def notes(answer: Answer) -> Iterator[str]:
     if any(not cut.certain for cut in narrowing.cuts):
         site = next(cut.site for cut in narrowing.cuts if not cut.certain)
         yield f"sizes that run only with some data or some backends are left out, at {site}"
+    if answer.limit is not None:
+        fewer = ", as do fewer names" if len(answer.names) > 1 else ""
+        yield f"--up-to and --seconds (in Python, a Budget) extend the checked range{fewer}"
 
 
 def standing(answer: Answer) -> Iterator[str]:

@@ -142,7 +142,7 @@ def _total(subject: Subject, parameters: Parameters) -> int:
 def measure_by_running(subject: Subject, obstacle: str) -> Measures:
     """For a concrete input that cannot be traced: shapes and parameters alone."""
     inputs = [tuple(map(int, spec.dims)) for spec in subject.specs]
-    known = Trace(Region((), []), Solver(), tensors=set(inputs))
+    known = Trace(Region((), []), Solver(), tensors=[(Region((), []), set(inputs))])
     if not Validator(subject, known, Budget()).affords(()):
         raise UndecidedError(f"{obstacle}; and a real run is over the memory budget")
     run = run_model(subject, (), set(subject.module_paths))

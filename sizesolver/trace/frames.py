@@ -143,6 +143,20 @@ def _use_of_text(code: CodeType, offset: int) -> tuple[bool, bool]:
     return rest[0].argrepr == "%", end.opname == "POP_TOP"
 
 
+def unpacked_into(op: str) -> int | None:
+    """How many names take the pieces that `op` is making, as in `a, b = x.split(4)`."""
+    frame = next(_model_frames(), None)
+    if frame is None:
+        return None
+    rest = (step for step in dis.get_instructions(frame.f_code) if step.offset >= frame.f_lasti)
+    step = next(rest)
+    if step.opname == "PRECALL":
+        step = next(rest)
+    if step.opname.startswith("CALL") and op in frame.f_code.co_names:
+        step = next(rest)
+    return step.arg if step.opname == "UNPACK_SEQUENCE" else None
+
+
 def keys_in_reach() -> list[Any]:
     """The keys of the dicts and sets that the calling code names, and its one-word literals."""
     frame = next(foreign_frames(), None)

@@ -105,27 +105,35 @@ def _rewritten(code: CodeType, names: Mapping[str, Any]) -> CodeType:
     constants = [_rewritten(c, names) if isinstance(c, CodeType) else c for c in code.co_consts]
     changed = any(new is not old for new, old in zip(constants, code.co_consts, strict=True))
     raw = bytearray(code.co_code)
-    before = None
-    for load, following in pairwise(dis.get_instructions(code)):
-        previous, before = before, load
-        if load.opname != "LOAD_GLOBAL" or (load.arg or 0) > 255:
+    steps = list(dis.get_instructions(code))
+    for index, (load, following) in enumerate(pairwise(steps)):
+        first, called, value = index, False, None
+        if load.opname == "IMPORT_NAME" and load.argval == "math":
+            first, value = index - 2, math  # with the loads of its two arguments
+        elif load.opname == "LOAD_GLOBAL":
+            called = bool((load.arg or 0) & 1)  # the low bit also pushes the NULL that a call needs
+            value = names.get(load.argval)
+        if any(step.opname == "EXTENDED_ARG" for step in steps[max(first - 1, 0) : index]):
             continue
-        called = bool((load.arg or 0) & 1)  # the low bit also pushes the NULL that a call needs
-        value = names.get(load.argval)
         if value is math:
             constants.append(_MATH_MODULE)
-        elif id(value) in _STAND_INS and (called or (previous and previous.argval == "map")):
+        elif id(value) in _STAND_INS and (called or steps[index - 1].argval == "map"):
             constants.append(_STAND_INS[id(value)])
         else:
             continue
-        high, low = divmod(len(constants) - 1, 256)
-        steps = [dis.opmap["EXTENDED_ARG"], high, dis.opmap["LOAD_CONST"], low]
-        null = [dis.opmap["PUSH_NULL"], 0] if called else []
-        steps = steps + null if sys.version_info >= (3, 13) else null + steps
-        room = following.offset - load.offset  # the load's inline cache leaves enough
-        raw[load.offset : following.offset] = (steps + [dis.opmap["NOP"], 0] * room)[:room]
+        start = steps[first].offset
+        raw[start : following.offset] = _load(len(constants) - 1, called, following.offset - start)
         changed = True
     return code.replace(co_code=bytes(raw), co_consts=tuple(constants)) if changed else code
+
+
+def _load(constant: int, called: bool, room: int) -> list[int]:
+    """Bytecode that loads a constant in just `room` bytes, so that no jump has to move."""
+    high, low = divmod(constant, 256)
+    load = [dis.opmap["EXTENDED_ARG"], high, dis.opmap["LOAD_CONST"], low]
+    null = [dis.opmap["PUSH_NULL"], 0] if called else []
+    steps = load + null if sys.version_info >= (3, 13) else null + load
+    return (steps + [dis.opmap["NOP"], 0] * room)[:room]
 
 
 def _type_testers(owner: Any) -> list[FunctionType]:

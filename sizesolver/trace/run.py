@@ -195,6 +195,14 @@ class Run:
         self.region = kept
         return number
 
+    def pieces(self, count: Dim) -> int:
+        """How many results the op in progress has. Unpacking them leaves only one choice."""
+        if not isinstance(count, int) and op_name(self.func) in ("split", "unbind"):
+            wanted = frames.unpacked_into(op_name(self.func))
+            if wanted is not None and not self.branch(eq(count, wanted)):
+                raise self.failure(f"{wanted} names cannot take that many pieces", ValueError)
+        return self.pin(count)
+
     # Failures
 
     def failure(self, reason: str, kind: type[Exception]) -> Exception:

@@ -6,8 +6,9 @@ import copy
 import math
 import weakref
 from collections import OrderedDict, defaultdict, deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
+from itertools import islice
 from types import CellType, FunctionType, MethodType
 from typing import Any
 
@@ -15,7 +16,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from sizesolver.trace.frames import closure_of
+from sizesolver.trace.frames import closure_of, is_model_code
 
 Interceptor = Callable[..., Any]  # called with (module, path, *args, **kwargs) for each module call
 
@@ -73,7 +74,7 @@ class Sandbox:
         elif kind is weakref.ref and type(value()) is OrderedDict:  # in a handle to a hook
             made = weakref.ref(self._copy(value(), path, depth))
         elif kind is FunctionType:
-            made = self._copy_function(value, path, depth)
+            made = self._copy_function(value, path)
         elif depth < _DEEPEST_OBJECT and _is_plain_object(value):
             made = self._copies[id(value)] = object.__new__(kind)
             vars(made).update(vars(value))
@@ -136,7 +137,7 @@ class Sandbox:
         self.tensors.append(self._on_cpu[id(tensor)])
         return self._on_cpu[id(tensor)]
 
-    def _copy_function(self, function: FunctionType, path: str, depth: int) -> FunctionType:
+    def _copy_function(self, function: FunctionType, path: str) -> FunctionType:
         """A function that reaches modules, or their lists and dicts, gets the copies instead."""
         self._copies[id(function)] = function
         names = function.__globals__
@@ -147,12 +148,12 @@ class Sandbox:
         cells = list(function.__closure__ or ())
         for index, content in enumerate(contents):
             if _holds_modules(content):
-                cells[index] = CellType(self._copy(content, path, depth))
+                cells[index] = CellType(self._copy(content, path, 0))
             elif type(content) in _CONTAINERS:
                 cells[index] = CellType(content)
                 self._container_cells.append(cells[index])
         if used:
-            names = names | {name: self._copy(names[name], path, depth) for name in used}
+            names = names | {name: self._copy(names[name], path, 0) for name in used}
         made = FunctionType(function.__code__, names, None, function.__defaults__, tuple(cells))
         made.__kwdefaults__ = function.__kwdefaults__
         vars(made).update(vars(function), copied_from=function)
@@ -207,19 +208,32 @@ def _is_plain_object(value: Any) -> bool:
     kind: Any = type(value)
     return (
         kind.__new__ is object.__new__
-        and bool(getattr(value, "__dict__", None))
+        and kind.__dictoffset__ != 0
+        and bool(object.__getattribute__(value, "__dict__"))
         and not hasattr(kind, "__del__")
         and not any(getattr(base, "__slots__", None) for base in kind.__mro__)
         and kind.__module__ != "logging"
     )
 
 
-def _holds_modules(value: Any) -> bool:
-    if type(value) in _CONTAINERS:
-        value = next(iter(value.values() if isinstance(value, dict) else value), None)
-    return isinstance(value, nn.Module) or (
-        type(value) is MethodType and isinstance(value.__self__, nn.Module)
-    )
+def _holds_modules(value: Any, reach: int = 4) -> bool:
+    """Whether a module lies within `reach` steps, as in `lambda x: pipeline.predict(x)`."""
+    kind = type(value)
+    if kind in _IMMUTABLE or issubclass(kind, nn.Module) or not reach:
+        return issubclass(kind, nn.Module)
+    held: Iterable[Any] = ()
+    if kind in _DICTS or kind in _SEQUENCES:
+        held = islice(value.values() if kind in _DICTS else value, 8)
+    elif kind is MethodType:
+        held = [value.__self__]
+    elif kind is partial:
+        held = [value.func, *value.args, *value.keywords.values()]
+    elif kind is FunctionType:
+        names = value.__code__.co_names if is_model_code(value.__code__) else ()
+        held = [*closure_of(value), *map(value.__globals__.get, names)]
+    elif _is_plain_object(value):
+        held = vars(value).values()
+    return any(_holds_modules(item, reach - 1) for item in held)
 
 
 def _writes_elsewhere(kind: type[nn.Module]) -> bool:

@@ -29,6 +29,7 @@ from sizesolver.rules.api import (
 )
 from sizesolver.rules.arguments import as_dims, is_empty
 from sizesolver.rules.operands import (
+    STRICT_ON_EMPTY,
     Sizes,
     contiguous_if_all_are,
     float_dtype,
@@ -206,7 +207,8 @@ def torch_group_norm(
         if parameter is not None:
             require_rank(shape(parameter), 1, 1)
     _require_per_channel(dims, weight, bias)
-    require_filled(dims, 1)
+    if STRICT_ON_EMPTY:
+        require_filled(dims, 1)
     result = new_tensor(dims, _norm_dtype(input, weight, bias), memory_format_layout(input))
     return keeping_format(result, input)
 

@@ -24,7 +24,7 @@ from sizesolver.rules.api import (
     smaller,
 )
 from sizesolver.rules.arguments import as_dims
-from sizesolver.rules.operands import image_layout, require_filled, require_rank
+from sizesolver.rules.operands import STRICT_ON_EMPTY, image_layout, require_filled, require_rank
 from sizesolver.rules.strides import keeping_format, memory_format_layout
 
 Margins = dict[int, tuple[Dim, Dim]]
@@ -88,17 +88,23 @@ def _reflect(input: Tensor, margins: Margins, padded: Sequence[Dim]) -> Layout |
         for amount in dict.fromkeys(pair):
             reason = "reflecting {} needs a size of at least {}, got {}"
             require(amount < dims[axis], reason, amount, amount + 1, dims[axis], axis=axis)
-        require(padded[axis] >= 0, _CROPPED, padded[axis], dims[axis], axis=axis)
+    _require_some_left(dims, margins, padded, least=0)
+    return _mirrored_layout(input, len(margins))
+
+
+def _require_some_left(
+    dims: Sequence[Dim], margins: Margins, padded: Sequence[Dim], least: int
+) -> None:
+    for axis in margins:
+        require(padded[axis] >= least, _CROPPED, padded[axis], dims[axis], axis=axis)
     if not any(holds(padded[axis] >= 1) for axis in margins):
         require(any_of(*[padded[axis] >= 1 for axis in margins]), "cropping leaves nothing")
-    return _mirrored_layout(input, len(margins))
 
 
 def _replicate(input: Tensor, margins: Margins, padded: Sequence[Dim]) -> Layout | None:
     dims = shape(input)
     require_filled(dims, len(dims) - len(margins) - 1)
-    for axis in margins:
-        require(padded[axis] >= 1, _CROPPED, padded[axis], dims[axis], axis=axis)
+    _require_some_left(dims, margins, padded, least=int(STRICT_ON_EMPTY))
     return _mirrored_layout(input, len(margins))
 
 

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from sizesolver.algebra.evaluate import evaluate
 from sizesolver.checking.reading import Reading
 from sizesolver.errors import InputError, UndecidedError
+from sizesolver.inputs.spelling import printable
 from sizesolver.sets.pattern import TooIntricate
 from sizesolver.sets.region import Point, Region
 from sizesolver.solver.smt import Unproved
@@ -191,6 +192,5 @@ def obstacle_words(obstacle: BaseException) -> str:
 def one_line(message: str) -> str:
     """A long message starts with what was being done, and ends with what went wrong."""
     lines = [line.strip() for line in message.splitlines() if line.strip()]
-    text = " ".join(lines[:1] + lines[1:][-1:])
-    text = "".join(c if c.isprintable() else " " for c in text)
+    text = printable(" ".join(lines[:1] + lines[1:][-1:]))
     return text if len(text) <= _LONGEST_MESSAGE else text[: _LONGEST_MESSAGE - 3] + "..."

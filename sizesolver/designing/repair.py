@@ -33,7 +33,7 @@ MOST_EDITS = 6
 _INPUT_WIDTHS = ("in_features", "in_channels", "num_features", "num_channels", "normalized_shape")
 _PADDINGS = ("padding", "output_padding", "ceil_mode")
 _SORTS = (_PADDINGS, ("stride",), ("stride", *_PADDINGS))
-_PATIENCE = 0.1  # of the budget's seconds
+_PATIENCE = 0.05  # of the budget's seconds
 _MOST_EXTRA_PADDING = 8
 
 

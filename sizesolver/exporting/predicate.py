@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from sizesolver.algebra.expr import Choice, Computed, Floor, Product, Sum, Symbol
 from sizesolver.algebra.logic import All, AnyOf, Compare
 from sizesolver.errors import InputError
-from sizesolver.inputs.spelling import quoted
+from sizesolver.inputs.spelling import printable, quoted
 from sizesolver.sets.line import Line
 from sizesolver.sets.pattern import ALWAYS, Pattern
 
@@ -41,7 +41,7 @@ def predicate(answer: Answer, name: str) -> str:
         for relations, box in answer.sizes.region.boxes()
     ]
     parameters = list(writer.variables.values())
-    body = [f"# {_printable(line)}" for line in _scope(answer)]
+    body = [f"# {printable(line)}" for line in _scope(answer)]
     body += ["import math", ""] * writer.needs_math
     if answer.limit is not None:
         message = f"sizes were checked only up to {answer.limit}"
@@ -56,11 +56,6 @@ def _scope(answer: Answer) -> Iterator[str]:
     known = "proved for all sizes" if answer.exact else f"checked up to {answer.limit}, not proved"
     yield f"For input {' and '.join(map(str, answer.inputs))} in {answer.mode} mode; {known}."
     yield from (f"Where {where.text}" for where in answer.question.where)
-
-
-def _printable(text: str) -> str:
-    """A line break in the user's text must not end the comment."""
-    return "".join(character if character.isprintable() else " " for character in text)
 
 
 def _return_any(blocks: Sequence[str]) -> list[str]:

@@ -17,6 +17,11 @@ def one_line(text: object, width: int = 200) -> str:
     return line if len(line) <= width else line[: width - 3] + "..."
 
 
+def printable(text: str) -> str:
+    """Text in which no line break or control character can act."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else " " for c in text)
+
+
 def quoted(text: object) -> str:
     """A short quotation of the user's text."""
     return repr(one_line(text, 60))

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from sizesolver.algebra.printing import formula
+from sizesolver.inputs.spelling import printable
 from sizesolver.sets.region import Region
 from sizesolver.sets.wording import describe_region
 
@@ -34,8 +35,8 @@ def cells(row: Row, total: int) -> tuple[str, ...]:
     strides = [field.stride for field in row.fields]
     drops = [pair and pair[0] + pair[1] for pair in row.ends]
     return (
-        "  " * (row.depth - 1) + _printable(row.path),
-        "" if row.kind in ("input", "output", "function") else _printable(row.kind),
+        "  " * (row.depth - 1) + printable(row.path),
+        "" if row.kind in ("input", "output", "function") else printable(row.kind),
         "fails" if row.failed else output,
         f"{row.params:,}" if row.params else "",
         "shared" if row.shared else _share(row.params, total),
@@ -43,10 +44,6 @@ def cells(row: Row, total: int) -> tuple[str, ...]:
         _per_axis(strides, "-") if any(stride is not None for stride in strides) else "",
         _per_axis(drops, "?") if any(drop != 0 for drop in drops) else "",
     )
-
-
-def _printable(text: str) -> str:
-    return "".join(letter if letter.isprintable() else " " for letter in text)
 
 
 def _share(params: int, total: int) -> str:
@@ -130,7 +127,7 @@ def renderable(summary: Summary, *, unwrapped: bool = False) -> RenderableType:
         for row, line in zip(summary.rows, texts, strict=True):
             style = "red" if row.failed else None
             table.add_row(*[Text(line[index]) for index in used], style=style)
-    return Group(table, Text(), *[Text(_printable(line)) for line in footer(summary)])
+    return Group(table, Text(), *[Text(printable(line)) for line in footer(summary)])
 
 
 def text(summary: Summary) -> str:

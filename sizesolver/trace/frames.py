@@ -34,21 +34,27 @@ def _is_ours(file: str) -> bool:
     return file.startswith(_OURS) and file != _EXAMPLES
 
 
-def foreign_frames() -> Iterator[FrameType]:
+@lru_cache(maxsize=4096)
+def _is_ours_or_torchs(file: str) -> bool:
+    return _is_ours(file) or file.startswith(_TORCH)
+
+
+def foreign_frames(skip: Callable[[str], bool] = _is_ours) -> Iterator[FrameType]:
     """The frames of the model and of the libraries that it calls, innermost first."""
     frame: FrameType | None = sys._getframe(1)
-    while frame is not None and frame.f_code is not call_model.__code__:
-        if not _is_ours(frame.f_code.co_filename):
+    outermost = call_model.__code__
+    while frame is not None and (code := frame.f_code) is not outermost:
+        if not skip(code.co_filename):
             yield frame
         frame = frame.f_back
 
 
 def is_model_code(code: CodeType) -> bool:
-    return not (_is_ours(code.co_filename) or code.co_filename.startswith(_TORCH))
+    return not _is_ours_or_torchs(code.co_filename)
 
 
 def _model_frames() -> Iterator[FrameType]:
-    return (frame for frame in foreign_frames() if is_model_code(frame.f_code))
+    return foreign_frames(skip=_is_ours_or_torchs)
 
 
 def closure_of(function: FunctionType) -> list[Any]:
@@ -59,8 +65,10 @@ def closure_of(function: FunctionType) -> list[Any]:
 
 
 def current_source() -> Source | None:
-    lines = (Source(frame.f_code.co_filename, frame.f_lineno) for frame in _model_frames())
-    return next((line for line in lines if _EINOPS not in line.file), None)
+    for frame in _model_frames():
+        if _EINOPS not in frame.f_code.co_filename:
+            return Source(frame.f_code.co_filename, frame.f_lineno)
+    return None
 
 
 def origin_of(error: BaseException) -> tuple[Source | None, bool]:

@@ -7,6 +7,7 @@ import functools
 import itertools
 import logging
 import math
+import sys
 from math import sqrt
 
 import numpy as np
@@ -229,7 +230,15 @@ def size_in_a_tensor(x):
 
 
 @proved
+def exits(x):
+    if x.shape[-1] % 5:
+        sys.exit("bad size")
+    return x
+
+
+@proved
 def replaces_its_data(x):
+    x = torch.Tensor(x)
     x.data = F.max_pool2d(x.data, 2)
     return F.max_pool2d(x, 3)
 
@@ -418,7 +427,7 @@ def sweep(model, sizes):
                 (copy.deepcopy(model) if isinstance(model, nn.Module) else model)(
                     torch.rand(2, 1, size, size)
                 )
-        except Exception:
+        except (Exception, SystemExit):
             return False
         return True
 

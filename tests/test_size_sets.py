@@ -65,6 +65,7 @@ def test_nearest_and_iteration(pair, size):
         ("H % 16 == 0 and H <= 10**7", "multiples of 16, from 16 to 10000000"),
         ("H % 8 == 4 and H >= 92", "8k + 4, from 92"),
         ("-H % 32 < 4", "32k + (29..32), from 29"),
+        ("H % 8 != 6", "8k + (0..5, 7), from 1"),
         ("H <= 4 or 221 <= H <= 224", "1..4, 221..224"),
         ("H == 1 or H % 4 == 0", "1, and multiples of 4"),
     ],

@@ -66,6 +66,8 @@ def _describe_pattern(pattern: Pattern, first: int, last: float) -> str:
     if pattern.runs == ((0, 1),):
         return f"multiples of {period}" + ("" if (first, last) == (period, math.inf) else extent)
     runs = pattern.cyclic_runs()
+    if first < runs[-1][1] - period:  # the first members would need a negative k
+        runs = list(pattern.runs)
     residues = _list(runs[:_MOST_RUNS_TO_LIST]) + (", ..." if runs[_MOST_RUNS_TO_LIST:] else "")
     return f"{period}k + {residues if residues.isdigit() else f'({residues})'}{extent}"
 

@@ -20,6 +20,9 @@ def current() -> Run:
     return run
 
 
+MODEL_ERRORS = (Exception, SystemExit)  # scripts reject a size with sys.exit() too
+
+
 class Signal(BaseException):
     """Not an Exception, so that the model's own `except` clauses let it through.
 

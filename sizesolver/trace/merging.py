@@ -18,6 +18,7 @@ from sizesolver.algebra.logic import Compare, Truth, eq
 from sizesolver.rules.api import RULES
 from sizesolver.sets.region import Region
 from sizesolver.trace import frames
+from sizesolver.trace.context import MODEL_ERRORS
 from sizesolver.trace.numbers import Real, Shape, Size, from_model
 from sizesolver.trace.run import Fork, Run, Scope
 from sizesolver.trace.tensor import ShapeTensor, new_tensor, tensors_in
@@ -79,13 +80,13 @@ class ModuleCall:
                 run.scopes[-1].forks += scope.forks
                 run.scopes[-1].tests += scope.tests
 
-    def _attempt(self) -> tuple[Any, Exception | None]:
+    def _attempt(self) -> tuple[Any, BaseException | None]:
         module, call = self.module, self.module._call_impl
         if type(module) in RULES:
             call = partial(handle_torch_function, type(module), (), module)
         try:
             return call(*self.args, **self.kwargs), None
-        except Exception as error:
+        except MODEL_ERRORS as error:
             vars(error).setdefault("module_path", self.scope.path)
             return None, error
 

@@ -12,6 +12,7 @@ from torch.overrides import TorchFunctionMode
 
 from sizesolver.inputs.shapes import InputSpec
 from sizesolver.trace import frames
+from sizesolver.trace.context import MODEL_ERRORS
 from sizesolver.trace.devices import on_cpu
 from sizesolver.trace.fused import as_if_fused
 from sizesolver.trace.records import Site
@@ -37,7 +38,7 @@ class RealReshape:
 class RealRun:
     """What torch did. `error` is None if `forward` returned."""
 
-    error: Exception | None = None
+    error: BaseException | None = None
     site: Site | None = None  # of the error
     outputs: list[Sizes] = field(default_factory=list)
     results: dict[str, list[Sizes]] = field(default_factory=dict)  # of the watched modules
@@ -60,7 +61,7 @@ class _Observer(TorchFunctionMode):
         self.paths.append(path)
         try:
             value = as_if_fused(module, args, kwargs, module._call_impl(*args, **kwargs))
-        except Exception as error:
+        except MODEL_ERRORS as error:
             vars(error).setdefault("module_path", path)
             raise
         finally:
@@ -118,7 +119,7 @@ def run_model(subject: Subject, point: Sequence[int], watch: Collection[str] = (
         with random_state_kept(), torch.no_grad(), observer:
             value = frames.call_model(sandbox.model, args, kwargs)
         run.outputs = _shapes(value)
-    except Exception as error:
+    except MODEL_ERRORS as error:
         source, deliberate = frames.origin_of(error)
         op = vars(error).get("op_name", "raise" if deliberate else "")
         run.site = Site(op, vars(error).get("module_path", ""), source)

@@ -224,7 +224,7 @@ class Run:
     def is_failure(self, error: BaseException) -> bool:
         return id(error) in self._failures
 
-    def died(self, error: Exception) -> None:
+    def died(self, error: BaseException) -> None:
         """Record that `error` ends the current path."""
         self.step = None
         self.raise_signal()

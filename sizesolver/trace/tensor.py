@@ -55,7 +55,8 @@ class ShapeTensor(torch.Tensor):
 
     @classmethod
     def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
-        if func is torch.ops.aten.detach.default:  # what Variable(x) comes to
+        if func in (torch.ops.aten.detach.default, torch.ops.aten.alias.default):
+            # What Variable(x) and torch.Tensor(x) come to.
             copy = shape_only(args[0])
             copy.span, copy.from_data, copy.step = args[0].span, args[0].from_data, args[0].step
             return copy

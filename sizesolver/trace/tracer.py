@@ -19,7 +19,7 @@ from sizesolver.sets.region import Region
 from sizesolver.solver import search
 from sizesolver.solver.solver import Solver
 from sizesolver.trace import context, frames
-from sizesolver.trace.context import Restart, Untraceable
+from sizesolver.trace.context import MODEL_ERRORS, Restart, Untraceable
 from sizesolver.trace.fused import as_if_fused
 from sizesolver.trace.merging import ModuleCall
 from sizesolver.trace.mode import ShapeMode
@@ -132,7 +132,7 @@ class Tracer:
                 value = frames.call_model(sandbox.model, args, kwargs)
             run.raise_signal()
             run.trace.outputs.append(_result("", run, value))
-        except Exception as error:
+        except MODEL_ERRORS as error:
             run.died(error)
         finally:
             context.active.reset(token)

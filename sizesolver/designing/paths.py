@@ -260,7 +260,7 @@ class _Collector(Run):
         self.branch(eq(value, number))
         return number
 
-    def died(self, error: Exception) -> None:
+    def died(self, error: BaseException) -> None:
         self.crashed = not self.is_failure(error) and not frames.origin_of(error)[1]
         self.on_stand_in = False
         super().died(error)

@@ -86,6 +86,10 @@ def notes(answer: Answer) -> Iterator[str]:
     if any(not cut.certain for cut in narrowing.cuts):
         site = next(cut.site for cut in narrowing.cuts if not cut.certain)
         yield f"sizes that run only with some data or some backends are left out, at {site}"
+    for site, (what, region) in narrowing.trace.assumptions.items():
+        if region & narrowing.runs:
+            yield f"this assumes that {what}, at {site}; a real run confirmed it for one size"
+            break
     if answer.limit is not None:
         fewer = ", as do fewer names" if len(answer.names) > 1 else ""
         yield f"--up-to and --seconds (in Python, a Budget) extend the checked range{fewer}"

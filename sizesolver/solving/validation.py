@@ -61,8 +61,9 @@ class Validator:
                 if run.site is None or (type(run.error), run.site.source) != (kind, site.source):
                     raise Untraceable(f"the code at {site} does not take symbolic sizes")
         for site, (what, region) in self.trace.assumptions.items():
-            if not any(point in region for point in self._runs if min(point, default=2) > 1):
-                point = self._far(region & self.trace.runs)
+            valid = region & self.trace.runs
+            if not any(point in valid for point in self._runs if min(point, default=2) > 1):
+                point = self._far(valid) or search.member(valid)
                 if point is not None:
                     self._needed_run(point, f"whether {what}, at {site},")
 

@@ -56,6 +56,12 @@ def test_closed_forms(condition, text):
     assert str(solved(condition)) == text
 
 
+def test_a_quotient_of_two_names_stays_one_relation():
+    sizes = solved(all_of(divides(W, 800 * H), H <= 40, W <= 40), ("H", "W"))
+    assert [(2, 25) in sizes, (2, 27) in sizes] == [True, False]
+    assert len(sizes.region.cases) <= 2
+
+
 def test_products_split_by_axis():
     names = ("H", "W")
     assert not solved(eq(49 * (H // 7) * (W // 7), H * W), names).region.related

@@ -14,11 +14,14 @@ from sizesolver.algebra.normal import opposite
 from sizesolver.sets import grid as grids
 from sizesolver.sets.grid import Box, Grid
 from sizesolver.sets.line import EVERYTHING, NOTHING, Line
+from sizesolver.sets.pattern import TooIntricate
 
 Relations = frozenset[Compare]
 Point = tuple[int, ...]
 
 UNRELATED: Relations = frozenset()
+
+_MOST_CASES = 128
 
 
 class Region:
@@ -142,6 +145,8 @@ class Region:
             outside = [(UNRELATED, grids.complement(grid, len(self.names)))]
             outside += [(frozenset([opposite(relation)]), grid) for relation in relations]
             left &= Region(self.names, outside)
+            if len(left.cases) > _MOST_CASES:  # each relation taken away can double them
+                raise TooIntricate("the relations between sizes have too many cases")
         return left
 
     def __eq__(self, other: object) -> bool:

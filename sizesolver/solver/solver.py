@@ -196,8 +196,8 @@ class Solver:
             quotient = evaluate(node, point)
             rest = node.dividend - quotient * node.divisor
             part = self._narrow(region, all_of(at_least(rest, 0), at_least(node.divisor - 1, rest)))
-            if not all(relation.linear for relations in part.cases for relation in relations):
-                return None  # taking such parts away multiplies the cases without end
+            if part.cases.keys() - region.cases.keys():  # one relation would turn into many
+                return None
             cases.append((part, quotient))
             region -= part
         return None if region else cases

@@ -18,6 +18,13 @@ JSON_VERSION = 1
 
 Command = Callable[..., Any]
 
+megabytes_option = click.option(
+    "--megabytes",
+    type=float,
+    default=Budget.megabytes,
+    show_default=True,
+    help="Memory for one real run.",
+)
 where_option = click.option(
     "--where",
     metavar="EXPR",
@@ -81,13 +88,7 @@ def budget_options(command: Command) -> Command:
         show_default=True,
         help="Time for validation, and for checking size by size where there is no proof.",
     )
-    @click.option(
-        "--megabytes",
-        type=float,
-        default=Budget.megabytes,
-        show_default=True,
-        help="Memory for one real run.",
-    )
+    @megabytes_option
     @click.option(
         "--up-to",
         type=int,

@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 import sizesolver
-from sizesolver.cli.common import model_command, where_option
+from sizesolver.cli.common import megabytes_option, model_command, where_option
 from sizesolver.inputs.shapes import parse_shapes
 from sizesolver.inputs.where import parse_where
 from sizesolver.solving.budget import Budget
@@ -49,13 +49,7 @@ def _ends(_context: click.Context, _option: click.Parameter, text: str | None) -
 @click.option(
     "--seconds", type=float, default=3 * Budget.seconds, show_default=True, help="Time to search."
 )
-@click.option(
-    "--megabytes",
-    type=float,
-    default=Budget.megabytes,
-    show_default=True,
-    help="Memory for one real run.",
-)
+@megabytes_option
 def design(model: str, shapes: tuple[Any, ...], **options: Any) -> tuple[Any, int]:
     """Which layer parameters make MODEL work at this size?
 

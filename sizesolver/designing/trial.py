@@ -11,7 +11,7 @@ from sizesolver.designing.family import Family
 from sizesolver.designing.goal import BoundWhere, Goal, Known
 from sizesolver.designing.paths import PathTracer, Valuation
 from sizesolver.designing.targets import Shapes, Target
-from sizesolver.errors import InputError, UndecidedError
+from sizesolver.errors import UndecidedError
 from sizesolver.sets.region import Region
 from sizesolver.solver import search
 from sizesolver.solving.budget import Budget
@@ -63,9 +63,7 @@ def try_at(model: nn.Module, target: Target, goal: Goal, known: Known, budget: B
 def _real_trace(subject: Subject, point: tuple[int, ...], goal: Goal) -> Trace:
     """A second, larger run shows which of a reshape's sizes follow the input."""
     runs = {point: run_model(subject, point, goal.watched)}
-    error, site = runs[point].error, runs[point].site
-    if isinstance(error, TypeError) and "argument" in str(error) and site and not site.source:
-        raise InputError(f"the inputs do not suit the model: {error}")
+    runs[point].refuse_unsuitable_inputs()
     if runs[point].out_of_memory:
         raise UndecidedError("a run in torch needs more memory than there is")
     if any(reshape.target[:1] == (-1,) for reshape in runs[point].reshapes):

@@ -53,8 +53,7 @@ class Validator:
             if point is None:
                 continue
             first = self._needed_run(point, f"the failure at {site}")
-            if kind is TypeError and site.source is None and "argument" in str(first.error):
-                raise InputError(f"the inputs do not suit the model: {first.error}")
+            first.refuse_unsuitable_inputs()
             if isinstance(first.error, ImportError) or type(first.error) is NameError:
                 raise InputError(f"the model's code is broken at {site}: {one_line(first.error)}")
             for run in filter(None, [first, self.run(self._far(region) or point)]):

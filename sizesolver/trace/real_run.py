@@ -10,6 +10,7 @@ import torch
 from torch import nn
 from torch.overrides import TorchFunctionMode
 
+from sizesolver.errors import InputError
 from sizesolver.inputs.shapes import InputSpec
 from sizesolver.trace import frames
 from sizesolver.trace.context import MODEL_ERRORS
@@ -43,6 +44,12 @@ class RealRun:
     outputs: list[Sizes] = field(default_factory=list)
     results: dict[str, list[Sizes]] = field(default_factory=dict)  # of the watched modules
     reshapes: list[RealReshape] = field(default_factory=list)
+
+    def refuse_unsuitable_inputs(self) -> None:
+        """Raise InputError if the call failed on its arguments, before any line of the model."""
+        at_the_call = self.site is not None and self.site.source is None
+        if at_the_call and isinstance(self.error, TypeError) and "argument" in str(self.error):
+            raise InputError(f"the inputs do not suit the model: {self.error}")
 
     @property
     def out_of_memory(self) -> bool:

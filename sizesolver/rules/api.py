@@ -24,6 +24,8 @@ from sizesolver.trace.tensor import (
     Values,
     layout,
     new_tensor,
+    only_value,
+    origin,
     shape,
     span,
 )
@@ -56,6 +58,8 @@ __all__ = [
     "ne",
     "negate",
     "new_tensor",
+    "only_value",
+    "origin",
     "pin",
     "product",
     "require",

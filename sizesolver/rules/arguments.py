@@ -17,9 +17,9 @@ from sizesolver.rules.api import (
     eq,
     holds,
     negate,
+    only_value,
     require,
     shape,
-    span,
 )
 
 
@@ -32,9 +32,9 @@ def as_dim(value: Any) -> Dim:
         and not value.dtype.is_floating_point
         and all(size == 1 for size in shape(value))
     ):
-        values = span(value)
-        if values is not None and values.low == values.high:
-            return values.low
+        number = only_value(value)
+        if number is not None:
+            return number
     raise NoRule
 
 

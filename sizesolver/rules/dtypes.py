@@ -9,7 +9,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from sizesolver.rules.api import Expr, NoRule, Ratio, require, shape
+from sizesolver.rules.api import Expr, NoRule, Ratio, ShapeTensor, Values, require, shape
+from sizesolver.rules.spans import values_of
+from sizesolver.trace import kernels
 
 
 def result_dtype(op: Callable[..., Any], /, *args: Any, **kwargs: Any) -> torch.dtype:
@@ -45,7 +47,9 @@ def _probe(
     ]
     count = len(values) - len(keywords)
     try:
-        result = op(*values[:count], **dict(zip(keywords, values[count:], strict=True)))
+        result = kernels.call(op, values[:count], dict(zip(keywords, values[count:], strict=True)))
+    except TypeError:
+        raise NoRule from None  # torch does not take these arguments, and will say so itself
     except (RuntimeError, ValueError) as error:
         return str(error).partition("\n")[0]
     if isinstance(result, tuple):
@@ -53,6 +57,26 @@ def _probe(
     if not isinstance(result, Tensor):
         raise NoRule
     return result.dtype
+
+
+def constant_result(op: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Values | None:
+    """The whole number that an elementwise op makes of operands that each hold only one."""
+    operands = []
+    for value in (*args, *kwargs.values()):
+        if isinstance(value, Tensor):
+            known = values_of(value) if type(value) is ShapeTensor or value.numel() == 1 else None
+            if known is None or known.low != known.high or not isinstance(known.low, int):
+                return None
+            operands.append(torch.full((1,) if shape(value) else (), known.low, dtype=value.dtype))
+        elif isinstance(value, Expr | Ratio):
+            return None
+        else:
+            operands.append(value)
+    try:
+        result = op(*operands[: len(args)], **dict(zip(kwargs, operands[len(args) :], strict=True)))
+    except RuntimeError:  # such as a division by 0, which an empty tensor escapes
+        return None
+    return values_of(result.item()) if result.isfinite() else None
 
 
 def common_dtype(tensors: Iterable[Tensor]) -> torch.dtype:

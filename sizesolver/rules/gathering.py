@@ -23,6 +23,7 @@ from sizesolver.rules.api import (
     layout,
     negate,
     new_tensor,
+    origin,
     product,
     require,
     require_same,
@@ -240,7 +241,7 @@ def embedding_bag(
     starts, values = shape(offsets), span(offsets)
     if len(starts) != 1 or not holds(starts[0] >= 1):
         raise NoRule
-    if not getattr(offsets, "from_data", False):
+    if not getattr(offsets, "from_data", False) or origin(offsets).grows:
         if values is None or not values.attained or not _ascends(offsets):
             raise NoRule
         require(eq(values.low, 0), "the first bag must start at 0, not {}", values.low)

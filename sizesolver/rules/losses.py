@@ -8,17 +8,18 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from sizesolver.rules import spans
 from sizesolver.rules.api import (
     Dim,
     Layout,
     NoRule,
-    ShapeTensor,
+    Values,
     all_of,
     any_of,
-    assume,
     eq,
     holds,
     new_tensor,
+    origin,
     product,
     require,
     require_same,
@@ -188,17 +189,24 @@ def nll_loss(
 
 def _require_labels(target: Tensor, classes: Dim, ignored: Dim) -> None:
     empty, labels = is_empty(shape(target)), span(target)
-    if labels is None:
+    if holds(empty):
+        return
+    if labels is None or not labels.attained:
         require(any_of(empty, classes >= 1), "needs at least one class", certain=False)
-        if not (isinstance(target, ShapeTensor) and target.from_data):
-            assume("the target's labels are below the number of classes")
-        return
-    inside = any_of(empty, all_of(labels.low >= 0, labels.high < classes))
-    if holds(inside):
-        return
-    if not (labels.attained and holds(any_of(ignored < labels.low, ignored > labels.high))):
-        raise NoRule
-    require(inside, "the labels run from {} to {}, but there are {} classes", *labels[:2], classes)
+        if not origin(target).grows and getattr(target, "from_data", False):
+            return
+
+    def limits(values: Values) -> list[spans.Limit]:
+        inside = any_of(empty, all_of(values.low >= 0, values.high < classes))
+        if not (holds(inside) or holds(any_of(ignored < values.low, ignored > values.high))):
+            raise NoRule("some labels may be the ignored one")
+        reason, numbers = "the labels run from {} to {}, but there are {} classes", values[:2]
+        return [
+            (any_of(empty, end), reason, (*numbers, classes))
+            for end in (values.high < classes, values.low >= 0)
+        ]
+
+    spans.require_of_elements(target, limits)
 
 
 @rule("F.multi_margin_loss")
@@ -240,15 +248,18 @@ def ctc_loss(
 def _require_lengths(lengths: Tensor | Sequence[Dim], batch: Dim, longest: Dim) -> None:
     count = product(shape(lengths)) if isinstance(lengths, Tensor) else len(lengths)
     require(eq(count, batch), "has {} lengths for a batch of {}", count, batch)
+    reason = "a length of {} does not fit into {} steps"
+
+    def limits(values: Values) -> list[spans.Limit]:
+        return [
+            (values.high <= longest, reason, (values.high, longest)),
+            (values.low >= 0, reason, (values.low, longest)),
+        ]
+
     if isinstance(lengths, Tensor):
-        known = span(lengths)
-        if known is None and isinstance(lengths, ShapeTensor) and lengths.from_data:
-            return
-        if known is None or not known.attained:
-            raise NoRule
-        lengths = known.low, known.high
+        spans.require_of_elements(lengths, limits)
+        return
     for length in as_dims(lengths):
-        reason = "a length of {} does not fit into {} steps"
         require(all_of(length >= 0, length <= longest), reason, length, longest)
 
 

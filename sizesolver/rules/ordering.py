@@ -29,6 +29,8 @@ from sizesolver.rules.dtypes import result_dtype
 from sizesolver.rules.reductions import reduced_axes, reduced_count, reduced_sizes, require_elements
 from sizesolver.rules.strides import preserved_layout
 
+_MOST_CATEGORIES = 2**24  # float32 counts no further
+
 
 def _picked(input: Tensor, dim: Any, keepdim: bool, end: str | None = None) -> Tensor:
     """One element from each row; `end` says if it is the lowest or the highest."""
@@ -196,6 +198,8 @@ def multinomial(
     if not input.dtype.is_floating_point or not holds(negate(is_empty(dims))):
         raise NoRule
     require(num_samples >= 1, "at least one sample must be drawn, got {}", num_samples)
+    reason = "multinomial takes at most {} categories, got {}"
+    require(dims[-1] <= _MOST_CATEGORIES, reason, _MOST_CATEGORIES, dims[-1], axis=len(dims) - 1)
     if not replacement:
         _require_enough(input, num_samples, 1, -1)
     return positions_among((*dims[:-1], num_samples), dims[-1])

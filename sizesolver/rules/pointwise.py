@@ -32,7 +32,7 @@ from sizesolver.rules.api import (
 )
 from sizesolver.rules.arguments import is_empty
 from sizesolver.rules.broadcasting import broadcast, require_stretches
-from sizesolver.rules.dtypes import is_integral, result_dtype
+from sizesolver.rules.dtypes import constant_result, is_integral, result_dtype
 from sizesolver.rules.strides import pointwise_layout, pointwise_result, preserved_layout
 
 Bounds = Callable[..., Values | None]  # from the result's sizes and the op's arguments
@@ -89,6 +89,8 @@ def _elementwise(op: Any, bounds: Bounds | None, *, in_place: bool) -> Callable[
         values = None
         if bounds is not None and dtype in spans.TRACKED:
             values = spans.as_dtype(bounds(dims, *args, **kwargs), dtype)
+        if values is None and dtype in spans.TRACKED:
+            values = constant_result(op, *args, **kwargs)
         if writes:
             return spans.overwrite(tensors[0], values)
         return pointwise_result(dims, dtype, values, *tensors)
@@ -193,9 +195,7 @@ _register("le less_equal __le__", _comparison(-1, 0))
 _register("gt greater __gt__", _comparison(1))
 _register("ge greater_equal __ge__", _comparison(0, 1))
 
-_select = _elementwise(
-    torch.where, lambda dims, _, *both: spans.union([*map(spans.values_of, both)]), in_place=False
-)
+_select = _elementwise(torch.where, spans.selected, in_place=False)
 
 
 @rule("torch.where")
@@ -213,8 +213,8 @@ def where_method(input: Tensor, condition: Tensor, other: Any) -> Tensor:
 @rule("masked_fill")
 def masked_fill(input: Tensor, mask: Tensor, value: Any) -> Tensor:
     dtype = result_dtype(torch.masked_fill, input, mask, value)
-    values = spans.union([spans.values_of(input), spans.values_of(value)])
     dims = broadcast(shape(input), shape(mask))
+    values = spans.selected(dims, mask, value, input)
     return new_tensor(dims, dtype, None, spans.as_dtype(values, dtype))
 
 
@@ -222,7 +222,7 @@ def masked_fill(input: Tensor, mask: Tensor, value: Any) -> Tensor:
 def masked_fill_(input: Tensor, mask: Tensor, value: Any) -> Tensor:
     result_dtype(torch.masked_fill, input, mask, value)
     require_stretches(shape(mask), shape(input))
-    return spans.overwrite_some(input, value)
+    return spans.overwrite(input, spans.selected(shape(input), mask, value, input))
 
 
 @rule("logsigmoid")

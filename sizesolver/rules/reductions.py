@@ -90,7 +90,8 @@ def logsumexp(input: Tensor, dim: Any, keepdim: bool = False) -> Tensor:
 
 @rule("count_nonzero")
 def count_nonzero(input: Tensor, dim: Any = None) -> Tensor:
-    return new_tensor(reduced_sizes(input, reduced_axes(input, dim), False), torch.int64)
+    values = spans.compared(input, 0, -1, 1)
+    return total(new_tensor(shape(input), torch.bool, None, values), dim)
 
 
 def _quantifier(neutral: int) -> Callable[..., Tensor]:
@@ -98,11 +99,11 @@ def _quantifier(neutral: int) -> Callable[..., Tensor]:
         axes = () if dim in ((), []) else reduced_axes(input, dim)
         dtype = torch.uint8 if input.dtype is torch.uint8 else torch.bool
         values = spans.as_dtype(span(input), dtype)
-        if values is not None and not (
-            values.low == values.high
-            and (values.low == neutral or holds(negate(is_empty(shape(input)))))
-        ):
-            values = None
+        if values is not None and not (values.low == values.high == neutral):
+            whole = all(size == 1 or axis in axes for axis, size in enumerate(shape(input)))
+            known = values.low == values.high or (whole and values.attained)
+            filled = known and holds(negate(is_empty(shape(input))))
+            values = spans.values_of(values.low if neutral else values.high) if filled else None
         return new_tensor(reduced_sizes(input, axes, keepdim), dtype, None, spans.shuffled(values))
 
     return apply
@@ -205,8 +206,13 @@ def cumprod(input: Tensor, dim: Dim, *, dtype: Any = None) -> Tensor:
     return new_tensor(shape(input), result_dtype(torch.cumprod, input, 0, dtype=dtype))
 
 
-@rule("cumsum_", "cumprod_")
-def accumulate_in_place(input: Tensor, dim: Dim) -> Tensor:
+@rule("cumsum_")
+def cumsum_(input: Tensor, dim: Dim) -> Tensor:
+    return spans.overwrite(input, span(cumsum(input, dim)))
+
+
+@rule("cumprod_")
+def cumprod_(input: Tensor, dim: Dim) -> Tensor:
     axis_index(dim, len(shape(input)))
     return spans.overwrite(input, None)
 

@@ -19,16 +19,19 @@ from sizesolver.rules.api import (
     Values,
     all_of,
     any_of,
-    assume,
+    choose,
+    eq,
     holds,
     larger,
     negate,
+    origin,
     require,
     shape,
     smaller,
     span,
 )
 from sizesolver.rules.arguments import is_empty
+from sizesolver.trace.context import current
 
 # Narrower types wrap around or round. A float tensor has bounds only if it holds whole numbers.
 TRACKED = frozenset([torch.int64, torch.int32, torch.bool, torch.float32, torch.float64])
@@ -36,6 +39,8 @@ OUT_OF_RANGE = "index {} is out of range for an axis of size {}"
 EMPTY_AXIS = "an empty axis cannot be indexed"
 ANY_BOOL = Values(0, 1, attained=False)
 _LARGEST_WHOLE_FLOAT = 2**24  # float32 holds every integer up to this
+
+Limit = tuple[Truth, str, tuple[Dim, ...]]  # a condition, its reason, and the reason's numbers
 
 
 def whole_number(value: float | Dim | Ratio) -> Dim | None:
@@ -128,8 +133,8 @@ def _measured_steps(tensor: Tensor) -> tuple[int, ...] | None:
 
 
 def share_memory(view: ShapeTensor, base: Tensor) -> ShapeTensor:
-    """Note that writing to either tensor changes the other's bounds."""
-    if view.span is not None and isinstance(base, ShapeTensor):
+    """Note that writing to either tensor changes the other's elements."""
+    if isinstance(base, ShapeTensor):
         view.aliases = base.aliases = base.aliases or [base]
         view.aliases.append(view)
     return view
@@ -137,7 +142,7 @@ def share_memory(view: ShapeTensor, base: Tensor) -> ShapeTensor:
 
 def overwrite(tensor: Tensor, values: Values | None) -> Tensor:
     """Note that all of a tensor's elements were replaced by ones within `values`."""
-    if isinstance(tensor, ShapeTensor) and tensor.span is not None:
+    if isinstance(tensor, ShapeTensor):
         values = as_dtype(values, tensor.dtype)
         for alias in tensor.aliases or ():
             alias.span = union([alias.span, values])
@@ -147,7 +152,7 @@ def overwrite(tensor: Tensor, values: Values | None) -> Tensor:
 
 def overwrite_some(tensor: Tensor, source: Any) -> Tensor:
     """Note that some of a tensor's elements were replaced by ones from `source`."""
-    if isinstance(tensor, ShapeTensor) and tensor.span is not None:
+    if isinstance(tensor, ShapeTensor):
         overwrite(tensor, union([tensor.span, values_of(source)]))
     return tensor
 
@@ -165,31 +170,66 @@ def require_in_range(
 
     With `wraps`, negative elements count from the end.
     """
-    dims, values = shape(index), span(index)
-    unread = any_of(unread, is_empty(dims))
+    unread = any_of(unread, is_empty(shape(index)))
     if holds(unread):
         return
     if holds(negate(unread)):
         unread = False
     require(any_of(unread, size >= 1), EMPTY_AXIS, axis=axis)
-    from_data = not isinstance(index, ShapeTensor) or index.from_data
-    if values is None:
-        if not from_data:
-            if isinstance(size, int) and any(isinstance(dim, Expr) for dim in dims):
-                raise NoRule
-            assume("a computed index is in range")
-        return
-    high_fits = any_of(unread, values.high < size)
-    low_fits = any_of(unread, values.low >= (-size if wraps else 0))
-    if values.attained:
-        require(high_fits, reason, values.high, size, axis=axis)
-        require(low_fits, OUT_OF_RANGE, values.low, size, axis=axis)
-    elif not from_data:
-        if not holds(all_of(high_fits, low_fits)):
-            raise NoRule
-    elif isinstance(values.high, Expr) and (isinstance(high_fits, bool) or high_fits.linear):
-        # Such as positions counted by a running sum: some data reaches the bound, other data not.
-        require(high_fits, reason, values.high, size, axis=axis, certain=False)
+
+    def limits(values: Values) -> list[Limit]:
+        lowest = -size if wraps else 0
+        return [
+            (any_of(unread, values.high < size), reason, (values.high, size)),
+            (any_of(unread, values.low >= lowest), OUT_OF_RANGE, (values.low, size)),
+        ]
+
+    require_of_elements(index, limits, axis)
+
+
+def require_of_elements(
+    tensor: Tensor, limits: Callable[[Values], list[Limit]], axis: int | None = None
+) -> None:
+    """Require what `limits` asks of the highest element, and then of the lowest.
+
+    Mere data, such as token ids, is taken to meet them. Whatever may grow with a size has to meet
+    them when nothing is masked out, and ends the proof if its bounds cannot tell.
+    """
+    values, source = span(tensor), origin(tensor)
+
+    def demand(wanted: list[Limit], *, certain: bool = True) -> None:
+        for condition, reason, numbers in wanted:
+            require(condition, reason, *numbers, axis=axis, certain=certain)
+
+    def met(wanted: list[Limit]) -> bool:
+        return holds(all_of(*[condition for condition, _, _ in wanted]))
+
+    if values is not None and values.attained:
+        return demand(limits(values))
+    if values is not None and met(limits(values)):
+        return None
+    if isinstance(tensor, ShapeTensor) and not tensor.from_data:
+        raise NoRule("it reads positions whose bounds are not known")
+    if not source.grows:
+        if source.at_zeros and source.at_ones and source.at_zeros.attained:
+            demand(limits(source.at_zeros)[:1])  # shifted so far that even 0 is out of range
+        return None
+    unmasked = source.bounds_at(source.full)
+    if unmasked is not None and met(limits(unmasked)):
+        return None
+    if unmasked is not None and unmasked.attained:
+        return demand(limits(unmasked), certain=source.full == 1 and not source.from_floats)
+    if source.full is None and source.at_ones is not None:
+        if not current().tracer.limited:
+            raise NoRule("it reads positions that only some data makes large")
+        unmasked = source.at_ones
+        if unmasked.attained or met(limits(unmasked)):
+            return demand(limits(unmasked))
+    elif (bounds := unmasked or values) is not None and isinstance(bounds.high, Expr):
+        high, low = limits(bounds)
+        if met([low]) and (isinstance(high[0], bool) or high[0].linear):
+            return demand([high], certain=False)  # some data reaches the bound, other data not
+    raise current().untraceable("an index is computed from the data and may grow with a size")
 
 
 def _vary_apart(one: Any, other: Any) -> bool:
@@ -317,4 +357,23 @@ def compared(one: Any, other: Any, *outcomes: int) -> Values | None:
         contrary = [case for sign, case in possible.items() if (sign in outcomes) != result]
         if holds(negate(any_of(*contrary))):
             return Values(int(result), int(result))
-    return None
+    from_data = any(getattr(operand, "from_data", False) for operand in (one, other))
+    if not (from_data and a.attained and b.attained and (a.low == a.high or b.low == b.high)):
+        return None
+    if low != high and (-1 in outcomes) == (1 in outcomes):
+        return None  # an element between the bounds may be the equal one
+
+    def outcome(gap: Dim) -> Dim:
+        signs = {-1: gap <= -1, 0: eq(gap, 0), 1: gap >= 1}
+        return choose(any_of(*[signs[sign] for sign in outcomes]), 1, 0)
+
+    least, most = (low, high) if 1 in outcomes else (high, low)
+    return Values(outcome(least), outcome(most))
+
+
+def selected(dims: Sequence[Dim], condition: Any, then: Any, otherwise: Any) -> Values | None:
+    """Bounds on `where(condition, then, otherwise)`."""
+    test = values_of(condition)
+    if test is not None and test.low == test.high and isinstance(test.low, int):
+        return plus(dims, 0, then if test.low else otherwise)
+    return union([values_of(then), values_of(otherwise)])

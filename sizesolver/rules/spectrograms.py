@@ -14,7 +14,6 @@ from sizesolver.rules.api import (
     all_of,
     annotate,
     any_of,
-    assume,
     eq,
     ne,
     new_tensor,
@@ -29,6 +28,7 @@ from sizesolver.rules.operands import require_filled, require_rank
 from sizesolver.rules.padding import pad_tensor
 from sizesolver.rules.strides import dense
 from sizesolver.rules.windows import Window
+from sizesolver.trace.context import current
 
 _SILENT = 1e-11  # torch refuses to divide by a sum of squared windows below this
 _NO_OVERLAP = "the windows leave sample {} uncovered, but the output has {} samples"
@@ -142,8 +142,9 @@ def _require_overlap(
         and isinstance(margin, int)
         and isinstance(taper, int)
     ) or (window is not None and (isinstance(window, ShapeTensor) or window.is_meta)):
-        assume("the windows of istft overlap enough")
-        return
+        if isinstance(window, ShapeTensor) and not window.from_data:
+            current().wants_values()
+        raise NoRule("whether its windows overlap depends on their values")
     weights = torch.zeros(n_fft)
     start = (n_fft - taper) // 2
     weights[start : start + taper] = 1 if window is None else window.detach().square()

@@ -11,12 +11,13 @@ from sizesolver.rules.api import (
     eq,
     ne,
     new_tensor,
+    only_value,
+    origin,
     pin,
     product,
     require,
     rule,
     shape,
-    span,
 )
 from sizesolver.rules.broadcasting import broadcast
 from sizesolver.trace.context import current
@@ -27,8 +28,7 @@ def _only_element(tensor: torch.Tensor) -> Any:
     """The element as a Dim, if sizes alone decide it."""
     count = product(shape(tensor))
     require(eq(count, 1), "one number is read from a tensor with {} elements", count)
-    values = span(tensor)
-    return values.low if values is not None and values.low == values.high else None
+    return only_value(tensor)
 
 
 @rule("Tensor.item")
@@ -76,7 +76,18 @@ def allclose(input: torch.Tensor, other: torch.Tensor, *args: Any, **tolerances:
 
 
 def _test_of_values(*tensors: torch.Tensor) -> bool:
-    return current().branch_on_data(from_data=any(getattr(t, "from_data", False) for t in tensors))
+    from_data = any(getattr(tensor, "from_data", False) for tensor in tensors)
+    return current().branch_on_data(from_data=from_data and not any(map(_tells_size, tensors)))
+
+
+def _tells_size(tensor: torch.Tensor) -> bool:
+    """Whether a test of it may be about a size, unlike `x.max() > 1` or `x.abs().sum() > 0`."""
+    source = origin(tensor)
+    if not source.grows:
+        return False
+    values = source.bounds_at(1 if source.full is None else source.full)
+    settled = values is not None and values.low == values.high and isinstance(values.low, int)
+    return not settled or (source.full is not None and current().tracer.limited)
 
 
 @rule("Tensor.__bool__", "is_nonzero")

@@ -20,8 +20,9 @@ from sizesolver.sets.region import Region
 from sizesolver.trace import frames
 from sizesolver.trace.context import MODEL_ERRORS
 from sizesolver.trace.numbers import Real, Shape, Size, from_model
+from sizesolver.trace.origins import of_input
 from sizesolver.trace.run import Fork, Run, Scope
-from sizesolver.trace.tensor import ShapeTensor, new_tensor, tensors_in
+from sizesolver.trace.tensor import Origin, ShapeTensor, new_tensor, tensors_in
 
 if TYPE_CHECKING:
     from sizesolver.trace.sandbox import Sandbox
@@ -148,6 +149,7 @@ def _join(run: Run, region: Region, value: Any, other_region: Region, other: Any
         if kinds == {ShapeTensor} and _alike(one, two):
             tensor = new_tensor(list(map(dim, one.dims, two.dims)), one.kind, one.memory)
             tensor.span = one.span if one.span == two.span else None
+            tensor.origin = _joined_origin(one, two)
             tensor.from_data, tensor.step = one.from_data and two.from_data, one.step
             return tensor
         if len(kinds) == 1 and kinds <= {bool, float, str} and one == two:
@@ -158,6 +160,18 @@ def _join(run: Run, region: Region, value: Any, other_region: Region, other: Any
     if structure != other_structure:
         raise _Differ
     return tree_unflatten(list(map(leaf, leaves, other_leaves)), structure)
+
+
+def _joined_origin(one: ShapeTensor, two: ShapeTensor) -> Origin:
+    """Positions whose bounds differ keep their paths apart: a table may set each a limit."""
+    first, second = one.origin or of_input(one), two.origin or of_input(two)
+    if (first, one.span) == (second, two.span):
+        return first
+    grows = first.grows or second.grows
+    positions = not one.is_floating_point() and one.kind is not torch.bool
+    if positions and (grows or one.span or two.span):
+        raise _Differ
+    return Origin(grows or one.from_data != two.from_data or bool(one.span and two.span))
 
 
 def _common_formulas(one: Dim, two: Dim, tests: list[Truth]) -> Iterator[Dim]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from functools import lru_cache
 from types import FunctionType
 from typing import TYPE_CHECKING, Any
@@ -13,15 +14,17 @@ from torch.overrides import TorchFunctionMode
 
 from sizesolver.algebra.expr import Expr
 from sizesolver.algebra.ratio import Ratio
+from sizesolver.errors import InputError
 from sizesolver.rules.api import RULES
 from sizesolver.rules.spans import overwrite
-from sizesolver.trace import elements
-from sizesolver.trace.context import NoRule
+from sizesolver.trace import elements, frames, kernels, origins
+from sizesolver.trace.context import NoRule, Signal
 from sizesolver.trace.devices import on_cpu
-from sizesolver.trace.fallback import run_for_real
+from sizesolver.trace.fallback import error_of, run_for_real
 from sizesolver.trace.numbers import Real, Shape, Size, for_model
+from sizesolver.trace.origins import Derivation, data_sources, is_data
 from sizesolver.trace.records import Step
-from sizesolver.trace.tensor import ShapeTensor, layout, shape, tensors_in
+from sizesolver.trace.tensor import UNKNOWN_ORIGIN, Origin, ShapeTensor, layout, shape, tensors_in
 from sizesolver.trace.writes import op_name, storage_key, writes_first_argument, written_by
 
 if TYPE_CHECKING:
@@ -34,6 +37,11 @@ _RANDOM_FILLS = {torch.Tensor.uniform_, torch.Tensor.bernoulli_, torch.Tensor.no
 _LINEAR = {nn.functional.linear, torch.addmm, torch.matmul, torch.Tensor.matmul, torch.mm}
 _OWN_ATTRIBUTES = {"shape", "size", "dim", "ndim", "numel", "dtype", "device", "__len__"}
 _LARGE_WEIGHT = 1024  # elements; arithmetic on larger weights is not worth doing for real
+_UNBOUND = re.compile(r"\(\) (got (an unexpected|multiple|some)|missing \d|takes .* positional)")
+
+
+class BrokenRule(Signal, InputError):
+    """A rule of the user's has crashed. As a signal, it does not pass for the model's error."""
 
 
 class ShapeMode(TorchFunctionMode):
@@ -74,6 +82,7 @@ class ShapeMode(TorchFunctionMode):
             if kind is ShapeTensor:
                 self.symbolic = True
                 self.from_data |= value.from_data
+                value.origin = value.origin or origins.of_input(value)
                 plain.append(value)
             else:
                 plain.append(value if kind in _PLAIN else self._unwrap_other(value, kind))
@@ -107,7 +116,7 @@ class ShapeMode(TorchFunctionMode):
                 if func in _RANDOM_FILLS and not isinstance(tensor, nn.Parameter):
                     self.run.stale[storage_key(tensor)] = tensor
         func, args, kwargs = on_cpu(func, args, kwargs)
-        return func(*args, **kwargs)
+        return kernels.call(func, args, kwargs)
 
     def _without_rule(
         self, func: Any, args: Any, kwargs: Any, plain_args: Any, plain_kwargs: Any
@@ -121,12 +130,16 @@ class ShapeMode(TorchFunctionMode):
         if name in ("__get__", "__set__"):
             return func(*args, **kwargs)
         if getattr(func, "__module__", "") == "torch.nn.init":
-            return overwrite(kwargs.get("tensor"), None)
+            if type(tensor := kwargs.get("tensor")) is ShapeTensor:
+                tensor.origin = UNKNOWN_ORIGIN
+            return overwrite(tensor, None)
         body = _body_of(func) if type(func) is FunctionType else None
         if body is None or func in self.entered:
             if self.run.recording:
                 self.run.step = self._begin_step(func, plain_args, plain_kwargs)
             result = run_for_real(self.run, func, plain_args, plain_kwargs, "has no rule")
+            for tensor in written_by(func, plain_args, plain_kwargs):
+                self._forget_values(tensor)
             if self.run.recording:
                 self._end_step(result)
             return result
@@ -143,50 +156,89 @@ class ShapeMode(TorchFunctionMode):
             return
         tensor.dims, tensor.kind, tensor.memory = shape(data), data.dtype, layout(data)
         tensor.span, tensor.from_data, tensor.exact_layout = None, True, None
+        tensor.origin = UNKNOWN_ORIGIN
         self.run.reshaped_in_place.append(tensor)
 
     def _apply(self, rule: Any, func: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
         run, from_data = self.run, self.from_data
-        if from_data and (sources := _data_sources(func)) is not None:
-            from_data = any(_is_data(value) for value in args[sources])
+        if from_data and (sources := data_sources(func)) != slice(None):
+            from_data = any(map(is_data, [*args[sources], *kwargs.values()]))
         out: Any = None
         if kwargs:
             kwargs = {_NUMPY_KEYWORDS.get(key, key): value for key, value in kwargs.items()}
             out = kwargs.pop("out", None)
         if run.recording:
             run.step = self._begin_step(func, args, kwargs)
-        target: Any = args[0] if args and writes_first_argument(func) else out
-        before = (target.dims, target.span) if type(target) is ShapeTensor else None
+        writes = writes_first_argument(func) or kwargs.get("inplace")
+        target: Any = args[0] if args and writes else out
+        before = (target.dims, target.span, target.origin) if type(target) is ShapeTensor else None
+        derivation, by_rule = Derivation(rule, func, args, kwargs), True
         try:
             if run.real_factories and not from_data:
                 raise NoRule
             result = rule(*args, **kwargs)
         except Exception as error:  # a rule that breaks must not pass for a size that fails
             if run.is_failure(error):
-                raise
-            why = str(error) if isinstance(error, NoRule) else ""
-            why = f"is not covered here ({why})" if why else "has no rule for these arguments"
+                raise self._as_torch_raises(error, func, args, kwargs) from None
+            why, by_rule = _why_no_rule(rule, error), False
             if run.real_factories and not from_data:
                 why = f"builds values that {run.real_factories.source} reads"
             result = run_for_real(run, func, args, kwargs, why)
         if before is not None:
-            target.from_data = from_data
             if target is out:
-                out.dims, result = shape(result), out
-            if before != (target.dims, target.span):
-                run.reshaped_in_place.append(target)
-        elif isinstance(target, torch.Tensor):  # a real tensor now holds values that we lack
-            run.stale[storage_key(target)] = target
+                out.dims, result = shape(result), overwrite(out, None)
+            elif not by_rule:
+                overwrite(target, None)
+            target.from_data = from_data
+        elif isinstance(target, torch.Tensor) and (
+            by_rule or target is out or ShapeTensor in map(type, derivation.operands)
+        ):
+            run.stale[storage_key(target)] = target  # it now holds values that we lack
+        made = tensors_in(result) if before is None else [target]
+        if before is None:  # an operand that is handed back, as by `x.cpu()`, stays what it was
+            made = [t for t in made if all(t is not given for given in derivation.operands)]
+        for tensor in made:
+            if type(tensor) is ShapeTensor:
+                tensor.from_data = from_data
         if type(result) is ShapeTensor:
-            result.from_data = from_data
             run.tensors.add(result.dims)
             if not from_data and not kwargs and op_name(func) in elements.FOLLOWED:
                 elements.follow(op_name(func), args, result)
         else:
-            result = _wrap(result, from_data)
+            result = _wrap(result)
+        derivation.mark(made, by_rule=by_rule)
+        if before is not None:
+            self._note_write(target, changed=before != (target.dims, target.span, target.origin))
         if run.recording:
             self._end_step(target if result is None else result)
         return result
+
+    def _note_write(self, target: ShapeTensor, *, changed: bool) -> None:
+        """What was written to `target` is also in the tensors that share its memory."""
+        grows = (target.origin or UNKNOWN_ORIGIN).grows
+        for alias in target.aliases or ():
+            if alias is not target:
+                was = alias.origin or UNKNOWN_ORIGIN
+                alias.origin = Origin(grows or was.grows)
+                alias.from_data |= target.from_data
+                self.run.reshaped_in_place += [alias] if alias.origin != was else []
+        self.run.reshaped_in_place += [target] if changed else []
+
+    def _forget_values(self, target: torch.Tensor) -> None:
+        if type(target) is ShapeTensor:
+            target.origin = UNKNOWN_ORIGIN
+            overwrite(target, None)
+            self._note_write(target, changed=True)
+
+    def _as_torch_raises(
+        self, rejection: Exception, func: Any, args: list[Any], kwargs: dict[str, Any]
+    ) -> Exception:
+        """Where the model may catch a rejection, its type and its words have to be torch's."""
+        if isinstance(func, type) or not frames.inside_try():
+            return rejection
+        error = error_of(self.run, func, args, kwargs) or rejection
+        self.run._failures[id(error)] = error, self.run._failures[id(rejection)][1]
+        return error
 
     def _begin_step(self, func: Any, args: list[Any], kwargs: dict[str, Any]) -> Step:
         tensors = tensors_in([*args, *kwargs.values()])
@@ -208,31 +260,23 @@ class ShapeMode(TorchFunctionMode):
             self.run.trace.steps.append(step)
 
 
-@lru_cache(maxsize=4096)
-def _data_sources(func: Any) -> slice | None:
-    """The arguments whose values reach the result, where some lend only a shape or a dtype."""
-    name = op_name(func)
-    if name.startswith("new_") or (name.endswith("_like") and not name.startswith("rand")):
-        return slice(1, None)
-    return slice(1) if name == "to" or name.endswith("_as") else None
+def _why_no_rule(rule: Any, error: Exception) -> str:
+    """Completes a sentence about the op whose rule raised `error`."""
+    if isinstance(error, NoRule) and str(error):
+        return f"is not covered here ({error})"
+    if isinstance(error, NoRule) or (isinstance(error, TypeError) and _UNBOUND.search(str(error))):
+        return "has no rule for these arguments"
+    cause = f"{type(error).__name__}: {error}".partition("\n")[0]
+    if origins.family_of(rule) is None:
+        raise BrokenRule(f"your rule {getattr(rule, '__name__', rule)} raised {cause}") from error
+    return f"hit a bug in sizesolver (its rule raised {cause}; please report this)"
 
 
-def _is_data(value: Any) -> bool:
-    return value.from_data if type(value) is ShapeTensor else type(value) is nn.Parameter
-
-
-def _wrap(result: Any, from_data: bool) -> Any:
+def _wrap(result: Any) -> Any:
     kind = type(result)
-    if kind is ShapeTensor:
-        result.from_data = from_data
-    elif kind is tuple or kind is list:
-        return kind([_wrap(item, from_data) for item in result])
-    elif issubclass(kind, tuple):
-        for item in result:
-            _wrap(item, from_data)
-    elif issubclass(kind, Expr | Ratio):
-        return for_model(result)
-    return result
+    if kind is tuple or kind is list:
+        return kind(map(_wrap, result))
+    return for_model(result) if issubclass(kind, Expr | Ratio) else result
 
 
 @lru_cache(maxsize=256)

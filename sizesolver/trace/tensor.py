@@ -38,6 +38,22 @@ class Values(NamedTuple):
     steps: tuple[int, ...] | None = None  # per axis, where neighbours always differ by that much
 
 
+class Origin(NamedTuple):
+    """What a tensor's elements depend on, and what they come to when the inputs are masks."""
+
+    grows: bool  # a size may decide them: they are more than data moved about or shifted
+    at_zeros: Values | None = None  # bounds when the inputs are all zeros
+    at_ones: Values | None = None
+    full: int | None = None  # which of the two leaves nothing masked out, so that counts grow
+    from_floats: bool = False  # an input of floats is involved, which is seldom a mask
+
+    def bounds_at(self, fill: int | None) -> Values | None:
+        return None if fill is None else self.at_ones if fill else self.at_zeros
+
+
+DATA, UNKNOWN_ORIGIN = Origin(grows=False), Origin(grows=True)
+
+
 class ShapeTensor(torch.Tensor):
     """What the model's `forward` gets in place of a tensor."""
 
@@ -47,8 +63,9 @@ class ShapeTensor(torch.Tensor):
     exact_layout: Callable[[], Layout | None] | None = None  # where `memory` is for large sizes
     span: Values | None = None
     elements: tuple[Values, tuple[Dim, ...]] | None = None  # see trace.elements
-    aliases: list[ShapeTensor] | None = None  # the tensors with a span that share its memory
+    aliases: list[ShapeTensor] | None = None  # the tensors that share its memory
     from_data: bool = True  # its elements depend on the input or the weights, not on sizes alone
+    origin: Origin | None = None  # see trace.origins; None for an input that no op has read yet
     step: Step | None = None  # what made it, when steps are recorded
 
     __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
@@ -59,9 +76,14 @@ class ShapeTensor(torch.Tensor):
             # What Variable(x) and torch.Tensor(x) come to.
             copy = shape_only(args[0])
             copy.span, copy.from_data, copy.step = args[0].span, args[0].from_data, args[0].step
+            copy.origin = args[0].origin
             return copy
         # TorchScript and C++ extensions get here without passing the tracing mode.
         raise context.current().untraceable(f"compiled code calls {func}")
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return torch.Tensor
 
     @property
     def shape(self) -> torch.Size:  # type: ignore[override]
@@ -160,7 +182,21 @@ def span(tensor: torch.Tensor) -> Values | None:
 
 
 def shape_only(tensor: torch.Tensor) -> ShapeTensor:
-    return new_tensor(shape(tensor), tensor.dtype, layout(tensor))
+    made = new_tensor(shape(tensor), tensor.dtype, layout(tensor))
+    made.origin = UNKNOWN_ORIGIN
+    return made
+
+
+def origin(tensor: torch.Tensor) -> Origin:
+    return (tensor.origin or UNKNOWN_ORIGIN) if type(tensor) is ShapeTensor else DATA
+
+
+def only_value(tensor: torch.Tensor) -> Dim | None:
+    """What all elements equal, if sizes decide it. A count is taken over a mask of all ones."""
+    values, source = span(tensor), origin(tensor)
+    if (values is None or values.low != values.high) and source.full and not source.from_floats:
+        values = source.at_ones
+    return values.low if values is not None and values.low == values.high else None
 
 
 def tensors_in(value: Any) -> list[torch.Tensor]:

@@ -24,6 +24,12 @@ MAX_STACKED_LAYERS = 1_000
 MAX_WEIGHT_BYTES = 2**30
 """Weights allocated for layer text. A larger model is built on the meta device, shapes only."""
 
+MAX_UNUSED_WEIGHT_BYTES = 2**24
+"""The same, where the model is built only to ask about its sizes."""
+
+MAX_HIDDEN_SETTINGS = 6
+"""Average pools in a printout that do not state `ceil_mode`: each mixture of values is tried."""
+
 MAX_WHERE_LENGTH = 2_000
 """Characters of one `where` condition."""
 

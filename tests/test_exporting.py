@@ -145,7 +145,7 @@ def test_predicate_does_not_guess_past_its_limit():
 
 
 def test_the_users_text_stays_text():
-    answer = solve("lenet", where='(H > 30\r\nand H < 33) # """\nimport os')
+    answer = solve("lenet", where='(H > 30\r\nand H < 33) # """ import os\n')
     (function,) = ast.parse(answer.predicate()).body
     assert [type(statement) for statement in function.body] == [ast.Return]
     assert_same_set(answer, 40)

@@ -179,9 +179,9 @@ def test_a_spilled_size_is_not_a_target():
 def test_never_pads_the_batch():
     with pytest.raises(InputError, match="N would have to grow, and is not padded"):
         Fit(lambda x: x.unflatten(0, (-1, 2)), "N,1,L")(torch.rand(3, 1, 5))
-    assert Fit(torch.relu, "L,N,8", pad="L").padded_names == ("L",)
+    assert Fit(torch.relu, "L,N,8").padded_names == ("L",)
     with pytest.raises(InputError, match="names no spatial axis"):
-        Fit(torch.relu, "L,N,8")
+        Fit(torch.relu, "N,4,8")
 
 
 def test_a_stated_batch_does_not_bar_others():

@@ -1,6 +1,7 @@
 import io
 import sys
 import textwrap
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -217,3 +218,42 @@ def test_resolve_leaves_callables_alone():
 def test_resolve_refuses_what_cannot_run(model, cause):
     with pytest.raises(InputError, match=cause):
         resolve(model, train=None)
+
+
+def test_other_threads_see_nothing_of_a_script(write, capsys):
+    write(
+        "net.py",
+        """
+        import sys, threading
+        from torch import nn
+
+        def look():
+            print("seen")
+            return list(sys.argv), [] + sys.path
+
+        views = [look()]
+        thread = threading.Thread(target=lambda: views.append(look()))
+        thread.start()
+        thread.join()
+        model = nn.ReLU()
+        model.views = views
+        """,
+    )
+    own, other = load("net.py").views
+    assert (len(own[0]), len(own[1]) > len(sys.path)) == (1, True)
+    assert other == (sys.argv, sys.path)
+    assert tuple(capsys.readouterr()) == ("seen\n", "seen\n")
+
+
+def test_loading_in_threads_leaves_the_process_as_it_was(write):
+    write("net.py", "import time, torch\ntime.sleep(0.005)\nmodel = torch.nn.ReLU()")
+    before = sys.stdout, sys.argv, sys.path, list(sys.path)
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(load, ["net.py", "lenet", "torch.nn:ReLU", "ReLU()", "net.py"] * 6))
+    assert (sys.stdout is before[0], sys.argv is before[1], sys.path is before[2]) == (True,) * 3
+    assert sys.path == before[3]
+
+
+def test_large_weights_are_left_out_for_a_question_about_sizes():
+    assert resolve("Linear(2100, 2100)", sizes_only=True)[0].weight.is_meta
+    assert not resolve("Linear(2100, 2100)")[0].weight.is_meta

@@ -12,6 +12,7 @@ from sizesolver.errors import InputError
 from sizesolver.inputs.infer import infer_shape
 from sizesolver.inputs.loading import load
 from sizesolver.inputs.shapes import InputSpec, parse_shapes, size_names
+from sizesolver.inputs.where import parse_where
 
 
 def parse(shape):
@@ -199,3 +200,40 @@ def test_inference_takes_the_models_own_hint():
 def test_inference_asks_when_it_cannot_tell(model):
     with pytest.raises(InputError, match="-i 1,3,H,W"):
         infer_shape(model)
+
+
+@pytest.mark.parametrize(
+    ("text", "batch", "spatial"),
+    [
+        ("L,1,8", 1, (0,)),
+        ("L,1,F", 1, (0,)),
+        ("L,N,512", 1, (0,)),
+        ("T,B,C", 1, (0,)),
+        ("seq_len,4,512", 1, (0,)),
+        ("T=100,4,512", 1, (0,)),
+        ("100,B=4,512", 1, (0,)),
+        ("L,1:long", 1, (0,)),
+        ("L,512", None, (0,)),
+        ("T,B,C,H,W", 1, (3, 4)),
+        ("T,3,H,W", 0, (2, 3)),
+        ("S,1,L", 0, (2,)),
+        ("N,1,8", 0, (2,)),
+        ("B,N,C", 0, (1,)),
+        ("4,N,3", 0, (1,)),
+        ("1,L,8", 0, (1,)),
+        ("100,1,8", 0, (2,)),
+        ("C,H,W", None, (1, 2)),
+        ("N", 0, ()),
+        ("L", None, ()),
+        ("()", None, ()),
+    ],
+)
+def test_axis_roles(text, batch, spatial):
+    (spec,) = parse_shapes([text])
+    assert (spec.batch, spec.spatial) == (batch, spatial)
+
+
+@pytest.mark.parametrize("between", ["  # memory\n", " # a\r\n# b\r\n", " \\\n"])
+def test_a_condition_goes_on_after_a_comment(between):
+    (where,) = parse_where(f"H < 70{between}and H > 20  # the end")
+    assert [h for h in (20, 21, 69, 70) if where.truth({"H": h}.get, None)] == [21, 69]

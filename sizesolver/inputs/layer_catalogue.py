@@ -65,6 +65,10 @@ def name_arguments(kind: str, values: list[Value], keywords: dict[str, Value]) -
         and parameters[name].default is inspect.Parameter.empty
         and parameters[name].kind is inspect.Parameter.POSITIONAL_OR_KEYWORD
     ]
+    if kind.startswith("Fractional") and not arguments:
+        raise InputError(
+            "print() hides its settings; add kernel_size, and output_size or output_ratio"
+        )
     if missing:
         raise InputError(f"needs {' and '.join(missing)}")
     return arguments

@@ -43,6 +43,7 @@ class LayerSpec:
     arguments: Mapping[str, "Value"] = field(default_factory=dict)
     children: tuple[tuple[str, "LayerSpec"], ...] = ()
     line: int = field(default=1, compare=False)
+    printed: bool = field(default=False, compare=False)  # by print(), which hides some settings
 
 
 Value = int | float | str | None | Unknown | Arithmetic | LayerSpec | tuple["Value", ...]
@@ -73,12 +74,13 @@ def substitute(value: Value, values: Mapping[str, Any]) -> Any:
             return values.get(name, value)
         case Arithmetic(symbol, left, right):
             return calculate(symbol, substitute(left, values), substitute(right, values))
-        case LayerSpec(kind, arguments, children, line):
+        case LayerSpec(kind, arguments, children, line, printed):
             return LayerSpec(
                 kind,
                 {name: substitute(argument, values) for name, argument in arguments.items()},
                 tuple((name, substitute(child, values)) for name, child in children),
                 line,
+                printed,
             )
         case tuple():
             return tuple(substitute(item, values) for item in value)

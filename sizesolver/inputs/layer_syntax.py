@@ -2,7 +2,6 @@
 
 import ast
 import re
-import warnings
 
 from sizesolver.errors import InputError
 from sizesolver.inputs.spelling import quoted
@@ -33,8 +32,7 @@ def layer_expressions(text: str) -> ast.List:
     source = _LABEL.sub(r'"\1" @ ', source)
     source = _MISSING_COMMA.sub(",", re.sub(r";|->", ",", source))
     try:
-        with warnings.catch_warnings(action="ignore"):
-            tree = ast.parse(f"[{source}\n]", mode="eval").body
+        tree = ast.parse(f"[{source}\n]", mode="eval").body
     except SyntaxError as error:
         raise InputError(_describe(error, source, lines)) from None
     except (RecursionError, MemoryError):

@@ -4,6 +4,7 @@ import ast
 import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from types import MappingProxyType
 from typing import Any
 
@@ -24,8 +25,15 @@ from sizesolver.inputs.layer_spec import (
     unknowns,
 )
 from sizesolver.inputs.layer_syntax import TOO_DEEP, layer_expressions
+from sizesolver.inputs.randomness import drawing_apart
 from sizesolver.inputs.spelling import did_you_mean, one_line, quoted
-from sizesolver.limits import MAX_LAYERS, MAX_NESTING, MAX_STACKED_LAYERS, MAX_WEIGHT_BYTES
+from sizesolver.limits import (
+    MAX_LAYERS,
+    MAX_NESTING,
+    MAX_STACKED_LAYERS,
+    MAX_UNUSED_WEIGHT_BYTES,
+    MAX_WEIGHT_BYTES,
+)
 
 __all__ = ["Arithmetic", "LayerSpec", "Unknown", "build_layers", "parse_layers", "unknowns"]
 
@@ -91,8 +99,10 @@ class _Parser:
             case ast.BinOp(ast.Constant(str(name)), ast.MatMult(), layer):
                 first, dash, last = name.partition("-")
                 if dash and first.isdecimal() and last.isdecimal() and len(name) < 20:
-                    return self._repeated(layer, int(last) - int(first) + 1, depth)
-                return [(name, self._layer(layer, depth - 1))]
+                    found = self._repeated(layer, int(last) - int(first) + 1, depth)
+                else:
+                    found = [(name, self._layer(layer, depth - 1))]
+                return [(label, replace(spec, printed=True)) for label, spec in found]
             case ast.Tuple([ast.Constant(str(name)), layer]):
                 return [(name, self._layer(layer, depth))]
             case ast.List(items) | ast.Tuple(items):
@@ -213,10 +223,13 @@ def _sequential(layers: list[_Child], line: int) -> LayerSpec:
     return LayerSpec("Sequential", children=tuple(children.items()), line=line)
 
 
-def build_layers(spec: LayerSpec, values: Mapping[str, Any] = MappingProxyType({})) -> nn.Module:
+def build_layers(
+    spec: LayerSpec, values: Mapping[str, Any] = MappingProxyType({}), *, sizes_only: bool = False
+) -> nn.Module:
     """Construct the layers, with `values` for the unknowns. Torch's random state is untouched.
 
-    A model whose weights would pass `MAX_WEIGHT_BYTES` stays on the meta device.
+    A model whose weights would pass `MAX_WEIGHT_BYTES` stays on the meta device; if it is built for
+    its `sizes_only`, so does a far smaller one.
     """
     spec = substitute(spec, values)
     if missing := unknowns(spec):
@@ -226,12 +239,13 @@ def build_layers(spec: LayerSpec, values: Mapping[str, Any] = MappingProxyType({
         )
     if _stacked_layers(spec) > MAX_STACKED_LAYERS:
         raise InputError(f"num_layers asks for too many layers; the limit is {MAX_STACKED_LAYERS}")
-    with torch.random.fork_rng(devices=[]):
+    most_bytes = MAX_UNUSED_WEIGHT_BYTES if sizes_only else MAX_WEIGHT_BYTES
+    with drawing_apart():
         with torch.device("meta"), _SkipInitialisers():
             outline = _construct(spec)
         tensors = (*outline.parameters(), *outline.buffers())
         weight_bytes = sum(t.nbytes for t in tensors if not nn.parameter.is_lazy(t))
-        return outline if weight_bytes > MAX_WEIGHT_BYTES else _construct(spec)
+        return outline if weight_bytes > most_bytes else _construct(spec)
 
 
 class _SkipInitialisers(TorchFunctionMode):

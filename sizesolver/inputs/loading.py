@@ -15,8 +15,10 @@ from torch import nn
 
 from sizesolver.errors import InputError
 from sizesolver.examples import EXAMPLES
+from sizesolver.inputs.layer_spec import LayerSpec
 from sizesolver.inputs.layer_text import build_layers, parse_layers
 from sizesolver.inputs.lookup import find_model
+from sizesolver.inputs.randomness import drawing_apart
 from sizesolver.inputs.spelling import did_you_mean, one_line, quoted
 from sizesolver.inputs.user_code import imported_file, running
 from sizesolver.limits import MAX_TEXT_LENGTH
@@ -43,10 +45,10 @@ def load(text: str | os.PathLike[str], *, train: bool = False) -> Model:
     if not isinstance(text, str | os.PathLike):
         raise InputError(f"load takes text or a path, not {type(text).__name__}")
     text = os.fsdecode(text).strip()
-    if (layers := read_layer_text(text)) is not None:
-        return build_layers(parse_layers(layers)).train(train)
+    if (layers := layers_in(text)) is not None:
+        return build_layers(layers).train(train)
     if text.lower() in EXAMPLES:
-        with running(text):
+        with drawing_apart():
             return EXAMPLES[text.lower()]().train(train)
     if parts := _python_file(text):
         with imported_file(_existing(parts[1])) as module:
@@ -59,11 +61,24 @@ def load(text: str | os.PathLike[str], *, train: bool = False) -> Model:
     raise _unknown_model(text)
 
 
-def resolve(model: object, *, train: bool | None = None) -> Model:
-    """What the library's functions accept: text is loaded, and a callable is used as it is."""
+def resolve(model: object, *, train: bool | None = None, sizes_only: bool = False) -> Model:
+    """What the library's functions accept: text is loaded, and a callable is used as it is.
+
+    With `sizes_only`, layer text gets no weights that would take much memory.
+    """
+    if (layers := layers_in(model)) is not None:
+        return build_layers(layers, sizes_only=sizes_only).train(bool(train))
     if isinstance(model, str | os.PathLike):
         return load(model, train=bool(train))
     return _callable(model, "the model")
+
+
+def layers_in(model: object) -> LayerSpec | None:
+    """The layers, if `model` is layer text or points to some. They can stand for `model`."""
+    if isinstance(model, str | os.PathLike):
+        text = read_layer_text(os.fsdecode(model))
+        return None if text is None else parse_layers(text)
+    return model if isinstance(model, LayerSpec) else None
 
 
 def read_layer_text(text: str) -> str | None:

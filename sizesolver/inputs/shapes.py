@@ -30,7 +30,11 @@ _DTYPES = {
 }
 _BRACKETED = re.compile(r"(?:(?:torch\.)?Size\s*)?(?:\((.*)\)|\[(.*)\])", re.DOTALL)
 _KEYWORD_BEFORE_BRACKET = re.compile(r"^(\w+)\s*=\s*(?=[(\[]|torch\.Size)")
-_BATCH_LABEL = re.compile(r"n|b|bs|batch\w*")
+_BATCH_LABEL = re.compile(r"n|b|bs|batch\w*", re.IGNORECASE)
+_TIME_LABEL = re.compile(
+    r"[lts](?:_\w+|\d*)|\w*(?:seq|len|time|step|frame|token)\w*", re.IGNORECASE
+)
+_IMAGE_LABEL = re.compile(r"[cdhw]|channels|depth|height|width", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -52,12 +56,47 @@ class InputSpec:
 
     @property
     def spatial(self) -> tuple[int, ...]:
-        """The axes after the channels, unless names or labels show that the channels come last."""
+        """The axes after the channels, unless names or labels show another order."""
         rank = len(self.dims)
+        if self._is_time_major:  # steps of features, or of whole images
+            return (0,) if rank <= 3 else tuple(range(3, rank))
         named = [i for i in range(1, rank) if isinstance(self.dims[i], str) or self.labels[i]]
         if named[:1] == [1] and "C" not in (self.dims[1], self.labels[1]):
             return tuple(axis for axis in named if "C" not in (self.dims[axis], self.labels[axis]))
         return tuple(range(1 if rank == 2 else 2, rank))
+
+    @property
+    def batch(self) -> int | None:
+        """The axis that counts samples: the first, unless names or labels show otherwise."""
+        words = self._words
+        if self._is_time_major:
+            is_features = len(words) == 2 and self.dims[1] != 1 and not words[1]
+            return None if is_features else 1
+        if words and _BATCH_LABEL.fullmatch(words[0]):
+            return 0
+        if len(words) < 2 or _IMAGE_LABEL.fullmatch(words[0]):
+            return None
+        return None if words[0] and words[0] in words[1:] else 0
+
+    @property
+    def _words(self) -> list[str]:
+        """Each axis's label or name; empty for a bare number."""
+        pairs = zip(self.dims, self.labels, strict=True)
+        return [label or (dim if isinstance(dim, str) else "") for dim, label in pairs]
+
+    @property
+    def _is_time_major(self) -> bool:
+        if len(self.dims) < 2:
+            return False
+        first, second, *rest = self._words
+        if _BATCH_LABEL.fullmatch(first) or _IMAGE_LABEL.fullmatch(first):
+            return False
+        is_time = bool(_TIME_LABEL.fullmatch(first))
+        if _BATCH_LABEL.fullmatch(second):  # a lone N may also count points, as in 4,N,3
+            return is_time or (second.upper() != "N" and self.dims[0] != 1 and len(rest) <= 1)
+        if second or len(rest) > 1 or any(_TIME_LABEL.fullmatch(word) for word in rest):
+            return False
+        return is_time or (first.isidentifier() and self.dims[1] == 1 and rest == [""])
 
     def __str__(self) -> str:
         pairs = zip(self.dims, self.labels, strict=True)

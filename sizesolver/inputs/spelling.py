@@ -8,12 +8,12 @@ def did_you_mean(word: str, choices: Iterable[str]) -> str:
     """The end of a message that offers the closest choice, or nothing if none is close."""
     by_lower_case = {choice.lower(): choice for choice in sorted(choices)}
     close = difflib.get_close_matches(word[:100].lower(), by_lower_case, n=1, cutoff=0.7)
-    return f"; did you mean {by_lower_case[close[0]]}?" if close else ""
+    return f"; did you mean {printable(by_lower_case[close[0]])}?" if close else ""
 
 
 def one_line(text: object, width: int = 200) -> str:
-    """Text without line breaks, cut to the width."""
-    line = " ".join(str(text).split())
+    """Text without line breaks or control characters, cut to the width."""
+    line = printable(" ".join(str(text).split()))
     return line if len(line) <= width else line[: width - 3] + "..."
 
 

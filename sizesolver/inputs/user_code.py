@@ -13,7 +13,9 @@ from types import ModuleType
 import torch
 
 from sizesolver.errors import InputError, SizeSolverError
-from sizesolver.inputs.spelling import did_you_mean, one_line
+from sizesolver.inputs.randomness import drawing_apart
+from sizesolver.inputs.script_view import one_script_at_a_time, script_view
+from sizesolver.inputs.spelling import did_you_mean, one_line, printable
 
 _INSTALLED = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
 _NEVER_THE_CAUSE = (str(Path(torch.__file__).parent), str(Path(__file__).parent), "<")
@@ -25,17 +27,13 @@ _siblings: set[str] = set()
 @contextlib.contextmanager
 def running(name: str, folders: Sequence[Path] = ()) -> Iterator[None]:
     """Run code with no arguments, `folders` importable and its printing sent to stderr."""
-    argv, path = sys.argv, sys.path
-    sys.argv, sys.path = [name], [*map(str, folders), *path, str(Path.cwd())]
     try:
-        with contextlib.redirect_stdout(sys.stderr), torch.random.fork_rng(devices=[]):
+        with script_view(name, list(map(str, folders)), [str(Path.cwd())]), drawing_apart():
             yield
     except SizeSolverError:
         raise
     except (Exception, SystemExit) as error:
-        raise InputError(f"cannot load {one_line(name)}: {_describe(error)}") from error
-    finally:
-        sys.argv, sys.path = argv, path
+        raise InputError(printable(f"cannot load {one_line(name)}: {_describe(error)}")) from error
 
 
 @contextlib.contextmanager
@@ -47,19 +45,24 @@ def imported_file(file: Path) -> Iterator[ModuleType]:
         root, package = root.parent, [root.name, *package]
     folders = [location.parent, root]
 
-    # Another folder's `blocks.py`, or an edited one, must not be served from the cache.
+    module = ModuleType(f"__{file.stem.replace('.', '_')}_model__")
+    module.__file__, module.__package__ = str(location), ".".join(package)
+    with one_script_at_a_time, _fresh_siblings(folders), running(str(file), folders):
+        sys.modules[module.__name__] = module
+        tree = ast.parse(location.read_bytes(), location)
+        exec(compile(tree, location, "exec", dont_inherit=True), vars(module))
+        yield module
+        _import_late_siblings(tree, folders)
+
+
+@contextlib.contextmanager
+def _fresh_siblings(folders: Sequence[Path]) -> Iterator[None]:
+    """Another folder's `blocks.py`, or an edited one, must not be served from the cache."""
     while _siblings:
         sys.modules.pop(_siblings.pop(), None)
     before = set(sys.modules)
-    module = ModuleType(f"__{file.stem.replace('.', '_')}_model__")
-    module.__file__, module.__package__ = str(location), ".".join(package)
-    sys.modules[module.__name__] = module
     try:
-        with running(str(file), folders):
-            tree = ast.parse(location.read_bytes(), location)
-            exec(compile(tree, location, "exec", dont_inherit=True), vars(module))
-            yield module
-            _import_late_siblings(tree, folders)
+        yield
     finally:
         _siblings.update(name for name in set(sys.modules) - before if _lives_in(name, folders))
 
@@ -78,7 +81,7 @@ def _import_late_siblings(tree: ast.Module, folders: Sequence[Path]) -> None:
 
 
 def _lives_in(name: str, folders: Sequence[Path]) -> bool:
-    file = getattr(sys.modules[name], "__dict__", {}).get("__file__") or ""
+    file = getattr(sys.modules.get(name), "__dict__", {}).get("__file__") or ""
     top = name.partition(".")[0]
     return not file.startswith(_INSTALLED) and any(
         Path(file) == folder / f"{top}.py" or Path(file).is_relative_to(folder / top)

@@ -19,6 +19,7 @@ from sizesolver.limits import MAX_EXPONENT, MAX_INTEGER, MAX_NESTING, MAX_WHERE_
 _PATH = r"\w+(?:\.\w+|\[\d+\])*?"
 _SHAPE = re.compile(rf"({_PATH})\.(?:shape\s*\[\s*(-?\d+)\s*\]|size\s*\(\s*(-?\d+)\s*\))")
 _DOTTED = re.compile(rf"\b{_PATH}\.[^\W\d]\w*(?![\w.(\[])")  # Python cannot parse features.0.stride
+_COMMENT_OR_CONTINUATION = re.compile(r"#[^\r\n]*|\\(?=[\r\n])")
 _SPELLINGS = {"≤": "<=", "≥": ">=", "≠": "!=", "×": "*", "−": "-", "&&": " and ", "||": " or "}  # noqa: RUF001
 _ARITHMETIC: dict[type, Callable[[Any, Any], Any]] = {
     ast.Add: operator.add,
@@ -50,7 +51,7 @@ class Where:
     """One condition. `names` and `axes` are what it mentions."""
 
     def __init__(self, text: str) -> None:
-        self.text = " ".join(text.split())
+        self.text = " ".join(_COMMENT_OR_CONTINUATION.sub(" ", text).split())
         self.axes: list[AxisOf] = []
         self.names: set[str] = set()
         self.aliases: dict[str, str] = {}

@@ -19,6 +19,12 @@ Point = dict[str, int]
 
 _MOST_CASES = 16
 _LARGEST = 2**63  # stands for the infinite bound of a number that only Python can compute
+_OUT_OF_TIME = "the time ran out"
+
+
+def check_time(deadline: float) -> None:
+    if time.monotonic() > deadline:
+        raise Unproved(_OUT_OF_TIME)
 
 
 def _number(value: int, width: int) -> str:
@@ -37,8 +43,9 @@ class BitScript(Script):
     Sums and products are worked out modulo that many bits, which is exact as the result fits.
     """
 
-    def __init__(self, hull: Mapping[str, Interval]) -> None:
+    def __init__(self, hull: Mapping[str, Interval], deadline: float = math.inf) -> None:
         super().__init__(list(hull))
+        self.deadline = deadline
         self.hull = dict(hull)  # names added later have one value each, and need no variable
         self.lines = []
         self._bounds: dict[Expr, Interval] = {}
@@ -51,6 +58,7 @@ class BitScript(Script):
             return super().term(value)
         pending = [value]
         while pending:  # without recursion: a deep model is a deep expression
+            check_time(self.deadline)
             node = pending.pop()
             if node not in self._defined:
                 if waiting := [part for part in node.parts if part not in self._defined]:
@@ -170,7 +178,7 @@ class Oracle:
     """Finds values within `hull`. Raises Unproved where Z3 has no answer by the deadline."""
 
     def __init__(self, hull: Mapping[str, Interval], deadline: float) -> None:
-        self.script, self.deadline = BitScript(hull), deadline
+        self.script, self.deadline = BitScript(hull, deadline), deadline
         self._session = Session()
         self._session.send("(set-option :produce-unsat-cores true)(set-logic QF_FD)")
         self._switches: dict[Truth, str] = {}
@@ -194,7 +202,7 @@ class Oracle:
         if verdict == "unsat":
             return None
         if verdict != "sat":
-            raise Unproved("the time ran out")
+            raise Unproved(_OUT_OF_TIME)
         variables = self.script.variables
         reply = variables and self._session.send(f"(get-value ({' '.join(variables.values())}))")
         bits = dict(re.findall(r"\((v\d+) #([bx]\w+)\)", reply or ""))

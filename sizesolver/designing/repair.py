@@ -34,6 +34,7 @@ _INPUT_WIDTHS = ("in_features", "in_channels", "num_features", "num_channels", "
 _PADDINGS = ("padding", "output_padding", "ceil_mode")
 _SORTS = (_PADDINGS, ("stride",), ("stride", *_PADDINGS))
 _PATIENCE = 0.05  # of the budget's seconds
+_MOST_PATIENCE = 10.0  # seconds
 _MOST_EXTRA_PADDING = 8
 
 
@@ -90,6 +91,9 @@ class Repair:
     def _reshaping(self, have_others: bool) -> Iterator[Solution]:
         """The repairs that give some weights a new shape."""
         found = self._with_widths(Family(self.model))
+        if not self.unchanged.can_go_on():
+            yield from found
+            return
         targets = self.unchanged.targets
         head = rewriting.find_head(self.model, targets[0]) if targets else None
         if head is not None and not found:
@@ -127,6 +131,8 @@ def _fewest(search: Search, limit: int, *, silly: bool = False) -> list[Solution
 
     Several edits of one sort come before a mixture: they are plainer, and far quicker to find.
     """
+    if not search.can_go_on():
+        return []
     oddness, _, edits = search.costs[:3]
     sensible: Truth = silly or eq(oddness, 0)
     settings = search.family.settings
@@ -139,6 +145,8 @@ def _fewest(search: Search, limit: int, *, silly: bool = False) -> list[Solution
     def climb(steps: Sequence[tuple[int, Truth]], patience: float) -> list[Solution]:
         search.oracle.patience = patience
         for most, sort in steps:
+            if not search.can_go_on():
+                break
             given = [sensible, at_least(most, edits), sort]
             if found := list(islice(search.solutions(given), limit)):
                 return found
@@ -148,7 +156,7 @@ def _fewest(search: Search, limit: int, *, silly: bool = False) -> list[Solution
         return found
     # Ruling out every mixture of three edits can take far longer than finding four that work.
     gap = search.gap
-    found = climb(steps, search.problem.budget.seconds * _PATIENCE)
+    found = climb(steps, min(search.problem.budget.seconds * _PATIENCE, _MOST_PATIENCE))
     if not found and search.gap != gap:
         search.gap = gap
         found = climb(steps, math.inf)
@@ -193,11 +201,14 @@ def _window_tops(layer: nn.Module) -> dict[str, int]:
     return tops
 
 
-def quick_repair(subject: Subject, seconds: float) -> str | None:
+def quick_repair(
+    subject: Subject, seconds: float, megabytes: float = Budget.megabytes
+) -> str | None:
     """One line on the best repair for a subject with concrete shapes, if one is found in time."""
     if not isinstance(subject.model, nn.Module) or subject.names:
         return None
-    problem = Problem(Goal(), [Target(subject.specs)], deadline=time.monotonic() + seconds)
+    budget, deadline = Budget(megabytes=megabytes), time.monotonic() + seconds
+    problem = Problem(Goal(), [Target(subject.specs)], budget=budget, deadline=deadline)
     with suppress(Exception, Signal):  # a hint must not cost the caller its own answer
         for solution in Repair(subject.model, problem).solutions(1):
             if solution and not solution.oddities:

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING
 
+from sizesolver.inputs.spelling import printable
+
 if TYPE_CHECKING:
     from sizesolver.designing.solutions import Designs, Solution
     from sizesolver.designing.unknowns import Value
@@ -13,6 +15,10 @@ _MOST_NAMED = 6
 
 
 def lines(designs: Designs) -> Iterator[str]:
+    return map(printable, _lines(designs))
+
+
+def _lines(designs: Designs) -> Iterator[str]:
     yield _headline(designs)
     for number, solution in enumerate(designs, 1):
         if solution:
@@ -72,7 +78,7 @@ def solution_line(solution: Solution, *, output: bool = False) -> str:
     if output and shapes and len(solution.outputs) == 1:
         remarks.append(f"output {','.join(map(str, shapes[0]))}")
     remarks += [f"but {words}" for words in solution.oddities[:2]]
-    return f"{', '.join(parts) or 'no change'}: {'; '.join(remarks)}"
+    return printable(f"{', '.join(parts) or 'no change'}: {'; '.join(remarks)}")
 
 
 def _weights(solution: Solution) -> str:

@@ -7,15 +7,15 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 
 from torch import nn
 
-from sizesolver.algebra.expr import Symbol
+from sizesolver.algebra.expr import Dim, Symbol
 from sizesolver.algebra.logic import Truth, any_of, ne, negate
 from sizesolver.designing import ranking
 from sizesolver.designing.conflicts import Clash, Group, explain
-from sizesolver.designing.encoding import Oracle, Point
+from sizesolver.designing.encoding import Oracle, Point, check_time
 from sizesolver.designing.family import (
     Family,
     UncopyableError,
@@ -29,7 +29,7 @@ from sizesolver.designing.solutions import Solution
 from sizesolver.designing.targets import Shapes, Target
 from sizesolver.designing.trial import try_at, try_everywhere
 from sizesolver.errors import InputError, UndecidedError
-from sizesolver.limits import MAX_BUILT_MODELS
+from sizesolver.limits import MAX_BUILT_MODELS, MAX_UNKNOWNS
 from sizesolver.sets.region import Region
 from sizesolver.solver import search
 from sizesolver.solver.smt import Unproved
@@ -61,9 +61,6 @@ class Search:
     def __init__(self, family: Family, problem: Problem, *, repair: bool = False) -> None:
         self.family, self.problem, self.repair = family, problem, repair
         self.oracle = Oracle(family.hull, problem.deadline)
-        self.costs = ranking.costs(family)
-        if repair:  # the widths there follow from the rest
-            self.costs[-1] = ranking.lateness(family)
         self.gap: str | None = None
         self.targets: list[Target] = []
         self.groups: list[Group] = []
@@ -71,8 +68,29 @@ class Search:
         self._required: list[Truth] = []
         self._known = {**family.chosen, **{u.name: u.setting for u in family.unknowns}}
 
+    @cached_property
+    def costs(self) -> list[Dim]:
+        costs = ranking.costs(self.family)
+        if self.repair:  # the widths there follow from the rest
+            costs[-1] = ranking.lateness(self.family)
+        return costs
+
+    def can_go_on(self) -> bool:
+        """Whether there is time, and not too much to search. If not, `gap` says so."""
+        if (count := len(self.family.unknowns)) > MAX_UNKNOWNS:
+            self.gap = f"{count:,} settings could change, and the limit is {MAX_UNKNOWNS:,}"
+            return False
+        try:
+            check_time(self.problem.deadline)
+        except Unproved as error:
+            self.gap = str(error)
+            return False
+        return True
+
     def solutions(self, given: Sequence[Truth] = ()) -> Iterator[Solution]:
         """Best first, each one run in torch."""
+        if not self.can_go_on():
+            return
         try:
             if not self.groups:
                 self._begin()
@@ -130,6 +148,7 @@ class Search:
         self.targets.append(target)
         if not self.family.unknowns:
             return None
+        check_time(self.problem.deadline)
         goal, now = self.problem.goal, time.monotonic()
         most_paths = _MOST_PATHS_IN_A_REPAIR if self.repair else MOST_PATHS
         tracer = PathTracer(self.family, target, no_stretching=self.repair, most_paths=most_paths)
@@ -162,7 +181,7 @@ class Search:
         """Rule `point` out of the search, and see whether the model that it gives works."""
         family, problem = self.family, self.problem
         self.oracle.latest = None
-        self.oracle.add(any_of(*[ne(Symbol(name), number) for name, number in point.items()]))
+        self._rule_out(any_of(*[ne(Symbol(name), number) for name, number in point.items()]))
         at_point = Valuation(point | {n: s for t in self.targets for n, s in t.point.items()})
         if not all(map(at_point, self._required)):  # Z3 knows only the bounds of a float's rounding
             return None
@@ -195,6 +214,10 @@ class Search:
         solution.outputs, solution.limit = outputs, min(limits, default=None)
         return solution
 
+    def _rule_out(self, condition: Truth) -> None:
+        with suppress(Unproved):  # past the deadline nothing more is found, but this point counts
+            self.oracle.add(condition)
+
     def _far_size(self) -> int:
         """Neighbours make the plainest conflict; where they do not settle it, a leap may."""
         largest = max(size for target in self.targets for size in (1, *target.point.values()))
@@ -207,7 +230,7 @@ class Search:
         ]
         if self.repair:
             values = {unknown.name: values[unknown.name] for unknown in edited}
-            self.oracle.add(any_of(*[negate(ranking.is_edited(unknown)) for unknown in edited]))
+            self._rule_out(any_of(*[negate(ranking.is_edited(unknown)) for unknown in edited]))
         solution = Solution(
             {**family.chosen, **values},
             partial(family.build, values),

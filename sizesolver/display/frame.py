@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 from typing import TYPE_CHECKING
@@ -26,11 +27,17 @@ _LEAST_REACH = 24
 _PERIODS_SHOWN = 5
 
 
+class TooDense(InputError):
+    """A picture that reaches this far would hold too much."""
+
+
 class Frame:
     """The names that vary in a picture, how far, and the sizes at which the others are held."""
 
     def __init__(self, answer: Answer, up_to: int | None, at: Mapping[str, int] | None) -> None:
         self.answer, self.up_to = answer, up_to
+        self.deadline = time.monotonic() + answer.sizes.seconds
+        self.zoomed = False  # on the first few periods, where the whole is too dense
         if not isinstance(at, Mapping | None):
             raise InputError(f"at maps names to sizes, as in {{'N': 2}}, not {at!r}")
         self.held = dict(at or {})
@@ -58,6 +65,10 @@ class Frame:
         corners = [search.member(block) for block in islice(larger.split(), 200)] or corners
         point = min(filter(None, corners), key=max, default=(1,) * len(names))
         return dict(zip(names, point, strict=True)) | self.held
+
+    def check_time(self) -> None:
+        if time.monotonic() > self.deadline:
+            raise UndecidedError("the plot takes longer than the time budget; lower up_to")
 
     def others(self, varying: Sequence[str]) -> dict[str, int]:
         return {name: size for name, size in self.anchor.items() if name not in varying}
@@ -94,7 +105,7 @@ class Frame:
         first = pattern.above(start)
         periodic = max(first + _PERIODS_SHOWN * pattern.period, 2 * first)
         limit = self.answer.limit
-        if stop == math.inf:
+        if stop == math.inf or self.zoomed:
             return periodic * (2 if region.related else 1)
         return int(line.ends[1]) if limit is None or stop <= limit else min(periodic, limit)
 

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import itertools
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from sizesolver.display import figures
-from sizesolver.display.frame import Frame, runs_up_to
+from sizesolver.display.frame import Frame, TooDense, runs_up_to
 from sizesolver.display.staircase import layer_sizes
-from sizesolver.errors import InputError
 from sizesolver.inputs.spelling import one_line
 from sizesolver.sets.line import Line
 from sizesolver.sets.pattern import ALWAYS
@@ -51,16 +50,26 @@ def plot(
     path = None if file is None else figures.picture_path(file)
     figures.need_matplotlib()
     frame = Frame(answer, up_to, at)
-    if layer is not None:
-        figure = _staircases(frame, layer)
-    elif len(frame.names) == 1:
-        figure = figures.new_figure(7.5, 1.9)
-        _line(figure.add_subplot(), frame)
-    else:
-        figure = _maps(frame)
+    try:
+        figure = _draw(frame, layer)
+    except TooDense:
+        if up_to is not None:
+            raise
+        frame.zoomed = True
+        figure = _draw(frame, layer)
     _title_and_legend(figure, answer, layer)
     if path is not None:
         figures.save(figure, path)
+    return figure
+
+
+def _draw(frame: Frame, layer: str | None) -> Figure:
+    if layer is not None:
+        return _staircases(frame, layer)
+    if len(frame.names) > 1:
+        return _maps(frame)
+    figure = figures.new_figure(7.5, 1.9)
+    _line(figure.add_subplot(), frame)
     return figure
 
 
@@ -112,7 +121,7 @@ def _map(axes: Axes, frame: Frame, across: str, up: str) -> None:
 
     reach = max(frame.reach(across), frame.reach(up))
     for kind in _kinds(frame.answer):
-        cells = _limited(_cells(frame.cut(kind.region, [across, up]), across, up, reach))
+        cells = _limited(_cells(frame, kind.region, across, up, reach))
         if not cells:
             continue
         corners = [
@@ -134,19 +143,22 @@ def _map(axes: Axes, frame: Frame, across: str, up: str) -> None:
     axes.set(xlabel=across, ylabel=up)
 
 
-def _cells(region: Region, across: str, up: str, reach: int) -> Iterator[Cell]:
-    names = region.names
+def _cells(frame: Frame, region: Region, across: str, up: str, reach: int) -> Iterator[Cell]:
+    names, region = region.names, frame.cut(region, [across, up])
     region &= Region.box(names, dict.fromkeys((across, up), Line.between(1, reach)))
     for block in region.split():
-        rows = [block]
+        rows: Iterable[Region] = [block]
         if block.related:
             if reach > _MOST_ROWS:
-                raise InputError(f"coupled sizes are plotted up to {_MOST_ROWS} only; lower up_to")
+                raise TooDense(f"coupled sizes are plotted up to {_MOST_ROWS} only; lower up_to")
             lines = ({up: Line.between(size, size)} for size in block.axis(up))
-            rows = [Solver().resolve(block & Region.box(names, line)) for line in lines]
+            rows = (Solver().resolve(block & Region.box(names, line)) for line in lines)
         for row in rows:
-            for columns, heights in itertools.product(row.axis(across).runs(), row.axis(up).runs()):
-                yield *columns, *heights
+            if block.related:
+                frame.check_time()
+            heights = row.axis(up)
+            for columns in row.axis(across).runs():  # product() would list every run first
+                yield from ((*columns, *run) for run in heights.runs())
 
 
 def _staircases(frame: Frame, layer: str) -> Figure:
@@ -226,5 +238,5 @@ def _title_and_legend(figure: Figure, answer: Answer, layer: str | None) -> None
 def _limited(marks: Iterator[Any]) -> list[Any]:
     kept = list(itertools.islice(marks, _MOST_MARKS + 1))
     if len(kept) > _MOST_MARKS:
-        raise InputError(f"the plot would have over {_MOST_MARKS:,} marks; lower up_to")
+        raise TooDense(f"the plot would have over {_MOST_MARKS:,} marks; lower up_to")
     return kept

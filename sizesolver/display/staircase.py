@@ -6,9 +6,9 @@ import math
 from collections import defaultdict
 
 from sizesolver.algebra.evaluate import evaluate
-from sizesolver.display.frame import Frame
+from sizesolver.display.frame import Frame, TooDense
 from sizesolver.errors import InputError, UndecidedError
-from sizesolver.inputs.spelling import did_you_mean, quoted
+from sizesolver.inputs.spelling import did_you_mean, one_line, quoted
 from sizesolver.sets.line import Line
 from sizesolver.sets.region import Region
 from sizesolver.trace.context import NeedsLimit, OutOfTime, Untraceable
@@ -32,20 +32,22 @@ def layer_sizes(frame: Frame, layer: str, name: str, reach: int) -> dict[str, li
     check_layer(subject, layer)
     reach = min(reach, answer.limit or reach)
     if reach > _MOST_STAIRS:
-        raise InputError(f"a staircase is plotted up to {_MOST_STAIRS:,} only; lower up_to")
+        raise TooDense(f"a staircase is plotted up to {_MOST_STAIRS:,} only; lower up_to")
     domain = frame.cut(Region.box(answer.names, {name: Line.between(1, reach)}), [name])
     try:
-        trace = Tracer(subject, watch={layer}).trace(domain, limited=True)
+        trace = Tracer(subject, watch={layer}).trace(domain, limited=True, deadline=frame.deadline)
     except (Untraceable, NeedsLimit, OutOfTime) as signal:
-        raise UndecidedError(f"cannot follow the size of {layer}: {signal}") from None
+        why = str(signal) or "it takes longer than the time budget; lower up_to"
+        raise UndecidedError(f"cannot follow the size of {one_line(layer)}: {why}") from None
     results = trace.results if layer in subject.module_paths else trace.outputs
     lengths: dict[int, list[float]] = defaultdict(lambda: [math.nan] * reach)
     for result in results:  # of a module that is called again, the last call stands
         for size in frame.cut(result.region, [name]).axis(name):
+            frame.check_time()
             for axis, dim in enumerate(result.shapes[0] if result.shapes else ()):
                 lengths[axis][size - 1] = evaluate(dim, frame.anchor | {name: size})
     if not lengths:
-        raise InputError(f"{layer} gives no tensor at any {name} up to {reach}")
+        raise InputError(f"{one_line(layer)} gives no tensor at any {name} up to {reach}")
     varying = [axis for axis, row in lengths.items() if len({n for n in row if n > -1}) > 1]
     alike: dict[tuple[float, ...], list[str]] = defaultdict(list)
     for axis in varying or [max(lengths)]:

@@ -15,7 +15,7 @@ from sizesolver.sets.line import Line
 from sizesolver.sets.pattern import Pattern
 from sizesolver.sets.region import Point, Region
 from sizesolver.sets.wording import describe_line, describe_region
-from sizesolver.solver import search
+from sizesolver.solver import counting, search
 from sizesolver.solver.solver import Solver
 
 SizeOrSizes = Any  # an int for one name, a tuple for several
@@ -26,17 +26,20 @@ class SizeSet:
 
     With a `limit`, it is known only where no size exceeds that, and asking beyond it raises
     UndecidedError. Sets combine with each other and with `set`, `list` and `range`.
+    Counting, and each step of an iteration, raise it too if they take more than `seconds`.
     """
 
-    def __init__(self, region: Region, limit: int | None = None) -> None:
-        self.limit = limit
+    seconds = search.USUAL_SECONDS  # also for a pickled set that has none
+
+    def __init__(self, region: Region, limit: int | None = None, seconds: float = seconds) -> None:
+        self.limit, self.seconds = limit, seconds
         self.names = region.names
         self.region = region if limit is None else region & Region.up_to(region.names, limit)
 
     @property
     def known(self) -> SizeSet:
         """The members that are known, as a set without a limit."""
-        return SizeSet(self.region)
+        return SizeSet(self.region, seconds=self.seconds)
 
     @property
     def finite(self) -> bool:
@@ -74,15 +77,13 @@ class SizeSet:
         return self._point(size) in self.region
 
     def __iter__(self) -> Iterator[SizeOrSizes]:
-        yield from map(self._shown, search.members(self.region))
+        yield from map(self._shown, search.members(self.region, self.seconds))
         self._need_all("what comes next")
 
     def __len__(self) -> int:
         if not self.finite:
             raise InputError(f"an infinite set has no length: {self}")
-        if self.region.related:
-            return sum(1 for _ in search.members(self.region))
-        return int(sum(math.prod(line.count() for line in box) for _, box in self.region.boxes()))
+        return counting.count(self.region, self.seconds)
 
     def __bool__(self) -> bool:
         if search.member(self.region) is not None:
@@ -176,7 +177,7 @@ class SizeSet:
     def _combine(self, other: Any, operation: Callable[[Region, Region], Region]) -> SizeSet:
         limits = [s.limit for s in (self, other) if isinstance(s, SizeSet) and s.limit is not None]
         region = operation(self.region, self.known._region_of(other))
-        return SizeSet(Solver().resolve(region), min(limits, default=None))
+        return SizeSet(Solver().resolve(region), min(limits, default=None), self.seconds)
 
     def _region_of(self, other: Any) -> Region:
         if isinstance(other, SizeSet):

@@ -8,6 +8,7 @@ from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 from sizesolver.errors import UndecidedError
+from sizesolver.inputs.spelling import printable
 from sizesolver.sets.size_set import SizeSet
 from sizesolver.sets.wording import describe_points, describe_region
 from sizesolver.solver import search
@@ -22,6 +23,10 @@ _LONGEST_FORMULA = 160
 
 
 def lines(answer: Answer) -> Iterator[str]:
+    return map(printable, _lines(answer))
+
+
+def _lines(answer: Answer) -> Iterator[str]:
     yield from headline(answer)
     shown = answer.reasons[-_MOST_REASONS:]
     for index, reason in enumerate(shown):
@@ -69,7 +74,7 @@ def notes(answer: Answer) -> Iterator[str]:
     narrowing, wanted = answer.narrowing, answer.question.flatten
     if answer.spilled.region:
         with suppress(UndecidedError):
-            first = list(islice(search.members(answer.spilled.region), 4))
+            first = list(islice(search.members(answer.spilled.region, answer.spilled.seconds), 4))
             examples = describe_points(first[:3]) + (", ..." if first[3:] else "")
             verb = "run" if first[1:] else "runs"
             yield f"{examples} {verb} only by spilling the batch, at {narrowing.spill_site}"

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from sizesolver.inputs.shapes import size_names
+from sizesolver.inputs.spelling import printable
 from sizesolver.solving.report import site_data
 
 if TYPE_CHECKING:
@@ -28,7 +29,8 @@ def lines(diagnosis: Diagnosis) -> list[str]:
         standing(diagnosis),
     ]
     room = MOST_LINES - len(before) - len(after)
-    return [*before, *_labelled("why", _chain(diagnosis.chain, max(room, 3))), *after]
+    why = _labelled("why", _chain(diagnosis.chain, max(room, 3)))
+    return [printable(line) for line in (*before, *why, *after)]
 
 
 def headline(diagnosis: Diagnosis) -> str:

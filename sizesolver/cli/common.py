@@ -1,20 +1,19 @@
 """What the commands share: their arguments, and how a result or an error is shown."""
 
-import json
 import sys
 import warnings
-from collections.abc import Callable
-from contextlib import redirect_stdout
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, redirect_stdout, suppress
 from functools import wraps
 from typing import Any
 
 import click
 
+from sizesolver.cli.program import WHOLE_PROCESS, interruptible
+from sizesolver.cli.streams import claim_stdout, write, write_error, write_json
 from sizesolver.errors import SizeSolverError
 from sizesolver.inputs.shapes import parse_shapes
 from sizesolver.solving.budget import Budget
-
-JSON_VERSION = 1
 
 Command = Callable[..., Any]
 
@@ -53,29 +52,38 @@ def model_command(answer: Callable[..., tuple[Any, ...]]) -> Command:
     @click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
     @wraps(answer)
     def command(shapes: tuple[str, ...], as_json: bool, **options: Any) -> None:
-        from sizesolver.display.terminal import show
-
-        header = {"version": JSON_VERSION, "command": click.get_current_context().command.name}
+        context = click.get_current_context()
+        name = context.command.name
+        stdout = claim_stdout() if context.obj is WHOLE_PROCESS else sys.stdout
         printed = False
         try:
-            with redirect_stdout(sys.stderr), warnings.catch_warnings(action="ignore"):
+            with _working():
                 result, status, *afterwards = answer(shapes=parse_shapes(shapes), **options)
-            if as_json:
-                click.echo(json.dumps(header | result.to_dict()))
-            else:
-                show(str(result))
+                shown = result.to_dict() if as_json else str(result)
             printed = True
-            for action in afterwards:
-                with redirect_stdout(sys.stderr), warnings.catch_warnings(action="ignore"):
+            if isinstance(shown, str):
+                write(shown, stdout)
+            else:
+                write_json(name, shown, stdout)
+            with _working():
+                for action in afterwards:
                     action()
         except SizeSolverError as error:
-            show(f"error: {error}", err=True)
+            write_error(error)
             if as_json and not printed:
-                click.echo(json.dumps(header | {"error": str(error)}))
+                with suppress(SizeSolverError):
+                    write_json(name, {"error": str(error)}, stdout)
             status = error.exit_status
         sys.exit(status)
 
     return command
+
+
+@contextmanager
+def _working() -> Iterator[None]:
+    """Around all that may run the model's code."""
+    with interruptible(), redirect_stdout(sys.stderr), warnings.catch_warnings(action="ignore"):
+        yield
 
 
 def budget_options(command: Command) -> Command:

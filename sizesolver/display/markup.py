@@ -10,6 +10,7 @@ import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from sizesolver.display.latex import latex
+from sizesolver.inputs.spelling import printable
 
 GOOD, BAD, UNSURE, NEUTRAL = "#2e9e5b", "#e0533d", "#d9a000", "#8888"
 
@@ -24,7 +25,7 @@ def escaped(text: object) -> Html:
     if isinstance(text, Html):
         return text
     # MathJax pairs delimiters only within one run of text, so a span of their own disarms them.
-    return Html(re.sub(r"[$\\]", r"<span>\g<0></span>", html.escape(str(text))))
+    return Html(re.sub(r"[$\\]", r"<span>\g<0></span>", html.escape(printable(str(text)))))
 
 
 def joined(parts: Iterable[object], between: str = "") -> Html:
@@ -45,12 +46,13 @@ def faint(*parts: object) -> Html:
 
 
 def preformatted(lines: Iterable[str]) -> Html:
-    return tag("pre", "\n".join(lines), style="margin:0.4em 0;background:none;overflow-x:auto")
+    text = joined(lines, Html("\n"))
+    return tag("pre", text, style="margin:0.4em 0;background:none;overflow-x:auto")
 
 
 def math(formula: str) -> Html:
     source = latex(formula) if len(formula) <= _LONGEST_FORMULA else None
-    return escaped(formula) if source is None else Html(f"${html.escape(source)}$")
+    return escaped(formula) if source is None else Html(f"${html.escape(printable(source))}$")
 
 
 def with_marks(text: str, marks: Mapping[str, Html]) -> Html:

@@ -1,8 +1,12 @@
-"""Colour for the command line. It is laid over a result's plain text, which it never changes."""
+"""Colour for the command line. It is laid over a result's plain text, and changes no word."""
 
-import click
+import sys
+from typing import TextIO
+
 from rich.console import Console
 from rich.text import Text
+
+from sizesolver.inputs.spelling import printable
 
 _STYLES = (
     (r"\A(?!def )[^\n]+?(?=   \(|$)", "bold"),
@@ -18,11 +22,14 @@ _STYLES = (
 )
 
 
-def show(plain: str, *, err: bool = False) -> None:
+def show(plain: str, stream: TextIO | None = None, *, colour: bool = True) -> None:
     """Print with colour on a terminal, and as it is in a pipe or under NO_COLOR."""
-    console = Console(stderr=err, soft_wrap=True)
-    if console.no_color or not console.is_terminal:
-        click.echo(plain, err=err)
+    stream = stream or sys.stdout
+    console = Console(file=stream, soft_wrap=True)
+    plain = "\n".join(map(printable, plain.split("\n")))
+    plain = plain.encode(console.encoding, "backslashreplace").decode(console.encoding)
+    if not colour or console.no_color or not console.is_terminal:
+        print(plain, file=stream, flush=True)
         return
     text = Text(plain)
     for pattern, style in _STYLES:

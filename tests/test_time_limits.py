@@ -24,6 +24,9 @@ def answer_where(*where, shape="1,1,H,W"):
         "H*W <= 500 or W == 2*H or H > W + 30",
         "H*H + W*W < 4000 and H % 3 == 1",
         "H % W == 2",
+        "3*H >= 2*W + 5 and H*W <= 2500 and W % 4 == 1",
+        "(H // 8 - 3) * W >= 60",
+        "3*H == 2*W + 1",
         "H*W % 5 == 1 and H != W",
     ],
 )

@@ -10,8 +10,8 @@ from itertools import product
 
 from sizesolver.algebra.bounds import decide
 from sizesolver.algebra.evaluate import evaluate, substitute
-from sizesolver.algebra.expr import Symbol
-from sizesolver.algebra.logic import Condition, Truth, all_of, any_of
+from sizesolver.algebra.expr import Dim, Product, Sum, Symbol
+from sizesolver.algebra.logic import All, Compare, Condition, Truth, all_of, any_of
 from sizesolver.errors import UndecidedError
 from sizesolver.sets.grid import Box
 from sizesolver.sets.line import Line
@@ -21,6 +21,7 @@ from sizesolver.solver.search import LARGEST_FINITE
 from sizesolver.solver.solver import Solver
 
 _FEW_POINTS = 24
+_FEW_ROWS = 1024
 
 
 def count(region: Region, seconds: float) -> int:
@@ -61,18 +62,63 @@ def _at_once(names: tuple[str, ...], box: Box, truth: Truth, deadline: float) ->
     related = {name: lines.pop(name) for name in names if name in truth.names}
     copies = _points(*lines.values())
     if _points(*related.values()) <= _FEW_POINTS:
-        points = (dict(zip(related, sizes, strict=True)) for sizes in product(*related.values()))
-        return copies * sum(evaluate(truth, point) for point in points)
+        return copies * sum(evaluate(truth, point) for point in _each_point(related))
+    longest = max(related, key=lambda name: related[name].count())
+    others = {name: line for name, line in related.items() if name != longest}
+    if _points(*others.values()) <= _FEW_ROWS and (gaps := _straight_gaps(truth, longest)):
+        rows = _each_point(others)
+        return copies * sum(_on_row(gaps, row, longest, related[longest]) for row in rows)
     fixed = {name: line.ends[0] for name, line in related.items() if line.ends[0] == line.ends[1]}
     if len(related) - len(fixed) == 1:
         (name,) = related.keys() - fixed.keys()
-        on_row = substitute(truth, {Symbol(other): size for other, size in fixed.items()})
+        simpler = substitute(truth, {Symbol(other): size for other, size in fixed.items()})
         solver = Solver()
         solver.deadline = deadline
         with suppress(TooIntricate):
-            row = solver.restrict(Region.box((name,), {name: related[name]}), on_row)
+            row = solver.restrict(Region.box((name,), {name: related[name]}), simpler)
             return copies * _points(row.axis(name))
     return None
+
+
+def _straight_gaps(truth: Truth, name: str) -> list[Dim] | None:
+    """Values `a*name + b` that are all 0 or more just where `truth` holds, if there are such."""
+    gaps: list[Dim] = []
+    for part in truth.members if isinstance(truth, All) else [truth]:
+        if not isinstance(part, Compare) or part.operator == "!=":
+            return None
+        gap = part.left - part.right
+        gaps += [gap, -gap] if part.operator == "==" else [gap]
+    return gaps if all(_degree_in(name, gap) <= 1 for gap in gaps) else None
+
+
+def _degree_in(name: str, value: Dim) -> float:
+    if isinstance(value, int) or name not in value.names:
+        return 0
+    if isinstance(value, Sum):
+        return max(_degree_in(name, term) for term, _ in value.terms)
+    if isinstance(value, Product):
+        return sum(_degree_in(name, factor) for factor in value.factors)
+    return 1 if isinstance(value, Symbol) else math.inf
+
+
+def _on_row(gaps: list[Dim], row: dict[str, int], name: str, line: Line) -> int:
+    low, high = map(int, line.ends)
+    for gap in gaps:
+        offset = evaluate(gap, row | {name: 0})
+        slope = evaluate(gap, row | {name: 1}) - offset
+        if slope > 0:
+            low = max(low, -(offset // slope))
+        elif slope < 0:
+            high = min(high, offset // -slope)
+        elif offset < 0:
+            return 0
+    if low > high:
+        return 0
+    return high - low + 1 if line.solid else _points(line & Line.between(low, high))
+
+
+def _each_point(lines: dict[str, Line]) -> Iterator[dict[str, int]]:
+    return (dict(zip(lines, sizes, strict=True)) for sizes in product(*lines.values()))
 
 
 def _points(*lines: Line) -> int:

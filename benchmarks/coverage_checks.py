@@ -58,7 +58,7 @@ def check_edges(subject: Subject, answer: Answer, usual: Point | None, seconds: 
             (checks.meta_raised if claimed is None else checks.meta_ran).append(point)
             continue
         run = run_model(subject, point)
-        if run.out_of_memory:
+        if run.skipped:
             raise MemoryError(f"size {point} does not fit in memory")
         (checks.cpu_ran if run.error is None else checks.cpu_raised).append(point)
         if not _agree(answer, claimed, run.outputs if run.error is None else None):

@@ -13,13 +13,12 @@ from sizesolver.inputs.spelling import printable
 from sizesolver.sets.pattern import TooIntricate
 from sizesolver.sets.region import Point, Region
 from sizesolver.solver.smt import Unproved
-from sizesolver.solver.solver import Solver
 from sizesolver.solving.budget import Budget
 from sizesolver.solving.fallbacks import runs_as_trace
 from sizesolver.solving.question import Narrowing, Question
 from sizesolver.solving.validation import Validator
 from sizesolver.trace.context import Signal
-from sizesolver.trace.real_run import RealRun, Sizes, run_model
+from sizesolver.trace.real_run import OVER_MEMORY, RealRun, Sizes, run_model
 from sizesolver.trace.records import Cut, Dims, Site, Step, Trace
 from sizesolver.trace.tracer import Tracer
 
@@ -98,10 +97,9 @@ class Judge:
         attempt.trace = trace = self._trace(attempt)
         if trace is not None:
             attempt.failure = _traced_failure(attempt, trace)
-        if trace is None or trace.doubts or trace.assumptions:
-            self._run(attempt)
-            if attempt.run is None:
-                raise UndecidedError("only a real run can tell, and that is over the memory budget")
+        in_doubt = trace is None or trace.doubts or trace.assumptions
+        if in_doubt and (skipped := self._run(attempt)):
+            raise UndecidedError(f"only a real run can tell, and that {skipped}")
         return self.confirm(attempt)
 
     def confirm(self, attempt: Attempt) -> Attempt:
@@ -127,11 +125,14 @@ class Judge:
             return None
         return trace if trace.outputs or trace.cuts else None
 
-    def _run(self, attempt: Attempt) -> None:
-        """Let torch decide, unless that takes too much memory."""
+    def _run(self, attempt: Attempt) -> str | None:
+        """Let torch decide; or say why it cannot."""
         run = self._real_run(attempt.reading, attempt.point, attempt.trace)
-        if run is None:
-            return
+        if not run.skipped:
+            self._take(attempt, run)
+        return run.skipped
+
+    def _take(self, attempt: Attempt, run: RealRun) -> None:
         attempt.run, expected = run, attempt.failure
         if run.site is None:
             if expected and expected.cut and (expected.spilled or not expected.cut.certain):
@@ -148,24 +149,22 @@ class Judge:
             # Python code raised: it has its own words, and only a real run puts numbers in them.
             attempt.failure = expected._replace(site=run.site, message=message)
 
-    def _real_run(self, reading: Reading, point: Point, trace: Trace | None) -> RealRun | None:
-        known = trace or Trace(Region(reading.names, []), Solver())
-        inputs: set[Dims] = {tuple(map(int, spec.dims)) for spec in reading.specs_at(point)}
-        known.tensors.append((known.domain, inputs))
-        if not Validator(reading.subject, known, self.budget).affords(point):
-            return None
-        run = run_model(reading.subject, point)
-        return None if run.out_of_memory else run
+    def _real_run(self, reading: Reading, point: Point, trace: Trace | None) -> RealRun:
+        if trace and not Validator(reading.subject, trace, self.budget).affords(point):
+            return RealRun(OVER_MEMORY)
+        return run_model(reading.subject, point, every_draw=trace is None)
 
     def _real_spill(self, attempt: Attempt, run: RealRun) -> Failure | None:
         """A second run, at another size, shows which numbers in a reshape are fixed."""
         reading, point = attempt.reading, attempt.point
-        kept = [sizes[:1] for sizes in run.outputs[:1]] == [reading.specs_at(point)[0].dims[:1]]
+        kept = {sizes[:1] for sizes in run.outputs if sizes} <= {
+            reading.specs_at(point)[0].dims[:1]
+        }
         if kept or not point or all(reshape.target[:1] != (-1,) for reshape in run.reshapes):
             return None
         larger = tuple(2 * size for size in point)
         other = self._real_run(reading, larger, None)
-        if other is None or len(other.reshapes) == 0:
+        if not other.reshapes:
             return None
         trace = runs_as_trace(reading.names, {point: run, larger: other}, max(larger))
         narrowing = Narrowing(trace, reading.subject.specs[0], Question())

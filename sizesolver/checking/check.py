@@ -44,11 +44,9 @@ def check(
         shapes: One per input, all numbers: `"1,3,100,100"`, a tuple or a tensor.
         verify: Run the real model on this input and on each suggestion.
         repair: Also look for a change to the model that makes it take this input.
-        train: Load MODEL text in training mode. A module keeps the mode that it is in.
+        train: Answer for training or eval mode. By default a module's own, and eval for text.
         budget: Limits on the memory of a real run, and on the search for sizes that work.
     """
-    if not isinstance(budget, Budget | None):
-        raise InputError(f"budget is a sizesolver.Budget, not {budget!r}")
     specs = parse_shapes(shapes)
     if not specs:
         raise InputError("check needs the shape of each input, as in -i 1,3,224,224")
@@ -56,7 +54,8 @@ def check(
         raise InputError(
             f"check needs a number for {', '.join(names)}, as in 1,3,224,224; solve takes names"
         )
-    subject, judge = Subject(model, specs, train=train), Judge(verify, budget or Budget())
+    subject = Subject(model, specs, train=train, budget=budget)
+    judge = Judge(verify, subject.budget)
     attempt = judge.confirm(first_attempt(Reading(subject, specs), judge))
     if attempt.ok:
         return replace(_facts(attempt), notes=tuple(notes_on(attempt, judge)))
@@ -88,6 +87,8 @@ def _diagnose(attempt: Attempt, judge: Judge) -> Diagnosis:
         found = survey(again, judge, seconds=judge.budget.seconds / 4) if again.involved else None
         if found and found.found:
             return _of_size(judge.confirm(again), found, judge)
+    if not attempt.involved and (run := replace(judge, verify=True).confirm(attempt).run):
+        run.refuse_wrong_call()
     return _of_size(attempt, outlook, judge)
 
 
@@ -124,7 +125,8 @@ def _facts(attempt: Attempt) -> Diagnosis:
 
 def _spill_words(attempt: Attempt) -> str:
     cut = attempt.failure and attempt.failure.cut
-    batch, rows = attempt.reading.given[0].dims[0], attempt.outputs[0][0]
+    batch = attempt.reading.given[0].dims[0]
+    rows = next(sizes[0] for sizes in attempt.outputs if sizes and sizes[0] != batch)
     result = f"a batch of {batch} comes out as {rows}"
     if not cut or not cut.step:
         return f"its fixed width cuts across the samples, so {result}"

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field, replace
 
 from sizesolver.checking.attempt import OBSTACLES, Attempt, Judge, obstacle_words
 from sizesolver.checking.reading import Reading
-from sizesolver.errors import UndecidedError
+from sizesolver.errors import SizeSolverError, UndecidedError
 from sizesolver.sets.line import Line
 from sizesolver.sets.region import Point, Region
 from sizesolver.solver import search
@@ -43,7 +43,7 @@ def prove(reading: Reading, budget: Budget) -> Outlook:
         Validator(subject, trace, budget).confirm_guesses()
         narrowing = Narrowing(trace, subject.specs[0], Question())
         trace.solver.prove()
-    except (*OBSTACLES, UndecidedError) as obstacle:
+    except (*OBSTACLES, SizeSolverError) as obstacle:
         return Outlook(reading, None, obstacle_words(obstacle))
     return Outlook(reading, narrowing)
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Iterator
 from contextlib import suppress
 
@@ -85,13 +84,7 @@ def other_mode(attempt: Attempt, judge: Judge) -> Iterator[Note]:
 
 
 def _in_mode(reading: Reading, *, training: bool) -> Reading:
-    subject = copy.copy(reading.subject)
-    # The flags are set on a copy, and directly: a model's own train() may write to its weights.
-    sandbox = subject.sandbox(lambda *_: None)
-    for module in sandbox.modules.values():
-        module.training = training
-    subject.model = sandbox.model
-    return Reading(subject, reading.given, reading.order)
+    return Reading(reading.subject.in_mode(train=training), reading.given, reading.order)
 
 
 def _training(attempt: Attempt, judge: Judge) -> Iterator[Note]:

@@ -64,7 +64,7 @@ def design(
         receptive_field: The least that an output must see, or `(least, most)` with None for open.
         per_axis: Give each axis its own value even where one value for all would do.
         limit: The most solutions to return: by default 20, or 5 repairs.
-        train: Load MODEL text in training mode. A module keeps the mode that it is in.
+        train: Answer for training or eval mode. By default a module's own, and eval for text.
         budget: The search may take three times its `seconds`; a real run, its `megabytes`.
 
     Raises:

@@ -32,6 +32,7 @@ from sizesolver.inputs.loading import load, read_layer_text, resolve
 from sizesolver.inputs.user_code import running
 from sizesolver.inputs.where import Where
 from sizesolver.limits import MAX_BUILT_MODELS, MAX_UNKNOWNS
+from sizesolver.trace.subject import in_mode
 
 Free = Mapping[str, range | None]
 
@@ -106,6 +107,7 @@ def families_of(model: Any, free: Free, where: Sequence[Where], train: bool | No
         if not isinstance(made, nn.Module):
             raise InputError(f"design changes a module's layers, but got a {type(made).__name__}")
         made = getattr(made, "_orig_mod", made)  # inside torch.compile's wrapper
+        made = made if train is None else in_mode(made, train=train)
         return Family(made, bounded(matching(made, rest)), chosen=chosen)
 
     return Families(make, tried)

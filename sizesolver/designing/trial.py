@@ -19,7 +19,7 @@ from sizesolver.solving.fallbacks import runs_as_trace
 from sizesolver.solving.question import Question
 from sizesolver.solving.solve import answer
 from sizesolver.solving.validation import Validator
-from sizesolver.trace.context import NeedsLimit, Untraceable
+from sizesolver.trace.context import NeedsLimit, OutOfTime, Untraceable
 from sizesolver.trace.real_run import Sizes, run_model
 from sizesolver.trace.records import Trace
 from sizesolver.trace.subject import Subject
@@ -33,6 +33,7 @@ class Outcome(NamedTuple):
 def try_at(model: nn.Module, target: Target, goal: Goal, known: Known, budget: Budget) -> Outcome:
     """Run the model in torch, if its trace does not already show it to fail."""
     tracer = PathTracer(Family(model), target, watch=goal.watched)
+    subject = Subject(model, tracer.subject.specs, budget=budget)
     point, at_target = tuple(target.point.values()), Valuation(target.point)
     try:
         paths = tracer.paths(math.inf)
@@ -43,14 +44,14 @@ def try_at(model: nn.Module, target: Target, goal: Goal, known: Known, budget: B
         if trace.outputs and all(at_target(need.condition) for need in needs):
             needs += (*goal.needs(trace, target, known), *goal.geometry_needs(trace, target))
         if all(at_target(need.condition) for need in needs):
-            run = Validator(Subject(model, tracer.subject.specs), trace, budget).run(point)
-            if run is None:
-                raise UndecidedError(f"running {target} in torch is over the memory budget")
+            run = Validator(subject, trace, budget).run(point)
+            if run.skipped:
+                raise UndecidedError(f"running {target} in torch {run.skipped}")
             return Outcome(run.outputs)
-    except (Untraceable, NeedsLimit) as signal:
+    except (Untraceable, NeedsLimit, OutOfTime) as signal:
         if goal.needs_steps:
             raise UndecidedError(f"what each output sees is not known: {signal}") from None
-        trace = _real_trace(Subject(model, tracer.subject.specs), point, goal)
+        trace = _real_trace(subject, point, goal)
         if not trace.outputs:
             return Outcome([], f"{trace.cuts[0].site}: {trace.cuts[0].reason.format()}")
         needs = list(goal.needs(trace, target, known))
@@ -62,10 +63,10 @@ def try_at(model: nn.Module, target: Target, goal: Goal, known: Known, budget: B
 
 def _real_trace(subject: Subject, point: tuple[int, ...], goal: Goal) -> Trace:
     """A second, larger run shows which of a reshape's sizes follow the input."""
-    runs = {point: run_model(subject, point, goal.watched)}
+    runs = {point: run_model(subject, point, goal.watched, every_draw=True)}
     runs[point].refuse_unsuitable_inputs()
-    if runs[point].out_of_memory:
-        raise UndecidedError("a run in torch needs more memory than there is")
+    if runs[point].skipped:
+        raise UndecidedError(f"a run in torch {runs[point].skipped}")
     if any(reshape.target[:1] == (-1,) for reshape in runs[point].reshapes):
         larger = tuple(2 * size for size in point)
         runs[larger] = run_model(subject, larger, goal.watched)

@@ -2,7 +2,7 @@
 
 import operator
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from keyword import iskeyword
 from typing import Any
@@ -97,6 +97,9 @@ class InputSpec:
         if second or len(rest) > 1 or any(_TIME_LABEL.fullmatch(word) for word in rest):
             return False
         return is_time or (first.isidentifier() and self.dims[1] == 1 and rest == [""])
+
+    def at(self, sizes: Mapping[str, int]) -> tuple[int, ...]:
+        return tuple(sizes[dim] if isinstance(dim, str) else dim for dim in self.dims)
 
     def __str__(self) -> str:
         pairs = zip(self.dims, self.labels, strict=True)

@@ -10,9 +10,9 @@ class Budget:
     """Limits on validation, and on the size-by-size check that stands in for a proof.
 
     `seconds` applies to each of those (the attempt at a proof gets three times as long), and
-    `megabytes` to the estimated memory of one real run. `up_to` is the largest size to check where
-    there is no proof; by default 1,024, or 65,536 for the length of a sequence. A finite answer of
-    at most `members` sizes is run in full, however long that takes.
+    `megabytes` to the live tensors of one real run. `up_to` is the largest size to check where
+    there is no proof; by default 1,024, or 65,536 for the length of a sequence. Of a finite answer
+    with at most `members` sizes, every member is run, as far as the time allows.
     """
 
     seconds: float = 10.0

@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from itertools import islice
 
 from sizesolver.errors import UndecidedError
 from sizesolver.sets.line import Line
+from sizesolver.sets.pattern import Pattern, TooIntricate
 from sizesolver.sets.region import Point, Region
 from sizesolver.solver import search
 
 _MOST_PIECES = 6
 _MOST_RUNS = 4
 _FAR = 100
+_ALIGNED = 64
 
 
 def _line_edges(line: Line) -> Iterator[int]:
@@ -80,3 +83,15 @@ def far_member(region: Region, batch: str | None) -> Point | None:
         if found is not None:
             return found
     return None
+
+
+def awkward_members(region: Region, batch: str | None, lengths: Iterable[int]) -> Iterator[Point]:
+    """Members at which a wrong answer tends to show: even, aligned, or just past `lengths`."""
+    aligned = _ALIGNED if len(region.names) < 3 else _ALIGNED // 4
+    wanted = [(2, 2), (aligned, aligned), *((length + 1, 1) for length in lengths)]
+    for least, unit in wanted:
+        line = Line.between(least, math.inf, Pattern.of(unit, [(0, 1)]))
+        lines = {name: line for name in region.names if name != batch}
+        with suppress(UndecidedError, TooIntricate):
+            found = search.extreme(region & Region.box(region.names, lines), least=True)
+            yield from filter(None, [found])

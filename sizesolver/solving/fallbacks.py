@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import time
+from collections import defaultdict
 from collections.abc import Collection
 
 from sizesolver.errors import UndecidedError
@@ -13,7 +14,7 @@ from sizesolver.solving.progress import with_progress
 from sizesolver.trace import reshapes
 from sizesolver.trace.context import OutOfTime
 from sizesolver.trace.real_run import RealRun, run_model
-from sizesolver.trace.records import Cut, Reshape, Result, Trace
+from sizesolver.trace.records import Cut, Flatten, Reshape, Result, Trace
 from sizesolver.trace.subject import Subject
 from sizesolver.trace.tracer import Tracer
 
@@ -35,7 +36,9 @@ def trace_up_to(tracer: Tracer, limit: int, seconds: float) -> tuple[Trace, int]
     for place, output in enumerate(trace.outputs):
         if output.region.related:  # pinning may since have settled its relations
             trace.outputs[place] = output._replace(region=trace.solver.resolve(output.region))
-    return trace, _at_least_one(reached, seconds)
+    if not reached:
+        raise UndecidedError(f"no size could be decided within {seconds:g} s; raise the budget")
+    return trace, reached
 
 
 def run_up_to(
@@ -44,30 +47,31 @@ def run_up_to(
     """Run the real model at every size in turn, and write down what it did as a trace."""
     deadline, axes = time.monotonic() + seconds, len(subject.names)
     runs: dict[Point, RealRun] = {}
-    reached = 0
+    reached, skipped = 0, None
     for edge in with_progress(range(1, limit + 1), "running torch at every size"):
         shell: dict[Point, RealRun] = {}
         for axis in range(axes):  # the first axis that is at the edge
             sizes = [range(1, edge)] * axis + [range(edge, edge + 1)]
             for point in itertools.product(*sizes, *[range(1, edge + 1)] * (axes - axis - 1)):
-                if time.monotonic() < deadline:
-                    shell[point] = run_model(subject, point, watch)
-        if len(shell) < edge**axes - reached**axes or any(r.out_of_memory for r in shell.values()):
+                if not skipped:
+                    shell[point] = run_model(
+                        subject, point, watch, deadline=deadline, every_draw=True
+                    )
+                    skipped = shell[point].skipped
+        if skipped:
             break
         runs |= shell
         reached = edge
-    return runs_as_trace(subject.names, runs, reached), _at_least_one(reached, seconds)
-
-
-def _at_least_one(reached: int, seconds: float) -> int:
     if not reached:
-        raise UndecidedError(f"no size could be decided within {seconds:g} s; raise the budget")
-    return reached
+        raise UndecidedError(f"no size could be decided: the first real run {skipped}")
+    if all(run.error is not None for run in runs.values()):
+        [*runs.values()][-1].refuse_wrong_call()
+    return runs_as_trace(subject.names, runs, reached), reached
 
 
 def runs_as_trace(names: tuple[str, ...], runs: dict[Point, RealRun], limit: int) -> Trace:
     trace = Trace(Region.up_to(names, limit), Solver())
-    feeding: dict[int, tuple[int, bool]] = {}
+    feeding: dict[int, tuple[int, int | None]] = {}
     for point, run in runs.items():
         region = Region.at(names, point)
         if run.site is None:
@@ -78,13 +82,21 @@ def runs_as_trace(names: tuple[str, ...], runs: dict[Point, RealRun], limit: int
         trace.results += [Result(m, region, list(shapes), []) for m, shapes in run.results.items()]
         trace.reshapes.append([Reshape(r.site, r.before, r.target, region) for r in run.reshapes])
         for position, made in enumerate(trace.reshapes[-1]):
-            feeding[id(made)] = position, run.reshapes[position].feeds_linear
+            feeding[id(made)] = position, run.reshapes[position].features
+    flattens: dict[Region, list[tuple[Flatten, int | None]]] = defaultdict(list)
     for reshape, fixed in reshapes.across_paths(trace.reshapes):
         site, dims, target, region = reshape
-        position, feeds_linear = feeding[id(reshape)]
+        position, features = feeding[id(reshape)]
         flatten, spill = reshapes.classify(dims, target, fixed, site, region, position)
         if flatten:
-            flatten.head = site if feeds_linear else None
             trace.flattens.append(flatten)
+            flattens[region].append((flatten, features))
         trace.spills += [spill] if spill else []
+    for found in flattens.values():
+        waiting: list[Flatten] = []
+        for flatten, features in sorted(found, key=lambda pair: pair[0].position):
+            waiting.append(flatten)
+            if features is not None:
+                reshapes.fed_to_head(waiting, features).head, waiting = flatten.site, []
+    trace.sampled_draws = any(run.drew for run in runs.values())
     return trace

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from sizesolver.algebra.expr import Dim, Symbol
-from sizesolver.algebra.logic import Truth, all_of, eq, ne, negate
+from sizesolver.algebra.logic import Truth, all_of, any_of, eq, ne, negate
 from sizesolver.errors import InputError
 from sizesolver.geometry.api import lossless_condition
 from sizesolver.inputs.shapes import InputSpec
@@ -47,7 +47,7 @@ class Narrowing:
         self.cuts = [cut for cut in trace.cuts if question.flatten is None or cut.lost - self.sizes]
         self.model_cuts = len(self.cuts)
         if question.flatten is None:
-            self._drop_spilled()
+            self._drop_spilled(batch_is_named=spec.batch == 0 and isinstance(spec.dims[0], str))
         if question.same_size:
             cases = [(o.region, self._keeps_size(o, spec)) for o in self._finished("same_size")]
             self._keep(cases, Site("same size", "", None))
@@ -77,23 +77,35 @@ class Narrowing:
         if lost:
             self.sizes = self.trace.solver.outside(self.sizes, self._union(lost))
 
-    def _drop_spilled(self) -> None:
+    def _drop_spilled(self, *, batch_is_named: bool) -> None:
         restrict = self.trace.solver.restrict
         by_site: dict[Site, list[Spill]] = defaultdict(list)
         for spill in dict.fromkeys([*self.trace.spills, *spills_across(self.trace.reshapes)]):
             by_site[spill.site].append(spill)
         for site, spills in by_site.items() if self.input else ():
-            cutting = self._union(restrict(s.region & self.sizes, s.cuts) for s in spills)
             dropped = self._union(
-                restrict(cutting & output.region, ne(output.shapes[0][0], self.input[0]))
+                restrict(cutting & output.region, self._loses_batch(output, spill))
+                for spill in spills
+                if not spill.across_batch or batch_is_named
+                for cutting in [restrict(spill.region & self.sizes, spill.cuts)]
                 for output in self.trace.outputs
-                if output.shapes and output.shapes[0]
+                if cutting
             )
             if dropped := search.pruned(dropped):
                 condition = negate(spills[0].cuts) if len(spills) == 1 else False
                 self.cuts.append(Cut(condition, "each sample must fill one row", (), site, dropped))
                 self.sizes = self.trace.solver.outside(self.sizes, dropped)
                 self.spilled, self.spill_site = self.spilled | dropped, site
+
+    def _loses_batch(self, output: Result, spill: Spill) -> Truth:
+        """Whether the first tensor with an axis, or one with the reshape's rows, has lost it."""
+        leading = [dims[0] for dims in output.shapes if dims]
+        return any_of(
+            *[
+                all_of(ne(size, self.input[0]), not place or eq(size, spill.rows))
+                for place, size in enumerate(leading)
+            ]
+        )
 
     def _finished(self, what: str) -> list[Result]:
         if self.flattens and self.sizes - self.runs:

@@ -20,6 +20,7 @@ from sizesolver.solving.fallbacks import run_up_to, trace_up_to
 from sizesolver.solving.question import Narrowing, Question
 from sizesolver.solving.validation import Validation, Validator
 from sizesolver.trace.context import NeedsLimit, OutOfTime, Untraceable
+from sizesolver.trace.draws import TRIALS
 from sizesolver.trace.records import Trace
 from sizesolver.trace.subject import Subject
 from sizesolver.trace.tracer import Tracer
@@ -56,14 +57,14 @@ def solve(
         if isinstance(flatten, bool) or not hasattr(flatten, "__index__") or flatten < 1:
             raise InputError(f"flatten is a width, a whole number from 1 up, not {flatten!r}")
         flatten = operator.index(flatten)
-    if not isinstance(budget, Budget | None):
-        raise InputError(f"budget is a sizesolver.Budget, not {budget!r}")
     question = Question(flatten, same_size, parse_where(where), lossless)
-    return answer(Subject(model, shapes, train=train), question, verify, budget or Budget())
+    subject = Subject(model, shapes, train=train, budget=budget)
+    return answer(subject, question, verify, subject.budget)
 
 
 def answer(subject: Subject, question: Question, verify: bool, budget: Budget) -> Answer:
     """Try for a proof; failing that trace size by size; failing that run size by size."""
+    subject.budget = budget
     if not subject.names:
         raise InputError(
             f"the shape {subject.specs[0]} has no name to solve for; "
@@ -100,6 +101,8 @@ def answer(subject: Subject, question: Question, verify: bool, budget: Budget) -
     if question.lossless:
         raise UndecidedError(f"lossless needs a trace, and there is none: {obstacle}")
     trace, limit = run_up_to(subject, question.watched, _limit(tracer, budget), budget.seconds)
+    if trace.sampled_draws:
+        obstacle += f"; each size ran with {TRIALS} sets of random draws, not with all"
     narrowing = Narrowing(trace, subject.specs[0], question)
     return Answer(subject, question, narrowing, Validation(every_size=True), limit, obstacle)
 

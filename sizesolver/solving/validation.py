@@ -14,16 +14,16 @@ from sizesolver.sets.region import Point, Region
 from sizesolver.sets.wording import describe_points
 from sizesolver.solver import search
 from sizesolver.solving.budget import Budget
-from sizesolver.solving.edges import edges, far_member, members_and_neighbours
+from sizesolver.solving.edges import awkward_members, edges, far_member, members_and_neighbours
 from sizesolver.solving.progress import with_progress
 from sizesolver.solving.question import Narrowing
 from sizesolver.trace.context import Untraceable
-from sizesolver.trace.real_run import RealRun, run_model
+from sizesolver.trace.real_run import OVER_MEMORY, RealRun, run_model
 from sizesolver.trace.records import Dims, Trace
-from sizesolver.trace.sandbox import LARGEST_WEIGHT_BYTES
 from sizesolver.trace.subject import Subject
 
 _MOST_PATHS = 8
+_FAR, _LONGEST_TABLE, _MOST_TABLES = 100, 8192, 3
 _LIVE_TENSORS = 4  # of the largest size at once, in the estimate of a run's memory
 
 
@@ -52,24 +52,31 @@ class Validator:
             point = search.member(region)
             if point is None:
                 continue
+            if any(not cut.certain and point in cut.lost for cut in self.trace.cuts):
+                raise Untraceable(f"the code at {site} fails with some random draws")
             first = self._needed_run(point, f"the failure at {site}")
             first.refuse_unsuitable_inputs()
             if isinstance(first.error, ImportError) or type(first.error) is NameError:
                 raise InputError(f"the model's code is broken at {site}: {one_line(first.error)}")
-            for run in filter(None, [first, self.run(self._far(region) or point)]):
-                if run.site is None or (type(run.error), run.site.source) != (kind, site.source):
+            for run in (first, self.run(self._far(region) or point)):
+                found = run.site and (type(run.error), run.site.source)
+                if not run.skipped and found != (kind, site.source):
                     raise Untraceable(f"the code at {site} does not take symbolic sizes")
         for site, (what, region) in self.trace.assumptions.items():
-            valid = region & self.trace.runs
-            if not any(point in valid for point in self._runs if min(point, default=2) > 1):
-                point = self._far(valid) or search.member(valid)
-                if point is not None:
+            for output in self.trace.outputs:
+                valid = region & output.region
+                if not any(point in valid for point in self._runs) and (
+                    point := search.member(valid)
+                ):
                     self._needed_run(point, f"whether {what}, at {site},")
+        last = self.trace.cuts[-1:] if not self.trace.outputs else []
+        if last and (point := search.member(last[0].lost)) and (run := self.run(point)).error:
+            run.refuse_wrong_call()
 
     def _needed_run(self, point: Point, what: str) -> RealRun:
         run = self.run(point)
-        if run is None:
-            raise UndecidedError(f"{what} needs a real run, which is over the memory budget")
+        if run.skipped:
+            raise UndecidedError(f"{what} needs a real run, which {run.skipped}")
         return run
 
     def validate(self, narrowing: Narrowing) -> Validation:
@@ -85,9 +92,9 @@ class Validator:
         pace, last_cost = 0.0, 1
         for point in with_progress(ordered, "running torch"):
             start, cost = time.monotonic(), max(sum(self._elements(point)), 10**6)
-            affordable = point in owed or start + pace * max(cost / last_cost, 1) < deadline
-            run = self.run(point) if affordable else None
-            if run is None:
+            affordable = start + pace * max(cost / last_cost, 1) < deadline
+            run = self.run(point, deadline) if affordable else None
+            if run is None or run.skipped:
                 report.skipped.append(point)
                 continue
             if run.error is None:
@@ -110,29 +117,40 @@ class Validator:
             for cut in narrowing.cuts[-_MOST_PATHS if sizes else -1 :]:
                 yield from (tuple(point.values()) for point in search.samples(cut.lost)[:1])
         yield from filter(None, [self._far(sizes or self.trace.domain - narrowing.runs)])
+        if not self.trace.domain.finite:
+            yield from awkward_members(sizes, self._batch, self._table_lengths())
+
+    def _table_lengths(self) -> list[int]:
+        """Of the tables that a sequence may run off the end of; the rows of images are too many."""
+        if len(self.subject.specs[0].spatial) > 1:
+            return []
+        lengths = sorted(n for n in self.subject.table_lengths if _FAR < n <= _LONGEST_TABLE)
+        return lengths[:_MOST_TABLES]
 
     def affords(self, point: Point) -> bool:
         """Whether a real run at `point` is likely to stay within the memory budget."""
         needed = max(self._elements(point)) * self.subject.float_dtype.itemsize * _LIVE_TENSORS
-        if self.subject.largest_made_up_weight > LARGEST_WEIGHT_BYTES:
-            needed += self.subject.largest_made_up_weight
         return needed <= self.budget.megabytes * 2**20
 
-    def run(self, point: Point) -> RealRun | None:
-        """What torch does at `point`, once held against the trace; None if it needs too much."""
+    def run(self, point: Point, deadline: float | None = None) -> RealRun:
+        """What torch does at `point`, once held against the trace."""
         if point not in self._runs:
             if not self.affords(point):
-                return None
-            run = run_model(self.subject, point, self._watched)
-            if run.out_of_memory:
-                return None
+                return RealRun(OVER_MEMORY)
+            run = run_model(self.subject, point, self._watched, deadline=deadline)
+            if run.skipped:
+                return run
             self._compare(point, run)
             self._runs[point] = run
         return self._runs[point]
 
+    @property
+    def _batch(self) -> str | None:
+        first = self.subject.specs[0]
+        return None if first.batch is None else str(first.dims[first.batch])
+
     def _far(self, region: Region) -> Point | None:
-        first = self.subject.specs[0].dims
-        return far_member(region, first[0] if len(first) > 1 else None)  # type: ignore[arg-type]
+        return far_member(region, self._batch)
 
     def _at(self, point: Point, shapes: list[Dims]) -> list[tuple[int, ...]]:
         values = dict(zip(self.subject.names, point, strict=True))
@@ -163,10 +181,11 @@ class Validator:
     def _compare_flatten(self, narrowing: Narrowing, point: Point, run: RealRun) -> None:
         for flatten in narrowing.flattens:
             if point in flatten.region:
-                widths = [
-                    (math.prod(r.before[1:]),) for r in run.reshapes if r.site == flatten.site
-                ]
-                if widths[-1:] != self._at(point, [(flatten.width,)]):
+                sites = [reshape.site for reshape in run.reshapes]
+                end = len(sites) - sites[::-1].index(flatten.site) if flatten.site in sites else 0
+                flat = [r for r in run.reshapes[:end] if len(r.before) > 2 >= len(r.target)]
+                width = sum(math.prod(r.before[1:]) for r in flat[-flatten.parts :])
+                if [(width,)] != self._at(point, [(flatten.width,)]):
                     raise _disagreement(point, f"torch flattens another width at {flatten.site}")
 
 

@@ -18,9 +18,6 @@ from sizesolver.geometry.moves import Known
 from sizesolver.inputs.spelling import one_line
 from sizesolver.sets.pattern import TooIntricate
 from sizesolver.sets.region import Region
-from sizesolver.solver.solver import Solver
-from sizesolver.solving.budget import Budget
-from sizesolver.solving.validation import Validator
 from sizesolver.summarising.layers import Layer, function_layer, layers_of
 from sizesolver.summarising.parameters import Parameters, sizes_of
 from sizesolver.summarising.path import Path
@@ -142,12 +139,9 @@ def _total(subject: Subject, parameters: Parameters) -> int:
 def measure_by_running(subject: Subject, obstacle: str) -> Measures:
     """For a concrete input that cannot be traced: shapes and parameters alone."""
     inputs = [tuple(map(int, spec.dims)) for spec in subject.specs]
-    known = Trace(Region((), []), Solver(), tensors=[(Region((), []), set(inputs))])
-    if not Validator(subject, known, Budget()).affords(()):
-        raise UndecidedError(f"{obstacle}; and a real run is over the memory budget")
     run = run_model(subject, (), set(subject.module_paths))
-    if run.out_of_memory:
-        raise UndecidedError(f"{obstacle}; and a real run is out of memory")
+    if run.skipped:
+        raise UndecidedError(f"{obstacle}; and a real run {run.skipped}")
     rows = [
         Row(spec.keyword or "input", "input", 1, (dims,))
         for spec, dims in zip(subject.specs, inputs, strict=True)

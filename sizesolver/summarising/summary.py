@@ -128,7 +128,7 @@ def summary(
         model: A module, any callable, or MODEL text such as `"torchvision.models:alexnet"`.
         shapes: One per input: `"1,3,224,224"` for numbers, `"1,3,H,W"` for formulas.
         depth: The levels of nesting to show. By default, as many as fit in 60 rows.
-        train: Load MODEL text in training mode. A module keeps the mode that it is in.
+        train: Answer for training or eval mode. By default a module's own, and eval for text.
     """
     if depth is not None:
         if isinstance(depth, bool) or not hasattr(depth, "__index__") or depth < 1:

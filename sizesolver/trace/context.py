@@ -51,5 +51,12 @@ class OutOfTime(Signal):
     """The time budget ran out with paths still to follow."""
 
 
+class OutOfMemory(OutOfTime):
+    """Real tensors would take more than the memory budget."""
+
+    def __str__(self) -> str:
+        return "real tensors would pass the memory budget"
+
+
 class NoRule(Exception):
     """Raised by a rule for a form of its op that it does not cover."""

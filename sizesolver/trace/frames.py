@@ -5,23 +5,30 @@ from __future__ import annotations
 import dis
 import itertools
 import os
+import re
 import sys
-from collections.abc import Callable, Iterator, Mapping
+import sysconfig
+from collections.abc import Callable, Iterator
 from functools import lru_cache
+from importlib.util import find_spec
 from pathlib import Path
-from types import CellType, CodeType, FrameType, FunctionType, ModuleType
+from types import CellType, CodeType, FrameType, FunctionType
 from typing import Any
-
-import torch
 
 from sizesolver.trace.records import Source
 
 _PACKAGE = Path(__file__).parents[1]
 _OURS = f"{_PACKAGE}{os.sep}"
 _EXAMPLES = str(_PACKAGE / "examples.py")
-_TORCH = f"{Path(torch.__file__).parent}{os.sep}"
+_STANDARD = (sysconfig.get_path("stdlib"), "<frozen")
+_LIBRARIES = tuple(
+    f"{Path(spec.origin).parent}{os.sep}"
+    for spec in map(find_spec, ("torch", "numpy", "sympy", "z3", "bytecode"))
+    if spec and spec.origin
+)
 _EINOPS = f"{os.sep}einops{os.sep}"  # like torch, it only does what the model's line asks
 _EMPTY_CELL = CellType()
+_IMMUTABLE_TYPE, _HEAP_TYPE = 1 << 8, 1 << 9
 
 
 def call_model(model: Callable[..., Any], args: list[Any], kwargs: dict[str, Any]) -> Any:
@@ -35,8 +42,18 @@ def _is_ours(file: str) -> bool:
 
 
 @lru_cache(maxsize=4096)
-def _is_ours_or_torchs(file: str) -> bool:
-    return _is_ours(file) or file.startswith(_TORCH)
+def is_model_file(file: str) -> bool:
+    """Whether code is neither ours, nor Python's own, nor that of a library which we rest on."""
+    standard = file.startswith(_STANDARD) and not re.search("(site|dist)-packages", file)
+    return bool(file) and not (standard or _is_ours(file) or file.startswith(_LIBRARIES))
+
+
+def is_model_class(kind: type) -> bool:
+    is_python = kind.__flags__ & (_HEAP_TYPE | _IMMUTABLE_TYPE) == _HEAP_TYPE
+    module = str(kind.__module__)
+    if not is_python or module.partition(".")[0] in sys.stdlib_module_names:
+        return False
+    return is_model_file(getattr(sys.modules.get(module), "__dict__", {}).get("__file__") or module)
 
 
 def foreign_frames(skip: Callable[[str], bool] = _is_ours) -> Iterator[FrameType]:
@@ -50,11 +67,11 @@ def foreign_frames(skip: Callable[[str], bool] = _is_ours) -> Iterator[FrameType
 
 
 def is_model_code(code: CodeType) -> bool:
-    return not _is_ours_or_torchs(code.co_filename)
+    return is_model_file(code.co_filename)
 
 
 def _model_frames() -> Iterator[FrameType]:
-    return foreign_frames(skip=_is_ours_or_torchs)
+    return foreign_frames(skip=lambda file: not is_model_file(file))
 
 
 def closure_of(function: FunctionType) -> list[Any]:
@@ -107,28 +124,33 @@ def _guarded(code: CodeType) -> list[range]:
     return [range(entry.start, entry.end) for entry in entries] if catches else []
 
 
-def writing_a_message(*, percent_only: bool = False) -> bool:
-    """Whether the text that the caller is making goes to `raise`, `print`, a log or the like."""
+def writing_a_message() -> bool:
+    """Whether the text that the caller is making goes to a `raise` or a log."""
     frames = list(itertools.islice(foreign_frames(), 8))
-    if not frames:
-        return True
-    percent, discarded = _use_of_text(frames[0].f_code, frames[0].f_lasti)
-    return (percent or not percent_only) and (
-        discarded
-        or any(frame.f_globals.get("__name__") == "logging" for frame in frames)
-        or about_to_raise()
-    )
+    in_log = any(frame.f_globals.get("__name__") == "logging" for frame in frames)
+    return not frames or in_log or about_to_raise()
+
+
+def at_percent() -> bool:
+    """Whether the caller is at a `%`."""
+    frame = next(foreign_frames(), None)
+    return frame is None or _steps_from(frame.f_code, frame.f_lasti)[0].argrepr == "%"
+
+
+@lru_cache(maxsize=1024)
+def _steps_from(code: CodeType, offset: int) -> list[dis.Instruction]:
+    return [step for step in dis.get_instructions(code) if step.offset >= offset]
 
 
 def about_to_raise() -> bool:
     frames = itertools.islice(foreign_frames(), 8)
-    return any(_must_raise(frame.f_code, frame.f_lasti) for frame in frames)
+    return any(must_raise(frame.f_code, frame.f_lasti) for frame in frames)
 
 
 @lru_cache(maxsize=1024)
-def _must_raise(code: CodeType, offset: int) -> bool:
+def must_raise(code: CodeType, offset: int) -> bool:
     """Whether every way on from `offset` ends in a `raise`."""
-    steps = [step for step in dis.get_instructions(code) if step.offset >= offset]
+    steps = _steps_from(code, offset)
     reached = {steps[0].offset}
     for step, following in itertools.zip_longest(steps, steps[1:]):
         if step.offset not in reached or step.opname in ("RAISE_VARARGS", "RERAISE"):
@@ -142,21 +164,12 @@ def _must_raise(code: CodeType, offset: int) -> bool:
     return True
 
 
-@lru_cache(maxsize=1024)
-def _use_of_text(code: CodeType, offset: int) -> tuple[bool, bool]:
-    """Whether this instruction is `%`, and whether its statement is a bare call."""
-    rest = [step for step in dis.get_instructions(code) if step.offset >= offset]
-    ends = ("RAISE", "POP_", "STORE_", "RETURN", "YIELD", "COMPARE", "CONTAINS", "BINARY_SUBSCR")
-    end = next(step for step in rest if step.opname.startswith(ends))
-    return rest[0].argrepr == "%", end.opname == "POP_TOP"
-
-
 def unpacked_into(op: str) -> int | None:
     """How many names take the pieces that `op` is making, as in `a, b = x.split(4)`."""
     frame = next(_model_frames(), None)
     if frame is None:
         return None
-    rest = (step for step in dis.get_instructions(frame.f_code) if step.offset >= frame.f_lasti)
+    rest = iter(_steps_from(frame.f_code, frame.f_lasti))
     step = next(rest)
     if step.opname == "PRECALL":
         step = next(rest)
@@ -165,36 +178,21 @@ def unpacked_into(op: str) -> int | None:
     return step.arg if step.opname == "UNPACK_SEQUENCE" else None
 
 
-def keys_in_reach() -> list[Any]:
-    """The keys of the dicts and sets that the calling code names, and its one-word literals."""
-    frame = next(foreign_frames(), None)
-    if frame is None:
-        return []
-    names = frame.f_code.co_names
-    values = [*frame.f_code.co_consts, *frame.f_locals.values()]
-    values += [frame.f_globals[name] for name in names if name in frame.f_globals]
-    literals = [c for c in frame.f_code.co_consts if type(c) in (str, tuple)]
-    literals = [part for c in literals for part in (c if type(c) is tuple else [c])]
-    keys: list[Any] = [text for text in literals if type(text) is str and " " not in text]
-    for _ in range(3):
-        owners, values = values, []
-        for owner in owners:
-            if issubclass(type(owner), dict | set | frozenset | _MODULE_DICTS):
-                keys += itertools.islice(owner, 4096)
-            elif not issubclass(type(owner), torch.Tensor):
-                values += _attributes(owner, names)
-    while any(type(key) is not str and issubclass(type(key), tuple) for key in keys):
-        keys = [part for key in keys for part in (key if issubclass(type(key), tuple) else [key])]
-    return keys
-
-
-_MODULE_DICTS = torch.nn.ModuleDict | torch.nn.ParameterDict
-
-
-def _attributes(owner: Any, names: tuple[str, ...]) -> list[Any]:
-    """Read without `getattr`, which may run the owner's code."""
-    own: Mapping[str, Any] = getattr(owner, "__dict__", {})
-    places = [own, own.get("_modules", {})]
-    if not isinstance(owner, ModuleType):
-        places += [vars(kind) for kind in type(owner).__mro__]
-    return [place[name] for place in places for name in names if name in place]
+def compares_numbers(error: BaseException) -> bool:
+    """Whether the model's line that raised, or the test before it, compares anything but text."""
+    entry, last = error.__traceback__, None
+    while entry is not None:
+        last = entry if is_model_code(entry.tb_frame.f_code) else last
+        entry = entry.tb_next
+    if last is None:
+        return False
+    steps = [s for s in dis.get_instructions(last.tb_frame.f_code) if s.offset <= last.tb_lasti]
+    lines = [getattr(step.positions, "lineno", None) or 0 for step in steps]
+    tests = [line for step, line in zip(steps, lines, strict=True) if "_IF_" in step.opname]
+    first = min([*tests[-1:], last.tb_lineno])
+    return any(
+        (step.opname in ("COMPARE_OP", "CONTAINS_OP") or step.argrepr == "%")
+        and line >= first
+        and not (before.opname == "LOAD_CONST" and isinstance(before.argval, str))
+        for before, step, line in zip(steps, steps[1:], lines[1:], strict=False)
+    )

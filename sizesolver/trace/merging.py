@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import nn
@@ -23,9 +23,6 @@ from sizesolver.trace.numbers import Real, Shape, Size, from_model
 from sizesolver.trace.origins import of_input
 from sizesolver.trace.run import Fork, Run, Scope
 from sizesolver.trace.tensor import Origin, ShapeTensor, new_tensor, tensors_in
-
-if TYPE_CHECKING:
-    from sizesolver.trace.sandbox import Sandbox
 
 _VALUES = {type(None), bool, int, float, str, Size, Real, Shape, torch.Size, torch.dtype}
 
@@ -49,17 +46,17 @@ class ModuleCall:
         self.run, self.module, self.args, self.kwargs = run, module, args, kwargs
         self.scope = Scope(path)
         self.entry, self.ops = run.here(), run.ops
-        self.changes = len(run.reshaped_in_place), run.journal.writes
+        self.changes = len(run.reshaped_in_place), run.journal.writes, len(run.isolation.entered)
         lone_tensor = len(args) == 1 and type(args[0]) is ShapeTensor and not kwargs
         self.arguments = None if lone_tensor else _frozen((args, kwargs))
 
-    def result(self, sandbox: Sandbox) -> Any:
+    def result(self) -> Any:
         run, scope = self.run, self.scope
         outcomes: list[_Outcome] = []
         run.scopes.append(scope)
         try:
             value, error = self._attempt()
-            while (scope.forks or outcomes) and self._is_repeatable(sandbox):
+            while (scope.forks or outcomes) and self._is_repeatable():
                 if error is None:
                     outcomes.append(_Outcome(run.here(), value))
                 elif frames.inside_try():  # the caller has to see this error for itself
@@ -86,12 +83,12 @@ class ModuleCall:
         if type(module) in RULES:
             call = partial(handle_torch_function, type(module), (), module)
         try:
-            return call(*self.args, **self.kwargs), None
+            return self.run.isolation.watched(call, *self.args, **self.kwargs), None
         except MODEL_ERRORS as error:
             vars(error).setdefault("module_path", self.scope.path)
             return None, error
 
-    def _is_repeatable(self, sandbox: Sandbox) -> bool:
+    def _is_repeatable(self) -> bool:
         """Whether the call has changed nothing that a second one, or its caller, could see."""
         run, given = self.run, (self.args, self.kwargs)
         reshaped = {id(tensor) for tensor in run.reshaped_in_place[self.changes[0] :]}
@@ -101,7 +98,8 @@ class ModuleCall:
             and run.journal.writes == self.changes[1]
             and (self.arguments is None or self.arguments == _frozen(given))
             and reshaped.isdisjoint(map(id, tensors_in(given)))
-            and sandbox.is_unchanged(self.module)
+            and run.isolation.sandbox.is_unchanged(self.module)
+            and not run.isolation.outside_changed(self.changes[2])
         )
 
     def _merged(self, outcomes: list[_Outcome]) -> Any:

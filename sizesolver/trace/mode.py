@@ -17,7 +17,7 @@ from sizesolver.algebra.ratio import Ratio
 from sizesolver.errors import InputError
 from sizesolver.rules.api import RULES
 from sizesolver.rules.spans import overwrite
-from sizesolver.trace import elements, frames, kernels, origins
+from sizesolver.trace import drawn_tensors, elements, frames, kernels, origins
 from sizesolver.trace.context import NoRule, Signal
 from sizesolver.trace.devices import on_cpu
 from sizesolver.trace.fallback import error_of, run_for_real
@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 _PLAIN = {int, float, bool, str, type(None), torch.dtype, torch.device, type(...)}
 _NUMPY_KEYWORDS = {"axis": "dim", "keepdims": "keepdim"}
 _RANDOM = {torch.rand, torch.randn, torch.randint, torch.rand_like, torch.randn_like}
-_RANDOM_FILLS = {torch.Tensor.uniform_, torch.Tensor.bernoulli_, torch.Tensor.normal_}
+_RANDOM |= {torch.randint_like, torch.randperm}
 _LINEAR = {nn.functional.linear, torch.addmm, torch.matmul, torch.Tensor.matmul, torch.mm}
 _OWN_ATTRIBUTES = {"shape", "size", "dim", "ndim", "numel", "dtype", "device", "__len__"}
 _LARGE_WEIGHT = 1024  # elements; arithmetic on larger weights is not worth doing for real
@@ -52,19 +52,19 @@ class ShapeMode(TorchFunctionMode):
         self.symbolic = self.from_data = self.heavy = False  # of the arguments last unwrapped
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
+        return self.run.isolation.unwatched(self._call, func, args, kwargs or {})
+
+    def _call(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         self.symbolic = self.from_data = self.heavy = False
         plain_args = self._unwrap(args)
         plain_kwargs = dict(zip(kwargs, self._unwrap(kwargs.values()), strict=True))
         rule = RULES.get(func) or RULES.get(getattr(func, "_qualified_op_name", None))
-        if not self.symbolic:
-            if func in _RANDOM:
-                self.from_data = True
-            elif isinstance(func, type):  # a module with a rule of the user's
-                pass
-            elif rule is None or not self.heavy or written_by(func, args, kwargs):
-                return self._run_on_real_tensors(func, args, kwargs)
         run = self.run
+        drawn = func in _RANDOM and run.isolation.draws.is_chance(kwargs.get("generator"))
+        self.from_data |= drawn
+        is_real = not (self.symbolic or drawn or isinstance(func, type))
+        if is_real and (rule is None or not self.heavy or written_by(func, args, kwargs)):
+            return self._run_on_real_tensors(func, args, kwargs)
         run.ops += 1
         if not self.entered:
             run.func = func
@@ -72,8 +72,18 @@ class ShapeMode(TorchFunctionMode):
             return self._without_rule(func, args, kwargs, plain_args, plain_kwargs)
         if func in _LINEAR:
             weight = plain_args[1] if len(plain_args) > 1 else plain_kwargs.get("weight")
-            run.entering_linear(weight if func is nn.functional.linear else None)
-        return self._apply(rule, func, plain_args, plain_kwargs)
+            rows = shape(tensors_in([plain_args, plain_kwargs])[func is torch.addmm])
+            run.entering_linear(weight if func is nn.functional.linear else None, *rows[-1:])
+        if not (drawn or run.has_drawn):
+            return self._apply(rule, func, plain_args, plain_kwargs)
+        run.has_drawn, name = True, op_name(func)
+        if read := drawn_tensors.reader_of(name, plain_args[0] if plain_args else None):
+            return read()
+        result = self._apply(rule, func, plain_args, plain_kwargs)
+        if type(result) is ShapeTensor and not writes_first_argument(func):
+            result.draw = drawn_tensors.draw_of(name, plain_args, result)
+            result.origin = UNKNOWN_ORIGIN if drawn else result.origin  # any value may come up
+        return result
 
     def _unwrap(self, values: Any) -> list[Any]:
         plain = []
@@ -110,13 +120,15 @@ class ShapeMode(TorchFunctionMode):
         return value.item() if issubclass(kind, np.generic) else value
 
     def _run_on_real_tensors(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-        if kwargs or writes_first_argument(func):
-            for tensor in written_by(func, args, kwargs):
-                self.run.journal.protect(tensor)
-                if func in _RANDOM_FILLS and not isinstance(tensor, nn.Parameter):
-                    self.run.stale[storage_key(tensor)] = tensor
-        func, args, kwargs = on_cpu(func, args, kwargs)
-        return kernels.call(func, args, kwargs)
+        run, isolation = self.run, self.run.isolation
+        isolation.before_call(func, args, kwargs)
+        draws_before = isolation.draws.count
+        result = kernels.call(*on_cpu(func, args, kwargs))
+        if isolation.draws.count != draws_before:  # these values are one draw of many
+            for tensor in tensors_in(result):
+                if not isinstance(tensor, nn.Parameter):
+                    run.stale[storage_key(tensor)], run.has_drawn = tensor, True
+        return result
 
     def _without_rule(
         self, func: Any, args: Any, kwargs: Any, plain_args: Any, plain_kwargs: Any
@@ -172,6 +184,8 @@ class ShapeMode(TorchFunctionMode):
         writes = writes_first_argument(func) or kwargs.get("inplace")
         target: Any = args[0] if args and writes else out
         before = (target.dims, target.span, target.origin) if type(target) is ShapeTensor else None
+        if target is not None and torch.is_grad_enabled() and _may_be_guarded(target):
+            run.assume("autograd allows this write")
         derivation, by_rule = Derivation(rule, func, args, kwargs), True
         try:
             if run.real_factories and not from_data:
@@ -216,7 +230,9 @@ class ShapeMode(TorchFunctionMode):
     def _note_write(self, target: ShapeTensor, *, changed: bool) -> None:
         """What was written to `target` is also in the tensors that share its memory."""
         grows = (target.origin or UNKNOWN_ORIGIN).grows
+        target.draw = None
         for alias in target.aliases or ():
+            alias.draw = None
             if alias is not target:
                 was = alias.origin or UNKNOWN_ORIGIN
                 alias.origin = Origin(grows or was.grows)
@@ -258,6 +274,12 @@ class ShapeMode(TorchFunctionMode):
                 tensor.step = step
         if step.outputs:
             self.run.trace.steps.append(step)
+
+
+def _may_be_guarded(tensor: torch.Tensor) -> bool:
+    """Autograd refuses a write to a leaf that it follows, and to some views."""
+    with torch._C.DisableTorchFunction():
+        return bool(getattr(tensor, "aliases", None)) or tensor.requires_grad
 
 
 def _why_no_rule(rule: Any, error: Exception) -> str:

@@ -18,8 +18,8 @@ from sizesolver.algebra.evaluate import evaluate
 from sizesolver.algebra.expr import Computed, Dim, Expr, product
 from sizesolver.algebra.logic import Truth, all_of, at_least, divides, either, eq, negate
 from sizesolver.algebra.ratio import Ratio
-from sizesolver.trace import frames, keys
-from sizesolver.trace.context import active, current
+from sizesolver.trace import frames, text
+from sizesolver.trace.context import current
 
 Number = Any  # a Dim, a float or a Ratio
 
@@ -179,6 +179,7 @@ class Scalar:
     """What sizes and reals share. The binary operators are added below."""
 
     value: Any
+    key_hash: int | None = None
 
     def __init__(self, value: Expr | Ratio) -> None:
         self.value = value
@@ -233,19 +234,32 @@ class Scalar:
         slip = Computed((operator.sub, up, (round, ratio.recipe)), 0, 1)
         return for_model(up - either(tie, slip, 0))
 
-    def plain(self) -> Any:
+    def plain(self, reason: str = "a size is used as a plain Python number") -> Any:
         """The actual number: each of its values is followed in turn."""
-        return concrete(self.value, "a size is used as a plain Python number")
+        return concrete(self.value, reason)
+
+    def __hash__(self) -> int:
+        if self.key_hash is None:
+            if current().hashes_freely():
+                return 0
+            self.key_hash = hash(self.plain("a size is used as a key"))
+        return self.key_hash
+
+    def __repr__(self) -> str:
+        return format(self)
+
+    def __format__(self, format_spec: str) -> str:
+        return text.spelt((text.Field(self, format_spec),))
 
     def __int__(self) -> int:
-        if frames.writing_a_message(percent_only=True):
+        if frames.at_percent() and text.is_for_people():
             return int(current().example_of(self.value))
         current().leaving_symbols()
         whole = self.__trunc__()
         return whole if type(whole) is int else int(whole.plain())
 
     def __float__(self) -> float:
-        if frames.writing_a_message(percent_only=True):
+        if frames.at_percent() and text.is_for_people():
             return float(current().example_of(self.value))
         current().leaving_symbols()
         return float(self.plain())
@@ -289,7 +303,6 @@ class Size(Scalar, torch.SymInt):  # type: ignore[misc, override]
     """An int that depends on the size names."""
 
     value: Expr
-    key_hash: int | None = None
 
     __class__ = property(lambda self: int)  # type: ignore[assignment]
 
@@ -299,16 +312,9 @@ class Size(Scalar, torch.SymInt):  # type: ignore[misc, override]
     def __invert__(self) -> Any:
         return for_model(-self.value - 1)
 
-    def __hash__(self) -> int:
-        if self.key_hash is None:
-            self.key_hash = keys.hash_of(self.value)
-        return self.key_hash
-
-    def __repr__(self) -> str:
-        return format(self)
-
-    def __format__(self, format_spec: str) -> str:
-        return keys.text_of(self.value, format_spec) if active.get() else repr(self.value)
+    @property
+    def formula(self) -> str:
+        return repr(self.value)
 
     def bit_length(self) -> int:
         return int(self.plain()).bit_length()
@@ -321,14 +327,9 @@ class Real(Scalar, torch.SymFloat):  # type: ignore[misc, override]
 
     __class__ = property(lambda self: float)  # type: ignore[assignment]
 
-    def __hash__(self) -> int:
-        return hash(self.plain())
-
-    def __repr__(self) -> str:
+    @property
+    def formula(self) -> str:
         return repr(Computed((float, self.value.recipe), 0, 0))
-
-    def __format__(self, format_spec: str) -> str:
-        return repr(self)
 
     def is_integer(self) -> bool:
         return bool(self == self.__floor__())

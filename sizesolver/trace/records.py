@@ -55,6 +55,7 @@ class Cut:
     axis: int | None = None
     certain: bool = True  # False: torch may run these sizes with some data or some backend
     step: Step | None = None  # the failing op, when steps are recorded
+    drawn: bool = False  # on a path that a random draw chose
 
 
 @dataclass(eq=False)
@@ -104,6 +105,7 @@ class Flatten:
     position: int  # how many ops came before
     head: Site | None = None  # the first linear layer after it
     head_width: Dim | None = None
+    parts: int = 1  # how many flattens, this one last, are joined into `width`
 
 
 class Spill(NamedTuple):
@@ -112,6 +114,8 @@ class Spill(NamedTuple):
     site: Site
     cuts: Truth
     region: Region
+    rows: Dim
+    across_batch: bool  # nothing varies but the leading axis, which may not be the batch
 
 
 class Reshape(NamedTuple):
@@ -142,6 +146,7 @@ class Trace:
     doubts: dict[Site, tuple[type, Region]] = field(default_factory=dict)
     tensors: list[tuple[Region, set[Dims]]] = field(default_factory=list)  # all shapes, by path
     stand_in: str | None = None  # where made-up data decided what came next
+    sampled_draws: bool = False  # real runs tried some of the ways that random draws can fall
 
     @property
     def runs(self) -> Region:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-import itertools
-import time
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
@@ -17,22 +19,30 @@ from sizesolver.algebra.ratio import Ratio
 from sizesolver.sets.pattern import TooIntricate
 from sizesolver.sets.region import Region
 from sizesolver.solver import search
-from sizesolver.trace import frames, reshapes
-from sizesolver.trace.context import NeedsLimit, OutOfTime, Restart, Signal, Untraceable
+from sizesolver.trace import frames, reshapes, text
+from sizesolver.trace.context import NeedsLimit, Restart, Signal, Untraceable
 from sizesolver.trace.records import Cut, Dims, Flatten, Reshape, Site, Step, Trace
 from sizesolver.trace.tensor import ShapeTensor, shape, shape_only
 from sizesolver.trace.writes import Journal, op_name, storage_key
 
 if TYPE_CHECKING:
+    from sizesolver.trace.isolation import Isolation
     from sizesolver.trace.tracer import Tracer
 
 MOST_VALUES_TO_PIN = 256  # without giving up on an answer for all sizes
 _MOST_DATA_TESTS = 200
 _MOST_PARTINGS = 32  # on one path, between merges
-_SALTS = itertools.count()
+_MOST_CHOICES = 128  # ways that data and draws can fall, within one module at one size
 
 _INDEXING = {"__getitem__", "__setitem__", "embedding", "select", "index_select"}
 _NORMS = {"batch_norm", "instance_norm", "group_norm"}
+
+
+class Chance(NamedTuple):
+    """One visit to a place where the data or a random draw decides what comes next."""
+
+    place: tuple[Any, ...]
+    drawn: bool
 
 
 class Fork(NamedTuple):
@@ -40,7 +50,7 @@ class Fork(NamedTuple):
 
     region: Region
     because: Truth = True  # the test on sizes that set it apart
-    data_choices: tuple[tuple[Any, bool], ...] = ()
+    data_choices: tuple[tuple[Chance, int], ...] = ()
 
 
 @dataclass
@@ -50,18 +60,24 @@ class Scope:
     path: str
     forks: list[Fork] = field(default_factory=list)
     tests: list[Truth] = field(default_factory=list)  # that its paths parted at
+    visits: Counter[Any] = field(default_factory=Counter)  # to modules and places, in this attempt
+    attempts: Counter[Region] = field(default_factory=Counter)
 
 
 class Run:
+    isolation: Isolation
+
     def __init__(self, tracer: Tracer, trace: Trace, root: Scope, fork: Fork) -> None:
         self.tracer, self.trace, self.solver = tracer, trace, trace.solver
         self.recording, self.real_factories = tracer.record, tracer.real_factories
         self.scopes = [root]
-        self.journal = Journal([])
         self.func: Any = None  # the op in progress
         self.step: Step | None = None
         self.ops = 0
-        self.flatten: Flatten | None = None  # the latest, until a linear layer follows
+        self.flattens: list[Flatten] = []  # since the last linear layer
+        self.caches: dict[int, Any] = {}  # the dicts and sets that a symbolic key was missed in
+        self._hashing_freely = self._stored_symbolic_key = False
+        self.has_drawn = self.has_run_backward = False
         self.stale: dict[int, Any] = {}  # real tensors that shape-only values were written to
         self.reshaped_in_place: list[ShapeTensor] = []
         self.on_stand_in = False
@@ -73,13 +89,21 @@ class Run:
         self.follow(fork)
 
     def follow(self, fork: Fork) -> None:
-        if time.monotonic() > self.tracer.deadline:
-            raise OutOfTime
         self.region, self.because, self.data_choices = fork
+        scope = self.scopes[-1]
+        scope.visits.clear()
+        if fork.data_choices:
+            scope.attempts[fork.region] += 1
+            if scope.attempts[fork.region] > _MOST_CHOICES:
+                place = fork.data_choices[-1][0].place[-3]
+                raise Untraceable(f"data or random draws choose among too many paths, at {place}")
         self._last_test: Truth = True
         self._after_data_test = False
         self._data_tests = self._partings = 0
-        self.salt = next(_SALTS)  # an object's address, and so its hash, would be reused
+
+    @property
+    def journal(self) -> Journal:
+        return self.isolation.journal
 
     def here(self) -> Fork:
         """The current path, as something to come back to."""
@@ -165,14 +189,28 @@ class Run:
             raise self.untraceable("a loop runs until a tensor's values end it")
         if not from_data and self.tracer.data_tests_disagree:
             self.wants_values()
-        place = self.site(""), next(frames.foreign_frames()).f_lasti
-        outcome = dict(self.data_choices).get(place)
-        if outcome is None:
-            self.tracer.data_test = place[0]
-            self._fork(Fork(self.region, self.because, (*self.data_choices, (place, True))))
-            outcome = False
-            self.data_choices += ((place, outcome),)
+        self.tracer.data_test = self.site("")
+        outcome = bool(self._choose(2, drawn=False))
         self._after_data_test = from_data
+        return outcome
+
+    def choose_draw(self, count: int) -> int:
+        """Follow each of so many ways for a draw to fall; a size has to work in all."""
+        if count > _MOST_CHOICES:
+            raise self.untraceable("a random draw has too many values to follow")
+        return self._choose(count, drawn=True)
+
+    def _choose(self, count: int, *, drawn: bool) -> int:
+        spot = self.site(""), next(frames.foreign_frames()).f_lasti
+        self.scopes[-1].visits[spot] += 1
+        calls = [outer.visits[inner.path] for outer, inner in pairwise(self.scopes)]
+        chance = Chance((*calls, *spot, self.scopes[-1].visits[spot]), drawn)
+        outcome = dict(self.data_choices).get(chance)
+        if outcome is None:
+            for other in range(1, count):
+                self._fork(Fork(self.region, self.because, (*self.data_choices, (chance, other))))
+            outcome = 0
+            self.data_choices += ((chance, outcome),)
         return outcome
 
     def pin(self, value: Dim, reason: str = "") -> int:
@@ -231,13 +269,17 @@ class Run:
         if self.is_failure(error):
             self._lose(replace(self._failures[id(error)][1], lost=self.region))
             return
-        if "TorchScript interpreter" in str(error):  # it sees a shape-only tensor as empty
+        with text.for_people():
+            message = f"{type(error).__name__}: {error}".strip().removesuffix(":")
+        if text.SizeText.__name__ in message:  # C code was handed it
+            self._pin_keys()
+        if "TorchScript interpreter" in message:  # it sees a shape-only tensor as empty
             raise Untraceable("TorchScript code cannot be traced")
         source, deliberate = frames.origin_of(error)
         if deliberate and self._after_data_test:  # a check on the data, not on its size
+            self.tracer.subject.data_checks.update(filter(None, [source]))
             return
         site = Site("raise" if deliberate else "", getattr(error, "module_path", ""), source)
-        message = f"{type(error).__name__}: {error}".strip().removesuffix(":")
         reason = message.replace("{", "{{").replace("}", "}}")
         test = self._last_test if self.because is True else self.because
         if not deliberate or test is True:
@@ -251,7 +293,40 @@ class Run:
     def _lose(self, cut: Cut) -> None:
         if self.on_stand_in:
             raise Untraceable(self.trace.stand_in)
-        self.trace.cuts.append(cut)
+        drawn = any(chance.drawn for chance, _ in self.data_choices)
+        self.trace.cuts.append(replace(cut, drawn=True) if drawn else cut)
+
+    # Sizes as keys
+
+    @contextmanager
+    def hashing_freely(self) -> Iterator[None]:
+        """For a look-up whose key has been compared with each of the table's own."""
+        self._hashing_freely = True
+        try:
+            yield
+        finally:
+            self._hashing_freely = False
+
+    def hashes_freely(self) -> bool:
+        """If not, the size that is being hashed has to be pinned."""
+        if not self._hashing_freely:
+            self.leaving_symbols()
+            if self._stored_symbolic_key:
+                self._pin_keys()
+        return self._hashing_freely
+
+    def storing_symbolic_key(self, table: Any) -> None:
+        """Any function may now look for that key with a plain number."""
+        if not self.tracer.subject.instruments_all:
+            self.tracer.subject.instruments_all = True
+            raise Restart
+        self._stored_symbolic_key = True
+        self.isolation.outside.keep(table)
+
+    def _pin_keys(self) -> None:
+        if not self.tracer.pins_keys:
+            self.tracer.pins_keys = True
+            raise Restart
 
     # Where symbols end
 
@@ -259,7 +334,10 @@ class Run:
         return Untraceable(f"{reason}, at {self.site('')}".removesuffix(", at "))
 
     def leaving_symbols(self) -> None:
-        self.tracer.rewrites.offer_caller()
+        """Begin again, if instrumenting the calling function may keep it symbolic."""
+        frame = next(frames.foreign_frames(), None)
+        if frame is not None and self.tracer.subject.rewrites.request(frame):
+            raise Restart
 
     def wants_integers(self, index: torch.Tensor) -> None:
         self.tracer.use_integer_input(shape(index))
@@ -272,6 +350,8 @@ class Run:
 
     def use_stand_in(self, reason: str) -> None:
         reason = f"{reason}, at {self.site('')}"
+        if self.has_drawn:  # one made-up value cannot stand for every draw
+            raise Untraceable(reason)
         if not self.tracer.limited:
             raise NeedsLimit(reason)
         self.on_stand_in = True
@@ -291,7 +371,8 @@ class Run:
     # Notes for later stages
 
     def assume(self, what: str) -> None:
-        self.trace.assumptions.setdefault(self.site(), (what, self.region))
+        _, before = self.trace.assumptions.get(site := self.site(), (what, self.region))
+        self.trace.assumptions[site] = what, before | self.region
 
     def annotate(self, facts: dict[str, Any]) -> None:
         if self.step is not None:
@@ -303,7 +384,7 @@ class Run:
             fixed = [self._is_fixed(dim) for dim in dims + target]
             site = self.site()
             flatten, spill = reshapes.classify(dims, target, fixed, site, self.region, self.ops)
-            self.flatten = flatten or self.flatten
+            self.flattens += [flatten] if flatten else []
             self.trace.flattens += [flatten] if flatten else []
             self.trace.spills += [spill] if spill else []
             self.reshapes.append(Reshape(site, dims, target, self.region))
@@ -311,8 +392,8 @@ class Run:
     def _is_fixed(self, dim: Dim) -> bool:
         return isinstance(dim, int)
 
-    def entering_linear(self, weight: torch.Tensor | None) -> None:
-        if self.flatten is not None:
-            self.flatten.head = self.site()
-            self.flatten.head_width = None if weight is None else shape(weight)[-1]
-            self.flatten = None
+    def entering_linear(self, weight: torch.Tensor | None, features: Dim | None = None) -> None:
+        if self.flattens:
+            last = reshapes.fed_to_head(self.flattens, features)
+            last.head, last.head_width = self.site(), None if weight is None else shape(weight)[-1]
+            self.flattens = []

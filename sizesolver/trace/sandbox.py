@@ -17,10 +17,10 @@ import torch
 from torch import nn
 
 from sizesolver.trace.frames import closure_of, is_model_code
+from sizesolver.trace.outside import IMMUTABLE
 
 Interceptor = Callable[..., Any]  # called with (module, path, *args, **kwargs) for each module call
 
-_IMMUTABLE = {type(None), bool, int, float, str, bytes, type, torch.dtype, torch.device, torch.Size}
 _DICTS = (dict, OrderedDict, defaultdict)
 _SEQUENCES = (list, tuple, set, deque)
 _CONTAINERS = (*_DICTS, list)
@@ -32,9 +32,11 @@ _HOOK = "_compiled_call_impl"  # nn.Module.__call__ defers to this attribute whe
 
 
 class Sandbox:
-    """One copy. `on_cpu` keeps the CPU twins of other devices' tensors from copy to copy."""
+    """One copy. `on_cpu` keeps the CPU twins of other devices' tensors; without it, none move."""
 
-    def __init__(self, model: Any, on_cpu: dict[int, torch.Tensor], intercept: Interceptor) -> None:
+    def __init__(
+        self, model: Any, on_cpu: dict[int, torch.Tensor] | None, intercept: Interceptor
+    ) -> None:
         self._on_cpu = on_cpu
         self._intercept = intercept
         self._copies: dict[int, Any] = {}
@@ -42,6 +44,9 @@ class Sandbox:
         self._originals: dict[int, nn.Module] = {}
         self.modules: dict[str, nn.Module] = {}
         self.tensors: list[torch.Tensor] = []  # shared with the caller
+        self.shared: dict[int, Any] = {}  # other things that are, with the classes of the copies
+        self.registered: list[nn.Module] = []  # the modules that `train()` would reach
+        self._within_module = False
         self._container_cells: list[CellType] = []
         self.model = self._copy(model, "", 0)
         for cell in self._container_cells:  # only now is it known which are part of the model
@@ -49,7 +54,7 @@ class Sandbox:
 
     def _copy(self, value: Any, path: str, depth: int) -> Any:
         kind = type(value)
-        if kind in _IMMUTABLE:
+        if kind in IMMUTABLE:
             return value
         if id(value) in self._copies:
             return self._copies[id(value)]
@@ -75,19 +80,21 @@ class Sandbox:
             made = weakref.ref(self._copy(value(), path, depth))
         elif kind is FunctionType:
             made = self._copy_function(value, path)
+            self.shared[id(made)] = made
         elif depth < _DEEPEST_OBJECT and _is_plain_object(value):
             made = self._copies[id(value)] = object.__new__(kind)
             vars(made).update(vars(value))
             self._fill(vars(made), path, depth + 1)
+            self.shared[id(kind)] = kind
         else:
-            return value
+            return self.shared.setdefault(id(value), value)
         self._copies[id(value)] = made
         self._kept.append(value)  # so that its id is not reused
         return made
 
     def _fill(self, mapping: dict[Any, Any], path: str, depth: int) -> None:
         for key, item in mapping.items():
-            if type(item) not in _IMMUTABLE:
+            if type(item) not in IMMUTABLE:
                 mapping[key] = self._copy(item, path, depth)
 
     def _copy_module(self, module: nn.Module, path: str) -> nn.Module:
@@ -100,20 +107,25 @@ class Sandbox:
         made = self._copies[id(module)] = object.__new__(type(module))
         self._originals[id(made)] = module
         self.modules.setdefault(path, made)
+        self.shared[id(type(module))] = type(module)
+        if not self._within_module:
+            self.registered.append(made)
         own = vars(made)
         own.update(state)
         prefix = f"{path}." if path else ""
         own["_modules"] = self._copies[id(state["_modules"])] = {
             name: self._copy(child, prefix + name, 0) for name, child in state["_modules"].items()
         }
+        within, self._within_module = self._within_module, True
         for name, value in state.items():
             kind = type(value)
             if kind is OrderedDict and not value and name in _HOOK_DICTS:
                 own[name] = OrderedDict()
-            elif kind in _IMMUTABLE or name == "_modules":
+            elif kind in IMMUTABLE or name == "_modules":
                 continue
-            elif kind is not tuple or not _IMMUTABLE.issuperset(map(type, value)):
+            elif kind is not tuple or not IMMUTABLE.issuperset(map(type, value)):
                 own[name] = self._copy(value, prefix + name, 0)
+        self._within_module = within
         if module.training and type(own["_buffers"].get("running_mean")) is torch.Tensor:
             for name, buffer in own["_buffers"].items():  # every call writes to these
                 if buffer is not None:
@@ -126,14 +138,18 @@ class Sandbox:
     def _copy_tensor(self, tensor: torch.Tensor) -> torch.Tensor:
         if type(tensor) not in (nn.Parameter, torch.Tensor) and nn.parameter.is_lazy(tensor):
             kind: Any = type(tensor)
-            return kind(requires_grad=False, dtype=tensor.data.dtype)
-        if tensor.is_cpu:
+            return kind(requires_grad=tensor.requires_grad, dtype=tensor.data.dtype)
+        if tensor.is_cpu or self._on_cpu is None:
+            if vars(tensor):
+                self.shared[id(tensor)] = tensor
             self.tensors.append(tensor)
             return tensor
         if id(tensor) not in self._on_cpu:
             twin = _untouched_zeros(tensor) if tensor.is_meta else tensor.detach().cpu()
             is_parameter = isinstance(tensor, nn.Parameter)
-            self._on_cpu[id(tensor)] = nn.Parameter(twin, False) if is_parameter else twin
+            self._on_cpu[id(tensor)] = (
+                nn.Parameter(twin, tensor.requires_grad) if is_parameter else twin
+            )
         self.tensors.append(self._on_cpu[id(tensor)])
         return self._on_cpu[id(tensor)]
 
@@ -159,6 +175,10 @@ class Sandbox:
         vars(made).update(vars(function), copied_from=function)
         return made
 
+    def copy_ids(self) -> set[int]:
+        made = {id(copy) for original, copy in self._copies.items() if id(copy) != original}
+        return made - self.shared.keys()
+
     def close(self) -> None:
         """End the interception. Without its cycles, the copy is freed at once."""
         for original in self._originals.values():
@@ -175,7 +195,7 @@ class Sandbox:
         kind = type(original)
         if kind is not type(made):
             return False
-        if kind in _IMMUTABLE or kind is set:
+        if kind in IMMUTABLE or kind is set:
             return bool(original == made)
         seen.add(id(made))
         if kind in _DICTS:
@@ -196,9 +216,6 @@ class Sandbox:
             return False
         own = {name: value for name, value in vars(made).items() if name != _HOOK}
         before = {name: value for name, value in vars(original).items() if name != _HOOK}
-        seen.add(id(made))
-        if isinstance(original, nn.Module) and _writes_elsewhere(kind):
-            return False
         return own.keys() == before.keys() and all(
             self._same(value, own[name], seen) for name, value in before.items()
         )
@@ -219,7 +236,7 @@ def _is_plain_object(value: Any) -> bool:
 def _holds_modules(value: Any, reach: int = 4) -> bool:
     """Whether a module lies within `reach` steps, as in `lambda x: pipeline.predict(x)`."""
     kind = type(value)
-    if kind in _IMMUTABLE or issubclass(kind, nn.Module) or not reach:
+    if kind in IMMUTABLE or issubclass(kind, nn.Module) or not reach:
         return issubclass(kind, nn.Module)
     held: Iterable[Any] = ()
     if kind in _DICTS or kind in _SEQUENCES:
@@ -234,16 +251,6 @@ def _holds_modules(value: Any, reach: int = 4) -> bool:
     elif _is_plain_object(value):
         held = vars(value).values()
     return any(_holds_modules(item, reach - 1) for item in held)
-
-
-def _writes_elsewhere(kind: type[nn.Module]) -> bool:
-    """Whether a class's `forward` names a list or dict that the copy does not cover."""
-    forward = kind.forward
-    if not isinstance(forward, FunctionType):
-        return True
-    reached = [forward.__globals__.get(name) for name in forward.__code__.co_names]
-    reached += closure_of(forward)
-    return any(type(value) in _CONTAINERS for value in reached)
 
 
 def _untouched_zeros(like: torch.Tensor) -> torch.Tensor:

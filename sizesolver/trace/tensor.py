@@ -66,6 +66,7 @@ class ShapeTensor(torch.Tensor):
     aliases: list[ShapeTensor] | None = None  # the tensors that share its memory
     from_data: bool = True  # its elements depend on the input or the weights, not on sizes alone
     origin: Origin | None = None  # see trace.origins; None for an input that no op has read yet
+    draw: Callable[[], Any] | None = None  # see trace.drawn_tensors
     step: Step | None = None  # what made it, when steps are recorded
 
     __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import gc
-import math
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+import time
+from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -18,17 +17,16 @@ from sizesolver.inputs.shapes import InputSpec
 from sizesolver.sets.region import Region
 from sizesolver.solver import search
 from sizesolver.solver.solver import Solver
-from sizesolver.trace import context, frames
+from sizesolver.trace import context
 from sizesolver.trace.context import MODEL_ERRORS, Restart, Untraceable
 from sizesolver.trace.fused import as_if_fused
+from sizesolver.trace.isolation import Isolation
 from sizesolver.trace.merging import ModuleCall
 from sizesolver.trace.mode import ShapeMode
 from sizesolver.trace.records import Call, Dims, Result, Site, Step, Trace
-from sizesolver.trace.rewrites import Rewrites
 from sizesolver.trace.run import Fork, Run, Scope
 from sizesolver.trace.subject import Subject
 from sizesolver.trace.tensor import new_tensor, shape, tensors_in
-from sizesolver.trace.writes import Journal, random_state_kept
 
 
 class Tracer:
@@ -50,35 +48,29 @@ class Tracer:
     ) -> None:
         self.subject, self.watch, self.record = subject, watch, record
         self.keep_formulas, self.merge = keep_formulas, merge
-        self.rewrites = Rewrites()
+        self.pins_keys = False  # sizes in keys and text become plain numbers
         self.real_factories: Site | None = None  # where values made from sizes are read
         self.data_test: Site | None = None
         self.data_tests_disagree = False
         self.reached: Region | None = None  # the sizes in play when the latest path ended
         self.limited = False
-        self.deadline = math.inf
+        self.deadline = 0.0
 
     def trace(
         self,
         domain: Region,
         *,
         limited: bool = False,
-        deadline: float = math.inf,
+        deadline: float | None = None,
         solver: Solver | None = None,
     ) -> Trace:
         """Raises NeedsLimit (unless `limited`, for a finite domain), Untraceable or OutOfTime."""
-        self.limited, self.deadline = limited, deadline
+        self.limited = limited
+        self.deadline = deadline or time.monotonic() + 3 * self.subject.budget.seconds
         solver = solver or Solver()
-        try:
-            with random_state_kept(), torch.no_grad():
-                while True:
-                    try:
-                        return self._follow_paths(Trace(domain, solver))
-                    except Restart:
-                        pass
-                    self.rewrites.apply()
-        finally:
-            self.rewrites.restore()
+        while True:
+            with suppress(Restart):
+                return self._follow_paths(Trace(domain, solver))
 
     def use_integer_input(self, dims: Dims) -> None:
         """Start again with token ids in the input most like `dims`, if the user gave no dtype."""
@@ -93,8 +85,10 @@ class Tracer:
     def _follow_paths(self, trace: Trace) -> Trace:
         root = Scope("", [Fork(trace.domain)])
         while root.forks:
-            with _collector_paused():
-                self._follow(Run(self, trace, root, root.forks.pop()))
+            self._follow(Run(self, trace, root, root.forks.pop()))
+        for place, cut in enumerate(trace.cuts):
+            if cut.drawn and search.pruned(cut.lost & trace.runs):  # another draw gets through
+                trace.cuts[place] = replace(cut, certain=False)
         for cut in trace.cuts:
             if not cut.certain:  # a path may have gone on from there, through a handler
                 left = [o._replace(region=o.region - cut.lost) for o in trace.outputs]
@@ -110,11 +104,17 @@ class Tracer:
 
     def _follow(self, run: Run) -> None:
         def intercept(module: nn.Module, path: str, /, *args: Any, **kwargs: Any) -> Any:
+            return isolation.unwatched(call_module, module, path, args, kwargs)
+
+        def call_module(module: nn.Module, path: str, args: Any, kwargs: dict[str, Any]) -> Any:
             if self.record:
                 given = _result(path, run, [*args, *kwargs.values()])
                 call = Call(path, len(run.scopes) - 1, given, len(run.trace.steps))
                 run.trace.calls.append(call)
-            value = ModuleCall(run, module, path, args, kwargs).result(sandbox)
+            isolation.check()
+            isolation.has_python_backward |= bool(module._backward_hooks)
+            run.scopes[-1].visits[path] += 1
+            value = ModuleCall(run, module, path, args, kwargs).result()
             value = as_if_fused(module, args, kwargs, value)
             if self.record or path in self.watch:
                 run.trace.results.append(_result(path, run, value))
@@ -122,25 +122,24 @@ class Tracer:
                 call.end, call.returned = len(run.trace.steps), run.trace.results[-1]
             return value
 
-        sandbox = self.subject.sandbox(intercept)
-        self.rewrites.prepare([sandbox.model, *set(map(type, sandbox.modules.values()))])
-        run.journal = Journal(sandbox.tensors)
-        args, kwargs = self.subject.arguments(lambda spec, dtype: self._input(run, spec, dtype))
-        token = context.active.set(run)
-        try:
-            with ShapeMode(run):
-                value = frames.call_model(sandbox.model, args, kwargs)
-            run.raise_signal()
-            run.trace.outputs.append(_result("", run, value))
-        except MODEL_ERRORS as error:
-            run.died(error)
-        finally:
-            context.active.reset(token)
-            self.reached = run.region
-            run.trace.reshapes.append(run.reshapes)
-            run.trace.tensors.append((run.region, run.tensors))
-            run.journal.undo()
-            sandbox.close()
+        with Isolation(self.subject, intercept, self.deadline) as isolation:
+            run.isolation = isolation
+            isolation.check()
+            args, kwargs = self.subject.arguments(lambda spec, dtype: self._input(run, spec, dtype))
+            token = context.active.set(run)
+            try:
+                value = isolation.call(ShapeMode(run), args, kwargs)
+                run.raise_signal()
+                run.trace.outputs.append(_result("", run, value))
+            except MODEL_ERRORS as error:
+                run.died(error)
+            finally:
+                context.active.reset(token)
+                self.reached = run.region
+                run.trace.reshapes.append(run.reshapes)
+                run.trace.tensors.append((run.region, run.tensors))
+        if isolation.draws.missed:
+            raise Untraceable("the model draws random numbers in a way that is not followed")
 
     def _input(self, run: Run, spec: InputSpec, dtype: torch.dtype) -> torch.Tensor:
         tensor = new_tensor([Symbol(d) if isinstance(d, str) else d for d in spec.dims], dtype)
@@ -150,18 +149,6 @@ class Tracer:
             tensor.step.outputs.append(tensor.dims)
             run.trace.steps.append(tensor.step)
         return tensor
-
-
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """One full collection over torch's objects takes longer than most traces."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 def _result(path: str, run: Run, value: Any) -> Result:

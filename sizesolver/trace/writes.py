@@ -1,19 +1,20 @@
-"""Undoing writes to the caller's tensors, and to the random state."""
+"""Undoing writes to the caller's tensors."""
 
 from __future__ import annotations
 
-import random
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from functools import cached_property, lru_cache
-from typing import Any
+import copy
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 from torch import nn
+from torch.overrides import TorchFunctionMode
 
 _AUGMENTED = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and", "or", "xor")
 _WRITING_METHODS = {"__setitem__", "__set__", *(f"__i{name}__" for name in _AUGMENTED)}
+_HOOKS = {"register_hook", "register_post_accumulate_grad_hook"}
+_HOOK_TABLES = ("_backward_hooks", "_post_accumulate_grad_hooks")
 
 
 @lru_cache(maxsize=4096)
@@ -29,9 +30,9 @@ def writes_first_argument(func: Any) -> bool:
 
 
 def written_by(func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> list[torch.Tensor]:
-    """The tensors that a call overwrites."""
+    """The tensors that a call changes, as far as its spelling shows."""
     targets = [kwargs.get("out")]
-    if writes_first_argument(func) or kwargs.get("inplace"):
+    if writes_first_argument(func) or kwargs.get("inplace") or op_name(func) in _HOOKS:
         targets.append(args[0] if args else kwargs.get("tensor"))
     elif kwargs.get("training") or kwargs.get("use_input_stats"):
         targets += [*args[1:3], kwargs.get("running_mean"), kwargs.get("running_var")]
@@ -44,38 +45,74 @@ def storage_key(tensor: torch.Tensor) -> int:
     return int(tensor.untyped_storage()._cdata) if tensor.layout is torch.strided else id(tensor)
 
 
+class _Header(NamedTuple):
+    """All of a tensor but its elements."""
+
+    tensor: torch.Tensor
+    data: torch.Tensor
+    requires_grad: bool
+    grad: torch.Tensor | None
+    hooks: list[Any]
+    version: Any  # a change of it would spoil a backward pass that the caller has yet to run
+
+
 class Journal:
-    """Saves each shared tensor before it is first written, and puts it back on `undo`."""
+    """Saves each tensor before it is first changed, and puts it back on `undo`."""
 
-    def __init__(self, shared: list[torch.Tensor]) -> None:
-        self._shared = shared
+    def __init__(self) -> None:
+        self.made: dict[int, Any] = {}  # by their keys, the storages that are no one else's
         self.writes = 0
-        self._saved: dict[int, tuple[torch.Tensor, torch.Tensor, torch.Tensor]] = {}
+        self._headers: dict[int, _Header] = {}
+        self._elements: dict[int, tuple[torch.Tensor, ...]] = {}
 
-    @cached_property
-    def _storages(self) -> set[int]:
-        return {storage_key(tensor) for tensor in self._shared}
+    def _is_shared(self, tensor: torch.Tensor) -> bool:
+        return not nn.parameter.is_lazy(tensor) and storage_key(tensor) not in self.made
 
     def protect(self, tensor: torch.Tensor) -> None:
-        if nn.parameter.is_lazy(tensor):
+        """Before its shape, memory, gradient, hooks or flags may change."""
+        if not self._is_shared(tensor):
             return
-        if isinstance(tensor, nn.Parameter) or storage_key(tensor) in self._storages:
-            self.writes += 1
-            if id(tensor) not in self._saved:
-                self._saved[id(tensor)] = tensor, tensor.data, tensor.detach().clone()
+        self.writes += 1
+        if id(tensor) not in self._headers and tensor.is_leaf and not tensor.is_inference():
+            hooks = [copy.copy(getattr(tensor, name)) for name in _HOOK_TABLES]
+            version = torch.autograd._unsafe_preserve_version_counter(tensor)
+            self._headers[id(tensor)] = _Header(
+                tensor, tensor.data, tensor.requires_grad, tensor.grad, hooks, version
+            )
+
+    def protect_elements(self, tensor: torch.Tensor) -> None:
+        self.protect(tensor)
+        if self._is_shared(tensor) and id(tensor) not in self._elements:
+            self._elements[id(tensor)] = tensor, tensor.data, tensor.detach().clone()
 
     def undo(self) -> None:
-        while self._saved:
-            _, (tensor, data, values) = self._saved.popitem()
-            tensor.data = data.copy_(values)
+        for _, data, values in reversed(self._elements.values()):
+            with torch.inference_mode(data.is_inference()):
+                _without_repeats(data, data).copy_(_without_repeats(values, data))
+        for tensor, data, requires_grad, grad, hooks, version in self._headers.values():
+            tensor.grad = None
+            tensor.data, tensor.requires_grad, tensor.grad = data, requires_grad, grad
+            for name, table in zip(_HOOK_TABLES, hooks, strict=True):
+                if (now := getattr(tensor, name)) is not None:
+                    now.clear()
+                    now.update(table or {})
+            version.__exit__()
 
 
-@contextmanager
-def random_state_kept() -> Iterator[None]:
-    states = torch.get_rng_state(), random.getstate(), np.random.get_state()
-    try:
-        yield
-    finally:
-        torch.set_rng_state(states[0])
-        random.setstate(states[1])
-        np.random.set_state(states[2])
+class HeaderGuard(TorchFunctionMode):
+    """Changes such as `.data = ...` and `requires_grad_` pass no dispatch mode."""
+
+    def __init__(self, journal: Journal) -> None:
+        super().__init__()
+        self.journal = journal
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        for tensor in written_by(func, args, kwargs or {}):
+            self.journal.protect(tensor)
+        return func(*args, **kwargs or {})
+
+
+def _without_repeats(tensor: torch.Tensor, like: torch.Tensor) -> torch.Tensor:
+    """Torch refuses to copy into an expanded axis."""
+    strides = like.stride() if like.layout is torch.strided else ()
+    return tensor[tuple(slice(None if s else 1) for s in strides)] if 0 in strides else tensor

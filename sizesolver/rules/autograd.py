@@ -1,0 +1,91 @@
+"""Gradients taken inside `forward`. Whether a graph exists is the same at all sizes of a path."""
+
+from __future__ import annotations
+
+from collections import OrderedDict
+from collections.abc import Sequence
+from itertools import zip_longest
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils.hooks import RemovableHandle
+
+from sizesolver.rules.api import (
+    UNKNOWN_LAYOUT,
+    assume,
+    eq,
+    new_tensor,
+    product,
+    require,
+    require_same,
+    rule,
+    shape,
+)
+from sizesolver.trace.context import current
+
+
+def _as_list(given: Any) -> Sequence[Any]:
+    return given if isinstance(given, tuple | list) else [given]
+
+
+def _needs_a_graph() -> None:
+    current().isolation.need_autograd()
+    assume("autograd has a graph to follow")
+
+
+def _differentiate(outputs: Any, seeds: Any) -> None:
+    _needs_a_graph()
+    if current().isolation.has_python_backward:
+        raise current().untraceable("the backward pass runs hooks or functions of the model's own")
+    for output, seed in zip_longest(_as_list(outputs), _as_list(seeds)):
+        if seed is None:
+            count = product(shape(output))
+            require(eq(count, 1), "a gradient starts from one number, got {}", count)
+        else:
+            require_same(shape(seed), shape(output), "an output and its gradient")
+
+
+def _gradient_of(tensor: Tensor) -> Tensor:
+    return new_tensor(shape(tensor), tensor.dtype, UNKNOWN_LAYOUT)
+
+
+@rule(torch.autograd.grad)
+def grad(outputs: Any, inputs: Any, grad_outputs: Any = None, **options: Any) -> tuple[Tensor, ...]:
+    may_be_none = options.get("allow_unused") and not options.get("materialize_grads")
+    if may_be_none or options.get("is_grads_batched"):
+        raise current().untraceable("only autograd knows which gradients there are")
+    _differentiate(outputs, grad_outputs)
+    return tuple(map(_gradient_of, _as_list(inputs)))
+
+
+@rule(torch.autograd.backward, "Tensor.backward")
+def backward(tensors: Any, gradient: Any = None, grad_tensors: Any = None, **options: Any) -> None:
+    _differentiate(tensors, grad_tensors if gradient is None else gradient)
+    current().has_run_backward = True
+
+
+@rule("Tensor.register_hook")
+def register_hook(input: Tensor, hook: Any) -> RemovableHandle:
+    _needs_a_graph()
+    current().isolation.has_python_backward = True
+    return RemovableHandle(OrderedDict())
+
+
+@rule("Tensor.retain_grad")
+def retain_grad(input: Tensor) -> None:
+    _needs_a_graph()
+
+
+@rule("Tensor.grad.__get__")
+def stored_gradient(input: Tensor) -> Tensor | None:
+    if current().has_run_backward:
+        assume("autograd has stored this gradient")
+        return _gradient_of(input)
+    return None
+
+
+@rule("Tensor.requires_grad.__get__")
+def requires_grad(input: Tensor) -> bool:
+    """Which tensors have a graph is not followed, so both answers are."""
+    return torch.is_grad_enabled() and current().branch_on_data(from_data=True)

@@ -186,6 +186,28 @@ def test_multinomial_has_a_limit_on_categories():
     assert not runs(torch.multinomial, torch.ones(2**24 + 1), 1)
 
 
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.int8])
+@pytest.mark.parametrize(
+    "store",
+    [
+        torch.full_like,
+        lambda t, n: t.new_full((2,), -n),
+        lambda t, n: t.new_tensor([n]),
+        lambda t, n: t.masked_fill(t > 0, n),
+        lambda t, n: t.clamp(max=n),
+        lambda t, n: torch.where(t > 0, t, n),
+        torch.randint_like,
+        lambda t, n: torch.randperm(n, dtype=t.dtype),
+    ],
+)
+def test_a_size_has_to_fit_the_dtype_that_stores_it(store, dtype):
+    def model(x):
+        return store(x.to(dtype), x.shape[0])
+
+    answer = solve(model, "L", verify=False)
+    assert list(answer.sizes) == [n for n in range(1, 300) if runs(model, torch.ones(n))]
+
+
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
 def test_a_missing_kernel_is_made_up_for_in_float32(dtype):
     x = torch.arange(27.0).view(1, 3, 3, 3)

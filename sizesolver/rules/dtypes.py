@@ -9,9 +9,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from sizesolver.rules.api import Expr, NoRule, Ratio, ShapeTensor, Values, require, shape
+from sizesolver.rules.api import Expr, NoRule, Ratio, ShapeTensor, Values, all_of, require, shape
 from sizesolver.rules.spans import values_of
 from sizesolver.trace import kernels
+
+_LARGEST = {torch.uint8: 255, torch.int8: 127, torch.int16: 32767, torch.float16: 65504}
 
 
 def result_dtype(op: Callable[..., Any], /, *args: Any, **kwargs: Any) -> torch.dtype:
@@ -77,6 +79,20 @@ def constant_result(op: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Val
     except RuntimeError:  # such as a division by 0, which an empty tensor escapes
         return None
     return values_of(result.item()) if result.isfinite() else None
+
+
+def require_storable(dtype: torch.dtype, *numbers: Any) -> None:
+    """Require that the sizes among `numbers` do not overflow a narrow `dtype`."""
+    if dtype not in _LARGEST:
+        return
+    high, exact = _LARGEST[dtype], is_integral(dtype)  # some half kernels store infinity instead
+    low = -high - 1 if exact and dtype.is_signed else -high  # uint8 wraps negative numbers around
+    for number in numbers:
+        if isinstance(number, Ratio) and exact:
+            raise NoRule
+        if isinstance(number, Expr):
+            reason = f"{{}} does not fit into {dtype}"
+            require(all_of(number >= low, number <= high), reason, number, certain=exact)
 
 
 def common_dtype(tensors: Iterable[Tensor]) -> torch.dtype:

@@ -29,7 +29,7 @@ from sizesolver.rules.api import (
 from sizesolver.rules.arguments import as_dim, new_sizes
 from sizesolver.rules.broadcasting import broadcast
 from sizesolver.rules.casts import clone, format_layout, to
-from sizesolver.rules.dtypes import is_integral, result_dtype
+from sizesolver.rules.dtypes import is_integral, require_storable, result_dtype
 
 
 def _made(
@@ -89,7 +89,13 @@ def _dtype_of(value: Any) -> torch.dtype:
 
 @rule("torch.full")
 def full(size: Any, fill_value: Any, **options: Any) -> Tensor:
-    return _made(new_sizes(size), _dtype_of(fill_value), _fill_values(fill_value), options)
+    made = _made(new_sizes(size), _dtype_of(fill_value), _fill_values(fill_value), options)
+    return _holding(made, fill_value)
+
+
+def _holding(made: ShapeTensor, *numbers: Any) -> ShapeTensor:
+    require_storable(made.dtype, *numbers)
+    return made
 
 
 def _fill_values(fill_value: Any) -> Values | None:
@@ -100,17 +106,18 @@ def _fill_values(fill_value: Any) -> Values | None:
 
 @rule("torch.full_like")
 def full_like(input: Tensor, fill_value: Any, **options: Any) -> Tensor:
-    return _like(input, _fill_values(fill_value), options)
+    return _holding(_like(input, _fill_values(fill_value), options), fill_value)
 
 
 @rule("Tensor.new_full")
 def new_full(input: Tensor, size: Any, fill_value: Any, **options: Any) -> Tensor:
-    return _made(new_sizes(size), input.dtype, _fill_values(fill_value), options)
+    made = _made(new_sizes(size), input.dtype, _fill_values(fill_value), options)
+    return _holding(made, fill_value)
 
 
 @rule("torch.scalar_tensor")
 def scalar_tensor(s: Any, **options: Any) -> Tensor:
-    return _made((), None, _fill_values(s), options)
+    return _holding(_made((), None, _fill_values(s), options), s)
 
 
 @rule("Tensor.new")
@@ -133,18 +140,23 @@ def _drawn(bounds: Sequence[Any], options: dict[str, Any]) -> Values:
 @rule("torch.randint")
 def randint(*args: Any, size: Any = None, **options: Any) -> Tensor:
     *bounds, size = args if size is None else (*args, size)
-    return _made(new_sizes(size), torch.int64, _drawn(bounds, options), options)
+    values = _drawn(bounds, options)
+    return _holding(_made(new_sizes(size), torch.int64, values, options), values.high)
 
 
 @rule("torch.randint_like")
 def randint_like(input: Tensor, *bounds: Any, **options: Any) -> Tensor:
-    return _like(input, _drawn(bounds, options), options)
+    values = _drawn(bounds, options)
+    return _holding(_like(input, values, options), values.high)
 
 
 @rule("torch.randperm")
 def randperm(n: Any, **options: Any) -> Tensor:
     (size,) = new_sizes(n)
-    return _made((size,), torch.int64, Values(0, size - 1), options)
+    made = _made((size,), torch.int64, Values(0, size - 1), options)
+    if not is_integral(made.dtype):
+        raise NoRule("floats count only so far")
+    return _holding(made, size - 1)
 
 
 @rule("torch.normal")
@@ -233,7 +245,7 @@ def tensor_of(data: Any, dtype: Any = None, device: Any = None, **options: Any) 
         return torch.as_tensor(data, dtype=dtype)
     default = reduce(torch.promote_types, map(_dtype_of, leaves))
     values = spans.union([spans.values_of(leaf) for leaf in leaves], attained=True)
-    return _made(dims, default, values, {"dtype": dtype})
+    return _holding(_made(dims, default, values, {"dtype": dtype}), *leaves)
 
 
 @rule("torch.tensor")

@@ -32,7 +32,7 @@ from sizesolver.rules.api import (
 )
 from sizesolver.rules.arguments import is_empty
 from sizesolver.rules.broadcasting import broadcast, require_stretches
-from sizesolver.rules.dtypes import constant_result, is_integral, result_dtype
+from sizesolver.rules.dtypes import constant_result, is_integral, require_storable, result_dtype
 from sizesolver.rules.strides import pointwise_layout, pointwise_result, preserved_layout
 
 Bounds = Callable[..., Values | None]  # from the result's sizes and the op's arguments
@@ -78,6 +78,8 @@ def _elementwise(op: Any, bounds: Bounds | None, *, in_place: bool) -> Callable[
     def apply(*args: Any, **kwargs: Any) -> Tensor:
         tensors = [value for value in (*args, *kwargs.values()) if isinstance(value, Tensor)]
         dtype = result_dtype(op, *args, **kwargs)
+        if op.__name__.startswith(("clamp", "clip", "where")):  # these store their numbers
+            require_storable(dtype, *args, *kwargs.values())
         writes = in_place or kwargs.get("inplace")
         dims = shape(tensors[0])
         if writes:
@@ -213,6 +215,7 @@ def where_method(input: Tensor, condition: Tensor, other: Any) -> Tensor:
 @rule("masked_fill")
 def masked_fill(input: Tensor, mask: Tensor, value: Any) -> Tensor:
     dtype = result_dtype(torch.masked_fill, input, mask, value)
+    require_storable(dtype, value)
     dims = broadcast(shape(input), shape(mask))
     values = spans.selected(dims, mask, value, input)
     return new_tensor(dims, dtype, None, spans.as_dtype(values, dtype))
@@ -220,7 +223,7 @@ def masked_fill(input: Tensor, mask: Tensor, value: Any) -> Tensor:
 
 @rule("masked_fill_")
 def masked_fill_(input: Tensor, mask: Tensor, value: Any) -> Tensor:
-    result_dtype(torch.masked_fill, input, mask, value)
+    require_storable(result_dtype(torch.masked_fill, input, mask, value), value)
     require_stretches(shape(mask), shape(input))
     return spans.overwrite(input, spans.selected(shape(input), mask, value, input))
 

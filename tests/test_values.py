@@ -74,6 +74,7 @@ PROVED = {
     "sorted": lambda m: look_up(m.long().argsort(1)),
     "labels": lambda m: F.cross_entropy(TABLE.T[:1], m.sum(1)),
     "one_hot": lambda m: F.one_hot(m.cumsum(1), ROWS),
+    "field_offsets": lambda m: look_up(m[..., None] + torch.tensor([0, 4, 8])),
     "tokens": lambda m: look_up(m.long()[:, 1:] + 2),
 }
 DECIDED = {
@@ -87,6 +88,10 @@ DECIDED = {
     "tally": lambda m: look_up(torch.zeros(2).long().index_add(0, m[0].long(), m[0].long())),
     "no_rule": lambda m: look_up(torch.cumulative_trapezoid(m.float()).long()),
     "ones_like": lambda m: look_up((torch.ones_like(m).cumsum(1) * 0.75).long()),
+    "share_of_the_length": lambda m: m[:, : int(m.sum() * 0.7)].view(-1, 2),
+    "computed_slice_end": lambda m: m[:, : (m.sum() * 0.7).long()].view(-1, 2),
+    "first_position": lambda m: look_up(m.cumsum(1).gather(1, torch.zeros(1, 1).long())),
+    "length_plus_a_share": lambda m: look_up(((m * 0.7).sum(1) + m.shape[1]).long()),
     "separators": lambda m: look_up((m.long() == 7).cumsum(1)),
     "inexact_limit": lambda m: refuse_if(m.sum() * 0.5 > 4.2),
     "root_limit": lambda m: refuse_if(m.sum().sqrt() > 3),

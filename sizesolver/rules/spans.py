@@ -211,22 +211,16 @@ def require_of_elements(
     if isinstance(tensor, ShapeTensor) and not tensor.from_data:
         raise NoRule("it reads positions whose bounds are not known")
     if not source.grows:
-        if source.at_zeros and source.at_ones and source.at_zeros.attained:
-            demand(limits(source.at_zeros)[:1])  # shifted so far that even 0 is out of range
+        if source.at_ones and source.at_ones.attained and holds(source.at_ones.high > 1):
+            demand(limits(source.at_ones)[:1])  # an offset may put any data out of range
         return None
-    unmasked = source.bounds_at(source.full)
-    if unmasked is not None and met(limits(unmasked)):
-        return None
-    if unmasked is not None and unmasked.attained:
-        return demand(limits(unmasked), certain=source.full == 1 and not source.from_floats)
-    if source.full is None and source.at_ones is not None:
-        if not current().tracer.limited:
-            raise NoRule("it reads positions that only some data makes large")
-        unmasked = source.at_ones
-        if unmasked.attained or met(limits(unmasked)):
-            return demand(limits(unmasked))
-    elif (bounds := unmasked or values) is not None and isinstance(bounds.high, Expr):
-        high, low = limits(bounds)
+    # A limited trace has plain numbers for sizes, so nothing there is seen to grow.
+    full = 1 if source.full is None and current().tracer.limited else source.full
+    unmasked = source.bounds_at(full)
+    if unmasked is not None and (unmasked.attained or met(limits(unmasked))):
+        return demand(limits(unmasked), certain=full == 1 and not source.from_floats)
+    if source.from_floats and values is not None and isinstance(values.high, Expr):
+        high, low = limits(values)
         if met([low]) and (isinstance(high[0], bool) or high[0].linear):
             return demand([high], certain=False)  # some data reaches the bound, other data not
     raise current().untraceable("an index is computed from the data and may grow with a size")

@@ -87,7 +87,7 @@ def _tells_size(tensor: torch.Tensor) -> bool:
         return False
     values = source.bounds_at(1 if source.full is None else source.full)
     settled = values is not None and values.low == values.high and isinstance(values.low, int)
-    return not settled or (source.full is not None and current().tracer.limited)
+    return not settled or current().tracer.limited  # where a plain number may be a size
 
 
 @rule("Tensor.__bool__", "is_nonzero")

@@ -7,11 +7,12 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import torch
-from torch.utils._pytree import tree_map
+from torch.utils._pytree import tree_leaves, tree_map
 
 from sizesolver.algebra.evaluate import evaluate
 from sizesolver.algebra.expr import Expr
 from sizesolver.algebra.ratio import Ratio
+from sizesolver.rules.dtypes import is_integral
 from sizesolver.rules.spans import ramp
 from sizesolver.solver import search
 from sizesolver.trace import kernels
@@ -39,8 +40,10 @@ def run_for_real(run: Run, func: Any, args: list[Any], kwargs: dict[str, Any], w
     site = run.site()
     reason = f"{site.op} {why}"
     run.annotate({"fallback": True})  # what a rule had annotated so far is not the whole story
-    shapes_only = [t for t in tensors_in([args, kwargs]) if type(t) is ShapeTensor]
-    read = tensors_in([args[data_sources(func)], kwargs])
+    slices = [entry for entry in tree_leaves(args) if isinstance(entry, slice)]
+    ends = tensors_in([(entry.start, entry.stop, entry.step) for entry in slices])
+    shapes_only = [t for t in tensors_in([args, kwargs, ends]) if type(t) is ShapeTensor]
+    read = tensors_in([args[data_sources(func)], kwargs, ends])
     read = [tensor for tensor in read if type(tensor) is ShapeTensor]
     originals: dict[int, ShapeTensor] = {}
 
@@ -56,16 +59,23 @@ def run_for_real(run: Run, func: Any, args: list[Any], kwargs: dict[str, Any], w
     if any(not getattr(tensor, "from_data", True) for tensor in whole_numbers):
         run.wants_values()
     func, real_args, real_kwargs = on_cpu(func, *_made_real((args, kwargs), number, stand_in))
-    if any(map(_may_be_unseen_positions, whole_numbers)):
-        run.use_stand_in(f"{site.op} reads values that may grow with a size")
+    unseen = [] if run.on_stand_in else [tensor for tensor in read if _grows_unseen(tensor)]
+    if any(is_integral(tensor.dtype) and tensor.dtype is not torch.bool for tensor in unseen):
+        raise run.untraceable(f"{site.op} reads positions that may grow with a size")
     for tensor in written_by(func, real_args, real_kwargs):
         run.journal.protect(tensor)
     result = kernels.call(func, real_args, real_kwargs)
     if not shapes_only or (run.real_factories and not read):
         return result
-    if not _shapes_follow_from_shapes(func, real_args, real_kwargs):
+    if ShapeTensor in map(type, ends) or not _shapes_follow_from_shapes(
+        func, real_args, real_kwargs
+    ):
         if not all(tensor.from_data for tensor in shapes_only):
             run.wants_values()
+        if any(
+            origin(tensor).full is not None and not origin(tensor).from_floats for tensor in unseen
+        ):
+            raise run.untraceable(f"what {site.op} returns depends on a count over a mask")
         run.use_stand_in(f"what {site.op} returns depends on the data")
         return result
 
@@ -129,8 +139,9 @@ def _unmasked_bounds(tensor: torch.Tensor) -> Values | None:
     return source.bounds_at(0 if source.full == 0 else 1) or getattr(tensor, "span", None)
 
 
-def _may_be_unseen_positions(tensor: torch.Tensor) -> bool:
-    if tensor.dtype is torch.bool or tensor.is_complex() or not origin(tensor).grows:
+def _grows_unseen(tensor: torch.Tensor) -> bool:
+    """Whether a size may decide its elements, and its stand-in cannot hold the very same."""
+    if not origin(tensor).grows:
         return False
     values = _unmasked_bounds(tensor)
     return values is None or (values.low != values.high and values.steps is None)

@@ -35,6 +35,7 @@ from sizesolver.trace.tensor import (
 from sizesolver.trace.writes import op_name
 
 _ZERO, _ONE = Values(0, 0), Values(1, 1)
+_POSITIONS = (torch.int64, torch.int32)
 
 # Families of rules whose results are as large as their operands at any size. Positions, such as
 # those of a maximum, are told by their bounds.
@@ -78,6 +79,7 @@ class Derivation:
 
     def __init__(self, rule: Any, func: Any, args: list[Any], kwargs: dict[str, Any]) -> None:
         self.rule, self.name, self.family = rule, op_name(func), family_of(rule)
+        self.limited = context.current().tracer.limited  # then a plain number may be a size
         self.operands = tensors_in([*args, *kwargs.values()])
         given = [*args[data_sources(func)], *kwargs.values()]
         source = _SELECTED_FROM.get(self.name, len(args))
@@ -111,6 +113,7 @@ class Derivation:
             if type(result) is not ShapeTensor:
                 continue
             grows = self.grows or counts or _has_size(result.span) or not result.from_data
+            grows |= self.limited and self.family == "pointwise" and result.dtype in _POSITIONS
             if _is_constant(result.span) or (self.name in _CHECKS and result.from_data):
                 grows = False
             if not result.from_data:
@@ -121,7 +124,11 @@ class Derivation:
                 for fill, values in enumerate((at_zeros, at_ones))
                 if _has_size(values) or (counts and values is not None and values[:2] != (0, 0))
             ]
+            if 0 in filling and at_zeros and context.current().holds(at_zeros.high < 0):
+                filling.remove(0)  # no count is negative
             full = max(inherited + filling, default=None) if grows else None
+            if full == 0 and at_ones is None:  # ones may be what makes it grow
+                full = 1
             result.origin = Origin(grows, at_zeros, at_ones, full, from_floats)
             if self.name.strip("_") in _THRESHOLDS and not grows and at_zeros == at_ones == _ZERO:
                 # No mask passes `ids > 3`, but most tokens do.
@@ -134,8 +141,8 @@ class Derivation:
             return True
         if name in _AVERAGES or self.family in _SIZES_ONLY_PLACE | _SIZES_MAY_BE_VALUES:
             return False
-        if not self.operands or not result.is_floating_point() or context.current().tracer.limited:
-            return True  # in a limited trace, a plain number may be a size
+        if not self.operands or not result.is_floating_point() or self.limited:
+            return True
         dims = shape(self.operands[0])
         if name in _SUMS:
             return _sizes_in(dims) != _sizes_in(shape(result))
@@ -199,12 +206,10 @@ def family_of(rule: Callable[..., Any]) -> str | None:
 
 
 def _may_grow(tensor: torch.Tensor) -> bool:
+    """A limited trace has plain numbers for sizes, and so real tensors that are made from them."""
     if type(tensor) is ShapeTensor:
         return origin(tensor).grows
-    if isinstance(tensor, nn.Parameter):
-        return False
-    # A real tensor may have been built from a size that had only one value left.
-    return context.current().tracer.limited or not tensor.is_floating_point()
+    return context.current().tracer.limited and not isinstance(tensor, nn.Parameter)
 
 
 def _has_size(values: Values | None) -> bool:

@@ -208,7 +208,7 @@ def _fill_at(result: torch.Tensor, func: Any, args: Any, at: float) -> None:
     name = func.overloadpacket.__name__.removesuffix("_like")
     ends = [arg for arg in args if type(arg) in (int, float)]
     if name in ("rand", "uniform_"):
-        low, high = [*ends, *[0, 1][len(ends) :]]
+        low, high = ends[0] if ends else 0, ends[1] if ends[1:] else 1
         result.fill_(low + (high - low) * at)
     elif name in ("randint", "random_") and ends:
         low, high = [0, *ends][-2:]

@@ -182,10 +182,7 @@ class Isolation:
         holders = self._ran.get(code)
         if holders is None:
             holders = self._ran[code] = self.outside.note_code(code, frame.f_globals)
-            is_static = (
-                code.co_varnames[:1] != ("self",) and "." in code.co_qualname.rpartition(">.")[2]
-            )
-            self.has_python_backward |= is_static and code.co_name == "forward"  # a custom Function
+            self.has_python_backward |= _is_custom_function(code)
             self._ask_for_rewrite(frame)
         elif code.co_freevars:  # another function may share the code
             self._ask_for_rewrite(frame)

@@ -110,9 +110,8 @@ class _Observer(TorchFunctionMode):
 
     def _call(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         name = op_name(func)
-        if self.latest not in _READS or not (
-            func is torch._assert or frames.about_to_raise()
-        ):  # a message may need ops
+        # The ops that make a message are not what the model has tested.
+        if self.latest not in _READS or not (func is torch._assert or frames.about_to_raise()):
             self.latest = name
         self.isolation.before_call(func, args, kwargs)
         if name in _RESHAPES and args:

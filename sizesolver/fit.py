@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from numbers import Real
 from typing import Any
 
@@ -43,6 +43,8 @@ class Fit(nn.Module):
         where: Further conditions on the padded size, such as `"H % 64 == 0"`.
         budget: How far to check sizes where there is no proof.
     """
+
+    __module__ = "sizesolver"  # the name that pickles use
 
     def __init__(
         self,
@@ -134,8 +136,26 @@ class Fit(nn.Module):
         return planner
 
     def __getstate__(self) -> dict[str, Any]:
-        """A copy solves for its own model, when first called."""
-        return {**super().__getstate__(), "_planners": {}}
+        """Plain data and the model, so that a pickle names none of this package's internals.
+
+        A copy solves for its own model, when first called.
+        """
+        budget = self._question["budget"]
+        return {
+            **super().__getstate__(),
+            "inputs": tuple(map(str, self.inputs)),
+            "_question": {**self._question, "budget": budget and asdict(budget)},
+            "_planners": {},
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """The first release stored the shapes and the budget as objects."""
+        inputs = parse_shapes(state["inputs"])
+        budget = state["_question"]["budget"]
+        if budget is not None:
+            budget = Budget(**(budget if isinstance(budget, dict) else vars(budget)))
+        question = {**state["_question"], "budget": budget}
+        super().__setstate__({**state, "inputs": inputs, "_question": question})
 
     def extra_repr(self) -> str:
         shapes = ", ".join(repr(str(spec)) for spec in self.inputs)

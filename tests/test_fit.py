@@ -2,8 +2,10 @@
 
 import copy
 import dataclasses
+import io
 import pickle
 from collections import OrderedDict, namedtuple
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -250,7 +252,7 @@ def test_crops_where_a_size_is_used_as_a_plain_number():
         where="L % 2 == 0",
         budget=Budget(up_to=12),
     )
-    with pytest.raises(UndecidedError, match="follows L by no known formula"):
+    with pytest.raises(UndecidedError, match="into a tensor that was not traced"):
         squares(torch.rand(1, 1, 3))
 
 
@@ -264,12 +266,17 @@ def test_crops_a_model_that_caches_by_size():
     assert Fit(masked, "1,1,H,H")(torch.rand(1, 1, 4, 7)).shape == (1, 1, 4, 7)
 
 
-def test_crops_a_model_that_cannot_be_traced():
+def test_a_model_that_cannot_be_traced_keeps_only_constant_axes():
     def through_numpy(x):
         return torch.from_numpy(x.numpy().reshape(1, 1, -1, 2).max(3))
 
-    fit = Fit(through_numpy, "1,1,L", where="L % 4 == 0", budget=Budget(up_to=16))
-    assert fit(torch.rand(1, 1, 5)).shape == (1, 1, 3)
+    options = {"where": "L % 4 == 0", "budget": Budget(up_to=16)}
+    fit = Fit(through_numpy, "1,1,L", **options)
+    with pytest.raises(UndecidedError, match=r"numpy.*test_fit.py:\d+.*crop=False"):
+        fit(torch.rand(1, 1, 5))
+    assert fit(torch.rand(1, 1, 8)).shape == (1, 1, 4)
+    scores = Fit(lambda x: through_numpy(x).sum(2).repeat(1, 10), "1,1,L", **options)
+    assert scores(torch.rand(1, 1, 5)).shape == (1, 10)
 
 
 def test_arguments_that_change_the_output_are_not_guessed_at():
@@ -291,6 +298,30 @@ def test_copies_and_checkpoints(unet):
     assert unet.answer.mode == "eval"
 
 
+def test_opens_a_pickle_of_the_first_release():
+    fit = pickle.loads((Path(__file__).parent / "data" / "fit-0.pickle").read_bytes())
+    seen, x = seen_by(fit.model), torch.rand(2, 1, 9, 5)
+    assert torch.equal(fit(x), x)
+    assert (seen[-1], fit.mode) == ((2, 1, 16, 6), "reflect")
+    assert fit.__getstate__()["_question"]["budget"]["seconds"] == 5
+
+
+def test_a_pickle_names_nothing_private():
+    names = set()
+
+    class Watchful(pickle.Unpickler):
+        def find_class(self, module, name):
+            names.add(f"{module}.{name}")
+            return super().find_class(module, name)
+
+    shape, x = "input:N,C=1,H,W:float32", torch.rand(1, 1, 3, 5)
+    fit = Fit(nn.PixelUnshuffle(2), shape, where=["H >= 6"], budget=Budget(up_to=9))
+    twin = Watchful(io.BytesIO(pickle.dumps(fit))).load()
+    assert {name for name in names if "sizesolver" in name} == {"sizesolver.Fit"}
+    assert (twin.inputs, twin._question) == (fit.inputs, fit._question)
+    assert torch.equal(twin(input=x), fit(input=x))
+
+
 def test_compiles():
     fit, x = Fit("unet", "N,3,H,W"), torch.rand(1, 3, 7, 19)
     assert torch.equal(torch.compile(fit, backend="eager")(x), fit(x))
@@ -303,7 +334,8 @@ def test_solves_once_and_keeps_a_bounded_cache():
         assert fit(torch.zeros(1, 1, length)).shape[2] == length
     (planner,) = fit._planners.values()
     assert fit.answer is answer
-    assert (planner.plan.cache_info().currsize, len(planner.layouts)) == (MOST_PLANS, 1)
+    assert planner.plan.cache_info().currsize == MOST_PLANS
+    assert planner.outputs.cache_info().misses == -(length // -8)  # a trace for each padded size
 
 
 @pytest.mark.parametrize(

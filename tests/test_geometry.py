@@ -9,6 +9,8 @@ from torch import nn
 from torch.nn import functional as F
 
 from sizesolver import Budget, UndecidedError, solve, summary
+from sizesolver.geometry.moves import Known
+from sizesolver.solver import smt
 
 
 class Apply(nn.Module):
@@ -223,3 +225,20 @@ def test_a_late_write_through_a_view_is_not_missed():
 def test_stacked_positions_have_no_one_field():
     result = summary(lambda x: torch.stack([x[..., 0], x[..., 7]], -1), "1,1,8")
     assert (result["stack"].receptive_field, result.dropped) == ((None,), (0,))
+
+
+def test_z3_proves_what_the_geometry_takes_for_known(monkeypatch):
+    used, proved = [], []
+    prove_locally, prove = Known._prove, smt.prove
+
+    def watched(known, truth):
+        before = len(known.solver.lemmas)
+        result = prove_locally(known, truth)
+        used.extend(known.solver.lemmas[before:])
+        return result
+
+    monkeypatch.setattr(Known, "_prove", watched)
+    monkeypatch.setattr(smt, "prove", lambda ls, *rest: (proved.extend(ls), prove(ls, *rest)))
+    assert solve("unet", "1,3,H,H", lossless=True, verify=False).exact
+    assert used
+    assert all(lemma in proved for lemma in used)

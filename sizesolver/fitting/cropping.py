@@ -1,155 +1,201 @@
-"""Which output axes follow a padded input axis, and how much of each the padding made."""
+"""Which output axes follow a padded input axis in order, and how much of each to keep."""
 
 from __future__ import annotations
 
 import copy
 import dataclasses
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from sizesolver.algebra.bounds import trend
-from sizesolver.algebra.evaluate import evaluate, subexpressions, substitute
-from sizesolver.algebra.expr import Choice, Dim, Expr, Symbol, product
+from sizesolver.algebra.expr import Dim, Expr
 from sizesolver.errors import UndecidedError
-from sizesolver.fitting.axes import Shapes, shared_name
-from sizesolver.sets.region import Region
-from sizesolver.trace.context import NeedsLimit, OutOfTime, Untraceable
-from sizesolver.trace.records import Dims, Step
-from sizesolver.trace.subject import Subject
-from sizesolver.trace.tracer import Tracer
+from sizesolver.fitting.axes import shared_name
+from sizesolver.fitting.lengths import Sizes, kept_by_coordinates, kept_by_formula, scale, spacing
+from sizesolver.geometry import coordinates
+from sizesolver.geometry.graph import Graph
+from sizesolver.geometry.moves import Known
+from sizesolver.geometry.order import Order, Orders, Track
+from sizesolver.trace.records import Step, Trace
 
-Sizes = Mapping[str, int]
 Crop = tuple[tuple[int, int], ...]  # axes of one tensor, each with the length to keep
 
 WAY_OUT = "pass same_size=True if the output is as large as the input, or else crop=False"
 
-_RESHAPES = {"view", "reshape", "flatten", "ravel", "view_as", "reshape_as"}
-_JOINS = {"cat", "concat", "concatenate", "hstack", "vstack", "repeat", "tile"}
-
 
 class Follower(NamedTuple):
-    """An output axis that runs along the input axis `name`, with a length of `formula`."""
+    """An output axis that runs along the input axis `name`, in order."""
 
     axis: int
     name: str
-    formula: Expr
+    length: Dim
+    line: Tensor | None  # where its positions lie; needed if `length` is no formula
+
+    def kept(self, given: Sizes, padded: Sizes) -> int:
+        if isinstance(self.length, Expr):
+            return kept_by_formula(self.length, self.name, given, padded)
+        assert self.line is not None
+        return kept_by_coordinates(self.line, given[self.name], padded[self.name])
 
 
-class Layout(NamedTuple):
-    """The output tensors on one path through the model, and the followers of each."""
+class Doubt(NamedTuple):
+    """Why the padding of the input axis `name` cannot be taken off an output axis."""
 
-    shapes: list[Dims]
-    followers: list[list[Follower]]
+    axis: int
+    name: str
+    reason: str
 
-    def gives(self, shapes: Shapes, sizes: Sizes) -> bool:
-        """Whether the formulas give exactly these shapes."""
-        return shapes == tuple(tuple(evaluate(d, sizes) for d in dims) for dims in self.shapes)
 
-    def can_crop(self, shapes: Shapes, sizes: Sizes) -> bool:
-        """Whether they give the axes to be cropped. Others may depend on the data."""
-        if not any(self.followers):
-            return True
-        return list(map(len, shapes)) == list(map(len, self.shapes)) and all(
-            shape[axis] == evaluate(formula, sizes)
-            for shape, followers in zip(shapes, self.followers, strict=True)
-            for axis, _, formula in followers
+class Output(NamedTuple):
+    """One output tensor at one padded size. The axes that are in neither list are kept whole."""
+
+    shape: tuple[int, ...]
+    followers: list[Follower]
+    doubts: list[Doubt]
+
+    def crop(self, given: Sizes, padded: Sizes) -> Crop:
+        for axis, name, reason in self.doubts:
+            if given[name] != padded[name]:
+                raise UndecidedError(
+                    f"cannot take the padding of {shared_name(name)} off axis {axis} of the "
+                    f"output {list(self.shape)}: {reason}; {WAY_OUT}"
+                )
+        lengths = [(follower.axis, follower.kept(given, padded)) for follower in self.followers]
+        return tuple((axis, length) for axis, length in lengths if length < self.shape[axis])
+
+
+class Solved(NamedTuple):
+    """What the answer knows of an output tensor, over the valid sizes."""
+
+    varying: Collection[int]  # the axes whose length changes
+    free: Collection[str]  # the names that have more than one valid size
+    by_data: bool  # whether some lengths depend on the data
+
+
+def follow_outputs(
+    trace: Trace, sizes: Sizes, names: Sequence[str], solved: Callable[[int, int], Solved]
+) -> list[Output]:
+    """Follow the input axes `names` along the one path of `trace`, which `sizes` take."""
+    result = trace.outputs[0]
+    shared = Orders(Graph(trace.steps, Known(result.region)), sizes)
+    orders = [Order(shared, name) for name in names]
+    outputs = []
+    for index, (dims, step) in enumerate(zip(result.shapes, result.steps, strict=True)):
+        known = solved(index, len(dims))
+        readers = [_Reader(order, step, dims, known) for order in orders]
+        output = Output(tuple(shared.replay.shape(dims)), [], [])
+        for axis in range(len(dims)):
+            found = [verdict for reader in readers for verdict in reader.verdicts(axis)]
+            if None in found:
+                continue
+            followers = [verdict for verdict in found if isinstance(verdict, Follower)]
+            output.doubts.extend(verdict for verdict in found if isinstance(verdict, Doubt))
+            if len(found) == len(followers) == 1:
+                output.followers.extend(followers)
+            elif len(followers) > 1:
+                reason = f"it runs along several input axes at {step and step.site}"
+                output.doubts.extend(Doubt(axis, f.name, reason) for f in followers)
+        outputs.append(output)
+    return outputs
+
+
+class _Reader:
+    """Judges the axes of one output tensor by the tracks of one input axis."""
+
+    def __init__(
+        self, order: Order, step: Step | None, dims: Sequence[Dim], solved: Solved
+    ) -> None:
+        self.order, self.name, self.step, self.dims = order, order.name, step, dims
+        self.sizes, self.solved, self.by_data = order.replay.sizes, solved, solved.by_data
+        self.tracks = order.of(step, tuple(dims))
+
+    def verdicts(self, axis: int) -> Iterator[Follower | Doubt | None]:
+        """None says that the axis is to be kept whole, whatever else runs along it."""
+        dim = self.dims[axis]
+        if self.order.replay.number(dim) <= 1:
+            return
+        tracks = [track for track in self.tracks if axis in track.axes]
+        if isinstance(dim, Expr) and self.name in dim.names and len(dim.names) > 1 and not tracks:
+            yield None  # flattened, with one position of this axis
+        if not tracks:
+            yield from self._without_positions(axis)
+        for track in sorted(tracks, key=lambda track: not track.lost)[:1]:
+            yield from self._along(axis, track)
+
+    def _is_constant(self, axis: int) -> bool:
+        """Whether the length is shown to stay the same when the input's changes."""
+        is_free = shared_name(self.name) in self.solved.free
+        return is_free and isinstance(self.dims[axis], int) and axis not in self.solved.varying
+
+    def _along(self, axis: int, track: Track) -> Iterator[Follower | Doubt | None]:
+        dim, cause = self.dims[axis], track.cause or self.step
+        where = cause.site if cause else "the output"
+        if track.lost:
+            if track.signal is not None:
+                yield None
+            elif not self._is_constant(axis):
+                yield Doubt(axis, self.name, f"positions cannot be followed through {where}")
+            return
+        if isinstance(dim, int) and track.resized:
+            is_pooled = track.resized.site.op.startswith("adaptive")
+            if self._is_constant(axis) or (is_pooled and axis not in self.solved.varying):
+                return
+        line = coordinates.line_along(track.at, axis)
+        if line is None:
+            if coordinates.repeats(track.at):
+                yield None
+            elif isinstance(dim, Expr) or not any(
+                coordinates.line_along(track.at, other) is not None for other in track.axes
+            ):  # it may run within a block, where another axis counts the blocks
+                yield Doubt(axis, self.name, f"its positions are out of order after {where}")
+        elif isinstance(dim, int) and any(map(self._has_name, self.dims)):
+            return  # the same, with only one block
+        elif isinstance(dim, Expr) and not self._has_name(dim):
+            yield Doubt(axis, self.name, f"its length follows another size, at {where}")
+        elif self._starts_with_size(axis, line):
+            yield Doubt(axis, self.name, f"where it starts depends on the size, at {where}")
+        elif isinstance(dim, Expr) and dim.names == {self.name}:
+            yield Follower(axis, self.name, dim, None)
+        else:
+            yield Follower(axis, self.name, len(line), line)
+
+    def _has_name(self, dim: Dim) -> bool:
+        return isinstance(dim, Expr) and self.name in dim.names
+
+    def _starts_with_size(self, axis: int, line: Tensor) -> bool:
+        """As `x[-4:]` and `x[L // 2:]` do: they grow more slowly than the end moves away."""
+        dim, size, pace = self.dims[axis], self.sizes[self.name], spacing(line)
+        before, after = float(line[0]), size - 1 - float(line[-1])
+        if not before > pace or after > before + pace:
+            return False
+        if isinstance(dim, int):
+            return self._is_constant(axis) or before > after + 2 * pace
+        grows, per, _ = scale(dim, self.name, self.sizes)
+        return dim.names == {self.name} and grows * pace < 0.9 * per
+
+    def _without_positions(self, axis: int) -> Iterator[Follower | Doubt]:
+        """An axis along which no input position varies."""
+        dim = self.dims[axis]
+        if isinstance(dim, Expr):  # built to size, as a pooled vector is when spread over the map
+            if dim.names == {self.name}:
+                yield Follower(axis, self.name, dim, None)
+            return
+        inputs = [step.args[0].dims for step in self.order.graph.inputs]
+        in_place = any(len(d) == len(self.dims) and d[axis] == self.name for d in inputs)
+        if any(track.axes for track in self.tracks) or self._is_constant(axis):
+            return
+        # Lengths also vary with the data, as a count of boxes does.
+        signs = (
+            in_place and len(self.dims) > 2,
+            dim == self.sizes[self.name],
+            axis in self.solved.varying,
         )
-
-    def crops(self, shapes: Shapes, given: Sizes, padded: Sizes) -> list[Crop]:
-        return [
-            tuple(
-                (axis, length)
-                for axis, name, formula in followers
-                if (length := _kept(formula, name, shape[axis], given, padded)) < shape[axis]
-            )
-            for shape, followers in zip(shapes, self.followers, strict=False)
-        ]
-
-
-def trace_layout(subject: Subject, sizes: Sizes, growing: Collection[str]) -> Layout:
-    """Follow the one path that `sizes` takes, keeping formulas."""
-    at = Region.at(subject.names, [sizes[name] for name in subject.names])
-    try:
-        trace = Tracer(subject, record=True, keep_formulas=True).trace(at, limited=True)
-    except (Untraceable, NeedsLimit, OutOfTime) as signal:
-        raise UndecidedError(f"cannot tell how to crop the output: {signal}; {WAY_OUT}") from None
-    if not trace.outputs:
-        raise UndecidedError(f"cannot tell how to crop the output, which was not traced; {WAY_OUT}")
-    output = trace.outputs[0]
-    followers = [
-        [
-            Follower(axis, min(dim.names), dim)
-            for axis, dim in enumerate(dims)
-            if isinstance(dim, Expr) and len(dim.names) == 1
-            if shared_name(min(dim.names)) in growing and _in_order(dim, step, sizes)
-        ]
-        for dims, step in zip(output.shapes, output.steps, strict=True)
-    ]
-    return Layout(output.shapes, followers)
-
-
-def _in_order(dim: Expr, step: Step | None, sizes: Sizes) -> bool:
-    """Whether the padding lies at the end of an axis, and not in pieces all along it."""
-    while step is not None:
-        carriers = [p for dims, p in zip(step.inputs, step.producers, strict=True) if dim in dims]
-        if not carriers:
-            break
-        step = carriers[0]
-    if step is None or not step.inputs:
-        return True
-    if step.site.op in _RESHAPES:  # (C, L) as C*L holds L once for each channel; (L, C) is in order
-        return not any(product(run) == dim for run in _channels_first(step.inputs[0]))
-    if step.site.op in _JOINS:  # copies, one after another
-        grows, per, _ = _scale(dim, min(dim.names), sizes)
-        return grows <= per
-    return not step.site.op.startswith("fft_r")  # frequencies
-
-
-def _channels_first(dims: Dims) -> Iterator[Dims]:
-    for start, first in enumerate(dims):
-        if isinstance(first, int) and first > 1:
-            yield from (dims[start:stop] for stop in range(start + 2, len(dims) + 1))
-
-
-def _scale(formula: Dim, name: str, sizes: Sizes) -> tuple[int, int, int | None]:
-    """`(a, b, c)` such that the formula is `(a*size + c) / b` but for its rounding.
-
-    Of the offsets that rounding allows, c is the nearest to 0; None if that is not known.
-    """
-    for _ in range(2):
-        if isinstance(formula, int):
-            return 0, 1, formula
-        per, slopes, low, high = trend(formula)
-        if slopes.keys() <= {Symbol(name)}:
-            grows = slopes.get(Symbol(name), 0)
-            return grows, per, min(max(0, low), high) if grows > 0 else None
-        formula = _with_choices_made(formula, sizes)
-    return evaluate(formula, sizes), sizes[name], None  # a float scale, which is in proportion
-
-
-def _with_choices_made(formula: Dim, sizes: Sizes) -> Dim:
-    while isinstance(formula, Expr):
-        choice = next((n for n in subexpressions(formula) if isinstance(n, Choice)), None)
-        if choice is None:
-            break
-        side = choice.then if evaluate(choice.test, sizes) else choice.otherwise
-        formula = substitute(formula, {choice: side})
-    return formula
-
-
-def _kept(formula: Expr, name: str, length: int, given: Sizes, padded: Sizes) -> int:
-    """How many of `length` positions cover some of the given input.
-
-    The others come from the padding, or from the model itself rounding its sizes up.
-    """
-    grows, per, offset = _scale(formula, name, padded)
-    length -= (padded[name] - given[name]) * grows // per
-    if offset is not None:
-        length = min(length, -((grows * given[name] + offset) // -per))
-    return max(length, 1)
+        if sum(signs) > 1 or (signs[2] and not self.by_data):
+            cause = self.order.mixed_by or self.step
+            where = f"through {cause.site}" if cause else "into a tensor that was not traced"
+            yield Doubt(axis, self.name, f"positions cannot be followed {where}")
 
 
 def crop_all(value: Any, crops: list[Crop]) -> Any:

@@ -2,28 +2,27 @@
 
 from __future__ import annotations
 
-from collections import deque
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
+from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any
 
+from sizesolver.algebra.evaluate import evaluate
+from sizesolver.algebra.expr import Expr
 from sizesolver.errors import InputError, SizeSolverError
 from sizesolver.fitting.axes import Shapes, read_sizes, shared_name, with_axes_apart
-from sizesolver.fitting.cropping import WAY_OUT, Crop, Layout, trace_layout
-from sizesolver.fitting.lost_formulas import (
-    Sample,
-    samples_of,
-    with_measured_axes,
-    with_solved_axes,
-)
+from sizesolver.fitting.cropping import WAY_OUT, Crop, Doubt, Output, Solved, follow_outputs
+from sizesolver.fitting.lengths import Sizes, kept_by_formula
 from sizesolver.fitting.padding import Targets
+from sizesolver.sets.region import Region
+from sizesolver.trace.context import NeedsLimit, OutOfTime, Untraceable
+from sizesolver.trace.records import Result, Trace
 from sizesolver.trace.subject import Subject
+from sizesolver.trace.tracer import Tracer
 
 if TYPE_CHECKING:
     from sizesolver.solving.answer import Answer
 
 MOST_PLANS = 1024
-_MOST_LAYOUTS = 16
 
 
 @dataclass
@@ -43,7 +42,7 @@ class Planner:
         self.model, self.answer, self.growing = model, answer, growing
         self.specs = with_axes_apart(answer.inputs, growing)
         self.targets = Targets(answer, growing)
-        self.layouts: deque[tuple[int, Layout]] = deque(maxlen=_MOST_LAYOUTS)
+        self.outputs = lru_cache(maxsize=MOST_PLANS)(self._outputs)
         self.plan = lru_cache(maxsize=MOST_PLANS)(self._plan)
 
     def _plan(self, shapes: Shapes) -> Plan:
@@ -73,52 +72,101 @@ class Planner:
         return known[1]
 
     def _crops(self, plan: Plan, shapes: Shapes) -> list[Crop]:
-        if not self.answer.question.same_size:
-            return self._layout(plan.padded, shapes).crops(shapes, plan.given, plan.padded)
-        # The first output lines up with the input even where its size is a literal in the model.
-        spec = self.specs[0]
-        dims = {axis - len(spec.dims): spec.dims[axis] for axis in spec.spatial}
-        first = tuple((axis, plan.given[d]) for axis, d in dims.items() if isinstance(d, str))
-        if len(shapes) == 1:
-            return [first]
-        return [
-            first,
-            *self._layout(plan.padded, shapes).crops(shapes, plan.given, plan.padded)[1:],
-        ]
+        crops: list[Crop] = []
+        if self.answer.question.same_size:  # the user's word that the first output lines up
+            spec = self.specs[0]
+            dims = {axis - len(spec.dims): spec.dims[axis] for axis in spec.spatial}
+            crops = [tuple((axis, plan.given[d]) for axis, d in dims.items() if isinstance(d, str))]
+        if len(crops) == len(shapes) or self._is_already_right(plan):
+            return crops
+        outputs = self.outputs(tuple(plan.padded.items()), shapes)
+        return crops + [output.crop(plan.given, plan.padded) for output in outputs[len(crops) :]]
 
-    def _layout(self, padded: dict[str, int], shapes: Shapes) -> Layout:
-        path = self._path(tuple(padded[name] for name in self.answer.names))
-        for its_path, layout in tuple(self.layouts):
-            if its_path == path and layout.gives(shapes, padded):
-                return layout
-        layout = self._new_layout(padded, shapes, path)
-        if not layout.can_crop(shapes, padded):
+    def _is_already_right(self, plan: Plan) -> bool:
+        """Whether the answer's formulas show, without a trace, that there is nothing to crop."""
+        if not self.answer.exact:
+            return False
+        dims = {dim for end in self._ends(plan.padded) for dims in end.shapes for dim in dims}
+        formulas = [dim for dim in dims if isinstance(dim, Expr) and len(dim.names) == 1]
+        return plan.given == plan.padded and all(
+            kept_by_formula(dim, min(dim.names), plan.given, plan.padded)
+            >= evaluate(dim, plan.padded)
+            for dim in formulas
+        )
+
+    def _outputs(self, padded: tuple[tuple[str, int], ...], shapes: Shapes) -> list[Output]:
+        """What each axis of outputs with these shapes is, for an input of the `padded` size."""
+        sizes = dict(padded)
+        names = [name for name in sizes if shared_name(name) in self.growing]
+        solved = partial(self._solved, self._ends(sizes))
+        trace = self._trace_at(sizes)
+        if isinstance(trace, str):
+            return [
+                self._untraced(shape, solved(index, len(shape)), sizes, names, trace)
+                for index, shape in enumerate(shapes)
+            ]
+        outputs = follow_outputs(trace, sizes, names, solved)
+        if any(output.followers for output in outputs) and not _match(outputs, shapes):
             raise InputError(
                 f"cannot crop outputs of shape {', '.join(str(list(s)) for s in shapes)}, which "
                 f"the inputs alone do not give: bind other arguments before Fit, or {WAY_OUT}"
             )
-        self.layouts.appendleft((path, layout))
-        return layout
+        return outputs
 
-    def _new_layout(self, padded: dict[str, int], shapes: Shapes, path: int) -> Layout:
+    def _trace_at(self, sizes: Sizes) -> Trace | str:
+        """The one path that `sizes` take, with formulas and steps; or why there is none."""
         validation = self.answer.validation
-        if validation and validation.every_size:  # it cannot be traced, and was run at each size
-            layout = Layout(list(shapes), [[] for _ in shapes])
-        else:
-            specs = [replace(spec, labels=()) for spec in self.specs]
-            layout = trace_layout(Subject(self.model, specs), padded, self.growing)
-        if self.answer.exact:
-            solved = self.answer.narrowing.trace.outputs[path].shapes
-            return with_solved_axes(layout, self.specs[0], self.growing, solved)
-        return with_measured_axes(layout, self.specs[0], self.growing, self._samples)
+        if validation and validation.every_size:
+            return str(self.answer.obstacle)
+        subject = Subject(self.model, [replace(spec, labels=()) for spec in self.specs])
+        at = Region.at(subject.names, [sizes[name] for name in subject.names])
+        tracer = Tracer(subject, record=True, keep_formulas=True, merge=False)
+        try:
+            trace = tracer.trace(at, limited=True)
+        except (Untraceable, NeedsLimit, OutOfTime) as signal:
+            return str(signal)
+        return trace if trace.outputs else "the trace does not reach the output"
 
-    @cached_property
-    def _samples(self) -> list[Sample]:
-        return samples_of(self.answer)
+    @staticmethod
+    def _untraced(
+        shape: tuple[int, ...], solved: Solved, sizes: Sizes, names: list[str], obstacle: str
+    ) -> Output:
+        """Only an axis whose length ignores the input's is shown not to follow it."""
+        doubts = [
+            Doubt(axis, name, f"positions cannot be followed, since {obstacle}")
+            for axis, length in enumerate(shape)
+            for name in names
+            if axis in solved.varying
+            or (shared_name(name) not in solved.free and len(shape) > 2 and axis > 1 and length > 1)
+        ]
+        return Output(shape, [], doubts)
 
-    def _path(self, point: tuple[int, ...]) -> int:
-        """Two paths may give the same shapes at one size, by different formulas."""
-        outputs = self.answer.narrowing.trace.outputs
-        if not self.answer.exact or len(outputs) == 1:
-            return 0
-        return next((index for index, end in enumerate(outputs) if point in end.region), 0)
+    def _ends(self, sizes: Sizes) -> list[Result]:
+        """The outputs of the answer's trace: with a proof, those on the path that `sizes` take."""
+        ends = self.answer.narrowing.trace.outputs
+        point = tuple(sizes[name] for name in self.answer.names)
+        return [end for end in ends if point in end.region] if self.answer.exact else ends
+
+    def _solved(self, ends: list[Result], index: int, rank: int) -> Solved:
+        ends = [end for end in ends if end.region & self.answer.sizes.region]
+        alike = [end.shapes[index] for end in ends if index < len(end.shapes)]
+        columns = [{dims[axis] for dims in alike if len(dims) == rank} for axis in range(rank)]
+        varying = [
+            axis
+            for axis, column in enumerate(columns)
+            if len(column) > 1
+            or any(isinstance(d, Expr) and d.names & {*self.growing} for d in column)
+        ]
+        region = Region.union(self.answer.names, [end.region for end in ends])
+        hull = (region & self.answer.sizes.region).hull
+        free = [name for name, (low, high) in hull.items() if low < high]
+        return Solved(varying, free, bool(self.answer.narrowing.trace.stand_in))
+
+
+def _match(outputs: list[Output], shapes: Shapes) -> bool:
+    """Whether the trace gives the axes to be cropped. Others may depend on the data."""
+    return [len(output.shape) for output in outputs] == list(map(len, shapes)) and all(
+        shape[follower.axis] == output.shape[follower.axis]
+        for shape, output in zip(shapes, outputs, strict=True)
+        for follower in output.followers
+    )

@@ -148,7 +148,9 @@ class Flow(Generic[Value]):
         return Strand(Place(target, size, place.inner), _axes(loose), moved)
 
     def _mixes(self, move: Move) -> bool:
-        return move is Plain.MIX or (move is Plain.CAUSAL and self.cargo.causal_is_mix)
+        return move in (Plain.MIX, Plain.BLEND) or (
+            move is Plain.CAUSAL and self.cargo.causal_is_mix
+        )
 
     def _regrouped(self, strand: Strand[Value], link: Regroup) -> Strand[Value]:
         place, _, value = strand

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import cache
 from typing import NamedTuple
 
@@ -40,6 +40,7 @@ class Graph:
         self.inputs = [step for step in steps if step.func is None]
         self.edges: dict[Step, list[Edge]] = {step: [] for step in self.inputs}  # if from an input
         self.keeps_all = cache(lambda link: link_keeps_all(link, known))
+        self.overwrites: dict[tuple[Step, Step | None], Sequence[Step]] = {}  # by reader, source
         self._bases: dict[Step, Step] = {}  # of views
         self._writes: dict[Step, list[Step]] = {}  # to the memory of a base and its views
         self._writes_seen: dict[Step, int] = {}
@@ -65,7 +66,7 @@ class Graph:
         steps = trace.steps[start : end + 1]
         if any(result.region - region for region in {step.region for step in steps}):
             raise UndecidedError("positions cannot be followed where paths were merged")
-        return Graph(steps, Known(result.region))
+        return Graph(steps, Known(result.region, trace.solver))
 
     def origins(self, step: Step) -> list[Origin]:
         """The spatial axes of an input."""
@@ -76,7 +77,7 @@ class Graph:
         tensors = step.tensors
         edges = []
         if any(
-            source in self.edges or _unrecorded(t, source)
+            source in self.edges or unrecorded(t, source)
             for source, t in zip(sources, tensors, strict=True)
         ):
             for source, tensor, link in zip(
@@ -86,11 +87,12 @@ class Graph:
                     continue
                 if source in self.edges:
                     edges.append(Edge(source, link, id(tensor)))
-                elif _unrecorded(tensor, source):
+                elif unrecorded(tensor, source):
                     edges.append(Edge(None, Whole.OPAQUE))
         for source in sources if self._writes else ():
-            if source is not None:
-                edges += [Edge(write, Whole.OPAQUE) for write in self._writes_behind(source)]
+            if source is not None and (writes := self.writes_behind(source)):
+                self.overwrites[step, source] = writes
+                edges += [Edge(write, Whole.OPAQUE) for write in writes]
         if edges:
             self.edges[step] = edges
         if sources and sources[0] is not None:
@@ -98,12 +100,17 @@ class Graph:
 
     def overwritten(self, made: Step, steps: Sequence[Step]) -> bool:
         """Whether one of `steps` writes to the tensor of `made` through another view."""
-        return any(write in steps for write in self._writes_behind(made))
+        return any(write in steps for write in self.writes_behind(made))
 
-    def _writes_behind(self, source: Step) -> Iterable[Step]:
+    def writes_behind(self, source: Step) -> Sequence[Step]:
         """The writes through another view that a tensor has had since it was made."""
         writes = self._writes.get(self._bases.get(source, source), [])
         return writes[self._writes_seen.get(source, 0) :]
+
+    @staticmethod
+    def escapes(step: Step) -> bool:
+        """Whether it writes to a real tensor, whose later uses do not name it as their source."""
+        return writes_first_argument(step.func) and type(step.tensors[0]) is not ShapeTensor
 
     def _note_memory(self, step: Step, target: Step) -> None:
         writes, op = writes_first_argument(step.func), step.site.op
@@ -137,5 +144,10 @@ class Graph:
         return whole
 
 
-def _unrecorded(tensor: object, source: Step | None) -> bool:
+def unrecorded(tensor: object, source: Step | None) -> bool:
     return source is None and type(tensor) is ShapeTensor and tensor.from_data
+
+
+def output_index(step: Step, tensor: object, dims: Dims) -> int | None:
+    """Which output of `step` a tensor is, if the record tells."""
+    return step.outputs.index(dims) if step.outputs.count(dims) == 1 else None

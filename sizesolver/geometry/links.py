@@ -29,7 +29,7 @@ from sizesolver.trace.records import Dims, Step
 Links = Sequence[Link | None]  # by input; None where only the input's shape or dtype is read
 Reader = Callable[[Step, Known], Links]
 
-KEEP, MIX, SPREAD = Plain.KEEP, Plain.MIX, Plain.SPREAD
+KEEP, MIX, BLEND, SPREAD = Plain.KEEP, Plain.MIX, Plain.BLEND, Plain.SPREAD
 
 _READERS: dict[str, Reader] = {}
 
@@ -67,11 +67,11 @@ def _reads(family: str, ops: str = "*") -> Callable[[Reader], Reader]:
     return register
 
 
-def _argument(step: Step, index: int, name: str, default: Any = None) -> Any:
+def argument(step: Step, index: int, name: str, default: Any = None) -> Any:
     return step.args[index] if index < len(step.args) else step.kwargs.get(name, default)
 
 
-def _in_place(dims: Dims, changed: Mapping[int, Move], uneven: Iterable[int] = ()) -> Axes:
+def in_place(dims: Dims, changed: Mapping[int, Move], uneven: Iterable[int] = ()) -> Axes:
     """Every axis stays; `changed` may count from the end."""
     moves = [(a, changed.get(a, changed.get(a - len(dims), KEEP))) for a in range(len(dims))]
     return Axes(tuple(moves), frozenset(uneven))
@@ -140,32 +140,32 @@ def _per_channel(step: Step, known: Known) -> Links:
 @_reads("norms", "instance_norm group_norm")
 def _per_sample(step: Step, known: Known) -> Links:
     dims = step.inputs[0]
-    if step.site.op == "instance_norm" and not _argument(step, 5, "use_input_stats", True):
+    if step.site.op == "instance_norm" and not argument(step, 5, "use_input_stats", True):
         return [Whole.SAME]
-    return [_in_place(dims, {1: Plain.SHUFFLE} | dict.fromkeys(range(2, len(dims)), MIX))]
+    return [in_place(dims, {1: Plain.SHUFFLE} | dict.fromkeys(range(2, len(dims)), BLEND))]
 
 
 @_reads("norms", "layer_norm rms_norm")
 def _over_last_axes(step: Step, known: Known) -> Links:
-    normalised = _argument(step, 1, "normalized_shape")
+    normalised = argument(step, 1, "normalized_shape")
     count = len(normalised) if isinstance(normalised, Sequence) else 1
-    return [_in_place(step.inputs[0], dict.fromkeys(range(-count, 0), MIX))]
+    return [in_place(step.inputs[0], dict.fromkeys(range(-count, 0), BLEND))]
 
 
 @_reads("norms", "glu")
 def _glu(step: Step, known: Known) -> Links:
-    return [_in_place(step.inputs[0], {_argument(step, 1, "dim", -1): Plain.SHUFFLE})]
+    return [in_place(step.inputs[0], {argument(step, 1, "dim", -1): Plain.SHUFFLE})]
 
 
 @_reads("pointwise", "softmax log_softmax softmin special_softmax special_log_softmax")
 def _softmax(step: Step, known: Known) -> Links:
-    dims, axis = step.inputs[0], _argument(step, 1, "dim")
-    return [_in_place(dims, {int(len(dims) not in (0, 1, 3)) if axis is None else axis: MIX})]
+    dims, axis = step.inputs[0], argument(step, 1, "dim")
+    return [in_place(dims, {int(len(dims) not in (0, 1, 3)) if axis is None else axis: BLEND})]
 
 
 @_reads("reductions", "cumsum cumprod logcumsumexp")
 def _running(step: Step, known: Known) -> Links:
-    return [_in_place(step.inputs[0], {_argument(step, 1, "dim"): Plain.CAUSAL})]
+    return [in_place(step.inputs[0], {argument(step, 1, "dim"): Plain.CAUSAL})]
 
 
 @_reads("reductions")
@@ -211,16 +211,16 @@ def _reshape(step: Step, known: Known) -> Links:
 
 @_reads("repeating", "flip fliplr flipud")
 def _flip(step: Step, known: Known) -> Links:
-    return [_in_place(step.inputs[0], dict.fromkeys(step.facts["slices"], Plain.SHUFFLE))]
+    return [in_place(step.inputs[0], dict.fromkeys(step.facts["slices"], Plain.SHUFFLE))]
 
 
 @_reads("repeating", "roll")
 def _roll(step: Step, known: Known) -> Links:
-    axes = _argument(step, 2, "dims")
+    axes = argument(step, 2, "dims")
     if axes is None or axes in ((), []):
         return []
     axes = axes if isinstance(axes, Sequence) else [axes]
-    return [_in_place(step.inputs[0], dict.fromkeys(axes, Plain.SHUFFLE))]
+    return [in_place(step.inputs[0], dict.fromkeys(axes, Plain.SHUFFLE))]
 
 
 @_reads("repeating", "repeat tile")
@@ -231,30 +231,30 @@ def _repeat(step: Step, known: Known) -> Links:
 
 @_reads("repeating", "repeat_interleave")
 def _repeat_each(step: Step, known: Known) -> Links:
-    times, axis = _argument(step, 1, "repeats"), _argument(step, 2, "dim")
+    times, axis = argument(step, 1, "repeats"), argument(step, 2, "dim")
     if not isinstance(times, int) or axis is None or times < 1:
         return []
     dims, window = step.inputs[0], Window(times, times, transposed=True)
-    return [_in_place(dims, {axis: Slide(window, dims[axis], dims[axis] * times)})]
+    return [in_place(dims, {axis: Slide(window, dims[axis], dims[axis] * times)})]
 
 
 @_reads("repeating", "unfold")
 def _unfold(step: Step, known: Known) -> Links:
     dims = step.inputs[0]
-    return [_in_place(dims, _windows(step, known), [len(dims)])] if "windows" in step.facts else []
+    return [in_place(dims, _windows(step, known), [len(dims)])] if "windows" in step.facts else []
 
 
 @_reads("convolution", "conv conv_transpose convolution")
 def _convolution(step: Step, known: Known) -> Links:
     moves = _windows(step, known)
     dims, channels = step.inputs[0], min(moves) - 1
-    grouped = _argument(step, 8 if step.site.op == "convolution" else 6, "groups", 1) != 1
-    return [_in_place(dims, moves | {channels: Plain.SHUFFLE if grouped else MIX})]
+    grouped = argument(step, 8 if step.site.op == "convolution" else 6, "groups", 1) != 1
+    return [in_place(dims, moves | {channels: Plain.SHUFFLE if grouped else MIX})]
 
 
 @_reads("pooling", "avg_pool max_pool lp_pool")
 def _pool(step: Step, known: Known) -> Links:
-    return [_in_place(step.inputs[0], _windows(step, known))]
+    return [in_place(step.inputs[0], _windows(step, known))]
 
 
 @_reads("pooling", "max_unpool")
@@ -266,50 +266,50 @@ def _unpool(step: Step, known: Known) -> Links:
 def _adaptive_pool(step: Step, known: Known) -> Links:
     dims, result = step.inputs[0], step.outputs[0]
     axes = range(-int(step.site.op.removesuffix("_with_indices")[-2]), 0)
-    return [_in_place(dims, {a: resized(dims[a], result[a], Resize(), known) for a in axes})]
+    return [in_place(dims, {a: resized(dims[a], result[a], Resize(), known) for a in axes})]
 
 
 @_reads("resampling", "interpolate")
 def _interpolate(step: Step, known: Known) -> Links:
     dims, result = step.inputs[0], step.outputs[0]
-    mode, scales = _argument(step, 3, "mode", "nearest"), _argument(step, 2, "scale_factor")
-    if mode == "area" or _argument(step, 5, "recompute_scale_factor"):
+    mode, scales = argument(step, 3, "mode", "nearest"), argument(step, 2, "scale_factor")
+    if mode == "area" or argument(step, 5, "recompute_scale_factor"):
         scales = None
-    options = _argument(step, 4, "align_corners"), _argument(step, 6, "antialias", False)
+    options = argument(step, 4, "align_corners"), argument(step, 6, "antialias", False)
     moves = {}
     for axis in range(2, len(dims)):
         how = Resize(mode, scales[axis - 2] if isinstance(scales, Sequence) else scales, *options)
         moves[axis] = resized(dims[axis], result[axis], how, known)
-    return [_in_place(dims, moves)]
+    return [in_place(dims, moves)]
 
 
 @_reads("resampling", "pixel_shuffle pixel_unshuffle")
 def _pixel_shuffle(step: Step, known: Known) -> Links:
     dims, result, up = step.inputs[0], step.outputs[0], step.site.op == "pixel_shuffle"
-    factor = _argument(step, 1, "upscale_factor" if up else "downscale_factor")
+    factor = argument(step, 1, "upscale_factor" if up else "downscale_factor")
     window = Window(factor, factor, transposed=up)
     moves: dict[int, Move] = {axis: Slide(window, dims[axis], result[axis]) for axis in (-2, -1)}
     # Channels that differ would be dealt out to different rows, which PICK leaves in doubt.
     moves[-3] = Plain.PICK if up else Plain.SHUFFLE
-    return [_in_place(dims, moves, [] if up else [len(dims) - 3])]
+    return [in_place(dims, moves, [] if up else [len(dims) - 3])]
 
 
 @_reads("resampling", "channel_shuffle native_channel_shuffle")
 def _channel_shuffle(step: Step, known: Known) -> Links:
-    return [_in_place(step.inputs[0], {1: Plain.SHUFFLE})]
+    return [in_place(step.inputs[0], {1: Plain.SHUFFLE})]
 
 
 @_reads("padding")
 def _pad(step: Step, known: Known) -> Links:
     dims, result = step.inputs[0], step.outputs[0]
-    mode = _argument(step, 2, "mode", "constant") if step.site.op == "pad" else "constant"
+    mode = argument(step, 2, "mode", "constant") if step.site.op == "pad" else "constant"
     moves = {}
     for axis, (before, after) in step.facts["padding"].items():
         window = Window(1, before=before, after=after)
         moves[axis] = _slide(window, dims[axis], result[axis], known, mode)
         if mode != "constant" and not (known.holds(before >= 0) and known.holds(after >= 0)):
             moves[axis] = Plain.PICK
-    return [_in_place(dims, moves)]
+    return [in_place(dims, moves)]
 
 
 @_reads("joining", "cat concat concatenate")
@@ -317,13 +317,13 @@ def _cat(step: Step, known: Known) -> Links:
     result = step.outputs[0]
     if any(len(dims) != len(result) for dims in step.inputs):
         return []
-    axis = _argument(step, 1, "dim", 0) % len(result)
+    axis = argument(step, 1, "dim", 0) % len(result)
     alone = sum(getattr(part, "from_data", False) for part in step.tensors) == 1
     links = []
     start: Dim = 0
     for dims in step.inputs:
         shift = Slide(Window(1, before=start), dims[axis], result[axis])
-        links.append(_in_place(dims, {axis: shift if alone else Plain.SHUFFLE}, [axis]))
+        links.append(in_place(dims, {axis: shift if alone else Plain.SHUFFLE}, [axis]))
         start += dims[axis]
     return links
 
@@ -331,20 +331,20 @@ def _cat(step: Step, known: Known) -> Links:
 @_reads("joining", "stack")
 def _stack(step: Step, known: Known) -> Links:
     rank = len(step.outputs[0])
-    new = _argument(step, 1, "dim", 0) % rank
+    new = argument(step, 1, "dim", 0) % rank
     link = Axes(tuple((axis, KEEP) for axis in range(rank) if axis != new), frozenset([new]))
     return [link] * len(step.inputs)
 
 
 @_reads("joining", "chunk split split_with_sizes tensor_split")
 def _split(step: Step, known: Known) -> Links:
-    return [_in_place(step.inputs[0], {_argument(step, 2, "dim", 0): Plain.PICK})]
+    return [in_place(step.inputs[0], {argument(step, 2, "dim", 0): Plain.PICK})]
 
 
 @_reads("joining", "unbind")
 def _unbind(step: Step, known: Known) -> Links:
     rank = len(step.inputs[0])
-    gone = _argument(step, 1, "dim", 0) % rank
+    gone = argument(step, 1, "dim", 0) % rank
     moves = [(None, Plain.PICK) if a == gone else (a - (a > gone), KEEP) for a in range(rank)]
     return [Axes(tuple(moves))]
 
@@ -354,13 +354,13 @@ def _embedding(step: Step, known: Known) -> Links:
     is_index = [dims == step.outputs[0][:-1] for dims in step.inputs]
     if is_index != [True, False] and getattr(step.func, "__module__", "") != "torch.nn.functional":
         return []
-    return [_in_place(step.inputs[0], {})]
+    return [in_place(step.inputs[0], {})]
 
 
 @_reads("linear", "linear")
 def _linear(step: Step, known: Known) -> Links:
     dims = step.inputs[0]
-    return [_in_place(dims, {-1: MIX})] if len(dims) == len(step.outputs[0]) else []
+    return [in_place(dims, {-1: MIX})] if len(dims) == len(step.outputs[0]) else []
 
 
 @_reads("linear", "matmul linalg_matmul mm bmm")
@@ -382,8 +382,9 @@ def _einsum(step: Step, known: Known) -> Links:
     equation = step.args[0].replace(" ", "") if isinstance(step.args[0], str) else ""
     given, arrow, wanted = equation.partition("->")
     terms, result = given.split(","), step.outputs[0]
-    if not arrow or "." in equation or any(len({*term}) < len(term) for term in terms):
+    if not arrow or any(len({*term} - {"."}) < len(term.replace(".", "")) for term in terms):
         return []
+    *terms, wanted = map(_spelt_out, [*terms, wanted], [*step.inputs, result])
 
     def move(letter: str, size: Dim) -> tuple[int | None, Move]:
         axis = wanted.find(letter)
@@ -392,12 +393,18 @@ def _einsum(step: Step, known: Known) -> Links:
     return [Axes(tuple(map(move, *pair))) for pair in zip(terms, step.inputs, strict=True)]
 
 
+def _spelt_out(term: str, dims: Dims) -> str:
+    """With a sign of its own for each axis of an ellipsis, counted from the last."""
+    count = len(dims) - len(term.replace("...", ""))
+    return term.replace("...", "".join(chr(ord("0") - i) for i in reversed(range(count))))
+
+
 @_reads("attention", "scaled_dot_product_attention")
 def _attention(step: Step, known: Known) -> Links:
     query, key, value = step.inputs[:3]
     result = step.outputs[0]
     rows = len(result) - 2
-    across = (rows, Plain.CAUSAL) if _argument(step, 5, "is_causal") else (None, MIX)
+    across = (rows, Plain.CAUSAL) if argument(step, 5, "is_causal") else (None, MIX)
 
     def heads(dims: Dims) -> list[tuple[int | None, Move]]:
         moves = _aligned(dims[:-2], result[:-2], known)

@@ -19,10 +19,13 @@ _MOST_NAMES_TO_SOLVE = 2
 
 
 class Known:
-    """What is true of every size in `region`. A False from `holds` also means "not shown"."""
+    """What is true of every size in `region`. A False from `holds` also means "not shown".
 
-    def __init__(self, region: Region) -> None:
-        self.region, self.solver = region, Solver()
+    An answer that is to be proved passes its own `solver`, so that Z3 gets these lemmas too.
+    """
+
+    def __init__(self, region: Region, solver: Solver | None = None) -> None:
+        self.region, self.solver = region, solver or Solver()
         self._proved: Callable[[Truth], bool] = cache(self._prove)
 
     def holds(self, truth: Truth) -> bool:
@@ -53,6 +56,7 @@ class Known:
 class Plain(Enum):
     KEEP = "each position stays where it is"
     MIX = "every output position reads every input position"
+    BLEND = "the same, but each position stays where it is, as in a norm"
     CAUSAL = "every output position reads the input positions up to its own"
     SPREAD = "the axis has one position, which every output position reads"
     SHUFFLE = "every position reaches the output, at places that are not followed"

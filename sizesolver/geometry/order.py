@@ -1,0 +1,357 @@
+"""Following the order of an input axis's positions through a recorded path, at one size."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
+
+import torch
+from torch import Tensor
+
+from sizesolver.algebra.expr import Expr
+from sizesolver.geometry import coordinates
+from sizesolver.geometry.graph import Graph, output_index, unrecorded
+from sizesolver.geometry.links import argument
+from sizesolver.geometry.moves import Axes, Link, Plain, Regroup, Slide, Table, Whole
+from sizesolver.geometry.order_links import (
+    Chain,
+    chains_of,
+    only_moves,
+    resized_axes,
+    transformed_axes,
+)
+from sizesolver.geometry.replay import Replay
+from sizesolver.trace.records import Dims, Step
+
+_JOINS = {"cat", "concat", "concatenate", "stack", "hstack", "vstack", "row_stack"}
+
+
+@dataclass(frozen=True, eq=False)
+class Track:
+    """One way in which the elements of a tensor stand for positions of the followed axis."""
+
+    at: Tensor  # see `coordinates`
+    cause: Step | None = None  # what took them out of order
+    lost: bool = False  # `at` then says only which axes hold the positions
+    signal: Track | None = None  # on an axis of frequencies, what the transform was given
+    resized: Step | None = None  # what last resized them to a literal
+    age: int = 0  # how many ops they have passed
+
+    @cached_property
+    def axes(self) -> frozenset[int]:
+        return coordinates.varying_axes(self.at)
+
+
+class Orders:
+    """What the axes of one graph share."""
+
+    def __init__(self, graph: Graph, sizes: Mapping[str, int]) -> None:
+        self.graph, self.replay = graph, Replay(sizes)
+        self.chains = cache(lambda step: chains_of(step, graph.known))
+
+
+class Order:
+    """The tracks of the input axes named `name`, in every tensor."""
+
+    def __init__(self, shared: Orders, name: str) -> None:
+        self.graph, self.replay, self.chains = shared.graph, shared.replay, shared.chains
+        self.name = name
+        self.mixed_by: Step | None = None  # the last op to merge all positions into one
+        self.escaped_by: Step | None = None  # the last to write them where no step follows
+        self._tracks: dict[Step | None, list[Track]] = {}
+        self._pieces: dict[Step | None, list[list[Track]]] = {}  # of a split, by output
+        for step in self.graph.steps:
+            if step.func is None:
+                dims = step.outputs[0]
+                found = [self._counted(dims, a) for a in self._named(dims)]
+            else:
+                found = self._after(step)
+            if found:
+                self._tracks[step] = found
+
+    def of(self, made: Step | None, dims: Dims) -> list[Track]:
+        """The tracks, when the path ends, of the tensor with `dims` that `made` returned."""
+        if made is None:
+            return self._lost(self.escaped_by, dims) if self.escaped_by else []
+        return self._read(made, None, dims, self.graph.writes_behind(made))
+
+    def _named(self, dims: Dims) -> list[int]:
+        return [a for a, dim in enumerate(dims) if isinstance(dim, Expr) and self.name in dim.names]
+
+    def _counted(self, dims: Dims, axis: int) -> Track:
+        return Track(coordinates.counting(self.replay.number(dims[axis]), axis, len(dims)))
+
+    def _lost(self, step: Step, dims: Dims, axes: Iterable[int] | None = None) -> list[Track]:
+        tracks = [self._counted(dims, a) for a in (range(len(dims)) if axes is None else axes)]
+        return [replace(track, cause=step, lost=True) for track in tracks if track.axes]
+
+    def _read(
+        self, made: Step | None, tensor: Tensor | None, dims: Dims, writes: Iterable[Step]
+    ) -> list[Track]:
+        tracks = self._tracks.get(made, [])
+        if made and made in self._pieces:
+            index = output_index(made, tensor, dims)
+            tracks = self._lost(made, dims) if index is None else self._pieces[made][index]
+        elif made and tracks and dims != made.outputs[0]:  # another piece, or a recurrent state
+            tracks = [t for t in tracks if _holds(t, made.outputs[0], dims)]
+        for write in writes:
+            for track in self._tracks.get(write, ()):
+                fits = _holds(track, write.outputs[0], dims)
+                more = [track] if fits else self._lost(write, dims, self._named(dims) or None)
+                tracks = _joined([*tracks, *more], write)
+        return tracks
+
+    def _after(self, step: Step) -> list[Track]:
+        given = []
+        for tensor, source, dims in zip(step.tensors, step.producers, step.inputs, strict=True):
+            if self.escaped_by and unrecorded(tensor, source):
+                given.append(self._lost(self.escaped_by, dims, self._named(dims) or None))
+            else:
+                # In `x[i] += y` the write through the view is also the value.
+                writes = self.graph.overwrites.get((step, source), ())
+                given.append(self._read(source, tensor, dims, set(writes) - set(step.producers)))
+        if not any(given):
+            return []
+        if self.graph.escapes(step):
+            self.escaped_by = step
+        if self._split(step, given[0]) or 0 in self.replay.shape(step.outputs[0]):
+            return []
+        if step.site.op in _JOINS:
+            found = self._concatenated(step, given)
+        elif step.site.op == "__setitem__":
+            found = self._assigned(step, given)
+        else:
+            found = [
+                after
+                for index, (chain, tracks) in enumerate(zip(self.chains(step), given, strict=True))
+                for track in tracks
+                for after in self._through(step, index, chain, track)
+            ]
+            found = self._transformed(step, self._resized(step, found))
+        found = _joined(found, step)
+        if not any(track.axes for track in found) and self.mixed_by is step:
+            # A matrix as large as the axis maps it onto another: a transform, for all we know.
+            found += self._lost(step, step.outputs[0], self._named(step.outputs[0]))
+        return [replace(track, age=track.age + 1) for track in found]
+
+    def _split(self, step: Step, tracks: list[Track]) -> bool:
+        """Note the tracks of each piece, if the step cuts across the positions."""
+        if len(step.outputs) < 2 or len(step.inputs) > 1 or not only_moves(step):
+            return False
+        (chain,), rank = self.chains(step), len(step.outputs[0])
+        if all(self._across(track.at, chain[0], rank) is not None for track in tracks):
+            return False
+        shape = self.replay.shape(step.inputs[0])
+        parts = [self.replay.run_for_all(step, {0: track.at.expand(shape)}) for track in tracks]
+        if not all(parts):
+            return False
+        self._pieces[step] = [
+            [
+                _moved(track, coordinates.compact(at), step)
+                for track, at in zip(tracks, piece, strict=True)
+                if at.numel()
+            ]
+            for piece in zip(*parts, strict=True)
+        ]
+        return True
+
+    def _through(self, step: Step, index: int, chain: Chain, track: Track) -> list[Track]:
+        if not chain:
+            return []
+        at: Tensor | None = track.at
+        for link in chain:
+            rank = len(link.moves if len(chain) > 1 and type(link) is Axes else step.outputs[0])
+            at = None if at is None else self._across(at, link, rank)
+        if at is None and index == 0 and only_moves(step):
+            at = self.replay.run(step, {0: track.at.expand(self.replay.shape(step.inputs[0]))})
+            if at is not None:
+                return [_moved(track, coordinates.compact(at), step, is_cause=True)]
+        if at is None:
+            cause = track.cause if track.lost and track.cause else step
+            return self._lost(cause, step.outputs[0], _reach(step, index, chain, track))
+        if track.axes and at.numel() == 1 and _mixes(chain, track):
+            self.mixed_by = step
+            return []
+        return [_moved(track, at, step)]
+
+    def _across(self, at: Tensor, link: Link, rank: int) -> Tensor | None:
+        if link is Whole.SAME:
+            return at
+        if isinstance(link, Regroup):
+            return coordinates.reshaped(at, *map(self.replay.shape, link))
+        if at.numel() == 1:
+            return at.view([1] * rank)
+        if not isinstance(link, Axes):
+            return None
+        targets = {}
+        for axis in coordinates.varying_axes(at):
+            target, move = link.moves[axis]
+            if move is Plain.MIX:
+                at = at.nanmean(axis, keepdim=True)
+            elif move in (Plain.SHUFFLE, Plain.PICK) or isinstance(move, Table):
+                return None
+            elif isinstance(move, Slide):
+                at = self._slid(at, axis, move)
+            if target is not None and at.shape[axis] > 1:
+                targets[target] = axis
+        shape = [at.shape[targets[a]] if a in targets else 1 for a in range(rank)]
+        order = [targets[a] for a in sorted(targets)]
+        if order == sorted(order):
+            return at if list(at.shape) == shape else at.reshape(shape)
+        return at.movedim(order, list(range(len(order)))).reshape(shape)
+
+    def _slid(self, at: Tensor, axis: int, slide: Slide) -> Tensor:
+        """An output position stands for the centre of its window."""
+        window = slide.window
+        extent, stride, before, count = self.replay.shape(
+            (window.extent, window.stride, window.before, slide.outputs)
+        )
+        if stride == 1 and extent > 1 and count == at.shape[axis]:
+            return at
+        centre = (extent - 1) / 2 - before
+        start, pace = (-centre / stride, 1 / stride) if window.transposed else (centre, stride)
+        return coordinates.sampled(at, axis, start, pace, count)
+
+    def _resized(self, step: Step, tracks: list[Track]) -> list[Track]:
+        for axis in resized_axes(step):
+            dim = step.outputs[0][axis]
+            size, count = self.replay.shape((step.inputs[0][axis], dim))
+            pace = size / count
+            tracks = [
+                replace(
+                    track,
+                    at=coordinates.sampled(track.at, axis, (pace - 1) / 2, pace, count),
+                    resized=step if isinstance(dim, int) else None,
+                )
+                if axis in track.axes
+                else track
+                for track in tracks
+            ]
+        return tracks
+
+    def _transformed(self, step: Step, tracks: list[Track]) -> list[Track]:
+        """A Fourier transform turns positions into frequencies, and its inverse turns them back."""
+        result = step.outputs[0]
+
+        def along(axis: int, length: int, track: Track) -> list[Track]:
+            if axis not in track.axes:
+                return [track]
+            lost = self._lost(step, result, track.axes)
+            if len(track.axes) > 1:
+                return lost
+            if not step.site.op.startswith("fft_i"):
+                signal = replace(track, at=coordinates.sampled(track.at, axis, 0, 1, length))
+                return [replace(t, signal=None if track.lost else signal) for t in lost]
+            shape = self._counted(result, axis).at.shape
+            if track.signal is None or track.signal.at.numel() != shape[axis]:
+                return lost
+            return [replace(track.signal, at=track.signal.at.view(shape))]
+
+        for axis, asked in transformed_axes(step).items():
+            length = self.replay.number(step.inputs[0][axis] if asked in (None, -1) else asked)
+            tracks = [after for track in tracks for after in along(axis, length, track)]
+        return tracks
+
+    def _concatenated(self, step: Step, given: list[list[Track]]) -> list[Track]:
+        rank, op = len(step.outputs[0]), step.site.op
+        axis = (int(rank > 1) if op == "hstack" else argument(step, 1, "dim", 0)) % rank
+        pieces = []
+        for dims, own in zip(step.inputs, given, strict=True):
+            shape, tracks = self.replay.shape(dims), own
+            if len(dims) < rank and 0 not in shape:
+                shape.insert(axis, 1)
+                tracks = [replace(track, at=track.at.unsqueeze(axis)) for track in tracks]
+            if 0 not in shape:
+                pieces.append((shape[axis], tracks))
+        every = [track for _, tracks in pieces for track in tracks]
+        kinds = {track.axes for track in every if axis in track.axes}
+        if all(n == 1 and tracks and not tracks[0].axes for n, tracks in pieces):
+            kinds = {frozenset([axis])}  # single positions, as from a loop
+        found, placed = [], set()
+        for kind in sorted(kinds, key=sorted):
+            parts = [next((t for t in ts if t.axes <= kind), None) for _, ts in pieces]
+            chosen = [part for part in parts if part]
+            placed.update(chosen)
+            lead = max(chosen, key=lambda track: (track.lost, len(track.axes)))
+            shape = [max(part.at.shape[a] for part in chosen) for a in range(rank)]
+            blocks = [
+                (part.at if part else _NOWHERE).expand([*shape[:axis], length, *shape[axis + 1 :]])
+                for (length, _), part in zip(pieces, parts, strict=True)
+            ]
+            found.append(_moved(lead, torch.cat(blocks, axis), step, is_cause=True))
+        return found + [t for t in every if t not in placed and axis not in t.axes]
+
+    def _assigned(self, step: Step, given: list[list[Track]]) -> list[Track]:
+        """`target[index] = value`."""
+        target, last = given[0], len(given) - 1
+        if not isinstance(step.args[2], Tensor) or not given[last]:
+            return target
+        shape, found = self.replay.shape(step.inputs[0]), []
+        for track in given[last]:
+            value = track.at.expand(self.replay.shape(step.inputs[last]))
+            written = self.replay.run(step, {0: _NOWHERE.expand(shape), last: value})
+            if written is None:
+                dims = step.outputs[0]
+                return target + self._lost(step, dims, self._named(dims) or None)
+            # Along an axis that holds no positions, it does not matter which part was written.
+            written = coordinates.compact(written)
+            held = {a for t in target for a in t.axes} | set(self._named(step.inputs[0]))
+            for axis in coordinates.varying_axes(written) - held if held else ():
+                mean = written.nanmean(axis, keepdim=True)
+                written = mean if coordinates.agree(written, mean.expand_as(written)) else written
+            found.append(_moved(track, written, step))
+        return target + found
+
+
+_NOWHERE = torch.tensor(math.nan, dtype=torch.float64, device="cpu")
+
+
+def _holds(track: Track, dims: Dims, other: Dims) -> bool:
+    """Whether a track of a tensor with `dims` can be one of a tensor with the `other` dims."""
+    return len(dims) == len(other) and all(dims[axis] == other[axis] for axis in track.axes)
+
+
+def _mixes(chain: Chain, track: Track) -> bool:
+    link = chain[0]
+    return isinstance(link, Axes) and any(link.moves[a][1] is Plain.MIX for a in track.axes)
+
+
+def _reach(step: Step, index: int, chain: Chain, track: Track) -> list[int]:
+    """The output axes that an op may put the positions on, where it is not followed."""
+    link, dims, result = chain[0], step.inputs[index], step.outputs[0]
+    if isinstance(link, Axes):
+        targets = [link.moves[axis][0] for axis in track.axes]
+        return [axis for axis in targets if axis is not None]
+    spared = {a for a, dim in enumerate(dims[: len(result)]) if dim == result[a]} - track.axes
+    return [axis for axis in range(len(result)) if axis not in spared]
+
+
+def _moved(track: Track, at: Tensor, step: Step, *, is_cause: bool = False) -> Track:
+    if at is track.at:
+        return track
+    cause = track.cause
+    if not track.lost:
+        is_line = len(coordinates.varying_axes(at)) <= 1
+        cause = step if is_cause or cause is None else cause
+        cause = None if is_line and coordinates.rises(at.flatten()) else cause
+    return replace(track, at=at, cause=cause)
+
+
+def _joined(tracks: Sequence[Track], step: Step) -> list[Track]:
+    """One track for each set of axes. Tracks that meet there must agree on the order."""
+    if len(tracks) < 2:
+        return list(tracks)
+    kept: dict[frozenset[int], Track] = {}
+    # Frequencies that are added to positions only mix them, so they come last.
+    for track in sorted(tracks, key=lambda t: (t.signal is not None, not t.lost, t.age)):
+        first = kept.setdefault(track.axes, track)
+        if first is track or first.lost or track.signal or not track.axes:
+            continue
+        if first.at.shape != track.at.shape or not coordinates.agree(first.at, track.at):
+            kept[track.axes] = replace(first, cause=track.cause or first.cause or step, lost=True)
+        elif first.at is not track.at and (holes := first.at.isnan()).any():
+            kept[track.axes] = _moved(first, torch.where(holes, track.at, first.at), step)
+    # What is the same all over a window, such as its keys, adds nothing to the order within it.
+    return [t for axes, t in kept.items() if t.lost or not any(axes < other for other in kept)]

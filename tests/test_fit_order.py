@@ -89,6 +89,11 @@ IN_ORDER = {
     "gathered from a table": lambda x: TABLE.mT[:2].gather(1, (x[0] * 9).long()),
     "selected from a table": lambda x: TABLE.index_select(0, (x[0, 0] * 9).long()),
     "beside its frequencies": lambda x: x + 0 * torch.fft.fft(x).real,
+    "framed by a loop": lambda x: torch.stack(
+        [x[..., start : start + 4] for start in range(0, x.shape[2], 4)], 2
+    ),
+    "loss": lambda x: F.cross_entropy(x, x.argmax(1), reduction="none"),
+    "tensordot": lambda x: torch.tensordot(x, torch.ones(2, 3), ([1], [0])),
     "chunked channels": lambda x: torch.mul(*x.chunk(2, 1)),
     "normalised": lambda x: F.normalize(F.layer_norm(x.mT, (2,)), dim=2),
     "running": lambda x: x.cumsum(2) + x.cummax(2).values,
@@ -120,6 +125,9 @@ OUT_OF_ORDER = {
     "cat, of the phases": lambda x: torch.cat([x[..., ::2], x[..., 1::2]], 2),
     "cat, of the halves": lambda x: torch.cat([x[..., 4:], x[..., :4]], 2),
     "(chunk|cat), of chunks swapped": lambda x: torch.cat(x.chunk(2, 2)[::-1], 2),
+    "cat, of two results": lambda x: torch.cat([x, -x], 2),
+    "(unbind|stack), backwards": lambda x: torch.stack(x.unbind(2)[::-1], 2),
+    "tensordot": lambda x: torch.tensordot(x, torch.eye(x.shape[2]).flip(0), 1),
     "sort": lambda x: x.sort(2).values,
     "getitem, backwards": lambda x: x[..., torch.arange(x.shape[2] - 1, -1, -1)],
     "getitem, from the end": lambda x: x[..., -6:],
@@ -160,6 +168,32 @@ def test_only_the_padded_axis_has_to_be_in_order():
     fit = Fit(lambda x: x.flip(3).mT, "1,1,H,W", where="H % 4 == 0")
     x = torch.rand(1, 1, 5, 7)
     assert torch.equal(fit(x), x.flip(3).mT)
+
+
+@pytest.mark.parametrize(("size", "tokens"), [((5, 9), 30), ((3, 9), 15), ((7, 2), 10)])
+def test_flattened_levels_are_kept_whole(size, tokens):
+    def levels(x):
+        return torch.cat([F.avg_pool2d(x, stride).flatten(2) for stride in (2, 4)], 2)
+
+    fit = Fit(levels, "1,1,H,W", where="H % 4 == 0 and W % 4 == 0")
+    assert fit(torch.rand(1, 1, *size)).shape == (1, 1, tokens)
+
+
+def test_one_row_of_tokens_is_kept_whole():
+    fit = Fit(lambda x: F.avg_pool2d(x, 4).flatten(2), "1,1,H,W", where="W % 16 == 0")
+    assert fit(torch.rand(1, 1, 4, 5)).shape == (1, 1, 4)
+
+
+def test_a_reshape_in_place_of_a_transpose_is_refused():
+    fit = Fit(lambda x: x.reshape(x.mT.shape), "1,1,H,W", where="H % 4 == 0 and W % 4 == 0")
+    with pytest.raises(UndecidedError, match="out of order after reshape"):
+        fit(torch.rand(1, 1, 7, 10))
+
+
+def test_two_inputs_joined_end_to_end_are_refused():
+    fit = Fit(lambda a, b: torch.cat([a, b], 2), "1,2,L", "1,2,M", where="L % 4 == 0")
+    with pytest.raises(UndecidedError, match="out of order after cat"):
+        fit(signal(3), signal(5))
 
 
 def patches_and_back(x):

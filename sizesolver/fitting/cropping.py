@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import copy
 import dataclasses
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from itertools import combinations
 from typing import Any, NamedTuple
 
 import torch
@@ -18,6 +19,7 @@ from sizesolver.geometry import coordinates
 from sizesolver.geometry.graph import Graph
 from sizesolver.geometry.moves import Known
 from sizesolver.geometry.order import Order, Orders, Track
+from sizesolver.geometry.order_links import joins
 from sizesolver.trace.records import Step, Trace
 
 Crop = tuple[tuple[int, int], ...]  # axes of one tensor, each with the length to keep
@@ -87,16 +89,14 @@ def follow_outputs(
         readers = [_Reader(order, step, dims, known) for order in orders]
         output = Output(tuple(shared.replay.shape(dims)), [], [])
         for axis in range(len(dims)):
-            found = [verdict for reader in readers for verdict in reader.verdicts(axis)]
-            if None in found:
+            if _is_flattened(readers, axis):
                 continue
-            followers = [verdict for verdict in found if isinstance(verdict, Follower)]
-            output.doubts.extend(verdict for verdict in found if isinstance(verdict, Doubt))
-            if len(found) == len(followers) == 1:
-                output.followers.extend(followers)
-            elif len(followers) > 1:
-                reason = f"it runs along several input axes at {step and step.site}"
-                output.doubts.extend(Doubt(axis, f.name, reason) for f in followers)
+            for reader in readers:
+                verdict = reader.verdict(axis)
+                if isinstance(verdict, Follower):
+                    output.followers.append(verdict)
+                elif verdict:
+                    output.doubts.append(verdict)
         outputs.append(output)
     return outputs
 
@@ -108,60 +108,58 @@ class _Reader:
         self, order: Order, step: Step | None, dims: Sequence[Dim], solved: Solved
     ) -> None:
         self.order, self.name, self.step, self.dims = order, order.name, step, dims
-        self.sizes, self.solved, self.by_data = order.replay.sizes, solved, solved.by_data
+        self.sizes, self.solved = order.replay.sizes, solved
         self.tracks = order.of(step, tuple(dims))
 
-    def verdicts(self, axis: int) -> Iterator[Follower | Doubt | None]:
-        """None says that the axis is to be kept whole, whatever else runs along it."""
-        dim = self.dims[axis]
-        if self.order.replay.number(dim) <= 1:
-            return
+    def along(self, axis: int) -> Track | None:
         tracks = [track for track in self.tracks if axis in track.axes]
-        if isinstance(dim, Expr) and self.name in dim.names and len(dim.names) > 1 and not tracks:
-            yield None  # flattened, with one position of this axis
-        if not tracks:
-            yield from self._without_positions(axis)
-        for track in sorted(tracks, key=lambda track: not track.lost)[:1]:
-            yield from self._along(axis, track)
+        return max(tracks, key=lambda track: track.lost, default=None)
+
+    def verdict(self, axis: int) -> Follower | Doubt | None:
+        """None if this input axis gives no reason to crop."""
+        if self.order.replay.number(self.dims[axis]) <= 1:
+            return None
+        track = self.along(axis)
+        return self._with_positions(axis, track) if track else self._without_positions(axis)
 
     def _is_constant(self, axis: int) -> bool:
         """Whether the length is shown to stay the same when the input's changes."""
         is_free = shared_name(self.name) in self.solved.free
         return is_free and isinstance(self.dims[axis], int) and axis not in self.solved.varying
 
-    def _along(self, axis: int, track: Track) -> Iterator[Follower | Doubt | None]:
+    def _with_positions(self, axis: int, track: Track) -> Follower | Doubt | None:
         dim, cause = self.dims[axis], track.cause or self.step
         where = cause.site if cause else "the output"
         if track.lost:
-            if track.signal is not None:
-                yield None
-            elif not self._is_constant(axis):
-                yield Doubt(axis, self.name, f"positions cannot be followed through {where}")
-            return
+            is_kept = track.signal or self._is_constant(axis)
+            reason = f"positions cannot be followed through {where}"
+            return None if is_kept else Doubt(axis, self.name, reason)
         if isinstance(dim, int) and track.resized:
             is_pooled = track.resized.site.op.startswith("adaptive")
             if self._is_constant(axis) or (is_pooled and axis not in self.solved.varying):
-                return
+                return None
         line = coordinates.line_along(track.at, axis)
+        if self._is_within_blocks(axis, track, line) or (line is None and _holds_copies(track)):
+            return None
         if line is None:
-            if coordinates.repeats(track.at):
-                yield None
-            elif isinstance(dim, Expr) or not any(
-                coordinates.line_along(track.at, other) is not None for other in track.axes
-            ):  # it may run within a block, where another axis counts the blocks
-                yield Doubt(axis, self.name, f"its positions are out of order after {where}")
-        elif isinstance(dim, int) and any(map(self._has_name, self.dims)):
-            return  # the same, with only one block
-        elif isinstance(dim, Expr) and not self._has_name(dim):
-            yield Doubt(axis, self.name, f"its length follows another size, at {where}")
-        elif self._starts_with_size(axis, line):
-            yield Doubt(axis, self.name, f"where it starts depends on the size, at {where}")
-        elif isinstance(dim, Expr) and dim.names == {self.name}:
-            yield Follower(axis, self.name, dim, None)
-        else:
-            yield Follower(axis, self.name, len(line), line)
+            return Doubt(axis, self.name, f"its positions are out of order after {where}")
+        if isinstance(dim, Expr) and not self.has_name(dim):
+            return Doubt(axis, self.name, f"its length follows another size, at {where}")
+        if self._starts_with_size(axis, line):
+            return Doubt(axis, self.name, f"where it starts depends on the size, at {where}")
+        if isinstance(dim, Expr) and dim.names == {self.name}:
+            return Follower(axis, self.name, dim, None)
+        return Follower(axis, self.name, len(line), line)
 
-    def _has_name(self, dim: Dim) -> bool:
+    def _is_within_blocks(self, axis: int, track: Track, line: Tensor | None) -> bool:
+        """Whether it runs within a block of fixed length, and another axis counts the blocks."""
+        if isinstance(self.dims[axis], Expr):
+            return False
+        if line is not None:  # there is only one block
+            return any(map(self.has_name, self.dims))
+        return any(coordinates.line_along(track.at, other) is not None for other in track.axes)
+
+    def has_name(self, dim: Dim) -> bool:
         return isinstance(dim, Expr) and self.name in dim.names
 
     def _starts_with_size(self, axis: int, line: Tensor) -> bool:
@@ -175,27 +173,40 @@ class _Reader:
         grows, per, _ = scale(dim, self.name, self.sizes)
         return dim.names == {self.name} and grows * pace < 0.9 * per
 
-    def _without_positions(self, axis: int) -> Iterator[Follower | Doubt]:
+    def _without_positions(self, axis: int) -> Follower | Doubt | None:
         """An axis along which no input position varies."""
         dim = self.dims[axis]
         if isinstance(dim, Expr):  # built to size, as a pooled vector is when spread over the map
-            if dim.names == {self.name}:
-                yield Follower(axis, self.name, dim, None)
-            return
+            return Follower(axis, self.name, dim, None) if dim.names == {self.name} else None
+        if self._is_constant(axis) or any(t.axes and not t.lost for t in self.tracks):
+            return None
         inputs = [step.args[0].dims for step in self.order.graph.inputs]
-        in_place = any(len(d) == len(self.dims) and d[axis] == self.name for d in inputs)
-        if any(track.axes for track in self.tracks) or self._is_constant(axis):
-            return
-        # Lengths also vary with the data, as a count of boxes does.
-        signs = (
-            in_place and len(self.dims) > 2,
-            dim == self.sizes[self.name],
-            axis in self.solved.varying,
-        )
-        if sum(signs) > 1 or (signs[2] and not self.by_data):
-            cause = self.order.mixed_by or self.step
-            where = f"through {cause.site}" if cause else "into a tensor that was not traced"
-            yield Doubt(axis, self.name, f"positions cannot be followed {where}")
+        in_place = any(len(d) == len(self.dims) > 2 and d[axis] == self.name for d in inputs)
+        varies = axis in self.solved.varying
+        # One sign alone can be chance: a count of boxes varies too, but with the data.
+        signs = in_place + varies + (dim == self.sizes[self.name])
+        if signs < 2 and not (varies and not self.solved.by_data):
+            return None
+        cause = self.order.mixed_by or self.step
+        where = f"through {cause.site}" if cause else "into a tensor that was not traced"
+        return Doubt(axis, self.name, f"positions cannot be followed {where}")
+
+
+def _is_flattened(readers: Sequence[_Reader], axis: int) -> bool:
+    """Whether the same elements of an axis run along several input axes, as patch tokens do."""
+    found = [reader.along(axis) for reader in readers]
+    tracks = [track for track in found if track and not track.lost and track.axes == {axis}]
+    named = [reader for reader in readers if reader.has_name(reader.dims[axis])]
+    if len(named) > 1 and len(tracks) == 1 and not all(reader.along(axis) for reader in named):
+        return True  # only one row
+    return any((one.at + other.at).isfinite().any() for one, other in combinations(tracks, 2))
+
+
+def _holds_copies(track: Track) -> bool:
+    """Whether one tensor runs over the positions several times, as its channels do if flattened."""
+    cause = track.cause
+    has_one_source = not (cause and joins(cause)) or len(set(map(id, cause.tensors))) == 1
+    return has_one_source and coordinates.repeats(track.at)
 
 
 def crop_all(value: Any, crops: list[Crop]) -> Any:

@@ -90,6 +90,12 @@ def agree(left: Tensor, right: Tensor) -> bool:
     return rises(right[order][left[order].argsort(stable=True)])
 
 
+def lie_apart(left: Tensor, right: Tensor) -> bool:
+    """Whether they are different parts of the input, and not two views of much the same part."""
+    held = left[~left.isnan()]
+    return bool(len(held) and abs(held.mean() - right.nanmean()) > (held.max() - held.min()) / 2)
+
+
 def rises(line: Tensor) -> bool:
     return bool((line.diff() > -1e-6).all())
 

@@ -18,14 +18,13 @@ from sizesolver.geometry.moves import Axes, Link, Plain, Regroup, Slide, Table, 
 from sizesolver.geometry.order_links import (
     Chain,
     chains_of,
+    joins,
     only_moves,
     resized_axes,
     transformed_axes,
 )
 from sizesolver.geometry.replay import Replay
 from sizesolver.trace.records import Dims, Step
-
-_JOINS = {"cat", "concat", "concatenate", "stack", "hstack", "vstack", "row_stack"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,9 +90,11 @@ class Order:
         self, made: Step | None, tensor: Tensor | None, dims: Dims, writes: Iterable[Step]
     ) -> list[Track]:
         tracks = self._tracks.get(made, [])
-        if made and made in self._pieces:
+        if made and made in self._pieces and dims in made.outputs:
             index = output_index(made, tensor, dims)
-            tracks = self._lost(made, dims) if index is None else self._pieces[made][index]
+            tracks = self._pieces[made][made.outputs.index(dims) if index is None else index]
+            if index is None:
+                tracks = [replace(track, cause=made, lost=True) for track in tracks]
         elif made and tracks and dims != made.outputs[0]:  # another piece, or a recurrent state
             tracks = [t for t in tracks if _holds(t, made.outputs[0], dims)]
         for write in writes:
@@ -118,7 +119,7 @@ class Order:
             self.escaped_by = step
         if self._split(step, given[0]) or 0 in self.replay.shape(step.outputs[0]):
             return []
-        if step.site.op in _JOINS:
+        if joins(step):
             found = self._concatenated(step, given)
         elif step.site.op == "__setitem__":
             found = self._assigned(step, given)
@@ -256,7 +257,7 @@ class Order:
 
     def _concatenated(self, step: Step, given: list[list[Track]]) -> list[Track]:
         rank, op = len(step.outputs[0]), step.site.op
-        axis = (int(rank > 1) if op == "hstack" else argument(step, 1, "dim", 0)) % rank
+        axis = {"hstack": int(rank > 1), "dstack": 2}.get(op, argument(step, 1, "dim", 0)) % rank
         pieces = []
         for dims, own in zip(step.inputs, given, strict=True):
             shape, tracks = self.replay.shape(dims), own
@@ -267,8 +268,10 @@ class Order:
                 pieces.append((shape[axis], tracks))
         every = [track for _, tracks in pieces for track in tracks]
         kinds = {track.axes for track in every if axis in track.axes}
-        if all(n == 1 and tracks and not tracks[0].axes for n, tracks in pieces):
-            kinds = {frozenset([axis])}  # single positions, as from a loop
+        if not kinds and all(tracks and (n == 1 or tracks[0].axes) for n, tracks in pieces):
+            first, last = pieces[0][1][0], pieces[-1][1][0]
+            if (first.lost and not first.axes) or coordinates.lie_apart(first.at, last.at):
+                kinds = {first.axes | {axis}}  # positions or frames, as from a loop
         found, placed = [], set()
         for kind in sorted(kinds, key=sorted):
             parts = [next((t for t in ts if t.axes <= kind), None) for _, ts in pieces]
@@ -322,8 +325,9 @@ def _reach(step: Step, index: int, chain: Chain, track: Track) -> list[int]:
     """The output axes that an op may put the positions on, where it is not followed."""
     link, dims, result = chain[0], step.inputs[index], step.outputs[0]
     if isinstance(link, Axes):
-        targets = [link.moves[axis][0] for axis in track.axes]
-        return [axis for axis in targets if axis is not None]
+        moves = [link.moves[axis] for axis in track.axes]
+        if all(target is not None or move is Plain.MIX for target, move in moves):
+            return [target for target, _ in moves if target is not None]
     spared = {a for a, dim in enumerate(dims[: len(result)]) if dim == result[a]} - track.axes
     return [axis for axis in range(len(result)) if axis not in spared]
 
@@ -354,4 +358,4 @@ def _joined(tracks: Sequence[Track], step: Step) -> list[Track]:
         elif first.at is not track.at and (holes := first.at.isnan()).any():
             kept[track.axes] = _moved(first, torch.where(holes, track.at, first.at), step)
     # What is the same all over a window, such as its keys, adds nothing to the order within it.
-    return [t for axes, t in kept.items() if t.lost or not any(axes < other for other in kept)]
+    return [t for axes, t in kept.items() if (t.lost and axes) or not any(axes < o for o in kept)]

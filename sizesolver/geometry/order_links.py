@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from sizesolver.algebra.expr import Dim
 from sizesolver.geometry.links import KEEP, MIX, argument, family_of, in_place, links_of
 from sizesolver.geometry.moves import Axes, Known, Link, Move, Plain, Regroup, Slide, Whole
 from sizesolver.rules.windows import Window
@@ -25,6 +26,17 @@ _ALONG_ONE_AXIS = {
     "take_along_dim": (2, None),
 }
 _IN_PLACE = {"tril", "triu", "one_hot", "view_as_real", "bucketize", "isin"}
+_JOINS = {"cat", "concat", "concatenate", "stack", "hstack", "vstack", "row_stack"}
+# These keep or consume whole axes, and never reorder one.
+_AXIS_BY_AXIS_FAMILIES = {"losses", "distances", "linear", "contraction"}
+_AXIS_BY_AXIS_OPS = {"kthvalue", "mode", "quantile", "nanquantile", "broadcast_tensors"}
+
+
+def joins(step: Step) -> bool:
+    """Whether the step sets its inputs side by side along one axis."""
+    if step.site.op == "dstack":
+        return all(len(dims) > 1 for dims in step.inputs)
+    return step.site.op in _JOINS
 
 
 def only_moves(step: Step) -> bool:
@@ -61,7 +73,23 @@ def chains_of(step: Step, known: Known) -> list[Chain]:
     chains: list[Chain] = [() if link is None else [link] for link in links_of(step, known)]
     if family_of(step.func) == "attention":  # its positions are those of the queries
         chains[1:] = [()] * len(chains[1:])
+    if family_of(step.func) in _AXIS_BY_AXIS_FAMILIES or step.site.op in _AXIS_BY_AXIS_OPS:
+        for index, dims in enumerate(step.inputs):
+            if Whole.OPAQUE in chains[index] and step.site.op not in ("kron", "pdist"):
+                chains[index] = [_by_formula(step, dims)]
     return chains
+
+
+def _by_formula(step: Step, dims: Dims) -> Link:
+    """An axis is found again in the result by a formula that no tensor has twice."""
+    result = step.outputs[0]
+
+    def move(dim: Dim) -> tuple[int | None, Move]:
+        if isinstance(dim, int) or any(its.count(dim) > 1 for its in (*step.inputs, result)):
+            return None, Plain.PICK
+        return (result.index(dim), KEEP) if dim in result else (None, MIX)
+
+    return Axes(tuple(map(move, dims))) if result else Axes(((None, MIX),) * len(dims))
 
 
 def _order_alone(step: Step) -> list[Chain] | None:

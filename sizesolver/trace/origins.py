@@ -35,6 +35,7 @@ from sizesolver.trace.tensor import (
 from sizesolver.trace.writes import op_name
 
 _ZERO, _ONE = Values(0, 0), Values(1, 1)
+_ALL = slice(None)
 _POSITIONS = (torch.int64, torch.int32)
 
 # Families of rules whose results are as large as their operands at any size. Positions, such as
@@ -43,6 +44,7 @@ _SIZES_ONLY_PLACE = {"attention", "axes", "convolution", "factories", "joining",
 _SIZES_ONLY_PLACE |= {"ordering", "pooling", "recurrent", "repeating", "resampling", "reshape"}
 _SIZES_MAY_BE_VALUES = {"casts", "diagonals", "gathering", "indexing", "padding", "pointwise"}
 _SIZES_MAY_BE_VALUES |= {"values"}
+_KEEP_DATA = _SIZES_ONLY_PLACE | _SIZES_MAY_BE_VALUES
 _AVERAGES = {"all", "any", "mean", "nanmean", "std", "std_mean", "var", "var_mean"}
 _AVERAGES |= {"_is_all_true", "_is_any_true"}
 _SUMS = {"sum", "nansum", "norm", "linalg_norm", "linalg_vector_norm"}
@@ -67,7 +69,7 @@ def data_sources(func: Any) -> slice:
     name = op_name(func)
     if name.startswith("new_") or (name.endswith("_like") and not name.startswith("rand")):
         return slice(1, None)
-    return slice(1) if name == "to" or name.endswith("_as") else slice(None)
+    return slice(1) if name == "to" or name.endswith("_as") else _ALL
 
 
 def is_data(value: Any) -> bool:
@@ -79,34 +81,38 @@ class Derivation:
 
     def __init__(self, rule: Any, func: Any, args: list[Any], kwargs: dict[str, Any]) -> None:
         self.rule, self.name, self.family = rule, op_name(func), family_of(rule)
-        self.limited = context.current().tracer.limited  # then a plain number may be a size
-        self.operands = tensors_in([*args, *kwargs.values()])
-        given = [*args[data_sources(func)], *kwargs.values()]
+        self.limited = context.current().tracer.limited  # then plain values may come from sizes
+        given = [*args, *kwargs.values()]
+        self.operands = read = tensors_in(given)
         source = _SELECTED_FROM.get(self.name, len(args))
         if source < len(args) and is_data(args[source]):
-            given = [args[source]]
-        read = tensors_in(given)
-        self.origins = [origin(tensor) for tensor in read]
-        self.grows = any(map(_may_grow, read)) or (
-            self.family not in _SIZES_ONLY_PLACE
-            and any(isinstance(value, Expr | Ratio) for value in given)
+            given = read = [args[source]]
+        elif (sources := data_sources(func)) != _ALL:
+            given = [*args[sources], *kwargs.values()]
+            read = tensors_in(given)
+        self.origins = {origin(tensor) for tensor in read}
+        self.grows = (
+            any(each.grows for each in self.origins)
+            or (self.limited and any(type(tensor) is torch.Tensor for tensor in read))
+            or (
+                self.family not in _SIZES_ONLY_PLACE
+                and any(isinstance(value, Expr | Ratio) for value in given)
+            )
         )
-        self.filled = [
-            _with_bounds((args, kwargs), fill)
-            if any(each.bounds_at(fill) for each in self.origins)
-            else None
-            for fill in (0, 1)
-        ]
+        self.filled = {
+            fill: _with_bounds((args, kwargs), fill)
+            for fill in {fill for each in self.origins for fill in (0, 1) if each.bounds_at(fill)}
+        }
 
     def mark(self, results: Sequence[torch.Tensor], *, by_rule: bool) -> None:
         """Give each of `results` its origin; without `by_rule`, nothing is known of the op."""
         if not any(type(result) is ShapeTensor for result in results):
             return
         counts = not by_rule or self._adds_up(results[0])
-        tracked = by_rule and any(result.dtype in TRACKED for result in results)
-        zeros, ones = (
-            self._bounds(call if tracked else None, len(results)) for call in self.filled
-        )
+        zeros: list[Values | None] = [None] * len(results)
+        ones = zeros
+        if self.filled and by_rule and any(result.dtype in TRACKED for result in results):
+            zeros, ones = (self._bounds(self.filled.get(fill), len(results)) for fill in (0, 1))
         inherited = [each.full for each in self.origins if each.full is not None]
         from_floats = any(each.from_floats for each in self.origins)
         for result, at_zeros, at_ones in zip(results, zeros, ones, strict=True):
@@ -118,6 +124,9 @@ class Derivation:
                 grows = False
             if not result.from_data:
                 result.origin = UNKNOWN_ORIGIN if grows else DATA
+                continue
+            if at_zeros is at_ones is None and not inherited:  # as for most activations
+                result.origin = Origin(grows, from_floats=from_floats)
                 continue
             filling = [
                 fill
@@ -139,7 +148,7 @@ class Derivation:
         name = self.name.removesuffix("_")
         if name in _TALLIES:
             return True
-        if name in _AVERAGES or self.family in _SIZES_ONLY_PLACE | _SIZES_MAY_BE_VALUES:
+        if name in _AVERAGES or self.family in _KEEP_DATA:
             return False
         if not self.operands or not result.is_floating_point() or self.limited:
             return True
@@ -198,18 +207,12 @@ def _with_bounds(value: Any, fill: int) -> Any:
     return value
 
 
+@lru_cache(maxsize=4096)
 def family_of(rule: Callable[..., Any]) -> str | None:
     """The file of `sizesolver.rules` that holds `rule`; None for a rule of the user's."""
     module = getattr(rule.func if isinstance(rule, partial) else rule, "__module__", None) or ""
     package, _, family = module.rpartition(".")
     return family if package == "sizesolver.rules" else None
-
-
-def _may_grow(tensor: torch.Tensor) -> bool:
-    """A limited trace has plain numbers for sizes, and so real tensors that are made from them."""
-    if type(tensor) is ShapeTensor:
-        return origin(tensor).grows
-    return context.current().tracer.limited and not isinstance(tensor, nn.Parameter)
 
 
 def _has_size(values: Values | None) -> bool:

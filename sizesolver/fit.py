@@ -18,10 +18,10 @@ from sizesolver.fitting.plans import Plan, Planner
 from sizesolver.inputs.infer import infer_shape
 from sizesolver.inputs.loading import resolve
 from sizesolver.inputs.shapes import InputSpec, parse_shapes
-from sizesolver.inputs.spelling import did_you_mean, quoted
 from sizesolver.solving.answer import Answer
 from sizesolver.solving.budget import Budget
 from sizesolver.solving.solve import solve
+from sizesolver.spelling import did_you_mean, quoted
 from sizesolver.trace.tensor import tensors_in
 
 _MOST_MODES = 8

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 from sizesolver.algebra.evaluate import evaluate
 from sizesolver.checking.reading import Reading
 from sizesolver.errors import InputError, UndecidedError
-from sizesolver.inputs.spelling import printable
 from sizesolver.sets.pattern import TooIntricate
 from sizesolver.sets.region import Point, Region
 from sizesolver.solver.smt import Unproved
@@ -17,6 +16,7 @@ from sizesolver.solving.budget import Budget
 from sizesolver.solving.fallbacks import runs_as_trace
 from sizesolver.solving.question import Narrowing, Question
 from sizesolver.solving.validation import Validator
+from sizesolver.spelling import printable
 from sizesolver.trace.context import Signal
 from sizesolver.trace.real_run import OVER_MEMORY, RealRun, Sizes, run_model
 from sizesolver.trace.records import Cut, Dims, Site, Step, Trace

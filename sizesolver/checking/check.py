@@ -21,6 +21,7 @@ from sizesolver.checking.report import site_text
 from sizesolver.checking.requirements import condition_text, rule_text
 from sizesolver.checking.suggestions import corrections, larger_batch, resizings
 from sizesolver.errors import InputError
+from sizesolver.inputs.printouts import confirming_printouts
 from sizesolver.inputs.shapes import parse_shapes, size_names
 from sizesolver.sets.size_set import SizeSet
 from sizesolver.solving.budget import Budget
@@ -29,6 +30,7 @@ from sizesolver.trace.subject import Subject
 _REPAIR_SECONDS = 2.0
 
 
+@confirming_printouts(lambda found: (found.ok, found.outputs, found.sizes))
 def check(
     model: Any,
     *shapes: object,
@@ -64,7 +66,9 @@ def check(
         from sizesolver.designing.repair import quick_repair  # slow to import, and often unused
 
         seconds = min(_REPAIR_SECONDS, judge.budget.seconds)
-        diagnosis = replace(diagnosis, repair=quick_repair(subject, seconds))
+        diagnosis = replace(
+            diagnosis, repair=quick_repair(subject, seconds, judge.budget.megabytes)
+        )
     return diagnosis
 
 
@@ -110,7 +114,9 @@ def _facts(attempt: Attempt) -> Diagnosis:
         return facts
     layer, notes = reading.subject.module_at(failure.site.module), []
     if failure.cut and not failure.cut.certain and not (run and run.error):
-        notes.append(Note("uncertain", "torch may run this with some data or backend, but not all"))
+        notes.append(
+            Note("uncertain", "torch may run this with some data, draw or backend, but not all")
+        )
     return replace(
         facts,
         kind="spill" if failure.spilled else "size",

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from sizesolver.inputs.shapes import size_names
-from sizesolver.inputs.spelling import printable
 from sizesolver.solving.report import site_data
+from sizesolver.spelling import printable
 
 if TYPE_CHECKING:
     from sizesolver.checking.diagnosis import Diagnosis, Link, Operand, Suggestion

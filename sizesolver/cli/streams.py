@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Any, TextIO
 
 from sizesolver.errors import InputError
-from sizesolver.inputs.spelling import printable
+from sizesolver.spelling import printable
 
 JSON_VERSION = 1
 

@@ -20,19 +20,21 @@ from sizesolver.designing.solutions import Designs, Solution
 from sizesolver.designing.targets import Shapes, Target, is_square, spelt
 from sizesolver.designing.unknowns import parse_free
 from sizesolver.errors import InputError, UndecidedError
+from sizesolver.inputs.printouts import confirming_printouts
 from sizesolver.inputs.shapes import InputSpec, parse_shapes, size_names
-from sizesolver.inputs.spelling import quoted
 from sizesolver.inputs.where import Where, parse_where
 from sizesolver.sets.region import Region
 from sizesolver.solver import search
 from sizesolver.solver.solver import Solver
 from sizesolver.solving.budget import Budget
+from sizesolver.spelling import quoted
 from sizesolver.trace.subject import Subject
 
 USUAL_LIMIT = 20
 USUAL_REPAIRS = 5
 
 
+@confirming_printouts(lambda designs: list(map(dict, designs)))
 def design(
     model: Any,
     *shapes: object,

@@ -27,8 +27,8 @@ from sizesolver.errors import InputError
 from sizesolver.examples import EXAMPLES
 from sizesolver.inputs import layer_spec
 from sizesolver.inputs.layer_spec import Arithmetic, LayerSpec
-from sizesolver.inputs.layer_text import build_layers, parse_layers
-from sizesolver.inputs.loading import load, read_layer_text, resolve
+from sizesolver.inputs.layer_text import build_layers
+from sizesolver.inputs.loading import layers_in, load, resolve
 from sizesolver.inputs.user_code import running
 from sizesolver.inputs.where import Where
 from sizesolver.limits import MAX_BUILT_MODELS, MAX_UNKNOWNS
@@ -90,9 +90,9 @@ def families_of(model: Any, free: Free, where: Sequence[Where], train: bool | No
 
     if isinstance(model, str | os.PathLike):
         model = os.fsdecode(model).strip()
-        if (text := read_layer_text(model)) is not None:
-            source = _Text(parse_layers(text), free, bool(train), bounded)
-            return Families(source.family, source.tried)
+    if (spec := layers_in(model)) is not None:
+        source = _Text(spec, free, bool(train), bounded)
+        return Families(source.family, source.tried)
     ranges = {name: given for name, given in free.items() if given and name.isidentifier()}
     construct = _constructor(model, bool(train))
     tried = [

@@ -20,8 +20,9 @@ from sizesolver.algebra.logic import Truth, all_of
 from sizesolver.designing import layers
 from sizesolver.designing.layers import Setting
 from sizesolver.designing.unknowns import Unknown, Value, joined
+from sizesolver.dispatch import private_draws
 from sizesolver.errors import InputError
-from sizesolver.inputs.spelling import one_line
+from sizesolver.spelling import one_line
 from sizesolver.trace.numbers import Size
 from sizesolver.trace.tensor import new_tensor
 
@@ -163,7 +164,7 @@ def change(layer: nn.Module, settings: layers.Settings, *, outline: bool) -> Non
             fitting[name] = old
         setattr(layer, name, new)
     if not outline and len(fitting) < len(shapes):
-        with torch.random.fork_rng(devices=[]):
+        with private_draws():
             layer.reset_parameters()  # type: ignore[operator]
     for name, old in fitting.items():
         setattr(layer, name, old)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING
 
-from sizesolver.inputs.spelling import printable
+from sizesolver.spelling import printable
 
 if TYPE_CHECKING:
     from sizesolver.designing.solutions import Designs, Solution

@@ -18,8 +18,8 @@ from sizesolver.algebra.expr import Dim, Symbol, summands
 from sizesolver.algebra.logic import All, Compare, Condition, Truth, all_of, divides
 from sizesolver.designing import layers
 from sizesolver.errors import InputError
-from sizesolver.inputs.spelling import did_you_mean, quoted
 from sizesolver.limits import MAX_UNKNOWN_VALUE
+from sizesolver.spelling import did_you_mean, quoted
 
 Value: TypeAlias = "int | tuple[int, ...]"
 

@@ -12,11 +12,11 @@ from sizesolver.algebra.evaluate import substitute
 from sizesolver.algebra.expr import Symbol
 from sizesolver.errors import InputError, UndecidedError
 from sizesolver.fitting.axes import spatial_names
-from sizesolver.inputs.spelling import did_you_mean, quoted
 from sizesolver.sets.line import Line
 from sizesolver.sets.region import Region
 from sizesolver.solver import search
 from sizesolver.solver.solver import Solver
+from sizesolver.spelling import did_you_mean, quoted
 
 if TYPE_CHECKING:
     from sizesolver.solving.answer import Answer

@@ -10,7 +10,7 @@ import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from sizesolver.display.latex import latex
-from sizesolver.inputs.spelling import printable
+from sizesolver.spelling import printable
 
 GOOD, BAD, UNSURE, NEUTRAL = "#2e9e5b", "#e0533d", "#d9a000", "#8888"
 

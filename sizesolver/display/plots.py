@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from sizesolver.display import figures
 from sizesolver.display.frame import Frame, TooDense, runs_up_to
 from sizesolver.display.staircase import layer_sizes
-from sizesolver.inputs.spelling import one_line
 from sizesolver.sets.line import Line
 from sizesolver.sets.pattern import ALWAYS
 from sizesolver.sets.region import Region
 from sizesolver.sets.wording import describe_axis, describe_region
 from sizesolver.solver.solver import Solver
+from sizesolver.spelling import one_line
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

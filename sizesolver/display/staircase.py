@@ -8,9 +8,9 @@ from collections import defaultdict
 from sizesolver.algebra.evaluate import evaluate
 from sizesolver.display.frame import Frame, TooDense
 from sizesolver.errors import InputError, UndecidedError
-from sizesolver.inputs.spelling import did_you_mean, one_line, quoted
 from sizesolver.sets.line import Line
 from sizesolver.sets.region import Region
+from sizesolver.spelling import did_you_mean, one_line, quoted
 from sizesolver.trace.context import NeedsLimit, OutOfTime, Untraceable
 from sizesolver.trace.subject import Subject
 from sizesolver.trace.tracer import Tracer

@@ -6,7 +6,7 @@ from typing import TextIO
 from rich.console import Console
 from rich.text import Text
 
-from sizesolver.inputs.spelling import printable
+from sizesolver.spelling import printable
 
 _STYLES = (
     (r"\A(?!def )[^\n]+?(?=   \(|$)", "bold"),

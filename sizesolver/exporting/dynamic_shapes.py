@@ -12,13 +12,13 @@ from torch.export import Dim as ExportDim
 from sizesolver.algebra.expr import Dim, Expr, Symbol
 from sizesolver.algebra.logic import at_least, eq
 from sizesolver.errors import InputError, UndecidedError
-from sizesolver.inputs.spelling import one_line
 from sizesolver.sets.line import Line
 from sizesolver.sets.pattern import Pattern, TooIntricate
 from sizesolver.sets.region import Region
 from sizesolver.sets.size_set import SizeSet
 from sizesolver.solver import search
 from sizesolver.solver.solver import Solver
+from sizesolver.spelling import one_line
 
 if TYPE_CHECKING:
     from sizesolver.solving.answer import Answer

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any
 from sizesolver.algebra.expr import Choice, Computed, Floor, Product, Sum, Symbol
 from sizesolver.algebra.logic import All, AnyOf, Compare
 from sizesolver.errors import InputError
-from sizesolver.inputs.spelling import printable, quoted
 from sizesolver.sets.line import Line
 from sizesolver.sets.pattern import ALWAYS, Pattern
+from sizesolver.spelling import printable, quoted
 
 if TYPE_CHECKING:
     from sizesolver.solving.answer import Answer

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from sizesolver.errors import InputError
 from sizesolver.inputs.shapes import InputSpec, size_names
-from sizesolver.inputs.spelling import did_you_mean, quoted
+from sizesolver.spelling import did_you_mean, quoted
 
 Specs = tuple[InputSpec, ...]
 Shapes = tuple[tuple[int, ...], ...]

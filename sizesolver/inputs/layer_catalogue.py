@@ -7,7 +7,7 @@ from torch import nn
 
 from sizesolver.errors import InputError
 from sizesolver.inputs.layer_spec import Value
-from sizesolver.inputs.spelling import did_you_mean
+from sizesolver.spelling import did_you_mean
 
 LAYERS: dict[str, type[nn.Module]] = {
     name: layer

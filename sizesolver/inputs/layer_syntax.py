@@ -4,8 +4,8 @@ import ast
 import re
 
 from sizesolver.errors import InputError
-from sizesolver.inputs.spelling import quoted
 from sizesolver.limits import MAX_NESTING, MAX_TEXT_LENGTH
+from sizesolver.spelling import quoted
 
 PASS_THE_CLASS = "pass the class itself, as in net.py:Net"
 TOO_DEEP = f"the text is nested too deeply; the limit is {MAX_NESTING} levels"

@@ -12,6 +12,7 @@ import torch
 from torch import nn
 from torch.overrides import TorchFunctionMode
 
+from sizesolver.dispatch import private_draws
 from sizesolver.errors import InputError
 from sizesolver.inputs.layer_catalogue import LAYERS, check_argument, name_arguments
 from sizesolver.inputs.layer_spec import (
@@ -25,8 +26,6 @@ from sizesolver.inputs.layer_spec import (
     unknowns,
 )
 from sizesolver.inputs.layer_syntax import TOO_DEEP, layer_expressions
-from sizesolver.inputs.randomness import drawing_apart
-from sizesolver.inputs.spelling import did_you_mean, one_line, quoted
 from sizesolver.limits import (
     MAX_LAYERS,
     MAX_NESTING,
@@ -34,6 +33,7 @@ from sizesolver.limits import (
     MAX_UNUSED_WEIGHT_BYTES,
     MAX_WEIGHT_BYTES,
 )
+from sizesolver.spelling import did_you_mean, one_line, quoted
 
 __all__ = ["Arithmetic", "LayerSpec", "Unknown", "build_layers", "parse_layers", "unknowns"]
 
@@ -240,7 +240,7 @@ def build_layers(
     if _stacked_layers(spec) > MAX_STACKED_LAYERS:
         raise InputError(f"num_layers asks for too many layers; the limit is {MAX_STACKED_LAYERS}")
     most_bytes = MAX_UNUSED_WEIGHT_BYTES if sizes_only else MAX_WEIGHT_BYTES
-    with drawing_apart():
+    with private_draws():
         with torch.device("meta"), _SkipInitialisers():
             outline = _construct(spec)
         tensors = (*outline.parameters(), *outline.buffers())

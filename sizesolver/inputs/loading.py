@@ -13,15 +13,15 @@ from typing import Any, TextIO
 
 from torch import nn
 
+from sizesolver.dispatch import private_draws
 from sizesolver.errors import InputError
 from sizesolver.examples import EXAMPLES
 from sizesolver.inputs.layer_spec import LayerSpec
 from sizesolver.inputs.layer_text import build_layers, parse_layers
 from sizesolver.inputs.lookup import find_model
-from sizesolver.inputs.randomness import drawing_apart
-from sizesolver.inputs.spelling import did_you_mean, one_line, quoted
 from sizesolver.inputs.user_code import imported_file, running
 from sizesolver.limits import MAX_TEXT_LENGTH
+from sizesolver.spelling import did_you_mean, one_line, quoted
 
 Model = Callable[..., Any]
 
@@ -48,7 +48,7 @@ def load(text: str | os.PathLike[str], *, train: bool = False) -> Model:
     if (layers := layers_in(text)) is not None:
         return build_layers(layers).train(train)
     if text.lower() in EXAMPLES:
-        with drawing_apart():
+        with private_draws():
             return EXAMPLES[text.lower()]().train(train)
     if parts := _python_file(text):
         with imported_file(_existing(parts[1])) as module:

@@ -15,7 +15,7 @@ import torch
 from torch import nn
 
 from sizesolver.errors import InputError
-from sizesolver.inputs.spelling import did_you_mean, one_line, quoted
+from sizesolver.spelling import did_you_mean, one_line, quoted
 
 _ALWAYS_KNOWN = {**vars(builtins), "torch": torch, "nn": nn}
 _CHECKPOINT_ARGUMENT = re.compile(r"weights(_\w+)?|(?!init_)\w+_weights")

@@ -10,8 +10,8 @@ from sizesolver.errors import InputError, SizeSolverError
 from sizesolver.inputs.layer_spec import LayerSpec
 from sizesolver.inputs.layer_syntax import PASS_THE_CLASS
 from sizesolver.inputs.loading import layers_in
-from sizesolver.inputs.spelling import one_line
 from sizesolver.limits import MAX_HIDDEN_SETTINGS
+from sizesolver.spelling import one_line
 
 Verb = TypeVar("Verb", bound=Callable[..., Any])
 

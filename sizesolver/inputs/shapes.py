@@ -8,8 +8,8 @@ from keyword import iskeyword
 from typing import Any
 
 from sizesolver.errors import InputError
-from sizesolver.inputs.spelling import did_you_mean, quoted
 from sizesolver.limits import MAX_AXES, MAX_INTEGER, MAX_SIZE_NAMES
+from sizesolver.spelling import did_you_mean, quoted
 
 _DTYPE_SPELLINGS = {
     "bool": (),

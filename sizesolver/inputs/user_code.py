@@ -12,10 +12,10 @@ from types import ModuleType
 
 import torch
 
+from sizesolver.dispatch import private_draws
 from sizesolver.errors import InputError, SizeSolverError
-from sizesolver.inputs.randomness import drawing_apart
 from sizesolver.inputs.script_view import one_script_at_a_time, script_view
-from sizesolver.inputs.spelling import did_you_mean, one_line, printable
+from sizesolver.spelling import did_you_mean, one_line, printable
 
 _INSTALLED = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
 _NEVER_THE_CAUSE = (str(Path(torch.__file__).parent), str(Path(__file__).parent), "<")
@@ -28,7 +28,7 @@ _siblings: set[str] = set()
 def running(name: str, folders: Sequence[Path] = ()) -> Iterator[None]:
     """Run code with no arguments, `folders` importable and its printing sent to stderr."""
     try:
-        with script_view(name, list(map(str, folders)), [str(Path.cwd())]), drawing_apart():
+        with script_view(name, list(map(str, folders)), [str(Path.cwd())]), private_draws():
             yield
     except SizeSolverError:
         raise

@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 from sizesolver.algebra.expr import Dim, Expr, Symbol, degree, summands
 from sizesolver.algebra.logic import Truth, all_of, any_of, at_least, either, eq, ne, negate
 from sizesolver.errors import InputError
-from sizesolver.inputs.spelling import did_you_mean, quoted
 from sizesolver.limits import MAX_EXPONENT, MAX_INTEGER, MAX_NESTING, MAX_WHERE_LENGTH
+from sizesolver.spelling import did_you_mean, quoted
 
 _PATH = r"\w+(?:\.\w+|\[\d+\])*?"
 _SHAPE = re.compile(rf"({_PATH})\.(?:shape\s*\[\s*(-?\d+)\s*\]|size\s*\(\s*(-?\d+)\s*\))")

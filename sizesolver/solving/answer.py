@@ -46,9 +46,10 @@ class Answer:
         self.shape_assumed = subject.shape_assumed
         self.question, self.validation = question, validation
         self.exact, self.limit, self.obstacle = limit is None, limit, obstacle
-        self.sizes = SizeSet(narrowing.sizes, limit)
-        self.runs = SizeSet(narrowing.runs, limit)
-        self.spilled = SizeSet(narrowing.spilled, limit)
+        self.sizes, self.runs, self.spilled = (
+            SizeSet(region, limit, subject.budget.seconds)
+            for region in (narrowing.sizes, narrowing.runs, narrowing.spilled)
+        )
         self.subject, self.narrowing = subject, narrowing
 
     @cached_property

@@ -15,6 +15,7 @@ from sizesolver.sets.line import NOTHING, Line
 from sizesolver.sets.pattern import Pattern, TooIntricate, join_runs
 from sizesolver.sets.region import Region
 from sizesolver.sets.wording import describe_line, describe_region
+from sizesolver.spelling import printable
 from sizesolver.summarising.layers import layers_of
 from sizesolver.summarising.path import follow, typical
 from sizesolver.trace.context import Signal
@@ -91,7 +92,7 @@ class Derivation:
             lines += [title] * bool(pairs) + [
                 f"  {label:{width}}   {text}" for label, text in pairs
             ]
-        return "\n".join(lines + [f"note     {note}" for note in self.notes])
+        return "\n".join(map(printable, lines + [f"note     {note}" for note in self.notes]))
 
     __repr__ = __str__
 

@@ -151,7 +151,7 @@ def spatial_pairs(output: Result, spec: InputSpec, given: Dims) -> list[tuple[Di
         raise InputError("same_size needs a tensor, but the model returns none")
     dims = output.shapes[0]
     from_end = [axis - len(given) for axis in spec.spatial]
-    if not from_end or -from_end[0] >= len(dims):
+    if not from_end or -from_end[0] > len(dims) - (spec.spatial[0] > 0):
         raise InputError(f"same_size needs spatial axes, but the output has shape {list(dims)}")
     return [(dims[axis], given[axis]) for axis in from_end]
 

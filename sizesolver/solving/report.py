@@ -8,10 +8,10 @@ from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 from sizesolver.errors import UndecidedError
-from sizesolver.inputs.spelling import printable
 from sizesolver.sets.size_set import SizeSet
 from sizesolver.sets.wording import describe_points, describe_region
 from sizesolver.solver import search
+from sizesolver.spelling import printable
 
 if TYPE_CHECKING:
     from sizesolver.solving.answer import Answer
@@ -90,11 +90,7 @@ def notes(answer: Answer) -> Iterator[str]:
             yield f"the model would have to change from {flatten.site} on"
     if any(not cut.certain for cut in narrowing.cuts):
         site = next(cut.site for cut in narrowing.cuts if not cut.certain)
-        yield f"sizes that run only with some data or some backends are left out, at {site}"
-    for site, (what, region) in narrowing.trace.assumptions.items():
-        if region & narrowing.runs:
-            yield f"this assumes that {what}, at {site}; a real run confirmed it for one size"
-            break
+        yield f"sizes that run only with some data, draws or backends are left out, at {site}"
     if answer.limit is not None:
         fewer = ", as do fewer names" if len(answer.names) > 1 else ""
         yield f"--up-to and --seconds (in Python, a Budget) extend the checked range{fewer}"

@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from sizesolver.errors import InputError, UndecidedError
+from sizesolver.inputs.printouts import confirming_printouts
 from sizesolver.inputs.where import parse_where
 from sizesolver.sets.pattern import TooIntricate
 from sizesolver.sets.region import Region
@@ -29,6 +30,7 @@ _USUAL_LIMIT = 1024
 _USUAL_SEQUENCE_LIMIT = 65_536
 
 
+@confirming_printouts(lambda answer: answer.sizes)
 def solve(
     model: Any,
     *shapes: object,

@@ -9,7 +9,6 @@ from dataclasses import dataclass, field
 
 from sizesolver.algebra.evaluate import evaluate
 from sizesolver.errors import InputError, UndecidedError
-from sizesolver.inputs.spelling import one_line
 from sizesolver.sets.region import Point, Region
 from sizesolver.sets.wording import describe_points
 from sizesolver.solver import search
@@ -17,6 +16,7 @@ from sizesolver.solving.budget import Budget
 from sizesolver.solving.edges import awkward_members, edges, far_member, members_and_neighbours
 from sizesolver.solving.progress import with_progress
 from sizesolver.solving.question import Narrowing
+from sizesolver.spelling import one_line
 from sizesolver.trace.context import Untraceable
 from sizesolver.trace.real_run import OVER_MEMORY, RealRun, run_model
 from sizesolver.trace.records import Dims, Trace

@@ -15,9 +15,9 @@ from sizesolver.geometry.borders import Borders
 from sizesolver.geometry.fields import Field, Fields
 from sizesolver.geometry.graph import Graph, Origin
 from sizesolver.geometry.moves import Known
-from sizesolver.inputs.spelling import one_line
 from sizesolver.sets.pattern import TooIntricate
 from sizesolver.sets.region import Region
+from sizesolver.spelling import one_line
 from sizesolver.summarising.layers import Layer, function_layer, layers_of
 from sizesolver.summarising.parameters import Parameters, sizes_of
 from sizesolver.summarising.path import Path

@@ -8,9 +8,9 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from sizesolver.algebra.printing import formula
-from sizesolver.inputs.spelling import printable
 from sizesolver.sets.region import Region
 from sizesolver.sets.wording import describe_region
+from sizesolver.spelling import printable
 
 if TYPE_CHECKING:
     from rich.console import RenderableType

@@ -9,7 +9,7 @@ from itertools import accumulate
 from typing import TYPE_CHECKING, Any
 
 from sizesolver.errors import InputError, UndecidedError
-from sizesolver.inputs.spelling import did_you_mean, quoted
+from sizesolver.inputs.printouts import confirming_printouts
 from sizesolver.sets.pattern import TooIntricate
 from sizesolver.sets.region import Region
 from sizesolver.sets.size_set import SizeSet
@@ -17,6 +17,7 @@ from sizesolver.solving.budget import Budget
 from sizesolver.solving.question import Question
 from sizesolver.solving.report import site_data
 from sizesolver.solving.solve import answer
+from sizesolver.spelling import did_you_mean, quoted
 from sizesolver.summarising import report
 from sizesolver.summarising.measuring import Measures, measure, measure_by_running
 from sizesolver.summarising.path import follow, typical
@@ -119,6 +120,7 @@ class Summary:
     __repr__ = __str__
 
 
+@confirming_printouts(lambda table: table.to_dict())
 def summary(
     model: Any, *shapes: object, depth: int | None = None, train: bool | None = None
 ) -> Summary:

@@ -3,119 +3,24 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from functools import cache
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import torch
 from torch.multiprocessing.reductions import StorageWeakRef
-from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
+from sizesolver.dispatch import PerThreadMode, drawn_from, schema_of
 from sizesolver.trace.draws import Draws
 from sizesolver.trace.tensor import ShapeTensor, tensors_in
 from sizesolver.trace.writes import Journal, storage_key
 
-_STATISTICS = {"running_mean", "running_var"}  # batch norm's schema does not say that it writes
 _MOST_DRAWS_FOR_PYTHON = 64  # elements; a larger draw of floats is noise
 _WIDEST_ELEMENT = 8
 
 
-class Op(NamedTuple):
-    """What an ATen op's schema says."""
-
-    names: tuple[str, ...]  # of its arguments
-    written: tuple[str, ...]
-    allocates: bool
-    pointwise: bool
-    with_generator: Any  # for a random op, the form of it that takes one
-
-
-@cache
-def _op(func: Any) -> Op:
-    schema, tags = func._schema, func.tags
-    names = tuple(argument.name for argument in schema.arguments)
-    written = [a.name for a in schema.arguments if a.alias_info and a.alias_info.is_write]
-    forms = [getattr(func.overloadpacket, name) for name in func.overloadpacket.overloads()]
-    wanted = {(a.name, str(a.type)) for a in schema.arguments if a.name != "generator"}
-    seeded = [
-        form
-        for form in forms
-        if {(a.name, str(a.type)) for a in form._schema.arguments}
-        == {*wanted, ("generator", "Optional[Generator]")}
-    ]
-    return Op(
-        names,
-        (*written, *_STATISTICS.intersection(names)),
-        any(result.alias_info is None for result in schema.returns),
-        torch.Tag.pointwise in tags,
-        next(iter(seeded), None),
-    )
-
-
-class _PerThreadMode(TorchDispatchMode):
-    """Entering a mode in the usual way sets flags for the whole process, and imports a compiler."""
-
-    supports_higher_order_operators = True
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False
-
-    def __enter__(self) -> Any:
-        self._depth = torch._C._len_torch_dispatch_stack()
-        torch._C._push_on_torch_dispatch_stack(self)
-        return self
-
-    def __exit__(self, *error: object) -> None:
-        while torch._C._len_torch_dispatch_stack() > self._depth:
-            torch._C._pop_torch_dispatch_stack(None)
-
-
-def _drawn_from(twin_of: Callable[[Any], Any], func: Any, args: Any, kwargs: Any) -> Any:
-    """Call a random op with a twin of the generator that it would have used."""
-    op = _op(func)
-    place = op.names.index("generator") if "generator" in op.names else len(args)
-    given = args[place] if place < len(args) else kwargs.get("generator")
-    twin = twin_of(given or torch.default_generator)
-    return op.with_generator(*args[:place], **kwargs | {"generator": twin})
-
-
-class _PrivateDraws(_PerThreadMode):
-    def __init__(self) -> None:
-        super().__init__()
-        self.twin = torch.Generator().set_state(torch.get_rng_state())
-
-    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        random = isinstance(func, torch._ops.OpOverload) and _op(func).with_generator
-        device = next((t.device for t in tensors_in(args)), (kwargs or {}).get("device"))
-        if random and str(device or "cpu") == "cpu":
-            return _drawn_from(self._twin_of, func, args, kwargs or {})
-        return func(*args, **kwargs or {})
-
-    def _twin_of(self, generator: torch.Generator) -> torch.Generator:
-        if generator is not torch.default_generator:
-            return generator
-        if generator.initial_seed() != self.twin.initial_seed():  # the code has set a seed
-            self.twin.set_state(generator.get_state())
-        return self.twin
-
-
-@contextmanager
-def private_draws() -> Iterator[None]:
-    """Leave torch's generator as it is, without rewinding what other threads draw from it."""
-    seed, state = torch.initial_seed(), torch.get_rng_state()
-    try:
-        with _PrivateDraws():
-            yield
-    finally:
-        if torch.initial_seed() != seed:
-            torch.set_rng_state(state)
-
-
-class Guard(_PerThreadMode):
+class Guard(PerThreadMode):
     """`before_op` and `over_memory` are called to end the pass, by raising."""
 
     def __init__(
@@ -138,7 +43,7 @@ class Guard(_PerThreadMode):
             if ShapeTensor in types or not isinstance(func, torch._ops.OpOverload):
                 return func(*args, **kwargs)
             self._before_op()
-            op = _op(func)
+            op = schema_of(func)
             named = dict(zip(op.names, args, strict=False)) | kwargs if op.written else {}
             if named.get("training", True):
                 for tensor in tensors_in([named.get(name) for name in op.written]):
@@ -177,7 +82,7 @@ class Guard(_PerThreadMode):
         if any(tensor.is_nested for tensor in given) or str(kwargs.get("device")) == "meta":
             return 0
         shapes = [tensor.shape for tensor in given]
-        if _op(func).pointwise:
+        if schema_of(func).pointwise:
             rank = max(map(len, shapes), default=0)
             sizes = np.max([(1,) * (rank - len(s)) + s for s in shapes], axis=0) if rank else ()
             return math.prod(map(int, sizes)) * max((t.itemsize for t in given), default=0)
@@ -190,7 +95,7 @@ class Guard(_PerThreadMode):
         return _bytes_on_meta(func, args, kwargs)
 
     def _draw(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-        result = _drawn_from(self.draws.twin, func, args, kwargs)
+        result = drawn_from(self.draws.twin, func, args, kwargs)
         if isinstance(result, torch.Tensor) and result.numel():
             whole = not result.is_floating_point() and not result.is_complex()
             small = result.numel() <= _MOST_DRAWS_FOR_PYTHON
@@ -219,7 +124,7 @@ def _bytes_on_meta(func: Any, args: Any, kwargs: dict[str, Any]) -> int:
     def blank(tensor: torch.Tensor) -> torch.Tensor:
         return torch.empty(tensor.shape, dtype=tensor.dtype, device="meta")
 
-    moved = {"device": "meta"} if "device" in _op(func).names else {}
+    moved = {"device": "meta"} if "device" in schema_of(func).names else {}
     try:
         blanks, options = tree_map_only(torch.Tensor, blank, (args, kwargs | moved))
         results = tensors_in(func(*blanks, **options))

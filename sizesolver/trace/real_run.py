@@ -14,7 +14,7 @@ from torch import nn
 from torch.overrides import TorchFunctionMode
 
 from sizesolver.errors import InputError
-from sizesolver.inputs.spelling import one_line
+from sizesolver.spelling import one_line
 from sizesolver.trace import frames, kernels
 from sizesolver.trace.context import MODEL_ERRORS, OutOfMemory, OutOfTime, Restart
 from sizesolver.trace.devices import on_cpu

@@ -259,6 +259,10 @@ class Run:
         self._failures[id(error)] = error, cut
         return error
 
+    def restate(self, rejection: Exception, error: Exception) -> None:
+        """Let `error` stand for `rejection`."""
+        self._failures[id(error)] = error, self._failures[id(rejection)][1]
+
     def is_failure(self, error: BaseException) -> bool:
         return id(error) in self._failures
 

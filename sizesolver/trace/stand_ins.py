@@ -17,7 +17,7 @@ from sizesolver.trace import draws, keys, text
 from sizesolver.trace.context import active, current
 from sizesolver.trace.instrumenting import Filters
 from sizesolver.trace.numbers import Real, Scalar, Shape, Size, as_real, for_model, from_model
-from sizesolver.trace.tensor import ShapeTensor
+from sizesolver.trace.tensor import ShapeTensor, only_value
 
 LRU_CACHE = type(lru_cache(len))
 
@@ -27,7 +27,9 @@ _PRETENDERS = (Size, Real, Shape, text.SizeText, draws.Drawn)
 def _converter(original: type, convert: Callable[[Any], Any]) -> Callable[..., Any]:
     def stand_in(*args: Any, **kwargs: Any) -> Any:
         value = args[0] if len(args) == 1 and not kwargs else None
-        if type(value) is ShapeTensor and value.span is not None:
+        if type(value) is ShapeTensor and (
+            value.draw or value.span or only_value(value) is not None
+        ):
             value = value.item()
         if type(value) is draws.Drawn and original is float:
             return value

@@ -15,8 +15,8 @@ from sizesolver.errors import InputError
 from sizesolver.inputs.infer import infer_shape
 from sizesolver.inputs.loading import resolve
 from sizesolver.inputs.shapes import InputSpec, parse_shapes, size_names
-from sizesolver.inputs.spelling import quoted
 from sizesolver.solving.budget import Budget
+from sizesolver.spelling import quoted
 from sizesolver.trace.draws import Draws
 from sizesolver.trace.guard import Guard
 from sizesolver.trace.records import Source
@@ -56,7 +56,7 @@ class Subject:
             raise InputError(f"budget is a sizesolver.Budget, not {quoted(budget)}")
         self.budget = budget or Budget()
         self.specs = parse_shapes(shapes)
-        self.model = resolve(model, train=train)
+        self.model = resolve(model, train=train, sizes_only=True)
         self.shape_assumed = not self.specs
         self.specs = self.specs or (infer_shape(self.model),)
         self.names = size_names(self.specs)

@@ -186,7 +186,7 @@ def test_one_row_of_tokens_is_kept_whole():
 
 def test_a_reshape_in_place_of_a_transpose_is_refused():
     fit = Fit(lambda x: x.reshape(x.mT.shape), "1,1,H,W", where="H % 4 == 0 and W % 4 == 0")
-    with pytest.raises(UndecidedError, match="out of order after reshape"):
+    with pytest.raises(UndecidedError, match="its length follows another size, at reshape"):
         fit(torch.rand(1, 1, 7, 10))
 
 

@@ -9,11 +9,14 @@ import torch
 from torch import Tensor
 
 from sizesolver.rules.api import (
+    UNKNOWN_LAYOUT,
     Dim,
     NoRule,
+    all_of,
     branch,
     divides,
     eq,
+    layout,
     new_tensor,
     require,
     require_same,
@@ -22,7 +25,9 @@ from sizesolver.rules.api import (
 )
 from sizesolver.rules.arguments import is_empty
 from sizesolver.rules.broadcasting import broadcast, require_stretches
-from sizesolver.rules.operands import contiguous_if_all_are, float_dtype, require_rank
+from sizesolver.rules.layouts import Decide, Layouts, laid_out
+from sizesolver.rules.operands import float_dtype, require_rank
+from sizesolver.rules.strides import order_and_strides, preserved
 
 
 @rule("F.scaled_dot_product_attention")
@@ -59,7 +64,26 @@ def scaled_dot_product_attention(
             raise NoRule
         require_stretches(shape(attn_mask), (*batch, queries[-2], keys[-2]))
     output = (*broadcast(batch, values[:-2]), queries[-2], values[-1])
-    return new_tensor(output, dtype, contiguous_if_all_are(query) if may_fuse else None)
+    result = new_tensor(output, dtype)
+    if not may_fuse:
+        return result
+    is_usual = len(output) == 4 and output == queries and keys == values and keys[:2] == output[:2]
+    fuses = is_usual and attn_mask is None and torch.backends.cuda.flash_sdp_enabled()
+
+    def derive(decide: Decide, query: Tensor, *others: Tensor) -> Layouts:
+        """The fused kernel lays its result out like the queries. It needs features in a row."""
+        if len(queries) != 4 or not decide(all_of(*map(eq, output, queries))):
+            return [None if len(queries) == 4 or layout(query) is None else UNKNOWN_LAYOUT]
+        in_rows = fuses and all(_has_rows(decide, tensor) for tensor in (query, *others))
+        return [*preserved(decide, query), *[None] * (not in_rows)]
+
+    return laid_out(result, derive, query, key, value) if layout(query) else result
+
+
+def _has_rows(decide: Decide, tensor: Tensor) -> bool:
+    if layout(tensor) is UNKNOWN_LAYOUT:
+        return False
+    return decide(all_of(shape(tensor)[-1] > 1, eq(order_and_strides(tensor)[1][-1], 1)))
 
 
 @rule("torch._nested_tensor_from_mask_left_aligned")

@@ -9,7 +9,6 @@ from torch import Tensor
 
 from sizesolver.rules import spans
 from sizesolver.rules.api import (
-    UNKNOWN_LAYOUT,
     Dim,
     Layout,
     NoRule,
@@ -29,7 +28,8 @@ from sizesolver.rules.api import (
     span,
 )
 from sizesolver.rules.arguments import as_dim, as_dims, distinct_axes
-from sizesolver.rules.strides import dense, is_unsettled, order_and_strides, settle_later, strided
+from sizesolver.rules.layouts import as_view
+from sizesolver.rules.strides import dense, order_and_strides, strided
 
 Axes = Sequence[int | None]  # for each output axis its input axis, or None for a new one
 Slices = Mapping[int, tuple[Dim, Dim, Dim]]  # start, length and step, by input axis
@@ -41,9 +41,8 @@ def window(input: Tensor, axes: Axes, slices: Slices | None = None) -> ShapeTens
     old = shape(input)
     dims = [1 if a is None else slices[a][1] if a in slices else old[a] for a in axes]
     values = _window_values(input, axes, slices, dims) if input.dtype in spans.TRACKED else None
-    view = new_tensor(dims, input.dtype, _window_layout(input, axes, slices, dims), values)
-    if is_unsettled(input):
-        settle_later(view, input, lambda exact: _window_layout(exact, axes, slices, dims))
+    view = new_tensor(dims, input.dtype, None, values)
+    as_view(view, input, lambda known: _window_layout(known, axes, slices, dims))
     return spans.share_memory(view, input)
 
 
@@ -57,8 +56,6 @@ def annotated_window(input: Tensor, axes: Axes, slices: Slices | None = None) ->
 
 def _window_layout(input: Tensor, axes: Axes, slices: Slices, dims: Sequence[Dim]) -> Layout | None:
     memory = layout(input)
-    if memory is UNKNOWN_LAYOUT:
-        return memory
     # A new axis lies just outside the axis that follows it, as `unsqueeze` has it.
     groups: dict[int | None, list[int]] = {}
     waiting: list[int] = []

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -15,12 +16,16 @@ from sizesolver.rules.api import (
     Layout,
     NoRule,
     ShapeTensor,
+    Truth,
     all_of,
     any_of,
+    axis_index,
     branch,
     eq,
+    holds,
     larger,
     layout,
+    ne,
     new_tensor,
     product,
     require,
@@ -28,21 +33,33 @@ from sizesolver.rules.api import (
     shape,
     span,
 )
-from sizesolver.rules.arguments import is_empty
 from sizesolver.rules.broadcasting import require_stretches
+from sizesolver.rules.formats import suggested
+from sizesolver.rules.layouts import (
+    Decide,
+    Layouts,
+    Loose,
+    agreed,
+    as_view,
+    is_plain,
+    laid_out,
+    loose,
+    settle_later,
+    settled,
+)
 from sizesolver.rules.pointwise import require_writable
 from sizesolver.rules.strides import (
     channels_last,
+    contiguous_copy,
     dense_strides,
-    is_channels_last,
+    is_contiguous,
     is_packed,
-    is_unsettled,
     order_and_strides,
     preserved_layout,
     preserving_copy,
-    settled,
     strided,
 )
+from sizesolver.trace.context import current
 
 _CASTS = {
     "bfloat16": torch.bfloat16,
@@ -71,7 +88,9 @@ def format_layout(tensor: Tensor, memory_format: torch.memory_format | None) -> 
     return channels_last(rank)
 
 
-def _copy(input: Tensor, dtype: torch.dtype, memory_format: torch.memory_format | None) -> Tensor:
+def _copy(
+    input: Tensor, dtype: torch.dtype, memory_format: torch.memory_format | None
+) -> ShapeTensor:
     values = spans.as_dtype(spans.values_of(input), dtype) if dtype in spans.TRACKED else None
     if memory_format in (None, torch.preserve_format):
         return preserving_copy(input, dtype, values)
@@ -95,12 +114,17 @@ def to(input: Tensor, *targets: Any, **options: Any) -> Tensor:
     may_stay = dtype == input.dtype and not options.get("copy") and flags[1:] != [True]
     if may_stay and memory_format in (None, torch.preserve_format):
         return input
-    memory = format_layout(input, memory_format)
-    if may_stay and layout(input) is UNKNOWN_LAYOUT:
-        return alias(input)
-    if may_stay and (memory is not None) == is_channels_last(input):
-        return input
-    return _copy(input, dtype, memory_format)
+    copy = _copy(input, dtype, memory_format)
+    if not may_stay:
+        return copy
+    wanted = copy.memory
+    if layout(input) is None:
+        return input if wanted is None else copy
+
+    def kept_if_alike(decide: Decide, input: Tensor) -> Layouts:
+        return [layout(input) if own == wanted else wanted for own in suggested(decide, input)]
+
+    return laid_out(spans.share_memory(copy, input), kept_if_alike, input)
 
 
 def _cast_to(dtype: torch.dtype) -> Callable[..., Tensor]:
@@ -130,21 +154,22 @@ def moved(input: Tensor, *device: Any, memory_format: Any = None, **options: Any
 @rule("Tensor.contiguous")
 def contiguous(input: Tensor, memory_format: Any = torch.contiguous_format) -> Tensor:
     memory = format_layout(input, memory_format)
-    if is_unsettled(input):
-        return _copy(input, input.dtype, memory_format)
     if layout(input) == memory:
         return input
     order = memory.order if memory else range(len(shape(input)))
     if layout(input) is not UNKNOWN_LAYOUT and is_packed(input, order) is True:
         return input
-    return _copy(input, input.dtype, memory_format)
+    copy = _copy(input, input.dtype, memory_format)
+    copy.memory = loose(memory, copy.dims)
+    if type(copy.memory) is Loose:
+        settle_later(copy, partial(contiguous_copy, wanted=memory), input)
+    return copy
 
 
 @rule("detach", "Tensor.data.__get__", "conj")
 def alias(input: Tensor) -> Tensor:
-    view = new_tensor(shape(input), input.dtype, layout(input), span(input))
-    view.exact_layout = getattr(input, "exact_layout", None)
-    return spans.share_memory(view, input)
+    view = new_tensor(shape(input), input.dtype, None, span(input))
+    return spans.share_memory(as_view(view, input, layout), input)
 
 
 @rule("detach_", "requires_grad_", "positive", "resolve_conj", "resolve_neg", "pin_memory")
@@ -199,27 +224,39 @@ def fill_randomly(input: Tensor, *args: Any, **options: Any) -> Tensor:
 
 
 @rule("Tensor.is_contiguous")
-def is_contiguous(input: Tensor, memory_format: Any = torch.contiguous_format) -> bool:
-    input = settled(input)
-    if layout(input) is UNKNOWN_LAYOUT:
-        raise NoRule
-    dims = shape(input)
-    if memory_format == torch.contiguous_format:
-        return branch(any_of(is_packed(input, range(len(dims))), is_empty(dims)))
-    if len(dims) != (4 if memory_format == torch.channels_last else 5):
+def has_format(input: Tensor, memory_format: Any = torch.contiguous_format) -> bool:
+    rank, plain = len(shape(input)), memory_format == torch.contiguous_format
+    if not plain and rank != (4 if memory_format == torch.channels_last else 5):
         return False
-    return branch(is_packed(input, channels_last(len(dims)).order))
+
+    def test(known: Tensor) -> Truth | None:
+        if layout(known) is UNKNOWN_LAYOUT:
+            return None
+        return is_contiguous(known) if plain else is_packed(known, channels_last(rank).order)
+
+    return branch(agreed(input, test, "whether a tensor is contiguous")[1])
 
 
 @rule("Tensor.stride")
 def stride(input: Tensor, dim: int | None = None) -> Dim | tuple[Dim, ...]:
-    memory = layout(input)
-    if memory is UNKNOWN_LAYOUT:
-        raise NoRule
-    order, strides = order_and_strides(input)
-    if memory is None or memory.strides is None:
-        strides = dense_strides([larger(size, 1) for size in shape(input)], order)
-    return strides if dim is None else strides[dim]
+    dims = shape(input)
+    asked = range(len(dims)) if dim is None else [axis_index(dim, len(dims))]
+
+    def strides_of(known: Tensor) -> tuple[Dim, ...] | None:
+        memory = layout(known)
+        if memory is UNKNOWN_LAYOUT:
+            return None
+        if type(memory) is Loose and not all(holds(ne(dims[axis], 1)) for axis in asked):
+            return None
+        order, strides = order_and_strides(known)
+        if memory is None or memory.strides is None:
+            strides = dense_strides([larger(size, 1) for size in dims], order)
+        return tuple(strides[axis] for axis in asked)
+
+    found, *others = map(strides_of, [input] if strides_of(input) else settled(input))
+    if found is None or not all(o and holds(all_of(*map(eq, o, found))) for o in others):
+        raise current().untraceable("the model reads strides that are not known")
+    return found if dim is None else found[0]
 
 
 @rule("Tensor.element_size", "Tensor.itemsize.__get__")
@@ -251,21 +288,24 @@ def is_same_size(input: Tensor, other: Tensor) -> bool:
 @rule("torch.view_as_real")
 def view_as_real(input: Tensor) -> Tensor:
     require(input.dtype.is_complex, "the input must be complex")
-    dims, memory = (*shape(input), 2), layout(input)
-    if memory is not None and memory is not UNKNOWN_LAYOUT:
-        order, strides = order_and_strides(input)
-        memory = strided(dims, (*order, len(order)), [*(2 * step for step in strides), 1])
-    return new_tensor(dims, input.dtype.to_real(), memory)
+    dims = (*shape(input), 2)
+
+    def in_pairs(known: Tensor) -> Layout | None:
+        order, strides = order_and_strides(known)
+        return strided(dims, (*order, len(order)), [*(2 * step for step in strides), 1])
+
+    return as_view(new_tensor(dims, input.dtype.to_real()), input, in_pairs)
 
 
 @rule("torch.imag", "Tensor.imag.__get__")
 def imag(input: Tensor) -> Tensor:
     require(input.dtype.is_complex, "the input must be complex")
-    memory = layout(input)
-    if memory is not UNKNOWN_LAYOUT:
-        order, strides = order_and_strides(input)
-        memory = Layout(order, tuple(2 * step for step in strides))
-    return new_tensor(shape(input), input.dtype.to_real(), memory)
+
+    def every_other(known: Tensor) -> Layout:
+        order, strides = order_and_strides(known)
+        return Layout(order, tuple(2 * step for step in strides))
+
+    return as_view(new_tensor(shape(input), input.dtype.to_real()), input, every_other)
 
 
 @rule("torch.real", "Tensor.real.__get__")
@@ -275,19 +315,27 @@ def real(input: Tensor) -> Tensor:
 
 @rule("torch.view_as_complex")
 def view_as_complex(input: Tensor) -> Tensor:
-    dims, memory = shape(input), layout(input)
-    if memory is UNKNOWN_LAYOUT or input.dtype not in (torch.half, torch.float, torch.double):
+    dims = shape(input)
+    if input.dtype not in (torch.half, torch.float, torch.double):
         raise NoRule
     require(len(dims) >= 1, "a scalar cannot be read as complex")
     require(eq(dims[-1], 2), "the last axis must hold pairs, got {}", dims[-1], axis=len(dims) - 1)
-    if memory is not None:
-        order, strides = order_and_strides(input)
-        require(eq(strides[-1], 1), "the pairs must be adjacent in memory")
-        for size, step in zip(dims[:-1], strides, strict=False):
-            require(any_of(eq(step % 2, 0), eq(size, 1)), "stride {} must be even", step)
+
+    def is_paired(known: Tensor) -> Truth | None:
+        if layout(known) is UNKNOWN_LAYOUT:
+            return None
+        *steps, last = order_and_strides(known)[1]
+        even = [any_of(eq(step % 2, 0), eq(n, 1)) for n, step in zip(dims, steps, strict=False)]
+        return is_plain(known) or all_of(eq(last, 1), *even)
+
+    def halved(known: Tensor) -> Layout | None:
+        order, strides = order_and_strides(known)
         order = tuple(axis for axis in order if axis != len(dims) - 1)
-        memory = strided(dims[:-1], order, [step // 2 for step in strides[:-1]])
-    return new_tensor(dims[:-1], input.dtype.to_complex(), memory)
+        return layout(known) and strided(dims[:-1], order, [step // 2 for step in strides[:-1]])
+
+    paired = agreed(input, is_paired, "whether view_as_complex works")[1]
+    require(paired, "the pairs must be adjacent in memory, at even strides")
+    return as_view(new_tensor(dims[:-1], input.dtype.to_complex()), input, halved)
 
 
 @rule("torch.fill")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections import Counter
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -13,18 +14,22 @@ from torch import Tensor
 from sizesolver.rules.api import (
     UNKNOWN_LAYOUT,
     Dim,
-    Layout,
     NoRule,
     axis_index,
     eq,
+    layout,
+    ne,
     new_tensor,
     require,
     rule,
     shape,
 )
+from sizesolver.rules.axes import window
 from sizesolver.rules.broadcasting import broadcast, with_rank
-from sizesolver.rules.operands import contiguous_if_all_are, float_dtype, shared_dtype
-from sizesolver.rules.strides import dense
+from sizesolver.rules.layouts import Decide, Layouts, is_plain, loose, settle_later
+from sizesolver.rules.operands import float_dtype, shared_dtype
+from sizesolver.rules.strides import dense, elementwise, following_strides
+from sizesolver.trace.context import current
 
 Label = str | int  # a letter, or an axis under the ellipsis, counted from the end
 
@@ -70,7 +75,10 @@ def einsum(equation: str, *operands: Any) -> Tensor:
     if len(set(output)) < len(output) or not sizes.keys() >= set(output):
         raise NoRule
     dtype = operands[0].dtype if operands[0].dtype is torch.int64 else _inexact(operands[0])
-    return new_tensor([sizes[label] for label in output], dtype, _einsum_layout(own_sizes, output))
+    product = new_tensor([sizes[label] for label in output], dtype, UNKNOWN_LAYOUT)
+    if len(operands) == 2 and list(map(len, own_sizes)) == list(map(len, labelled)):
+        settle_later(product, partial(_pair_layouts, labelled, output, product.dims), *operands)
+    return product
 
 
 def _inexact(tensor: Tensor) -> torch.dtype:
@@ -87,23 +95,35 @@ def _label_sizes(labels: Sequence[Label], dims: Sequence[Dim]) -> dict[Label, Di
     return sizes
 
 
-def _einsum_layout(operands: Sequence[dict[Label, Dim]], output: Sequence[Label]) -> Layout | None:
+def _pair_layouts(
+    labelled: Sequence[Sequence[Label]],
+    output: Sequence[Label],
+    dims: Sequence[Dim],
+    decide: Decide,
+    *operands: Tensor,
+) -> Layouts:
     """Two operands meet in one `bmm`, whose result has the shared axes, the left's, the right's."""
-    if len(operands) != 2:
-        return UNKNOWN_LAYOUT
-    left, right = ({label for label, size in own.items() if size != 1} for own in operands)
-    if not (left & right).difference(output):
-        return UNKNOWN_LAYOUT
-    shared, rows, columns = (
-        [axis for axis, label in enumerate(output) if label in group]
-        for group in (left & right, left - right, right - left)
+    left, right = (
+        {label for label, size in zip(labels, shape(operand), strict=True) if decide(ne(size, 1))}
+        for labels, operand in zip(labelled, operands, strict=True)
     )
-    if rows and columns and rows[-1] > columns[0]:
-        return UNKNOWN_LAYOUT  # torch may swap the operands
-    order = shared + rows + columns
-    if order == sorted(order):
-        return None
-    return dense([axis for axis in range(len(output)) if axis not in order] + order)
+    if (left | right).issubset(output):  # nothing is left to sum, so it is a plain product
+        factors = []
+        for labels, operand in zip(labelled, operands, strict=True):
+            view = window(operand, [labels.index(x) if x in labels else None for x in output])
+            factors.append(new_tensor(view.dims, view.dtype, loose(layout(view), view.dims)))
+        return [loose(memory, dims) for memory in elementwise(dims, decide, *factors)]
+    if (left & right).issubset(output):
+        return [UNKNOWN_LAYOUT]
+    labels = [*output, *{*labelled[0], *labelled[1]}.difference(output, left, right)]
+    shared, rows = (
+        [axis for axis, label in enumerate(labels) if label in group]
+        for group in (left & right, left - right)
+    )
+    columns = [axis for axis, label in enumerate(labels) if label not in left]
+    if rows and columns and columns[-1] < rows[0]:
+        rows, columns = columns, rows  # torch swaps the operands
+    return [loose(dense([axis for axis in shared + rows + columns if axis < len(output)]), dims)]
 
 
 @rule("torch.tensordot")
@@ -134,7 +154,7 @@ def inner(input: Tensor, other: Tensor) -> Tensor:
     if not left or not right:
         if input.dtype is not other.dtype:
             raise NoRule
-        return new_tensor(left + right, input.dtype, contiguous_if_all_are(input, other))
+        return following_strides(new_tensor(left + right, input.dtype), input, other)
     reason = "the last axes need one size, got {} and {}"
     require(eq(left[-1], right[-1]), reason, left[-1], right[-1], axis=len(left) - 1)
     return new_tensor(left[:-1] + right[:-1], shared_dtype(input, other))
@@ -142,8 +162,10 @@ def inner(input: Tensor, other: Tensor) -> Tensor:
 
 @rule("kron")
 def kron(input: Tensor, other: Tensor) -> Tensor:
-    if input.dtype is not other.dtype or contiguous_if_all_are(input, other) is not None:
-        raise NoRule  # torch takes a view of the product, which some strides do not allow
+    if input.dtype is not other.dtype:
+        raise NoRule
+    if not (is_plain(input) and is_plain(other)):
+        raise current().untraceable("kron takes a view that some memory layouts do not allow")
     rank = max(len(shape(input)), len(shape(other)))
     pairs = zip(with_rank(shape(input), rank), with_rank(shape(other), rank), strict=True)
     return new_tensor([one * two for one, two in pairs], input.dtype)

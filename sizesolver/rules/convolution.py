@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import partial
 
-import torch
 from torch import Tensor
 
 from sizesolver.rules.api import (
@@ -14,6 +13,7 @@ from sizesolver.rules.api import (
     Layout,
     NoRule,
     Truth,
+    all_of,
     annotate,
     any_of,
     choose,
@@ -27,18 +27,18 @@ from sizesolver.rules.api import (
     shape,
 )
 from sizesolver.rules.arguments import as_dims, is_empty
+from sizesolver.rules.formats import image_format
+from sizesolver.rules.layouts import Decide, Layouts, full_layout, settle_later
 from sizesolver.rules.operands import (
     Sizes,
     float_dtype,
-    image_layout,
     per_axis,
     require_filled,
     require_rank,
     shared_dtype,
 )
-from sizesolver.rules.strides import is_unsettled, keeping_format
+from sizesolver.rules.strides import contiguous_copy
 from sizesolver.rules.windows import Window, slide
-from sizesolver.trace.context import current
 
 
 def conv(
@@ -63,7 +63,7 @@ def conv(
     sizes = slide(dims, windows)
     require_filled(dims, len(dims) - spatial, unless=empty)
     channels = choose(eq(filters[1], 0), 0, filters[0])
-    return _convolved((*dims[: -spatial - 1], channels, *sizes), input, weight, bias)
+    return _convolved((*dims[: -spatial - 1], channels, *sizes), input, weight, bias, groups)
 
 
 def conv_transpose(
@@ -102,7 +102,7 @@ def conv_transpose(
         require(size >= 0, reason, size, dims[axis], axis=axis)
         # oneDNN returns an empty output where torch's own kernel raises.
         require(any_of(empty, size >= 1), reason, size, dims[axis], axis=axis, certain=False)
-    return _convolved((*dims[: first - 1], channels, *sizes), input, weight, bias)
+    return _convolved((*dims[: first - 1], channels, *sizes), input, weight, bias, groups)
 
 
 for _spatial in (1, 2, 3):
@@ -165,26 +165,35 @@ def _require_channels(
         require(eq(biases[0], produced), "has {} biases for {} channels", biases[0], produced)
 
 
-def _convolved(dims: Sequence[Dim], input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    spatial = weight.dim() - 2
-    result = new_tensor(
-        dims, shared_dtype(input, weight, bias), _conv_layout(input, weight, spatial)
-    )
-    follows_input = is_unsettled(input) and spatial == 2 and layout(weight) is None
-    return keeping_format(result, input) if follows_input else result
+def _convolved(
+    dims: Sequence[Dim], input: Tensor, weight: Tensor, bias: Tensor | None, groups: Dim
+) -> Tensor:
+    result = new_tensor(dims, shared_dtype(input, weight, bias))
+    if layout(input) or full_layout(weight):
+        result.memory = UNKNOWN_LAYOUT
+        settle_later(result, partial(_conv_layouts, result.dims, groups), input, weight)
+    return result
 
 
-def _conv_layout(input: Tensor, weight: Tensor, spatial: int) -> Layout | None:
-    if layout(weight) is None and (spatial == 1 or layout(input) is None):
-        return None
-    memory = image_layout(input, spatial) or image_layout(weight, spatial)
-    if memory is None or len(shape(input)) == spatial + 2 == 4:
-        return memory
-    if len(shape(input)) == spatial + 2 == 5 and input.dtype is torch.float32:
-        # oneDNN keeps a volume channels-last. Torch's own kernel, which gets small ones, does not.
-        current().layouts_vary = True
-        return memory
-    return UNKNOWN_LAYOUT
+def _conv_layouts(
+    output: Sequence[Dim], groups: Dim, decide: Decide, input: Tensor, weight: Tensor
+) -> Layouts:
+    """Channels-last if the input or the weight is."""
+    spatial, dims = len(shape(weight)) - 2, shape(input)
+    if spatial == 1:
+        input = new_tensor(dims, input.dtype, contiguous_copy(decide, input)[0])
+    own, filters = image_format(spatial, decide, input), image_format(spatial, decide, weight)
+    if not any([*own, *filters]):
+        return [None]
+    channels = len(dims) - spatial - 1
+    last = Layout((*range(channels), *range(channels + 1, len(dims)), channels))
+    # oneDNN keeps a volume channels-last. Torch's own kernel, which gets small ones, does not.
+    if spatial == 3 or (None in own and None in filters):
+        return [last, None]
+    # A group of one channel and one position fits both formats, and kernels read it either way.
+    single = any_of(*[eq(product(sizes[-spatial:]), 1) for sizes in (dims, output)])
+    unclear = all_of(single, any_of(groups > 1, eq(dims[channels], 1)))
+    return [last, None] if decide(unclear) else [last]
 
 
 def _patch_windows(kernel: Sizes, dilation: Sizes, padding: Sizes, stride: Sizes) -> list[Window]:

@@ -9,7 +9,6 @@ from torch import Tensor
 
 from sizesolver.rules import spans
 from sizesolver.rules.api import (
-    UNKNOWN_LAYOUT,
     Dim,
     Layout,
     NoRule,
@@ -28,16 +27,15 @@ from sizesolver.rules.api import (
     span,
 )
 from sizesolver.rules.arguments import as_dim, distinct_axes, new_sizes, with_size
-from sizesolver.rules.axes import existing_axis
+from sizesolver.rules.axes import existing_axis, window
 from sizesolver.rules.broadcasting import with_rank
 from sizesolver.rules.casts import clone
 from sizesolver.rules.dtypes import common_dtype, result_dtype
 from sizesolver.rules.joining import cat
+from sizesolver.rules.layouts import as_view
 from sizesolver.rules.strides import (
-    is_unsettled,
     order_and_strides,
-    pointwise_layout,
-    settle_later,
+    pointwise_result,
     strided,
 )
 
@@ -102,17 +100,13 @@ def diagonal(input: Tensor, offset: Dim = 0, dim1: Dim = 0, dim2: Dim = 1) -> Te
     dims = [*(old[axis] for axis in kept), larger(length, 0)]
 
     def laid_out(input: Tensor) -> Layout | None:
-        if layout(input) is UNKNOWN_LAYOUT:
-            return UNKNOWN_LAYOUT
         order, strides = order_and_strides(input)
         places = [kept.index(axis) if axis in kept else len(kept) for axis in order]
         steps = [*(strides[axis] for axis in kept), strides[rows] + strides[columns]]
         return strided(dims, list(dict.fromkeys(places)), steps)
 
-    view = new_tensor(dims, input.dtype, laid_out(input), spans.some_of(span(input)))
-    if is_unsettled(input):
-        settle_later(view, input, laid_out)
-    return spans.share_memory(view, input)
+    view = new_tensor(dims, input.dtype, None, spans.some_of(span(input)))
+    return spans.share_memory(as_view(view, input, laid_out), input)
 
 
 @rule("torch.linalg.diagonal")
@@ -168,7 +162,8 @@ def diff(
     if branch(eq(n, 0)):
         return clone(input)
     dims = with_size(shape(whole), axis, larger(shape(whole)[axis] - n, 0))
-    return new_tensor(dims, whole.dtype, pointwise_layout(dims, whole))
+    part = window(whole, range(len(dims)), {axis: (0, dims[axis], 1)}) if layout(whole) else whole
+    return pointwise_result(dims, whole.dtype, None, part, part)
 
 
 @rule("torch.block_diag")

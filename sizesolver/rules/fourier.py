@@ -15,14 +15,14 @@ from sizesolver.rules.api import (
     NoRule,
     axis_index,
     holds,
-    layout,
     new_tensor,
     require,
     rule,
     shape,
 )
 from sizesolver.rules.arguments import as_dim, as_dims
-from sizesolver.rules.operands import contiguous_if_all_are, require_rank
+from sizesolver.rules.operands import require_rank
+from sizesolver.rules.strides import following_strides
 
 _FROM_REAL, _TO_REAL = ("rfft", "ihfft"), ("irfft", "hfft")
 
@@ -61,9 +61,11 @@ def _transform(
     if name in _FROM_REAL:
         dims[indices[-1]] = dims[indices[-1]] // 2 + 1
     dtype = complex_dtype(input)
-    plain = layout(input) is None and indices == [len(dims) - 1]
-    memory = None if plain else UNKNOWN_LAYOUT
-    return new_tensor(dims, dtype.to_real() if name in _TO_REAL else dtype, memory)
+    result = new_tensor(dims, dtype.to_real() if name in _TO_REAL else dtype)
+    if indices == [len(dims) - 1]:
+        return following_strides(result, input)
+    result.memory = UNKNOWN_LAYOUT
+    return result
 
 
 def along_one_axis(
@@ -103,7 +105,7 @@ def fftshift(input: Tensor, dim: Any = None) -> Tensor:
         raise NoRule
     for axis in axes:
         axis_index(axis, len(dims))
-    return new_tensor(dims, input.dtype, contiguous_if_all_are(input))
+    return following_strides(new_tensor(dims, input.dtype), input)
 
 
 @rule("torch.fft.fftfreq")

@@ -21,6 +21,7 @@ from sizesolver.rules.api import (
     eq,
     holds,
     larger,
+    layout,
     new_tensor,
     pin,
     product,
@@ -33,9 +34,10 @@ from sizesolver.rules.api import (
 from sizesolver.rules.arguments import as_dim, as_dims, is_empty, new_sizes, with_size
 from sizesolver.rules.axes import at_least_rank, existing_axis, window, with_new_axis
 from sizesolver.rules.dtypes import common_dtype
+from sizesolver.rules.formats import shared_format
 from sizesolver.rules.indexing import slice_range
+from sizesolver.rules.layouts import laid_out
 from sizesolver.rules.reshape import regrouped
-from sizesolver.rules.strides import keeping_format, shared_format
 from sizesolver.trace.context import current
 
 _FEW_PIECES = 4
@@ -79,10 +81,14 @@ def cat(tensors: Sequence[Tensor], dim: Dim = 0) -> Tensor:
                 require(eq(dims[place], size), reason, dims[place], size, axis=place)
                 if isinstance(size, int):
                     dims[place] = size
-    result = new_tensor(
-        dims, common_dtype(tensors), shared_format(tensors), _joined_values(tensors)
-    )
-    return keeping_format(result, *tensors)
+    return _joined(dims, tensors)
+
+
+def _joined(dims: Sequence[Dim], tensors: Sequence[Tensor]) -> Tensor:
+    result = new_tensor(dims, common_dtype(tensors), None, _joined_values(tensors))
+    if len(dims) in (4, 5) and all(map(layout, tensors)):
+        laid_out(result, shared_format, *tensors)
+    return result
 
 
 @rule("torch.stack")
@@ -94,10 +100,7 @@ def stack(tensors: Sequence[Tensor], dim: Dim = 0) -> Tensor:
         require_same(dims, shape(tensor), "the tensors to stack")
     if axis == len(dims):
         return cat([window(tensor, with_new_axis(axis, axis)) for tensor in tensors], axis)
-    joined = with_size(dims, axis, len(tensors) * dims[axis])
-    whole = new_tensor(
-        joined, common_dtype(tensors), shared_format(tensors), _joined_values(tensors)
-    )
+    whole = _joined(with_size(dims, axis, len(tensors) * dims[axis]), tensors)
     return regrouped(whole, (*dims[:axis], len(tensors), *dims[axis:]))
 
 

@@ -16,7 +16,6 @@ from sizesolver.rules.api import (
     axis_index,
     branch,
     eq,
-    layout,
     new_tensor,
     require,
     rule,
@@ -24,7 +23,10 @@ from sizesolver.rules.api import (
     smaller,
 )
 from sizesolver.rules.broadcasting import broadcast
-from sizesolver.rules.operands import contiguous_if_all_are, require_rank, shared_dtype
+from sizesolver.rules.layouts import is_plain
+from sizesolver.rules.operands import require_rank, shared_dtype
+from sizesolver.rules.strides import following_strides
+from sizesolver.trace.context import current
 
 _LAPACK_DTYPES = (torch.float32, torch.float64, torch.complex64, torch.complex128)
 _RETURN_TYPES: Any = torch.return_types  # its type stub leaves out those of torch.linalg
@@ -71,8 +73,8 @@ def matrix_power(input: Tensor, n: Dim) -> Tensor:
 
 @rule("torch.linalg.matrix_exp", "matrix_exp")
 def matrix_exp(input: Tensor) -> Tensor:
-    if len(shape(input)) > 3 and layout(input) is not None:
-        raise NoRule  # torch merges the batch axes with a view
+    if len(shape(input)) > 3 and not is_plain(input):
+        raise current().untraceable("matrix_exp merges its batch axes with a view")
     return inverse(input)
 
 
@@ -176,8 +178,8 @@ def cross(input: Tensor, other: Tensor, *, dim: Dim = -1) -> Tensor:
     axis = axis_index(dim, len(left))
     for size in (left[axis], right[axis]):
         require(eq(size, 3), "a cross product needs 3 coordinates, got {}", size, axis=axis)
-    memory = contiguous_if_all_are(input, other)
-    return new_tensor(broadcast(left, right), shared_dtype(input, other), memory)
+    result = new_tensor(broadcast(left, right), shared_dtype(input, other))
+    return following_strides(result, input, other)
 
 
 @rule("cross")

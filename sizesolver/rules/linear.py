@@ -20,6 +20,7 @@ from sizesolver.rules.api import (
     shape,
 )
 from sizesolver.rules.broadcasting import broadcast, require_stretches
+from sizesolver.rules.layouts import loose
 from sizesolver.rules.operands import require_features, require_rank, shared_dtype
 
 
@@ -61,7 +62,10 @@ def matmul(input: Tensor, other: Tensor) -> Tensor:
     _require_inner(left, right[-2:][0])
     batch = left[:-2] if left[:-2] == right[:-2] else broadcast(left[:-2], right[:-2])
     columns = right[-1:] if len(right) > 1 else ()
-    return new_tensor((*batch, *left[-2:-1], *columns), shared_dtype(input, other))
+    dims = (*batch, *left[-2:-1], *columns)
+    # A matrix times a batch may be computed transposed, and then made contiguous.
+    memory = loose(None, dims) if len(left) == 2 < len(right) else None
+    return new_tensor(dims, shared_dtype(input, other), memory)
 
 
 @rule("Tensor.__rmatmul__")

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from sizesolver.rules.api import (
+    UNKNOWN_LAYOUT,
     Dim,
-    Layout,
     NoRule,
     Truth,
     all_of,
@@ -28,19 +28,21 @@ from sizesolver.rules.api import (
     shape,
 )
 from sizesolver.rules.arguments import as_dims, is_empty
+from sizesolver.rules.formats import keeping_format, suggested
+from sizesolver.rules.layouts import Decide, Layouts, is_plain, laid_out
 from sizesolver.rules.operands import (
     STRICT_ON_EMPTY,
     Sizes,
-    contiguous_if_all_are,
     float_dtype,
     require_filled,
     require_rank,
 )
 from sizesolver.rules.strides import (
     channels_last,
-    keeping_format,
-    memory_format_layout,
-    pointwise_layout,
+    following_strides,
+    is_contiguous,
+    is_packed,
+    preserving_copy,
 )
 
 
@@ -118,21 +120,21 @@ def torch_batch_norm(
         _require_per_channel(dims, *parameters, unless=is_empty(dims))
     if running_mean is None or running_var is None:
         _require_statistics(running_mean, running_var, training, unless=is_empty(dims))
-    result = new_tensor(dims, _norm_dtype(input, running_mean, weight), _batch_norm_layout(input))
-    return keeping_format(result, input)
+    result = new_tensor(dims, _norm_dtype(input, running_mean, weight))
+    if len(dims) not in (4, 5) or is_plain(input):
+        return result
+    return laid_out(result, _batch_norm_layouts, input)
 
 
-def _batch_norm_layout(input: Tensor) -> Layout | None:
-    """Unlike other kernels, this one finds channels-last wherever the axes of size 1 lie."""
-    dims = shape(input)
-    if layout(input) is None or len(dims) not in (4, 5):
-        return None
-    last, memory = channels_last(len(dims)), pointwise_layout(dims, input)
-    if memory is not None:
-        own, usual = ([a for a in each.order if dims[a] != 1] for each in (memory, last))
-        if own == usual:
-            return last
-    return memory_format_layout(input)
+def _batch_norm_layouts(decide: Decide, input: Tensor) -> Layouts:
+    """Unlike other kernels, this one finds either format wherever the axes of size 1 lie."""
+    if layout(input) is not UNKNOWN_LAYOUT:
+        last = channels_last(len(shape(input)))
+        if decide(is_contiguous(input)):
+            return [None]
+        if decide(is_packed(input, last.order)):
+            return [last]
+    return suggested(decide, input)
 
 
 @rule("F.instance_norm")
@@ -209,8 +211,7 @@ def torch_group_norm(
     _require_per_channel(dims, weight, bias)
     if STRICT_ON_EMPTY:
         require_filled(dims, 1)
-    result = new_tensor(dims, _norm_dtype(input, weight, bias), memory_format_layout(input))
-    return keeping_format(result, input)
+    return keeping_format(new_tensor(dims, _norm_dtype(input, weight, bias)), input)
 
 
 def _require_trailing(
@@ -249,7 +250,7 @@ def rms_norm(
 ) -> Tensor:
     dims = shape(input)
     _require_trailing(dims, normalized_shape, weight)
-    return new_tensor(dims, float_dtype(input), contiguous_if_all_are(input))
+    return following_strides(new_tensor(dims, float_dtype(input)), input)
 
 
 @rule("prelu")
@@ -259,7 +260,7 @@ def prelu(input: Tensor, weight: Tensor) -> Tensor:
     count, channels = product(slopes), dims[1] if len(dims) > 1 else 1
     fits = any_of(eq(count, 1), all_of(bool(dims), eq(count, channels)))
     require(fits, "has slopes for {} channels, got {}", count, channels, axis=1)
-    return new_tensor(dims, float_dtype(input, weight), pointwise_layout(dims, input))
+    return preserving_copy(input, float_dtype(input, weight), None)
 
 
 @rule("F.glu")
@@ -269,4 +270,4 @@ def glu(input: Tensor, dim: Dim = -1) -> Tensor:
     axis = axis_index(dim, len(dims))
     require(divides(2, dims[axis]), "needs an even size to halve, got {}", dims[axis], axis=axis)
     dims[axis] //= 2
-    return new_tensor(dims, float_dtype(input), contiguous_if_all_are(input))
+    return following_strides(new_tensor(dims, float_dtype(input)), input)

@@ -21,7 +21,6 @@ from sizesolver.rules.api import (
     shape,
 )
 from sizesolver.rules.arguments import as_dims
-from sizesolver.rules.strides import memory_format_layout
 
 Sizes: TypeAlias = "Dim | Sequence[Dim]"
 
@@ -80,16 +79,6 @@ def float_dtype(first: Tensor, *others: Tensor | None) -> torch.dtype:
     if not dtype.is_floating_point:
         raise NoRule
     return dtype
-
-
-def image_layout(tensor: Tensor, spatial: int) -> Layout | None:
-    """The output layout of a kernel that keeps a batch of images or volumes channels-last."""
-    if layout(tensor) is None:
-        return None
-    if spatial > 1 and len(shape(tensor)) == spatial + 2:
-        return memory_format_layout(tensor)
-    # Such a tensor gains an axis inside torch, and may then pass for channels-last.
-    return UNKNOWN_LAYOUT
 
 
 def contiguous_if_all_are(*tensors: Tensor) -> Layout | None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from torch import Tensor
@@ -10,7 +11,6 @@ from torch import Tensor
 from sizesolver.rules.api import (
     UNKNOWN_LAYOUT,
     Dim,
-    Layout,
     NoRule,
     all_of,
     annotate,
@@ -24,8 +24,11 @@ from sizesolver.rules.api import (
     smaller,
 )
 from sizesolver.rules.arguments import as_dims
-from sizesolver.rules.operands import STRICT_ON_EMPTY, image_layout, require_filled, require_rank
-from sizesolver.rules.strides import keeping_format, memory_format_layout
+from sizesolver.rules.axes import window
+from sizesolver.rules.formats import keeping_format, suggested
+from sizesolver.rules.layouts import Decide, Layouts, loose, settle_later
+from sizesolver.rules.operands import STRICT_ON_EMPTY, require_filled, require_rank
+from sizesolver.rules.strides import preserved
 
 Margins = dict[int, tuple[Dim, Dim]]
 
@@ -55,8 +58,15 @@ def pad_tensor(
             raise NoRule
         require(1 <= count <= 3, "this mode pads 1 to 3 axes, got {}", count)
         require_rank(dims, count + 1, count + 2)
-    result = new_tensor(padded, input.dtype, _MODES[mode](input, margins, padded))
-    return keeping_format(result, input) if mode != "circular" and count == 2 else result
+    _MODES[mode](dims, margins, padded)
+    result = new_tensor(padded, input.dtype)
+    if mode == "constant":
+        if layout(input) or not holds(all_of(*[amount >= 0 for amount in amounts])):
+            result.memory = UNKNOWN_LAYOUT if layout(input) else loose(None, padded)
+            settle_later(result, partial(_constant_layout, margins, padded), input)
+        return result
+    is_batch = mode != "circular" and len(dims) == count + 2
+    return keeping_format(result, input) if is_batch else result
 
 
 @rule("torch.constant_pad_nd")
@@ -64,32 +74,32 @@ def constant_pad_nd(input: Tensor, pad: Sequence[Dim], value: Any = 0) -> Tensor
     return pad_tensor(input, pad)
 
 
-def _constant(input: Tensor, margins: Margins, padded: Sequence[Dim]) -> Layout | None:
-    dims = shape(input)
+def _constant(dims: Sequence[Dim], margins: Margins, padded: Sequence[Dim]) -> None:
     for axis, (before, after) in margins.items():
         kept = dims[axis] + smaller(before, 0) + smaller(after, 0)  # torch crops before it pads
         if kept != dims[axis]:
             require(kept >= 0, _CROPPED, kept, dims[axis], axis=axis)
-    memory = layout(input)
-    if memory is None:
-        return None
-    # With nothing to add, torch clones the input, which keeps the order of its axes.
-    adds = any_of(*[amount > 0 for pair in margins.values() for amount in pair])
-    suggested = memory_format_layout(input)
-    if memory == suggested or holds(adds):
-        return suggested
-    return memory if adds is False and memory.strides is None else UNKNOWN_LAYOUT
 
 
-def _reflect(input: Tensor, margins: Margins, padded: Sequence[Dim]) -> Layout | None:
-    dims = shape(input)
+def _constant_layout(
+    margins: Margins, padded: Sequence[Dim], decide: Decide, input: Tensor
+) -> Layouts:
+    amounts = [amount for pair in margins.values() for amount in pair]
+    if decide(any_of(*[amount > 0 for amount in amounts])):
+        return suggested(decide, input)
+    # With nothing to add, torch clones what cropping leaves, which keeps the order of its axes.
+    if decide(any_of(*[amount < 0 for amount in amounts])):
+        input = window(input, range(len(padded)), {a: (0, padded[a], 1) for a in margins})
+    return preserved(decide, input)
+
+
+def _reflect(dims: Sequence[Dim], margins: Margins, padded: Sequence[Dim]) -> None:
     require_filled(dims, len(dims) - len(margins) - 1)
     for axis, pair in margins.items():
         for amount in dict.fromkeys(pair):
             reason = "reflecting {} needs a size of at least {}, got {}"
             require(amount < dims[axis], reason, amount, amount + 1, dims[axis], axis=axis)
     _require_some_left(dims, margins, padded, least=0)
-    return _mirrored_layout(input, len(margins))
 
 
 def _require_some_left(
@@ -101,19 +111,12 @@ def _require_some_left(
         require(any_of(*[padded[axis] >= 1 for axis in margins]), "cropping leaves nothing")
 
 
-def _replicate(input: Tensor, margins: Margins, padded: Sequence[Dim]) -> Layout | None:
-    dims = shape(input)
+def _replicate(dims: Sequence[Dim], margins: Margins, padded: Sequence[Dim]) -> None:
     require_filled(dims, len(dims) - len(margins) - 1)
     _require_some_left(dims, margins, padded, least=int(STRICT_ON_EMPTY))
-    return _mirrored_layout(input, len(margins))
 
 
-def _mirrored_layout(input: Tensor, spatial: int) -> Layout | None:
-    return None if spatial == 1 else image_layout(input, spatial)
-
-
-def _circular(input: Tensor, margins: Margins, padded: Sequence[Dim]) -> None:
-    dims = shape(input)
+def _circular(dims: Sequence[Dim], margins: Margins, padded: Sequence[Dim]) -> None:
     for axis, (before, after) in margins.items():
         size = dims[axis]
         for amount in dict.fromkeys((before, after)):
@@ -127,7 +130,7 @@ def _circular(input: Tensor, margins: Margins, padded: Sequence[Dim]) -> None:
             require(all_of(before <= kept, after <= kept), reason, kept, axis=axis, certain=False)
 
 
-# Each states the mode's conditions, and returns the layout of its output.
+# Each states the mode's conditions.
 _MODES = {
     "constant": _constant,
     "reflect": _reflect,

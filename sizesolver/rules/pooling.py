@@ -18,7 +18,6 @@ from sizesolver.rules.api import (
     all_of,
     annotate,
     any_of,
-    assume,
     eq,
     holds,
     layout,
@@ -34,21 +33,18 @@ from sizesolver.rules.api import (
     span,
 )
 from sizesolver.rules.arguments import as_dims, is_empty
+from sizesolver.rules.formats import image_format, may_be_channels_last
+from sizesolver.rules.layouts import Decide, Layouts, as_view, laid_out
 from sizesolver.rules.operands import (
     Sizes,
     float_dtype,
-    image_layout,
     per_axis,
     require_filled,
     require_rank,
 )
-from sizesolver.rules.strides import (
-    channels_last,
-    is_channels_last,
-    keeping_format,
-    pointwise_layout,
-)
+from sizesolver.rules.strides import pointwise_result
 from sizesolver.rules.windows import Window, slide
+from sizesolver.trace.context import current
 
 
 class Positions(Values):
@@ -64,17 +60,20 @@ def _with_indices(pooled: Any, sizes: Sequence[Dim], reach: Sequence[Dim]) -> tu
         highest = highest * size + count - 1
     positions = Positions(0, highest, attained=False)
     positions.sizes, positions.reach = sizes, reach
-    return pooled, new_tensor(pooled.dims, torch.int64, pooled.memory, positions)
+    return pooled, as_view(new_tensor(pooled.dims, torch.int64, None, positions), pooled, layout)
 
 
 def _pooled(input: Tensor, sizes: Sequence[Dim], sliding_max: bool = False) -> Tensor:
-    spatial, memory = len(sizes), layout(input)
-    if spatial == 3 and not sliding_max:
-        memory = None  # the other kernels for volumes know only one memory format
-    elif not (spatial == 1 and memory == channels_last(3) and not sliding_max):
-        memory = image_layout(input, spatial)  # max_pool1d has two kernels, which differ here
-    result = new_tensor((*shape(input)[:-spatial], *sizes), float_dtype(input), memory)
-    return keeping_format(result, input) if spatial == 2 else result
+    spatial, rank = len(sizes), len(shape(input))
+
+    def derive(decide: Decide, input: Tensor) -> Layouts:
+        formats = image_format(spatial, decide, input)
+        # Of the kernels for volumes and of those behind max_pool1d, only some keep the format.
+        keeps = rank == spatial + 2 and (spatial == 2 or (spatial == 3) == sliding_max)
+        return formats if keeps else [*formats, None]
+
+    result = new_tensor((*shape(input)[:-spatial], *sizes), float_dtype(input))
+    return laid_out(result, derive, input)
 
 
 def _pool_windows(
@@ -119,8 +118,8 @@ def max_pool(
     return_indices: bool = False,
 ) -> Tensor | tuple[Tensor, Tensor]:
     windows = _pool_windows(spatial, kernel_size, stride, padding, dilation, ceil_mode)
-    if spatial == 3 and len(shape(input)) == 4 and is_channels_last(input):
-        raise NoRule  # torch takes this volume for a batch of images, and may refuse its layout
+    if spatial == 3 and len(shape(input)) == 4 and may_be_channels_last(input):
+        raise current().untraceable("max_pool3d may refuse a channels-last volume without a batch")
     pooled = _pooled(input, _pool(shape(input), windows), sliding_max=True)
     if not (indexed or return_indices):
         return pooled
@@ -165,10 +164,11 @@ def lp_pool(
         raise NoRule
     require(norm_type != 0, "the norm must not be 0")
     dims = shape(input)
-    input = new_tensor(dims, input.dtype, pointwise_layout(dims, input))  # raised to the power
+    input = pointwise_result(dims, input.dtype, None, input)  # raised to the power
     if norm_type in (float("inf"), -float("inf")):
         return max_pool(spatial, False, input, kernel_size, stride, ceil_mode=ceil_mode)
-    return avg_pool(spatial, input, kernel_size, stride, ceil_mode=ceil_mode)
+    sums = avg_pool(spatial, input, kernel_size, stride, ceil_mode=ceil_mode)
+    return pointwise_result(shape(sums), sums.dtype, None, sums)
 
 
 def _target(dims: Sequence[Dim], output_size: Any, spatial: int) -> tuple[Dim, ...]:
@@ -291,9 +291,10 @@ def max_unpool(
 
 
 def _require_indices_inside(values: Values | None, target: Sequence[Dim], unless: Truth) -> None:
-    if values is None:
-        assume("the indices of max_unpool lie inside its output")
+    if holds(unless):
         return
+    if values is None:
+        raise current().untraceable("the indices of max_unpool may lie outside its output")
     area = product(target)
     inside = all_of(values.low >= 0, values.high < area)
     if isinstance(values, Positions) and len(values.sizes) == len(target):

@@ -18,11 +18,11 @@ from sizesolver.rules.api import (
     shape,
 )
 from sizesolver.rules.operands import (
-    contiguous_if_all_are,
     float_dtype,
     require_features,
     require_rank,
 )
+from sizesolver.rules.strides import following_strides
 
 _LSTM_GATES = 4
 
@@ -81,6 +81,6 @@ def cell(
     states = []
     for state, width in _state_widths(hx, w_hh):
         require_same(shape(state), (dims[0], width), "the given and the expected state")
-        memory = contiguous_if_all_are(state)
-        states.append(new_tensor((dims[0], width), float_dtype(input, w_ih, state), memory))
+        result = new_tensor((dims[0], width), float_dtype(input, w_ih, state))
+        states.append(following_strides(result, state))
     return states[0] if isinstance(hx, Tensor) else tuple(states)

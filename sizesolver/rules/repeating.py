@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from torch import Tensor
@@ -14,12 +14,9 @@ from sizesolver.rules.api import (
     Layout,
     NoRule,
     ShapeTensor,
-    Truth,
-    all_of,
     annotate,
     any_of,
     axis_index,
-    branch,
     choose,
     divides,
     eq,
@@ -32,18 +29,28 @@ from sizesolver.rules.api import (
     shape,
     span,
 )
-from sizesolver.rules.arguments import as_dim, as_dims, distinct_axes, new_sizes, with_size
+from sizesolver.rules.arguments import (
+    as_dim,
+    as_dims,
+    distinct_axes,
+    is_empty,
+    new_sizes,
+    with_size,
+)
 from sizesolver.rules.axes import window
 from sizesolver.rules.broadcasting import broadcast, require_stretches, with_rank
-from sizesolver.rules.strides import (
-    is_unsettled,
-    memory_format_layout,
-    order_and_strides,
-    preserved_layout,
-    preserving_copy,
+from sizesolver.rules.formats import suggested
+from sizesolver.rules.layouts import (
+    Decide,
+    Layouts,
+    Loose,
+    as_view,
+    laid_out,
+    loose,
     settle_later,
-    strided,
+    settled,
 )
+from sizesolver.rules.strides import channels_last, order_and_strides, preserving_copy, strided
 from sizesolver.rules.windows import Window
 
 
@@ -53,18 +60,24 @@ def stretched(input: Tensor, dims: Sequence[Dim]) -> Tensor:
     view = window(input, [*[None] * (len(dims) - rank), *range(rank)])
     if view.dims == tuple(dims):
         return view
-    view.exact_layout = None
-    if view.span is not None:
-        view.span = spans.plus(dims, 0, view)
-    if view.memory is not UNKNOWN_LAYOUT:
-        order, strides = order_and_strides(view)
+
+    def repeated(decide: Decide, known: Tensor) -> Layouts:
+        memory = layout(known)
+        if memory is UNKNOWN_LAYOUT:
+            return [memory]
+        order, strides = order_and_strides(known)
         steps = [
-            0 if own == 1 != size else choose(eq(own, size), step, 0)
-            for own, size, step in zip(view.dims, dims, strides, strict=True)
+            step * decide(eq(size, 1)) if own == 1 else choose(eq(own, size), step, 0)
+            for own, size, step in zip(shape(known), dims, strides, strict=True)
         ]
-        view.memory = strided(dims, order, steps)
-    view.dims = tuple(dims)
-    return view
+        found = strided(dims, order, steps)
+        return [loose(found, dims) if type(memory) is Loose else found]
+
+    result = new_tensor(dims, input.dtype, None, view.span and spans.plus(dims, 0, view))
+    # Writes in place ask for the strides of 0, which need no branching.
+    known, *others = settled(view, branching=False)
+    result.memory = UNKNOWN_LAYOUT if others else loose(repeated(holds, known)[0], dims)
+    return spans.share_memory(settle_later(result, repeated, view), input)
 
 
 @rule("expand", "broadcast_to")
@@ -167,21 +180,14 @@ def unfold(input: Tensor, dimension: Dim, size: Dim, step: Dim) -> Tensor:
     annotate(windows={axis: Window(size, step)})
     dims = (*with_size(old, axis, (length - size) // step + 1), size)
 
-    def laid_out(input: Tensor, decide: Callable[[Truth], bool]) -> Layout | None:
-        if layout(input) is UNKNOWN_LAYOUT:
-            return UNKNOWN_LAYOUT
-        order, strides = order_and_strides(input)
-        # At a step of 1 both axes have one stride, and a copy has the longer of them outside.
-        tied = decide(all_of(eq(step, 1), eq(dims[axis], size)))
-        window_outside = not tied and decide(all_of(eq(step, 1), dims[axis] < size))
-        place = order.index(axis) + (not window_outside)
+    def sliding(known: Tensor) -> Layout | None:
+        order, strides = order_and_strides(known)
+        place = order.index(axis) + 1
         steps = (*with_size(strides, axis, strides[axis] * step), strides[axis])
         return strided(dims, (*order[:place], len(old), *order[place:]), steps)
 
-    view = new_tensor(dims, input.dtype, laid_out(input, holds), spans.some_of(span(input)))
-    if is_unsettled(input) or not holds(any_of(step >= 2, dims[axis] > size)):
-        settle_later(view, input, lambda exact: laid_out(exact, branch))
-    return spans.share_memory(view, input)
+    view = new_tensor(dims, input.dtype, None, spans.some_of(span(input)))
+    return spans.share_memory(as_view(view, input, sliding), input)
 
 
 @rule("as_strided")
@@ -248,9 +254,7 @@ def rot90(input: Tensor, k: int = 1, dims: Any = (0, 1)) -> Tensor:
     require(len(plane) == 2, "a rotation needs two axes, got {}", len(plane))
     if k % 4 == 0:
         return new_tensor(shape(input), input.dtype, None, span(input))
-    copy = new_tensor(
-        shape(input), input.dtype, preserved_layout(input), spans.shuffled(span(input))
-    )
+    copy = preserving_copy(input, input.dtype, spans.shuffled(span(input)))
     swapped = dict(zip(plane, plane[::-1], strict=True)) if k % 2 else {}
     return window(copy, [swapped.get(axis, axis) for axis in range(rank)])
 
@@ -262,13 +266,22 @@ def roll(input: Tensor, shifts: Any, dims: Any = ()) -> Tensor:
     for axis in axes:
         if not sizes or not isinstance(axis, int) or not -len(sizes) <= axis < len(sizes):
             raise NoRule  # an empty tensor skips this check
-    memory = memory_format_layout(input) if axes else None
-    # Torch joins two slices, and an empty one makes the result contiguous.
-    for shift, axis in zip(as_dims(shifts), axes if memory else (), strict=False):
-        size = sizes[axis_index(axis, len(sizes))]
-        if shift == 0 or size == 0 or holds(divides(size, shift)):
-            memory = None
-    return new_tensor(sizes, input.dtype, memory, spans.shuffled(span(input)))
+    result = new_tensor(sizes, input.dtype, None, spans.shuffled(span(input)))
+    if not axes or len(sizes) not in (4, 5):
+        return result
+
+    def derive(decide: Decide, input: Tensor) -> Layouts:
+        """Torch joins two slices, and an empty one makes the result contiguous."""
+        memory, formats = layout(input), suggested(decide, input)
+        if memory is not None and memory.strides is not None:  # a slice may pass where it does not
+            formats = [*formats, channels_last(len(sizes))]
+        if not any(formats) or decide(is_empty(sizes)):
+            return [None]
+        moves = zip(as_dims(shifts), axes, strict=True)
+        idle = [divides(sizes[axis_index(axis, len(sizes))], shift) for shift, axis in moves]
+        return [None] if decide(any_of(*idle)) else formats
+
+    return laid_out(result, derive, input)
 
 
 @rule("torch.cartesian_prod")

@@ -11,7 +11,6 @@ from torch import Tensor
 from sizesolver.rules.api import (
     Dim,
     Expr,
-    Layout,
     NoRule,
     Ratio,
     choose,
@@ -25,16 +24,17 @@ from sizesolver.rules.api import (
     shape,
 )
 from sizesolver.rules.arguments import as_dims, is_empty
+from sizesolver.rules.formats import keeping_format, may_be_channels_last
 from sizesolver.rules.operands import (
     Sizes,
     float_dtype,
-    image_layout,
     per_axis,
     require_filled,
     require_rank,
 )
 from sizesolver.rules.pooling import adaptive_avg_pool
-from sizesolver.rules.strides import is_channels_last, keeping_format, memory_format_layout
+from sizesolver.rules.strides import following_strides
+from sizesolver.trace.context import current
 
 _ANY_RANK_MODES = ("nearest", "nearest-exact", "area")
 _RANK_OF_MODE = {"linear": 3, "bilinear": 4, "bicubic": 4, "lanczos": 4, "trilinear": 5}
@@ -70,8 +70,7 @@ def interpolate(
         require(new >= 1, "resizing {} gives {}, which is empty", dims[axis], new, axis=axis)
     is_image = input.dtype is torch.uint8 and spatial == 2
     dtype = input.dtype if is_image else float_dtype(input)
-    result = new_tensor((*dims[:2], *target), dtype, memory_format_layout(input))
-    return keeping_format(result, input)
+    return keeping_format(new_tensor((*dims[:2], *target), dtype), input)
 
 
 def _require_mode(
@@ -99,10 +98,10 @@ def _rescaled(size: Dim, factor: Any) -> Dim:
     return scaled(size, float(factor) if isinstance(factor, float) else factor)
 
 
-def _shuffled_layout(input: Tensor) -> Layout | None:
-    if len(shape(input)) == 5 and is_channels_last(input):
-        raise NoRule  # the kernel refuses this layout, at the sizes where torch recognises it
-    return memory_format_layout(input)
+def _shuffled(dims: Sequence[Dim], input: Tensor) -> Tensor:
+    if len(dims) == 5 and may_be_channels_last(input):
+        raise current().untraceable("shuffling pixels refuses a volume that is channels-last")
+    return keeping_format(new_tensor(dims, input.dtype), input)
 
 
 @rule("pixel_shuffle")
@@ -115,7 +114,7 @@ def pixel_shuffle(input: Tensor, upscale_factor: Dim) -> Tensor:
     reason = "{} channels do not split into blocks of {}"
     require(divides(block, channels), reason, channels, block, axis=len(leading))
     shuffled = (*leading, channels // block, height * factor, width * factor)
-    return new_tensor(shuffled, input.dtype, _shuffled_layout(input))
+    return _shuffled(shuffled, input)
 
 
 @rule("pixel_unshuffle")
@@ -130,7 +129,7 @@ def pixel_unshuffle(input: Tensor, downscale_factor: Dim) -> Tensor:
     stacked = (*leading, channels * factor * factor, height // factor, width // factor)
     empty = is_empty(dims)  # torch hands an empty input back as it is
     sizes = [choose(empty, old, new) for old, new in zip(dims, stacked, strict=True)]
-    return new_tensor(sizes, input.dtype, _shuffled_layout(input))
+    return _shuffled(sizes, input)
 
 
 @rule("channel_shuffle", "native_channel_shuffle")
@@ -140,7 +139,8 @@ def channel_shuffle(input: Tensor, groups: Dim) -> Tensor:
     require(groups >= 1, "needs at least one group, got {}", groups)
     reason = "{} channels do not split into {} groups"
     require(divides(groups, dims[1]), reason, dims[1], groups, axis=1)
-    return new_tensor(dims, input.dtype, image_layout(input, len(dims) - 2))
+    follow = keeping_format if len(dims) in (4, 5) else following_strides
+    return follow(new_tensor(dims, input.dtype), input)
 
 
 @rule("F.grid_sample")

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
@@ -10,7 +11,6 @@ import torch
 from torch import Tensor
 
 from sizesolver.algebra.expr import cancel
-from sizesolver.algebra.logic import All, AnyOf, Compare
 from sizesolver.algebra.proportions import cancel_proportional
 from sizesolver.rules import spans
 from sizesolver.rules.api import (
@@ -22,14 +22,13 @@ from sizesolver.rules.api import (
     Values,
     all_of,
     any_of,
-    assume,
     axis_index,
     branch,
     divides,
     eq,
     holds,
     layout,
-    negate,
+    ne,
     new_tensor,
     product,
     require,
@@ -38,33 +37,26 @@ from sizesolver.rules.api import (
     span,
 )
 from sizesolver.rules.arguments import as_dims, is_empty
+from sizesolver.rules.layouts import (
+    Decide,
+    Layouts,
+    agreed,
+    as_view,
+    if_decidable,
+    is_plain,
+    loose,
+    settle_later,
+)
 from sizesolver.rules.strides import (
     continues,
     continues_after,
     dense,
     equal_products,
-    is_packed,
-    is_unsettled,
+    is_contiguous,
     order_and_strides,
-    settle_later,
-    settled,
     strided,
 )
 from sizesolver.trace.context import current
-
-Decide = Callable[[Truth], bool]
-
-
-def _if_decidable(condition: Truth, otherwise: bool = False) -> Truth:
-    """`condition`, with `otherwise` for each part that the solver might not decide."""
-    if isinstance(condition, bool) or condition.linear:
-        return condition
-    if isinstance(condition, Compare) and int in (type(condition.left), type(condition.right)):
-        return condition  # a product against a number comes down to that number's divisors
-    if isinstance(condition, All | AnyOf):
-        join = all_of if isinstance(condition, All) else any_of
-        return join(*[_if_decidable(member, otherwise) for member in condition.members])
-    return otherwise
 
 
 def _resolve(count: Dim, target: Sequence[Dim]) -> tuple[tuple[Dim, ...], int | None]:
@@ -109,16 +101,15 @@ def _matching_cut(
     if True in cuts:
         place = cuts.index(True)
     else:
-        if product(old) == product(new):  # then a cut that is not spelt alike is hardly one
-            cuts = [*map(_if_decidable, cuts)]
-        place = next((place for place, cut in enumerate(cuts) if decide(cut)), -1)
+        simple_first = sorted(range(len(cuts)), key=lambda at: if_decidable(cuts[at]) != cuts[at])
+        place = next((place for place in simple_first if decide(cuts[place])), -1)
     while place > 0 and new[place - 1] == 1:
         place -= 1
     return None if place < 0 else place
 
 
 def _view_layout(
-    input: Tensor, dims: Sequence[Dim], inferred: int | None, decide: Decide = holds
+    input: Tensor, dims: Sequence[Dim], inferred: int | None, decide: Decide
 ) -> Layout | bool | None:
     """The layout of the view, or False if there is not one for all sizes.
 
@@ -155,52 +146,75 @@ def _view_layout(
     return strided(dims, new_order, new_strides)
 
 
-def _ways_to_view(input: Tensor, dims: Sequence[Dim], inferred: int | None) -> list[list[Truth]]:
-    """For each axis but the last, the conditions of which a view needs one."""
-    old = shape(input)
-    return [
-        [
-            continues_after(input, axis, range(axis + 1, len(old))),
-            *_cuts(old, axis + 1, dims, inferred)[1:-1],  # the ends are covered by size 1
-        ]
-        for axis in range(len(old) - 1)
-    ]
+def _ways_to_view(input: Tensor, dims: Sequence[Dim], inferred: int | None) -> list[Truth]:
+    """For each axis but the last, the condition on which a view gets past its end.
+
+    For an unknown layout, that is the condition that will do for any layout.
+    """
+    old, ways = shape(input), []
+    for axis in range(len(old) - 1):
+        if layout(input) is UNKNOWN_LAYOUT:
+            joined = any_of(eq(old[axis], 1), all_of(*[eq(size, 1) for size in old[axis + 1 :]]))
+        else:
+            joined = continues_after(input, axis, range(axis + 1, len(old)))
+        if joined is not True:  # the cuts at the ends are covered by size 1
+            joined = any_of(joined, *_cuts(old, axis + 1, dims, inferred)[1:-1], is_empty(old))
+        ways.append(joined)
+    return ways
 
 
 def _require_viewable(input: Tensor, dims: Sequence[Dim], inferred: int | None) -> None:
-    old = shape(input)
-    empty = is_empty(old)
-    for axis, ways in enumerate(_ways_to_view(input, dims, inferred)):
-        require(
-            any_of(empty, *ways),
+    def works(known: Tensor) -> Truth | None:
+        ways = _ways_to_view(known, dims, inferred)
+        if all(holds(if_decidable(way)) for way in ways):
+            return True
+        if layout(known) is UNKNOWN_LAYOUT:
+            return None
+        return _layout_at_all_sizes(known, dims, inferred) is not UNKNOWN_LAYOUT or all_of(*ways)
+
+    if works(input) is True:
+        return
+    known, condition = agreed(input, works, "whether a view works")
+    if condition is not True:
+        reason = (
             "view cannot merge an axis of size {} with the next: they are apart in memory "
-            "(reshape would copy)",
-            old[axis],
-            axis=axis,
-            certain=not current().layouts_vary,
+            "(reshape would copy)"
         )
+        for axis, way in enumerate(_ways_to_view(known, dims, inferred)):
+            require(way, reason, shape(input)[axis], axis=axis)
 
 
-def _exact_layout(input: Tensor, dims: Sequence[Dim], inferred: int | None) -> Layout | None:
-    """The layout that `reshape` gives, branching on the sizes at which it need not copy."""
+def _layout_at_all_sizes(input: Tensor, dims: Sequence[Dim], inferred: int | None) -> Layout | None:
+    """The layout of the view, if there is one that does not depend on the sizes."""
+    if layout(input) is UNKNOWN_LAYOUT:
+        return UNKNOWN_LAYOUT
+    if is_plain(input):
+        return _repacked(input, dims)
+    found = _view_layout(input, dims, inferred, lambda condition: holds(if_decidable(condition)))
+    return UNKNOWN_LAYOUT if isinstance(found, bool) else loose(found, dims)
+
+
+def _repacked(input: Tensor, dims: Sequence[Dim]) -> Layout | None:
+    """A view of a contiguous tensor. Only last axes of size 1 hand down an odd stride."""
+    ends = [ne(size, 1) for size in (*shape(input)[-1:], *dims[-1:])]
+    return None if layout(input) is None or holds(any_of(*ends)) else loose(None, dims)
+
+
+def _reshaped(dims: Sequence[Dim], inferred: int | None, decide: Decide, input: Tensor) -> Layouts:
+    """The layout that `reshape` gives, which copies only at the sizes where it has to."""
     memory, old = layout(input), shape(input)
     if memory is None or memory is UNKNOWN_LAYOUT:
-        return memory
-    found = _view_layout(input, dims, inferred)
-    if found is False:
-        needs = [
-            _if_decidable(any_of(*ways), True) for ways in _ways_to_view(input, dims, inferred)
-        ]
-        packed = any_of(_if_decidable(is_packed(input, range(len(old)))), is_empty(old))
-        if branch(all_of(*needs, negate(packed))):
-            found = _view_layout(
-                input, dims, inferred, lambda c: holds(c) or branch(_if_decidable(c))
-            )
-    return None if isinstance(found, bool) else found
-
-
-def _merges_axes(old: Sequence[Dim], new: Sequence[Dim], inferred: int | None) -> bool:
-    return any(True not in _cuts(old, at, new, inferred) for at in range(1, len(old)))
+        return [memory]
+    if decide(is_contiguous(input)):
+        return [_repacked(input, dims)]
+    ways = all_of(*_ways_to_view(input, dims, inferred))
+    if not decide(if_decidable(ways, True)):
+        return [None]
+    shown = [1 if decide(eq(size, 1)) else size for size in dims]
+    found = _view_layout(input, shown, inferred, decide)
+    if isinstance(found, bool):
+        return [None]
+    return [loose(found, dims) if shown[-1] == 1 and decide(eq(old[-1], 1)) else found]
 
 
 def _values(input: Tensor, dims: Sequence[Dim]) -> Values | None:
@@ -217,27 +231,13 @@ def regrouped(
     input: Tensor, dims: Sequence[Dim], inferred: int | None = None, *, may_copy: bool = True
 ) -> Tensor:
     """`input` under sizes that are known to hold as many elements."""
-    old, values = shape(input), _values(input, dims)
-    result = spans.share_memory(new_tensor(dims, input.dtype, None, values), input)
-    if is_unsettled(input) and not may_copy and _merges_axes(old, dims, inferred):
-        input = settled(input)
-    memory, unsettled = layout(input), is_unsettled(input)
-    unsure = not may_copy and (memory is UNKNOWN_LAYOUT or current().layouts_vary)
-    if unsure and _merges_axes(old, dims, inferred):
-        assume("the axes that a view merges are adjacent in memory")
-    if memory is UNKNOWN_LAYOUT:
-        result.memory = memory
-    elif memory is not None:
-        found = _view_layout(input, dims, inferred)
-        if not isinstance(found, bool):
-            result.memory = found
-        elif may_copy:
-            unsettled = True
-        else:
+    result = spans.share_memory(new_tensor(dims, input.dtype, None, _values(input, dims)), input)
+    if layout(input) is not None:
+        result.memory = _layout_at_all_sizes(input, dims, inferred)
+        if result.memory is UNKNOWN_LAYOUT and not may_copy:
             _require_viewable(input, dims, inferred)
-            result.memory = _exact_layout(input, dims, inferred)
-    if unsettled:
-        settle_later(result, input, lambda exact: _exact_layout(exact, dims, inferred))
+        if result.memory is not None:
+            settle_later(result, partial(_reshaped, dims, inferred), input)
     return result
 
 
@@ -255,7 +255,7 @@ def view(input: Tensor, *sizes: Any, size: Any = None, dtype: Any = None) -> Ten
         return _reshape(input, as_dims(*sizes or [size]), may_copy=False)
     if dtype.itemsize != input.dtype.itemsize:
         raise NoRule
-    return new_tensor(shape(input), dtype, layout(input))
+    return as_view(new_tensor(shape(input), dtype), input, layout)
 
 
 @rule("reshape")
@@ -297,4 +297,4 @@ def unflatten(input: Tensor, dim: Dim, sizes: Any) -> Tensor:
     axis = axis_index(dim, len(old))
     parts, inferred = _resolve(old[axis], parts)
     dims = (*old[:axis], *parts, *old[axis + 1 :])
-    return regrouped(input, dims, None if inferred is None else axis + inferred, may_copy=False)
+    return regrouped(input, dims, None if inferred is None else axis + inferred)

@@ -1,14 +1,9 @@
-"""Memory layouts, which decide whether a later `view` works.
-
-Where torch picks a layout by comparing strides, the pick here is the one for sizes above 1.
-Whether `reshape` copies can depend on sizes too. That is settled late, by branching, and only if
-a `view` turns out to depend on it.
-"""
+"""Strides, and the layouts that torch gives to copies and elementwise results."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from functools import partial
 from itertools import combinations
 
 import torch
@@ -24,7 +19,6 @@ from sizesolver.rules.api import (
     Values,
     all_of,
     any_of,
-    branch,
     eq,
     holds,
     layout,
@@ -33,8 +27,18 @@ from sizesolver.rules.api import (
     new_tensor,
     shape,
 )
-
-_STAND_IN = 1 << 20  # for a size that is not a number
+from sizesolver.rules.arguments import is_empty
+from sizesolver.rules.layouts import (
+    Decide,
+    Layouts,
+    Loose,
+    is_plain,
+    is_unsettled,
+    laid_out,
+    layout_now,
+    loose,
+    settle_later,
+)
 
 
 def channels_last(rank: int) -> Layout:
@@ -70,143 +74,14 @@ def order_and_strides(tensor: Tensor) -> tuple[tuple[int, ...], tuple[Dim, ...]]
     return order, dense_strides(dims, order) if strides is None else strides
 
 
-def _example(tensor: Tensor) -> tuple[list[int], list[int]]:
-    """Plain sizes and strides that compare among themselves as the tensor's own do."""
-    dims, memory = shape(tensor), layout(tensor)
-    order, strides = memory or (range(len(dims)), None)
-    sizes = [size if isinstance(size, int) else _STAND_IN for size in dims]
-    numbers = [stride for stride in strides or () if isinstance(stride, int)]
-    if numbers and len(numbers) == len(dims) and _STAND_IN not in sizes:
-        return sizes, numbers
-    if strides and len(set(strides)) < len(strides):
-        order = tuple(_untied(order, dims, strides))
-    numbers = [0] * len(dims)
-    step = 1
-    inner: int | None = None
-    for axis in reversed(order):
-        if strides and strides[axis] == 0:
-            continue
-        if strides and strides[axis] != (1 if inner is None else strides[inner] * dims[inner]):
-            step *= 2  # a gap
-        numbers[axis], inner = step, axis
-        step *= max(sizes[axis], 1)
-    return sizes, numbers
-
-
-def _untied(order: Sequence[int], dims: Sequence[Dim], strides: Sequence[Dim]) -> list[int]:
-    """Torch leaves two axes of one stride and one size, as `unfold` can make, as they come."""
-    order = list(order)
-    for place in range(1, len(order)):
-        outer, inner = order[place - 1 : place + 1]
-        if (
-            outer > inner
-            and strides[outer] == strides[inner]
-            and holds(eq(dims[outer], dims[inner]))
-        ):
-            order[place - 1 : place + 1] = inner, outer
-    return order
-
-
-def _packed(sizes: Sequence[int], strides: Sequence[int], order: Sequence[int]) -> bool:
-    step = 1
-    for axis in reversed(order):
-        if sizes[axis] != 1 and strides[axis] != step:
-            return False
-        step *= sizes[axis]
-    return True
-
-
-def is_channels_last(tensor: Tensor) -> bool:
-    """Whether torch's `suggest_memory_format` gives channels-last."""
-    memory = layout(tensor)
-    if memory is None or len(memory.order) not in (4, 5):
-        return False
-    sizes, strides = _example(tensor)
-    if strides[1] == 0 or 0 in sizes:
-        return False
-    least = 0
-    for axis in reversed(channels_last(len(sizes)).order):
-        if strides[axis] < least or (axis == 0 and least == strides[1]):
-            return False
-        least = strides[axis] * sizes[axis]
-    return True
-
-
-def memory_format_layout(tensor: Tensor) -> Layout | None:
-    """The layout of the output of an op that follows its input's memory format."""
-    memory = layout(tensor)
-    if memory is None:
-        return None
-    rank = len(shape(tensor))
-    if memory is UNKNOWN_LAYOUT:
-        return memory if rank in (4, 5) else None
-    return channels_last(rank) if is_channels_last(tensor) else None
-
-
-def pointwise_layout(dims: Sequence[Dim], *tensors: Tensor) -> Layout | None:
-    """The layout of an elementwise result: the earlier an operand, the more its strides count."""
-    for tensor in tensors:
-        if layout(tensor) is not None:
-            break
-    else:
-        return None
-    rank = len(dims)
-    if rank < 2:
-        return None
-    if any(layout(tensor) is UNKNOWN_LAYOUT for tensor in tensors):
-        return UNKNOWN_LAYOUT
-    sizes = [size if isinstance(size, int) else _STAND_IN for size in dims]
-    examples = [_example(tensor) for tensor in tensors]
-    if all(own == sizes for own, _ in examples):
-        if all(_packed(sizes, strides, range(rank)) for _, strides in examples):
-            return None
-        last = channels_last(rank)
-        if rank == 4 and all(_packed(sizes, strides, last.order) for _, strides in examples):
-            return last
-    operands = []
-    for own, strides in examples:
-        added = rank - len(own)
-        stretched = [size == 1 != sizes[axis] for axis, size in enumerate(own, added)]
-        operands.append(
-            [0] * added + [0 if s else n for s, n in zip(stretched, strides, strict=True)]
-        )
-    return dense(_iteration_order(sizes, operands))
-
-
-def preserved_layout(tensor: Tensor) -> Layout | None:
-    """The layout of a copy made with `torch.preserve_format`."""
-    memory = layout(tensor)
-    if memory is None or memory.strides is None:
-        return memory
-    sizes, strides = _example(tensor)
-    if _packed(sizes, strides, memory.order):
-        return memory
-    return dense(_iteration_order(sizes, [strides]))
-
-
-def _iteration_order(sizes: Sequence[int], operands: Sequence[Sequence[int]]) -> list[int]:
-    """Torch's insertion sort of axes by stride, in which a stride of 0 has no say."""
-
-    def lies_outside(one: int, other: int) -> bool | None:
-        for strides in operands:
-            if strides[one] and strides[other]:
-                if strides[one] != strides[other]:
-                    return strides[one] > strides[other]
-                if sizes[one] > sizes[other]:
-                    return True
-        return None
-
-    inner_first = list(reversed(range(len(sizes))))
-    for start in range(1, len(sizes)):
-        moving = start
-        for place in reversed(range(start)):
-            swap = lies_outside(inner_first[place], inner_first[moving])
-            if swap:
-                inner_first[place], inner_first[moving] = inner_first[moving], inner_first[place]
-                moving = place
-            elif swap is False:
-                break
-    return inner_first[::-1]
+def is_no_less(left: Dim, right: Dim) -> Truth:
+    """`left >= right` for strides of a tensor that is not empty, without their common factors."""
+    if left == right or right == 0:
+        return True
+    if left == 0:
+        return eq(right, 0)
+    top, bottom = cancel(left, right)
+    return any_of(top >= bottom, *[eq(factor, 0) for factor in factorise(right)[1]])
 
 
 def equal_products(left: Dim, right: Dim) -> Truth:
@@ -255,92 +130,158 @@ def is_packed(tensor: Tensor, order: Sequence[int]) -> Truth:
     return all_of(*[any_of(eq(dims[a], 1), eq(dims[b], 1)) for a, b in swapped])
 
 
-def is_unsettled(tensor: Tensor) -> bool:
-    """Whether the tensor's layout may be another one at some sizes."""
-    return type(tensor) is ShapeTensor and tensor.exact_layout is not None
+def is_contiguous(tensor: Tensor) -> Truth:
+    """As torch says it, of a tensor whose layout is known."""
+    dims = shape(tensor)
+    return any_of(is_packed(tensor, range(len(dims))), is_empty(dims))
 
 
-def settled(tensor: Tensor) -> Tensor:
-    """A tensor of the same sizes whose layout is right at each size in play. This may branch."""
-    if not isinstance(tensor, ShapeTensor) or tensor.exact_layout is None:
-        return tensor
-    return new_tensor(tensor.dims, tensor.dtype, tensor.exact_layout())
+def is_vague(decide: Decide, tensor: Tensor) -> bool:
+    """Whether some of the tensor's strides are not known."""
+    memory = layout(tensor)
+    if type(memory) is Loose:
+        return decide(any_of(*[eq(size, 1) for size in shape(tensor)]))
+    return memory is UNKNOWN_LAYOUT
 
 
-def _snapshot(tensor: Tensor) -> Tensor:
-    """The sizes and the layout as they are now, since in-place ops may change them."""
-    copy = new_tensor(shape(tensor), tensor.dtype, layout(tensor))
-    copy.exact_layout = getattr(tensor, "exact_layout", None)
-    return copy
+def contiguous_copy(decide: Decide, input: Tensor, wanted: Layout | None = None) -> Layouts:
+    """What `contiguous` gives: the input itself, if that is packed in the wanted order."""
+    dims, memory = shape(input), layout(input)
+    if memory is UNKNOWN_LAYOUT:
+        return [loose(wanted, dims)]
+    packed = is_contiguous(input) if wanted is None else is_packed(input, wanted.order)
+    return [memory if decide(packed) else wanted]
 
 
-def settle_later(
-    result: ShapeTensor, input: Tensor, derive: Callable[[Tensor], Layout | None]
-) -> None:
-    """Note that the exact layout of `result` is `derive(settled(input))`."""
-    before = _snapshot(input)
-    result.exact_layout = lambda: derive(settled(before))
+def following_strides(result: ShapeTensor, *inputs: Tensor) -> ShapeTensor:
+    """`result`, contiguous where all of `inputs` turn out to be, and unknown elsewhere."""
+    plain = loose(None, result.dims)
+
+    def derive(decide: Decide, *inputs: Tensor) -> Layouts:
+        if not any(map(layout, inputs)):
+            return [None]
+        return [plain if _all_contiguous(decide, inputs) else UNKNOWN_LAYOUT]
+
+    return laid_out(result, derive, *inputs)
 
 
-@dataclass(frozen=True, eq=False)
-class _SharedFormat:
-    """The exact layout all along a chain of image ops: channels-last where all of `images` are."""
-
-    images: tuple[Tensor, ...]
-
-    def __call__(self) -> Layout | None:
-        return shared_format(settled(image) for image in self.images)
+def _all_contiguous(decide: Decide, tensors: Sequence[Tensor]) -> bool:
+    known = all(layout(tensor) is not UNKNOWN_LAYOUT for tensor in tensors)
+    return known and decide(all_of(*map(is_contiguous, tensors)))
 
 
-def shared_format(tensors: Iterable[Tensor]) -> Layout | None:
-    """The layout of the output of an op that is channels-last only if all of its inputs are."""
-    formats = list(map(memory_format_layout, tensors))
-    if None in formats:
+def _iteration_order(decide: Decide, dims: Sequence[Dim], tensors: Sequence[Tensor]) -> list[int]:
+    """Torch's insertion sort of axes by stride, in which a stride of 0 has no say."""
+
+    def stride(tensor: Tensor, axis: int) -> Dim | None:
+        own, place = shape(tensor), axis - len(dims)
+        if -place > len(own):
+            return None
+        step = order_and_strides(tensor)[1][place]
+        stretched = own[place] != dims[axis] and all_of(eq(own[place], 1), ne(dims[axis], 1))
+        return None if decide(any_of(stretched, eq(step, 0))) else step
+
+    def lies_outside(one: int, other: int) -> bool | None:
+        for tensor in tensors:
+            first, second = stride(tensor, one), stride(tensor, other)
+            if first is not None and second is not None:
+                if not decide(is_no_less(first, second)):
+                    return False
+                if not decide(is_no_less(second, first)) or decide(dims[one] > dims[other]):
+                    return True
         return None
-    return UNKNOWN_LAYOUT if UNKNOWN_LAYOUT in formats else formats[0]
+
+    inner_first = list(reversed(range(len(dims))))
+    for start in range(1, len(dims)):
+        moving = start
+        for place in reversed(range(start)):
+            swap = lies_outside(inner_first[place], inner_first[moving])
+            if swap:
+                inner_first[place], inner_first[moving] = inner_first[moving], inner_first[place]
+                moving = place
+            elif swap is False:
+                break
+    return inner_first[::-1]
 
 
-def keeping_format(result: ShapeTensor, *inputs: Tensor) -> ShapeTensor:
-    """`result`, made channels-last at the sizes where the images `inputs` turn out to be so."""
-    if len(result.dims) == 4 and any(map(is_unsettled, inputs)):
-        images: dict[int, Tensor] = {}
-        for tensor in inputs:
-            later = getattr(tensor, "exact_layout", None)
-            sources = later.images if type(later) is _SharedFormat else [_snapshot(tensor)]
-            images |= {id(image): image for image in sources}
-        result.exact_layout = _SharedFormat(tuple(images.values()))
-    return result
+def _never_repeats(decide: Decide, tensor: Tensor) -> bool:
+    """Whether each longer axis has a known stride of its own, so that these sort one way only."""
+    dims, memory = shape(tensor), layout(tensor)
+    if memory is None or memory.strides is None:
+        return memory is not UNKNOWN_LAYOUT
+    long = [step for size, step in zip(dims, memory.strides, strict=True) if decide(ne(size, 1))]
+    return not any(decide(equal_products(*pair)) for pair in combinations([0, *long], 2))
+
+
+def preserved(decide: Decide, input: Tensor) -> Layouts:
+    """The layout of a copy made with `torch.preserve_format`."""
+    dims, memory = shape(input), layout(input)
+    if memory is None or memory.strides is None or decide(is_empty(dims)):
+        return [memory]
+    order = _iteration_order(decide, dims, [input])
+    if is_vague(decide, input):
+        return [loose(dense(order), dims) if _never_repeats(decide, input) else UNKNOWN_LAYOUT]
+    return [memory if decide(is_packed(input, order)) else dense(order)]
+
+
+def preserved_layout(tensor: Tensor) -> Layout | None:
+    return layout_now(preserved, tensor) if layout(tensor) else None
+
+
+def preserving_copy(input: Tensor, dtype: torch.dtype, values: Values | None) -> ShapeTensor:
+    """A copy made with `torch.preserve_format`."""
+    memory = layout(input)
+    result = new_tensor(shape(input), dtype, memory, values)
+    if memory is not None and memory.strides is not None:
+        return laid_out(result, preserved, input)
+    return settle_later(result, preserved, input) if is_unsettled(input) else result
+
+
+def elementwise(dims: Sequence[Dim], decide: Decide, *tensors: Tensor) -> Layouts:
+    """The layout of an elementwise result: the earlier an operand, the more its strides count."""
+    voters = [tensor for tensor in tensors if len(shape(tensor)) > 1]
+    if not any(map(layout, voters)) or decide(is_empty(dims)):
+        return [None]
+    first, memory = voters[0], layout(voters[0])
+
+    def is_whole(tensor: Tensor) -> bool:
+        return len(shape(tensor)) == len(dims) and decide(all_of(*map(eq, shape(tensor), dims)))
+
+    if any(is_vague(decide, tensor) for tensor in voters):
+        if is_whole(first) and _never_repeats(decide, first):
+            return [loose(each, dims) for each in preserved(decide, first)]
+        plain = _all_contiguous(decide, voters) and any(map(is_whole, voters))
+        return [loose(None, dims) if plain else UNKNOWN_LAYOUT]
+    alike = all(shape(tensor) == dims and layout(tensor) == memory for tensor in voters)
+    if alike and memory is not None and memory.strides is None:
+        by_stride = dense(memory.order)
+    else:
+        by_stride = dense(_iteration_order(decide, dims, voters))
+    if not all(map(is_whole, tensors)):
+        return [by_stride]
+    # Operands of one shape take a short cut, unless the op also has a number for an operand.
+    usual = [range(len(dims)), *[channels_last(4).order] * (len(dims) == 4)]
+    for order in usual:
+        if decide(all_of(*[is_packed(tensor, order) for tensor in tensors])):
+            return [dense(order), by_stride]
+    if memory is not None and any(decide(eq(size, 1)) for size in dims):
+        return [by_stride, *preserved(decide, first)]
+    return [by_stride]
+
+
+def pointwise_layout(dims: Sequence[Dim], *tensors: Tensor) -> Layout | None:
+    if not any(map(layout, tensors)):
+        return None
+    return layout_now(partial(elementwise, tuple(dims)), *tensors)
 
 
 def pointwise_result(
     dims: Sequence[Dim], dtype: torch.dtype, values: Values | None, *tensors: Tensor
-) -> Tensor:
-    """An elementwise result. Sizes of 1 can pass the choice of layout on to a later operand."""
-    result = new_tensor(dims, dtype, pointwise_layout(dims, *tensors), values)
-    if shape(tensors[0]) == dims:
-        if type(getattr(tensors[0], "exact_layout", None)) is _SharedFormat:
-            keeping_format(result, tensors[0])
-        elif is_unsettled(tensors[0]):
-            settle_later(result, tensors[0], lambda exact: pointwise_layout(dims, exact))
-    elif any(layout(tensor) for tensor in tensors):
-        operands = [_snapshot(tensor) for tensor in tensors]
-        result.exact_layout = lambda: pointwise_layout(
-            _with_ones(dims), *map(_ones_shown, operands)
-        )
-    return result
-
-
-def _with_ones(dims: Sequence[Dim]) -> list[Dim]:
-    return [1 if branch(eq(size, 1)) else size for size in dims]
-
-
-def _ones_shown(tensor: Tensor) -> Tensor:
-    return new_tensor(_with_ones(shape(tensor)), tensor.dtype, layout(settled(tensor)))
-
-
-def preserving_copy(input: Tensor, dtype: torch.dtype, values: Values | None) -> Tensor:
-    """A copy made with `torch.preserve_format`."""
-    result = new_tensor(shape(input), dtype, preserved_layout(input), values)
-    if is_unsettled(input):
-        settle_later(result, input, preserved_layout)
+) -> ShapeTensor:
+    result = new_tensor(dims, dtype, None, values)
+    if len(dims) > 1 and any(map(layout, tensors)):
+        laid_out(result, partial(elementwise, result.dims), *tensors)
+        whole = [tensor for tensor in tensors if shape(tensor) == result.dims]
+        if whole and all(map(is_plain, whole[:1] if whole[0] is tensors[0] else tensors)):
+            result.memory = loose(None, dims)
     return result

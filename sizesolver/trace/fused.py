@@ -39,5 +39,6 @@ def _may_fuse(attention: Any, sequences: Any) -> bool:
         and attention.num_heads % 2 == 0
         and attention.in_proj_weight is not None
         and attention.in_proj_bias is not None
+        and not (torch.is_grad_enabled() and attention.in_proj_weight.requires_grad)
         and torch.backends.mha.get_fastpath_enabled()
     )

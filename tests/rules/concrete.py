@@ -27,13 +27,16 @@ class Rejected(Exception):
 class PlainRun:
     """Stands in for a trace. With plain sizes, a condition that gets here is false."""
 
-    layouts_vary = False
+    salt = 0
 
     def require(self, condition, reason, values, axis, certain):
         raise Rejected(reason.format(*values)) if certain else NoRule
 
     def assume(self, what):
         raise NoRule
+
+    def untraceable(self, reason):
+        return NoRule(reason)
 
     def is_stale(self, tensor):
         return False

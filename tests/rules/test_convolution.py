@@ -16,7 +16,7 @@ from layer_cases import (
     tensor_near,
     tuples,
 )
-from oracle import assert_call_matches_torch, assert_matches_torch
+from oracle import FellBack, assert_call_matches_torch, assert_matches_torch
 from torch import nn
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -120,13 +120,13 @@ def test_channels_last_weights():
     assert_matches_torch(lambda x: conv(x).view(2, -1), "2,2,H,H", upto=6)
 
 
-def test_a_view_across_the_channels_of_a_channels_last_volume_is_not_promised():
+def test_a_view_across_the_channels_of_a_channels_last_volume_is_left_to_real_runs():
     conv = torch.nn.Conv3d(2, 2, 3, padding=1)
 
     def convolved(x):
         return conv(x.movedim(-1, 1))
 
-    flat = assert_matches_torch(lambda x: convolved(x).view(len(x), -1), "N,D,D,D,2", upto=3)
-    assert (1, 40) not in flat.runs
+    with pytest.raises(FellBack, match="memory layout"):
+        assert_matches_torch(lambda x: convolved(x).view(len(x), -1), "N,D,D,D,2", upto=3)
     rows = assert_matches_torch(lambda x: convolved(x).view(len(x), 2, -1), "N,D,D,D,2", upto=3)
     assert (1, 40) in rows.runs

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from oracle import FellBack, assert_matches_torch
 from torch import nn
 
-from sizesolver import solve
+from sizesolver import Budget, solve
 
 
 def ones(x, *sizes):
@@ -154,6 +154,9 @@ OPS = MOVES | {
     "diagonal": lambda x: x.diagonal(0, 1, 3)[:, None],
     "baddbmm": lambda x: torch.baddbmm(x[0], x[0], ones(x, x.shape[1], *x.shape[3:] * 2))[None],
     "fftshift": torch.fft.fftshift,
+    "rfft2": lambda x: torch.fft.rfft2(x).real,
+    "irfft2": lambda x: torch.fft.irfft2(x, (3, 4)),
+    "irfftn": lambda x: torch.fft.irfftn(torch.fft.rfftn(x, dim=(1, 2, 3)), x.shape[1:]),
     "cosine": lambda x: F.cosine_similarity(x, x)[:, None],
     "cdist": lambda x: torch.cdist(x, x),
 }
@@ -221,7 +224,7 @@ def heads(x):
         (chain(["expanded rows", "channels last", "conv"], "features"), "2,2,H,W"),
         (lambda x: OPS["conv1d"](x.permute(0, 3, 1, 2)).view(2, -1), "2,1,L,1"),
         (lambda x: x.mT.relu().sum(int(x.mT.relu().is_contiguous())), "H,W"),
-        (lambda x: x.new_ones((x.mT * 2).stride(1)), "H,3"),
+        (lambda x: x.new_ones(x.mT.clone().stride(1)), "H,3"),
     ],
 )
 def test_layouts_that_turn_on_sizes_are_exact(function, shape):
@@ -229,8 +232,8 @@ def test_layouts_that_turn_on_sizes_are_exact(function, shape):
 
 
 def test_a_view_of_an_unknown_layout_is_checked_by_real_runs():
-    answer = solve(lambda x: torch.fft.fft(x, dim=0).view(-1), "H,3", verify=False)
-    assert not answer.proved
+    answer = solve(lambda x: torch.fft.fft(x, dim=0).view(-1), "H,3", budget=Budget(up_to=8))
+    assert not answer.exact
     assert 1 in answer.sizes
     assert 2 not in answer.sizes
 

@@ -21,6 +21,7 @@ from sizesolver.rules.api import (
     shape,
 )
 from sizesolver.rules.arguments import as_dim, as_dims
+from sizesolver.rules.layouts import is_plain, loose
 from sizesolver.rules.operands import require_rank
 from sizesolver.rules.strides import following_strides
 
@@ -64,7 +65,9 @@ def _transform(
     result = new_tensor(dims, dtype.to_real() if name in _TO_REAL else dtype)
     if indices == [len(dims) - 1]:
         return following_strides(result, input)
-    result.memory = UNKNOWN_LAYOUT
+    trailing = indices == [*range(len(dims) - len(indices), len(dims))]
+    plain = trailing and is_plain(input) and name not in ("hfft", "ihfft")
+    result.memory = loose(None, dims) if plain else UNKNOWN_LAYOUT
     return result
 
 

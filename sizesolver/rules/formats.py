@@ -21,7 +21,7 @@ from sizesolver.rules.api import (
 )
 from sizesolver.rules.arguments import is_empty
 from sizesolver.rules.axes import window
-from sizesolver.rules.layouts import Decide, Layouts, if_decidable, laid_out, layout_now
+from sizesolver.rules.layouts import Decide, Layouts, Loose, if_decidable, laid_out, layout_now
 from sizesolver.rules.strides import (
     channels_last,
     dense,
@@ -47,12 +47,13 @@ def suggested(decide: Decide, tensor: Tensor) -> Layouts:
     def encloses(outer: int, inner: int) -> Truth:
         return is_no_less(strides[outer], strides[inner] * dims[inner])
 
-    pairs = combinations(last.order, 2)
-    in_order = all_of(*[any_of(eq(dims[a], 1), eq(dims[b], 1), encloses(a, b)) for a, b in pairs])
-    if not decide(if_decidable(in_order, True)):
-        return [None]
-    if is_vague(decide, tensor):
-        return [None, last]
+    if type(memory) is Loose:
+        pairs = combinations(last.order, 2)
+        in_order = [any_of(eq(dims[a], 1), eq(dims[b], 1), encloses(a, b)) for a, b in pairs]
+        if not decide(if_decidable(all_of(*in_order), True)):
+            return [None]
+        if is_vague(decide, tensor):
+            return [None, last]
     row = last.order[1]
     one_value = equal_products(strides[row] * dims[row], strides[1])
     nested = all_of(*[encloses(*pair) for pair in pairwise(last.order)])

@@ -133,23 +133,26 @@ class _Pending:
     inputs: Sequence[_Stored]
     paths: Sequence[Region] = ()  # where paths were joined: the sizes that gave each input
     found: Layouts = (UNKNOWN_LAYOUT,)
-    found_for: tuple[int, Decide] | None = None  # the path, on which sizes only get fewer
+    found_for: tuple[Region, Decide] | None = None  # the sizes at which `found` is true
 
     def __call__(self, decide: Decide = _by_branching) -> Layout | None:
         """Fill in `found`. Returns the layout, if there is just one."""
-        key, stack = (current().salt, decide), [self]
+        run, stack, done = current(), [self], set[_Pending]()
         while stack:  # a chain can be as long as the model, which is too long for recursion
             last = stack[-1]
+            if last.found_for and last.found_for[0] is run.region and last.found_for[1] is decide:
+                done.add(stack.pop())
+                continue
             try:
                 pairs = zip(last.inputs, last.paths, strict=False)
                 inputs = [each for each, path in pairs if decide(_within(path))] or last.inputs
-                if open_ := [s.pending for s in inputs if s.pending and s.pending.found_for != key]:
+                if open_ := [s.pending for s in inputs if s.pending and s.pending not in done]:
                     stack.append(open_[0])
                     continue
                 last.found = _derived(last.derive, decide, [each.tensors() for each in inputs])
             except Undecided:
                 last.found = [UNKNOWN_LAYOUT]
-            stack.pop().found_for = key
+            last.found_for = run.region, decide
         return _only(self.found)
 
 

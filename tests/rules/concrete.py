@@ -27,7 +27,7 @@ class Rejected(Exception):
 class PlainRun:
     """Stands in for a trace. With plain sizes, a condition that gets here is false."""
 
-    salt = 0
+    region = None
 
     def require(self, condition, reason, values, axis, certain):
         raise Rejected(reason.format(*values)) if certain else NoRule

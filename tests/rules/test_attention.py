@@ -67,30 +67,32 @@ def test_transformer(batch_first):
 
 
 class Calling(nn.Module):
-    def __init__(self, layer, function):
+    def __init__(self, layer, function, autograd):
         super().__init__()
-        self.layer, self.function = layer, function
+        self.layer, self.function, self.autograd = layer, function, autograd
 
     def forward(self, x):
-        return self.function(self.layer, x)
+        with torch.set_grad_enabled(self.autograd):
+            return self.function(self.layer, x)
 
 
 @pytest.mark.parametrize("heads", [1, 2])
 @pytest.mark.parametrize("mode", ["eval", "train"])
 @pytest.mark.parametrize("mask", [None, torch.bool, torch.float32])
-def test_a_view_after_fused_attention(heads, mode, mask):
+@pytest.mark.parametrize("autograd", [False, True])
+def test_a_view_after_fused_attention(heads, mode, mask, autograd):
     attend = nn.MultiheadAttention(4, heads, batch_first=True).train(mode == "train")
 
     def forward(attend, x):
         padding = mask and torch.zeros(x.shape[:2], dtype=mask)
         return attend(x, x, value=x, key_padding_mask=padding)[0].view(-1)
 
-    assert_matches_torch(Calling(attend, forward), "N,L,4", upto=3)
+    assert_matches_torch(Calling(attend, forward, autograd), "N,L,4", upto=3)
 
 
 @pytest.mark.parametrize("activation", ["relu", F.silu])
 def test_a_view_after_a_fused_encoder_layer(activation):
     options = {"activation": activation, "batch_first": True, "norm_first": True}
     layer = nn.TransformerEncoderLayer(4, 2, 8, **options).eval()
-    model = Calling(layer, lambda layer, x: layer(x.transpose(1, 2)).view(-1))
+    model = Calling(layer, lambda layer, x: layer(x.transpose(1, 2)).view(-1), autograd=False)
     assert_matches_torch(model, "N,4,L", upto=3)

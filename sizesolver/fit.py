@@ -16,7 +16,8 @@ from sizesolver.fitting.cropping import Crop, crop_all
 from sizesolver.fitting.padding import MODES, pad_end
 from sizesolver.fitting.plans import Plan, Planner
 from sizesolver.inputs.infer import infer_shape
-from sizesolver.inputs.loading import resolve
+from sizesolver.inputs.loading import layers_in, resolve
+from sizesolver.inputs.printouts import confirm_printout
 from sizesolver.inputs.shapes import InputSpec, parse_shapes
 from sizesolver.solving.answer import Answer
 from sizesolver.solving.budget import Budget
@@ -63,6 +64,7 @@ class Fit(nn.Module):
             hint = did_you_mean(str(mode), MODES) or f"; use one of {', '.join(MODES)}"
             raise InputError(f"unknown padding mode {quoted(mode)}{hint}")
         specs = parse_shapes(shapes)
+        model = layers_in(model) or model
         self.model = resolve(model)
         self.inputs: Specs = specs or (_any_rectangle(infer_shape(self.model)),)
         self.padded_names = names_to_pad(self.inputs, pad)
@@ -77,6 +79,9 @@ class Fit(nn.Module):
         self._planners: dict[tuple[bool, bytes], Planner] = {}
         self.training = getattr(owner, "training", False)
         self._planner(any_batch=False)
+        confirm_printout(
+            model, lambda one: solve(one, *self.inputs, verify=False, **self._question).sizes
+        )
 
     @property
     def answer(self) -> Answer:

@@ -94,6 +94,8 @@ IN_ORDER = {
     ),
     "loss": lambda x: F.cross_entropy(x, x.argmax(1), reduction="none"),
     "tensordot": lambda x: torch.tensordot(x, torch.ones(2, 3), ([1], [0])),
+    "unbound": lambda x: torch.stack([2 * step for step in x.unbind(2)], 2),
+    "in chunks": lambda x: torch.cat([2 * part for part in x.split(4, 2)], 2),
     "chunked channels": lambda x: torch.mul(*x.chunk(2, 1)),
     "normalised": lambda x: F.normalize(F.layer_norm(x.mT, (2,)), dim=2),
     "running": lambda x: x.cumsum(2) + x.cummax(2).values,

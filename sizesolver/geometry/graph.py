@@ -150,4 +150,7 @@ def unrecorded(tensor: object, source: Step | None) -> bool:
 
 def output_index(step: Step, tensor: object, dims: Dims) -> int | None:
     """Which output of `step` a tensor is, if the record tells."""
+    for index, result in enumerate(step.results):
+        if result is tensor:
+            return index
     return step.outputs.index(dims) if step.outputs.count(dims) == 1 else None

@@ -270,6 +270,7 @@ class ShapeMode(TorchFunctionMode):
         assert step is not None
         for tensor in tensors_in(result):
             step.outputs.append(shape(tensor))
+            step.results.append(tensor)
             if type(tensor) is ShapeTensor:
                 tensor.step = step
         if step.outputs:

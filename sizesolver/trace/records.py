@@ -72,6 +72,7 @@ class Step:
     outputs: list[Dims] = field(default_factory=list)
     facts: dict[str, Any] = field(default_factory=dict)  # what its rule annotated
     tensors: list[Any] = field(default_factory=list)  # the objects whose sizes are `inputs`
+    results: list[Any] = field(default_factory=list)  # and those whose sizes are `outputs`
 
 
 class Result(NamedTuple):

@@ -6,6 +6,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from oracle import FellBack, assert_matches_torch
+from sweeps import assert_agrees
 from torch import nn
 
 from sizesolver import Budget, solve
@@ -250,3 +251,17 @@ def test_a_long_chain_is_settled_without_recursion():
 def test_unpooling_with_indices_from_the_data_is_not_proved():
     with pytest.raises(FellBack, match="indices of max_unpool"):
         assert_matches_torch(lambda x: F.max_unpool1d(x, x.long(), 2), "1,1,L")
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        lambda x: torch.rsub(torch.ones(2, 3, x.shape[1]), x.transpose(1, 2)).view(2, -1),
+        lambda x: (2 ** x.transpose(1, 2)).view(2, -1),
+        lambda x: torch.pow(2, x.transpose(1, 2)).view(2, -1),
+        lambda x: torch.fft.fft(x, dim=0).real[:, :1].expand_as(x).add_(1),
+        lambda x: x.transpose(1, 2).reshape(2, -1, 1).expand(-1, -1, x.shape[1]).add_(1),
+    ],
+)
+def test_swapped_operands_and_writes_to_expanded_tensors(model):
+    assert_agrees(model, "2,L,3", exact=None, upto=6)

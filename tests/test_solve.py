@@ -287,11 +287,3 @@ def test_values_that_decide_the_size_are_not_proved():
 def test_a_missing_input_is_bad_usage():
     with pytest.raises(InputError, match="missing 1 required"):
         solve(lambda a, b: a + b, "1,L")
-
-
-def test_an_assumed_layout_is_confirmed_and_named():
-    answer = solve(lambda x: torch.fft.fft2(x).view(2, -1), "2,H,H", verify=False)
-    assert answer.exact
-    assert "this assumes that the axes that a view merges are adjacent" in str(answer)
-    swapped = solve(lambda x: torch.fft.fft2(x).mT.view(2, -1), "2,H,H", budget=Budget(up_to=6))
-    assert (swapped.exact, swapped.sizes.known) == (False, {1})

@@ -34,6 +34,7 @@ from sizesolver.rules.arguments import is_empty
 from sizesolver.rules.broadcasting import broadcast, require_stretches
 from sizesolver.rules.dtypes import constant_result, is_integral, require_storable, result_dtype
 from sizesolver.rules.strides import pointwise_layout, pointwise_result, preserved_layout
+from sizesolver.trace.context import current
 
 Bounds = Callable[..., Values | None]  # from the result's sizes and the op's arguments
 
@@ -59,10 +60,15 @@ _SPECIAL = """
     zeta
 """
 
+_POWERS = {torch.pow, Tensor.__rpow__}  # of a plain number, they have a kernel of their own
+_SWAPPING = {torch.rsub, Tensor.__rsub__, Tensor.__rpow__, Tensor.__rmod__, Tensor.__rfloordiv__}
+
 
 def require_writable(tensor: Tensor) -> None:
     """Require that no two elements share their memory, as they do after `expand`."""
-    memory = layout(tensor)
+    memory, aliases = layout(tensor), getattr(tensor, "aliases", None) or ()
+    if memory is UNKNOWN_LAYOUT and any(alias.expanded for alias in aliases):
+        raise current().untraceable("a write in place may go to an expanded tensor")
     if memory is not None and memory.strides is not None:
         dims = shape(tensor)
         for axis, stride in enumerate(memory.strides):
@@ -95,7 +101,15 @@ def _elementwise(op: Any, bounds: Bounds | None, *, in_place: bool) -> Callable[
             values = constant_result(op, *args, **kwargs)
         if writes:
             return spans.overwrite(tensors[0], values)
-        return pointwise_result(dims, dtype, values, *tensors)
+        if (
+            op in _POWERS
+            and len(tensors) == 1
+            and (op is Tensor.__rpow__ or tensors[0] is not args[0])
+        ):
+            return new_tensor(dims, dtype, None, values)
+        return pointwise_result(
+            dims, dtype, values, *(tensors[::-1] if op in _SWAPPING else tensors)
+        )
 
     return apply
 

@@ -74,6 +74,7 @@ def stretched(input: Tensor, dims: Sequence[Dim]) -> Tensor:
         return [loose(found, dims) if type(memory) is Loose else found]
 
     result = new_tensor(dims, input.dtype, None, view.span and spans.plus(dims, 0, view))
+    result.expanded = True
     # Writes in place ask for the strides of 0, which need no branching.
     known, *others = settled(view, branching=False)
     result.memory = UNKNOWN_LAYOUT if others else loose(repeated(holds, known)[0], dims)

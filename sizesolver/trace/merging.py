@@ -16,6 +16,7 @@ from sizesolver.algebra.bounds import bounds
 from sizesolver.algebra.expr import Dim, with_ceilings
 from sizesolver.algebra.logic import Compare, Truth, eq
 from sizesolver.rules.api import RULES
+from sizesolver.rules.layouts import join_layouts
 from sizesolver.sets.region import Region
 from sizesolver.trace import frames
 from sizesolver.trace.context import MODEL_ERRORS
@@ -145,7 +146,8 @@ def _join(run: Run, region: Region, value: Any, other_region: Region, other: Any
         if kinds == {Shape} and len(one) == len(two):
             return Shape(map(leaf, one, two))
         if kinds == {ShapeTensor} and _alike(one, two):
-            tensor = new_tensor(list(map(dim, one.dims, two.dims)), one.kind, one.memory)
+            tensor = new_tensor(list(map(dim, one.dims, two.dims)), one.kind)
+            join_layouts(tensor, (one, two), (region, other_region))
             tensor.span = one.span if one.span == two.span else None
             tensor.origin = _joined_origin(one, two)
             tensor.from_data, tensor.step = one.from_data and two.from_data, one.step
@@ -186,4 +188,4 @@ def _common_formulas(one: Dim, two: Dim, tests: list[Truth]) -> Iterator[Dim]:
 
 
 def _alike(one: ShapeTensor, two: ShapeTensor) -> bool:
-    return (len(one.dims), one.kind, one.memory) == (len(two.dims), two.kind, two.memory)
+    return (len(one.dims), one.kind) == (len(two.dims), two.kind)

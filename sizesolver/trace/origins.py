@@ -180,7 +180,7 @@ class _Rehearsal:
 
     def __init__(self, run: Any) -> None:
         self.holds, self.choose, self.is_stale = run.holds, run.choose, run.is_stale
-        self.pin, self.pieces, self.layouts_vary = run.pin, run.pin, run.layouts_vary
+        self.pin = self.pieces = run.pin
 
     def branch(self, condition: Truth) -> bool:
         if not self.holds(condition) and not self.holds(negate(condition)):

@@ -83,7 +83,6 @@ class Run:
         self.on_stand_in = False
         self.tensors: set[Dims] = set()
         self.reshapes: list[Reshape] = []
-        self.layouts_vary = False  # since an op whose result's layout depends on the backend
         self.signal: Signal | None = None
         self._failures: dict[int, tuple[Exception, Cut]] = {}
         self.follow(fork)

@@ -64,6 +64,7 @@ class ShapeTensor(torch.Tensor):
     span: Values | None = None
     elements: tuple[Values, tuple[Dim, ...]] | None = None  # see trace.elements
     aliases: list[ShapeTensor] | None = None  # the tensors that share its memory
+    expanded: bool = False  # some of its elements may share their memory
     from_data: bool = True  # its elements depend on the input or the weights, not on sizes alone
     origin: Origin | None = None  # see trace.origins; None for an input that no op has read yet
     draw: Callable[[], Any] | None = None  # see trace.drawn_tensors

@@ -1,0 +1,56 @@
+"""Answers for random mixes of lookups, layouts, masks, draws and caches agree with real sweeps."""
+
+import random
+
+import pytest
+import random_forwards
+from random_forwards import OUTCOMES, OWN_GENERATORS, Forward, compare_with_torch, random_forward
+
+from sizesolver import solve
+
+
+def written(body):
+    return Forward(f"class Model(nn.Module):\n  def forward(self, x, mask):\n    {body}")
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_random_forward_agrees_with_a_real_sweep(seed):
+    counts = compare_with_torch(random_forward(seed))
+    assert counts["sizes that run"] + counts["sizes that raise"] > 0
+
+
+@pytest.mark.parametrize("draw", OUTCOMES)
+def test_the_forced_values_are_those_that_a_draw_takes(draw):
+    own = "".join(f"{name} = {made}; " for name, made in OWN_GENERATORS.items())
+    model = written(f"{own}return {{{draw} for _ in range(300)}}").build()
+    assert model(None, None) == set(OUTCOMES[draw])
+
+
+def test_a_size_runs_only_if_every_combination_of_draws_does():
+    forward = written("return x.narrow(2, random.randrange(2), 3 * np.random.randint(3))")
+    assert compare_with_torch(forward)["sizes that raise"] == 6
+
+
+@pytest.mark.parametrize(
+    ("meddle", "complaint"),
+    [
+        (lambda model: random.random(), "moved a global generator"),
+        (lambda model: setattr(model, "forward", None), "after solve the model gives"),
+    ],
+)
+def test_a_trace_left_behind_is_noticed(monkeypatch, meddle, complaint):
+    def careless(model, *shapes, **options):
+        answer = solve(model, *shapes, **options)
+        meddle(model)
+        return answer
+
+    monkeypatch.setattr(random_forwards, "solve", careless)
+    with pytest.raises(AssertionError, match=complaint):
+        compare_with_torch(written("return x"))
+
+
+def test_a_wrong_answer_is_noticed_and_prints_the_source(monkeypatch):
+    any_size = solve(lambda x: x, "1,4,L")
+    monkeypatch.setattr(random_forwards, "solve", lambda *_, **__: any_size)
+    with pytest.raises(AssertionError, match=r"(?s)torch runs \[3, 4,.*return x\[\.\.\., 2\]"):
+        compare_with_torch(written("return x[..., 2]"))

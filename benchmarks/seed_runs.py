@@ -22,7 +22,7 @@ def run_seeds(
     compare: Callable[[Any], Counter[str]],
     noted: tuple[str, ...],
 ) -> NoReturn:
-    """Failures, slow seeds and those with a `noted` verdict go to stderr. A failure exits with 1."""
+    """Failures, slow seeds and `noted` verdicts go to stderr. A failure exits with 1."""
     warnings.simplefilter("ignore")
     torch.set_num_threads(1)
     totals: Counter[str] = Counter(dict.fromkeys(("wrong", "crashed", *noted), 0))

@@ -37,17 +37,23 @@ LOOKUPS = [
     "top: BAD$i = {(1, 4, $at), (2, 4, $rows)};; assert x.shape not in BAD$i",
     "x = x[..., : (1, 2, 5, 7, 9)[$n // $unit]]",
     "x = x[..., list(range($few, $rows)).index($n) :]",
-    "init: self.by$i = nn.ModuleDict({str(n): nn.Linear(n, $at) for n in range($few, $rows)})"
-    ";; x = self.by$i[str($n)](x)",
-    "init: self.stage${i}_0 = nn.Identity();; init: self.stage${i}_1 = nn.AvgPool1d($unit)"
-    ";; x = getattr(self, f'stage${i}_{$n % $few}')(x)",
+    (
+        "init: self.by$i = nn.ModuleDict({str(n): nn.Linear(n, $at) for n in range($few, $rows)})"
+        ";; x = self.by$i[str($n)](x)"
+    ),
+    (
+        "init: self.stage${i}_0 = nn.Identity();; init: self.stage${i}_1 = nn.AvgPool1d($unit)"
+        ";; x = getattr(self, f'stage${i}_{$n % $few}')(x)"
+    ),
     "class: gain${i}_$at = 2;; if hasattr(self, 'gain${i}_%d' % $n):;;     x = $step",
     "if '{}'.format($n).endswith('$few'):;;     x = $step",
     "x = x.narrow(2, 0, $unit * len(str($n)))",
     "assert len({$n, $at, $rows}) == 3",
     "try:;;     x = x[..., {$at: 1, $rows: 2}[$n] :];; except KeyError:;;     x = $step",
-    "match $n:;;     case $at | $rows:;;         raise ValueError"
-    ";;     case _:;;         x = $step",
+    (
+        "match $n:;;     case $at | $rows:;;         raise ValueError"
+        ";;     case _:;;         x = $step"
+    ),
 ]
 
 LAYOUTS = [
@@ -65,13 +71,17 @@ LAYOUTS = [
     "x = x[..., :1].expand(-1, -1, $n).$copy.$view(len(x), -1).$view(x.shape)",
     "x = x.unflatten(2, (-1, $few)).transpose(2, 3).$view(len(x), 4, -1)",
     "x = torch.cat([x, x[..., : $n % $unit]], 2).$view(len(x), -1).$view(len(x), 4, -1)",
-    "y = x[:, :, None].contiguous(memory_format=torch.channels_last)"
-    ";; x = F.pad(y, (0, $n % $unit)).$view(len(x), -1).$view(len(x), 4, -1)",
+    (
+        "y = x[:, :, None].contiguous(memory_format=torch.channels_last)"
+        ";; x = F.pad(y, (0, $n % $unit)).$view(len(x), -1).$view(len(x), 4, -1)"
+    ),
     "init: self.mix$i = nn.Linear(4, 4);; x = self.mix$i(x.transpose(1, 2)).transpose(1, 2)",
     "init: self.norm$i = nn.BatchNorm1d(4);; x = self.norm$i(x)",
     "if not x[..., :$at].is_contiguous():;;     x = $step",
-    "try:;;     x = x[..., :$at].view(-1).view(len(x), 4, -1)"
-    ";; except RuntimeError:;;     x = $step",
+    (
+        "try:;;     x = x[..., :$at].view(-1).view(len(x), 4, -1)"
+        ";; except RuntimeError:;;     x = $step"
+    ),
 ]
 
 _TABLE = "init: self.table$i = nn.Embedding($rows, 4);; "
@@ -82,8 +92,10 @@ MASKS = [
     _TABLE + "at = $positions;; at = at + $few if $n % 2 else at;; x = x + self.table$i(at).sum()",
     _TABLE + "x = x + self.table$i(($positions).clamp(max=$at + $few)).sum()",
     _TABLE + "x = x + self.table$i($length)[..., None]",
-    "init: self.register_buffer('bias$i', torch.zeros($rows))"
-    ";; x = x + self.bias$i.index_select(0, ($positions)[0]).sum()",
+    (
+        "init: self.register_buffer('bias$i', torch.zeros($rows))"
+        ";; x = x + self.bias$i.index_select(0, ($positions)[0]).sum()"
+    ),
     "x = x + F.one_hot($positions, $rows).sum()",
     "x = x + x.gather(2, ($length - $few)[:, None, None])",
     "x = x + x[torch.arange(len(x)), :, $length - 1][..., None]",
@@ -118,25 +130,41 @@ _RAMP = "def ramp$i(n):;; top:     return $ramp;; x = x + ramp$i($n)"
 CACHES = [
     "top: @functools.lru_cache(maxsize=$few);; top: " + _RAMP,
     "top: @functools.cache;; top: " + _RAMP,
-    "top: @functools.cache;; top: def half$i(shape):;; top:     return shape[2] // $unit"
-    ";; x = x.narrow(2, 1, half$i(x.shape))",
+    (
+        "top: @functools.cache;; top: def half$i(shape):;; top:     return shape[2] // $unit"
+        ";; x = x.narrow(2, 1, half$i(x.shape))"
+    ),
     "top: def ramp$i(n, seen={}):;; top:     return seen.setdefault(n, $ramp);; x = x + ramp$i($n)",
-    "$store = {};; n = $n;; if $key not in $cache:;;     $cache[$key] = $ramp"
-    ";; x = x + $cache[$key]",
-    "$store = {};; n = $n;; found = $cache.get($key);; if found is None:"
-    ";;     found = $cache[$key] = $ramp;; x = x + found",
-    "$store = collections.OrderedDict();; n = $n;; try:;;     x = x + $cache[$key]"
-    ";; except KeyError:;;     $cache[$key] = $ramp;;     x = x + $cache[$key]",
-    "$store = collections.defaultdict(list);; n = $n;; if not $cache[$key]:"
-    ";;     $cache[$key].append($ramp);; x = x + $cache[$key][0]",
+    (
+        "$store = {};; n = $n;; if $key not in $cache:;;     $cache[$key] = $ramp"
+        ";; x = x + $cache[$key]"
+    ),
+    (
+        "$store = {};; n = $n;; found = $cache.get($key);; if found is None:"
+        ";;     found = $cache[$key] = $ramp;; x = x + found"
+    ),
+    (
+        "$store = collections.OrderedDict();; n = $n;; try:;;     x = x + $cache[$key]"
+        ";; except KeyError:;;     $cache[$key] = $ramp;;     x = x + $cache[$key]"
+    ),
+    (
+        "$store = collections.defaultdict(list);; n = $n;; if not $cache[$key]:"
+        ";;     $cache[$key].append($ramp);; x = x + $cache[$key][0]"
+    ),
     "$store = {$at: torch.zeros($few)};; n = $n;; x = x + $cache.setdefault(n, $ramp)",
-    "$store = [torch.zeros($at)];; n = $n;; if len($cache[0]) < n:;;     $cache[0] = $ramp"
-    ";; x = x + $cache[0][:n]",
+    (
+        "$store = [torch.zeros($at)];; n = $n;; if len($cache[0]) < n:;;     $cache[0] = $ramp"
+        ";; x = x + $cache[0][:n]"
+    ),
     "$store = [];; n = $n;; if not $cache:;;     $cache.append($ramp);; x = x + $cache[0]",
-    "top: LAST$i = None;; global LAST$i;; n = $n;; if LAST$i is None or len(LAST$i) != n:"
-    ";;     LAST$i = $ramp;; x = x + LAST$i",
-    "class: longest$i = 0;; n = $n;; if n > self.longest$i:"
-    ";;     type(self).longest$i, type(self).ramp$i = n, $ramp;; x = x + self.ramp$i[:n]",
+    (
+        "top: LAST$i = None;; global LAST$i;; n = $n;; if LAST$i is None or len(LAST$i) != n:"
+        ";;     LAST$i = $ramp;; x = x + LAST$i"
+    ),
+    (
+        "class: longest$i = 0;; n = $n;; if n > self.longest$i:"
+        ";;     type(self).longest$i, type(self).ramp$i = n, $ramp;; x = x + self.ramp$i[:n]"
+    ),
 ]
 
 KINDS = (LOOKUPS, LAYOUTS, MASKS, DRAWS, CACHES)
@@ -325,7 +353,7 @@ def _shapes_in_turn(forward, model, lengths):
 
 
 def compare_with_torch(forward):
-    """Counts of what was compared. Raises AssertionError if the answer or its aftermath is wrong."""
+    """What was compared, in counts. AssertionError means a wrong answer or a side effect."""
     model, lengths = forward.build(), range(1, SWEEP + 1)
     before = _generator_states()
     try:

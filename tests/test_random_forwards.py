@@ -9,8 +9,8 @@ from random_forwards import OUTCOMES, OWN_GENERATORS, Forward, compare_with_torc
 from sizesolver import solve
 
 
-def written(body):
-    return Forward(f"class Model(nn.Module):\n  def forward(self, x, mask):\n    {body}")
+def written(body, top=""):
+    return Forward(f"{top}\nclass Model(nn.Module):\n  def forward(self, x, mask):\n    {body}")
 
 
 @pytest.mark.parametrize("seed", range(60))
@@ -54,3 +54,16 @@ def test_a_wrong_answer_is_noticed_and_prints_the_source(monkeypatch):
     monkeypatch.setattr(random_forwards, "solve", lambda *_, **__: any_size)
     with pytest.raises(AssertionError, match=r"(?s)torch runs \[3, 4,.*return x\[\.\.\., 2\]"):
         compare_with_torch(written("return x[..., 2]"))
+
+
+@pytest.mark.xfail(reason="walking an OrderedDict hashes its symbolic keys after the trace")
+def test_an_ordered_cache_keyed_by_a_size():
+    top = "SEEN = collections.OrderedDict()"
+    compare_with_torch(written("return x + SEEN.setdefault(x.shape[2], 0)", top))
+
+
+@pytest.mark.xfail(reason="a test on the mask is followed both ways, as if it were data")
+def test_a_branch_on_the_mask_beside_a_draw():
+    padded = "x = F.pad(x, (0, 1)) if mask.all() else x"
+    cut = "x.narrow(2, 0, 6) if random.randrange(2) == x.shape[2] % 3 else x"
+    compare_with_torch(written(f"{padded}; return {cut}"))

@@ -4,6 +4,7 @@ import random
 
 import pytest
 import random_forwards
+import rich.progress  # noqa: F401  It draws from `random` on import, which a slow solve sets off.
 from random_forwards import OUTCOMES, OWN_GENERATORS, Forward, compare_with_torch, random_forward
 
 from sizesolver import solve

@@ -12,15 +12,15 @@ from torch import nn
 
 from sizesolver.algebra.evaluate import evaluate
 from sizesolver.algebra.expr import Dim, product
+from sizesolver.commands.solve.answer import Answer
+from sizesolver.engine.edges import edges, far_member
+from sizesolver.frontends.python.real_run import run_model
+from sizesolver.frontends.python.subject import Subject
+from sizesolver.frontends.python.tracer import Tracer
+from sizesolver.ir.context import NeedsLimit, OutOfTime, Untraceable
+from sizesolver.ir.records import Step
+from sizesolver.ir.tensor import tensors_in
 from sizesolver.sets.region import Point, Region
-from sizesolver.solving.answer import Answer
-from sizesolver.solving.edges import edges, far_member
-from sizesolver.trace.context import NeedsLimit, OutOfTime, Untraceable
-from sizesolver.trace.real_run import run_model
-from sizesolver.trace.records import Step
-from sizesolver.trace.subject import Subject
-from sizesolver.trace.tensor import tensors_in
-from sizesolver.trace.tracer import Tracer
 
 # Work is counted in multiply-adds, not timed, so that every machine picks the same checks.
 _WORK_PER_SECOND = 50e9
@@ -69,7 +69,7 @@ def check_edges(subject: Subject, answer: Answer, usual: Point | None, seconds: 
 
 def _points(answer: Answer, usual: Point | None) -> list[Point]:
     """The least member first, so that it is the likeliest to run on the CPU."""
-    runs, domain = answer.runs.region, answer.narrowing.trace.domain
+    runs, domain = answer.runs.region, answer.selection.trace.domain
     points = [*edges(runs), *edges(answer.spilled.region)]
     if len(points) > _MOST_CHECKS:
         points = points[:: math.ceil(len(points) / _MOST_CHECKS) | 1]  # odd, to keep both sides
@@ -82,14 +82,14 @@ def _points(answer: Answer, usual: Point | None) -> list[Point]:
 
 def _claimed(answer: Answer, point: Point) -> Shapes | None:
     sizes = dict(zip(answer.names, point, strict=True))
-    for output in answer.narrowing.trace.outputs:
+    for output in answer.selection.trace.outputs:
         if point in output.region:
             return [tuple(evaluate(dim, sizes) for dim in dims) for dims in output.shapes]
     return None
 
 
 def _agree(answer: Answer, claimed: Shapes | None, found: Shapes | None) -> bool:
-    shapes_depend_on_data = answer.narrowing.trace.stand_in is not None
+    shapes_depend_on_data = answer.selection.trace.stand_in is not None
     return (claimed is None) == (found is None) if shapes_depend_on_data else claimed == found
 
 

@@ -26,7 +26,7 @@ from coverage_report import write_pages
 from coverage_zoo import Architecture, architectures, build, published_size, shapes
 
 from sizesolver import Budget, SizeSolverError, solve
-from sizesolver.trace.subject import Subject
+from sizesolver.frontends.python.subject import Subject
 
 Row = dict[str, Any]
 
@@ -51,7 +51,7 @@ def measure(architecture: Architecture, budget: Budget, check_seconds: float) ->
         return
     seconds = round(time.process_time() - start, 3)
     yield {"sizes": str(answer.sizes.known), "limit": answer.limit, "solve_seconds": seconds}
-    yield {"assumes": sorted({w for w, _ in answer.narrowing.trace.assumptions.values()}) or None}
+    yield {"assumes": sorted({w for w, _ in answer.selection.trace.assumptions.values()}) or None}
     status, why = "exact" if answer.exact else "bounded", answer.obstacle
     if why and why.startswith("the trace is wrong"):
         status = "disagrees"

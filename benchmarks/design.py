@@ -13,7 +13,7 @@ import torch
 from torch import nn
 
 from sizesolver import design, load
-from sizesolver.examples import UNet
+from sizesolver.frontends.loading.examples import UNet
 
 REPEATS = 3
 

@@ -6,35 +6,35 @@ from typing import TYPE_CHECKING, Any
 from sizesolver.errors import InputError, SizeSolverError, UndecidedError
 
 if TYPE_CHECKING:
-    from sizesolver.checking.check import check
-    from sizesolver.checking.diagnosis import Diagnosis
-    from sizesolver.designing.design import design
-    from sizesolver.designing.solutions import Designs, Solution
-    from sizesolver.fit import Fit
-    from sizesolver.inputs.loading import load
+    from sizesolver.budget import Budget
+    from sizesolver.commands.check.check import check
+    from sizesolver.commands.check.diagnosis import Diagnosis
+    from sizesolver.commands.design.design import design
+    from sizesolver.commands.design.solutions import Designs, Solution
+    from sizesolver.commands.fit.fit import Fit
+    from sizesolver.commands.solve.answer import Answer
+    from sizesolver.commands.solve.solve import solve
+    from sizesolver.commands.summary.summary import Summary, summary
+    from sizesolver.frontends.loading.models import load
     from sizesolver.rules.custom import register_rule
-    from sizesolver.sets.size_set import SizeSet
-    from sizesolver.solving.answer import Answer
-    from sizesolver.solving.budget import Budget
-    from sizesolver.solving.solve import solve
-    from sizesolver.summarising.summary import Summary, summary
+    from sizesolver.solver.size_set import SizeSet
 
 # Imported on first use, so that `sizesolver --help` does not wait for torch.
 _HOMES = {
-    "Answer": "solving.answer",
-    "Budget": "solving.budget",
-    "Designs": "designing.solutions",
-    "Diagnosis": "checking.diagnosis",
-    "Fit": "fit",
-    "SizeSet": "sets.size_set",
-    "Solution": "designing.solutions",
-    "Summary": "summarising.summary",
-    "check": "checking.check",
-    "design": "designing.design",
-    "load": "inputs.loading",
+    "Answer": "commands.solve.answer",
+    "Budget": "budget",
+    "Designs": "commands.design.solutions",
+    "Diagnosis": "commands.check.diagnosis",
+    "Fit": "commands.fit.fit",
+    "SizeSet": "solver.size_set",
+    "Solution": "commands.design.solutions",
+    "Summary": "commands.summary.summary",
+    "check": "commands.check.check",
+    "design": "commands.design.design",
+    "load": "frontends.loading.models",
     "register_rule": "rules.custom",
-    "solve": "solving.solve",
-    "summary": "summarising.summary",
+    "solve": "commands.solve.solve",
+    "summary": "commands.summary.summary",
 }
 
 __all__ = [

@@ -1,6 +1,9 @@
 """The errors that sizesolver raises on purpose."""
 
-from sizesolver.spelling import printable
+import operator
+from typing import Any
+
+from sizesolver.spelling import printable, quoted
 
 
 class SizeSolverError(Exception):
@@ -20,3 +23,12 @@ class UndecidedError(SizeSolverError):
     """The question is well formed, but no answer could be established."""
 
     exit_status = 3
+
+
+def whole_number(name: str, value: Any) -> int | None:
+    """An option that counts something, or None."""
+    if value is None:
+        return None
+    if isinstance(value, bool) or not hasattr(value, "__index__") or value < 1:
+        raise InputError(f"{name} is a whole number from 1 up, not {quoted(value)}")
+    return operator.index(value)

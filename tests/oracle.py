@@ -7,11 +7,11 @@ import torch
 from torch.utils._pytree import tree_map
 
 from sizesolver.algebra.evaluate import evaluate
+from sizesolver.frontends.python.subject import Subject
+from sizesolver.frontends.python.tracer import Tracer
+from sizesolver.ir.context import NeedsLimit, Untraceable
+from sizesolver.ir.tensor import shape_only, span, tensors_in
 from sizesolver.sets.region import Region
-from sizesolver.trace.context import NeedsLimit, Untraceable
-from sizesolver.trace.subject import Subject
-from sizesolver.trace.tensor import shape_only, span, tensors_in
-from sizesolver.trace.tracer import Tracer
 
 
 class FellBack(AssertionError):
@@ -101,4 +101,4 @@ def _no_real_ops():
     def refuse(run, func, args, kwargs, why):
         raise NeedsLimit(f"{func} {why}")
 
-    return patch("sizesolver.trace.mode.run_for_real", refuse)
+    return patch("sizesolver.frontends.python.mode.run_for_real", refuse)

@@ -11,7 +11,7 @@ from torch import nn
 
 from sizesolver import Budget, UndecidedError, solve
 from sizesolver.algebra.evaluate import evaluate
-from sizesolver.solving.edges import edges
+from sizesolver.engine.edges import edges
 
 CHANNELS = 2
 SWEEP = {1: 40, 2: 12, 3: 5}  # how far every size is run, by the number of names
@@ -256,7 +256,7 @@ def compare_with_torch(network):
         return Counter(undecided=1)
     assert "trace is wrong" not in (answer.obstacle or ""), f"{answer.obstacle}\n{network}"
     counts = Counter(["exact" if answer.exact else "bounded"])
-    trace, rng = answer.narrowing.trace, random.Random(0)
+    trace, rng = answer.selection.trace, random.Random(0)
     further = [tuple(rng.randint(1, 4 * reach) for _ in names) for _ in range(12)]
     further += itertools.islice(edges(answer.runs.region), 12)
     for point in dict.fromkeys(

@@ -16,8 +16,8 @@ import pytest
 from click.testing import CliRunner
 
 from sizesolver.cli import main
+from sizesolver.frontends.python.writes import op_name
 from sizesolver.rules.api import RULES
-from sizesolver.trace.writes import op_name
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

@@ -13,12 +13,13 @@ from sizesolver.algebra.expr import (
     Dim,
     Expr,
     Floor,
+    Operator,
     Product,
     Sum,
     Symbol,
     memoised,
 )
-from sizesolver.algebra.logic import All, AnyOf, Compare, Operator, Truth, extremum
+from sizesolver.algebra.logic import All, AnyOf, Compare, Truth, extremum
 
 Interval = tuple[Any, Any]  # ints, or infinite floats
 Hull = Mapping[str, Interval]  # a name that is left out is 1 or more

@@ -16,8 +16,9 @@ from sizesolver.algebra.expr import (
     Sum,
     Symbol,
     product,
+    satisfies,
 )
-from sizesolver.algebra.logic import All, AnyOf, Compare, all_of, any_of, compare, either, satisfies
+from sizesolver.algebra.logic import All, AnyOf, Compare, all_of, any_of, compare, either
 
 
 def evaluate(value: Any, point: Mapping[str, int], seen: dict[Node, Any] | None = None) -> Any:

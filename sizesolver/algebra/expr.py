@@ -10,14 +10,13 @@ import itertools
 import math
 from collections.abc import Iterable
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any, Self, TypeAlias
+from typing import Any, Literal, Self, TypeAlias, cast
 from weakref import WeakValueDictionary
-
-if TYPE_CHECKING:
-    from sizesolver.algebra.logic import Truth
 
 Dim: TypeAlias = "int | Expr"
 Terms: TypeAlias = "tuple[tuple[Expr, int], ...]"
+Truth: TypeAlias = "bool | Condition"
+Operator: TypeAlias = Literal["==", "!=", ">="]
 
 memoised = lru_cache(maxsize=8192)
 
@@ -60,16 +59,6 @@ class Node:
 
     def __bool__(self) -> bool:
         raise TypeError(f"{self} has no truth value; use holds() or branch()")
-
-    def __repr__(self) -> str:
-        from sizesolver.algebra.printing import formula
-
-        return formula(self)
-
-    def _sympy_(self) -> Any:
-        from sizesolver.algebra.printing import to_sympy
-
-        return to_sympy(self)
 
 
 def _nodes_in(fields: tuple[Any, ...], found: list[Node]) -> list[Node]:
@@ -121,16 +110,16 @@ class Expr(Node):
         return product([self] * exponent)
 
     def __ge__(self, other: Dim) -> Truth:
-        return logic.at_least(self, other)
+        return at_least(self, other)
 
     def __le__(self, other: Dim) -> Truth:
-        return logic.at_least(other, self)
+        return at_least(other, self)
 
     def __gt__(self, other: Dim) -> Truth:
-        return logic.at_least(self, other + 1)
+        return at_least(self, other + 1)
 
     def __lt__(self, other: Dim) -> Truth:
-        return logic.at_least(other - 1, self)
+        return at_least(other - 1, self)
 
 
 class Symbol(Expr):
@@ -176,7 +165,7 @@ class Choice(Expr):
     """`then if test else otherwise`."""
 
     __slots__ = ("test", "then", "otherwise")  # noqa: RUF023 - the constructor's order
-    test: logic.Condition
+    test: Condition
     then: Dim
     otherwise: Dim
 
@@ -364,4 +353,36 @@ def _divide_by_number(dividend: Dim, divisor: int) -> Dim:
     return whole + Floor(rest, divisor)
 
 
-from sizesolver.algebra import logic  # noqa: E402 - comparisons and choices refer to each other
+class Condition(Node):
+    """A statement about size names that holds for some sizes and not for others."""
+
+    __slots__ = ()
+
+
+class Compare(Condition):
+    """`left <operator> right`, with both sides as the rule wrote them."""
+
+    __slots__ = ("operator", "left", "right")  # noqa: RUF023 - the constructor's order
+    operator: Operator
+    left: Dim
+    right: Dim
+
+    @property
+    def gap(self) -> Expr:
+        """`left - right`; never a constant, or the comparison would be a bool."""
+        return cast(Expr, self.left - self.right)
+
+
+def satisfies(operator: Operator, gap: int) -> bool:
+    """Whether `gap <operator> 0`."""
+    return gap >= 0 if operator == ">=" else (gap == 0) == (operator == "==")
+
+
+@memoised
+def compare(operator: Operator, left: Dim, right: Dim) -> Truth:
+    gap = left - right
+    return satisfies(operator, gap) if isinstance(gap, int) else Compare(operator, left, right)
+
+
+def at_least(left: Dim, right: Dim) -> Truth:
+    return compare(">=", left, right)

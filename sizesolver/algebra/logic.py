@@ -3,32 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, Literal, TypeAlias, cast
+from typing import Any
 
-from sizesolver.algebra.expr import Choice, Dim, Expr, Node, memoised
-
-Truth: TypeAlias = "bool | Condition"
-Operator: TypeAlias = Literal["==", "!=", ">="]
-
-
-class Condition(Node):
-    """A statement about size names that holds for some sizes and not for others."""
-
-    __slots__ = ()
-
-
-class Compare(Condition):
-    """`left <operator> right`, with both sides as the rule wrote them."""
-
-    __slots__ = ("operator", "left", "right")  # noqa: RUF023 - the constructor's order
-    operator: Operator
-    left: Dim
-    right: Dim
-
-    @property
-    def gap(self) -> Expr:
-        """`left - right`; never a constant, or the comparison would be a bool."""
-        return cast(Expr, self.left - self.right)
+from sizesolver.algebra.expr import (
+    Choice,
+    Compare,
+    Condition,
+    Dim,
+    Truth,
+    at_least,
+    compare,
+    memoised,
+)
 
 
 class All(Condition):
@@ -41,27 +27,12 @@ class AnyOf(Condition):
     members: tuple[Condition, ...]
 
 
-def satisfies(operator: Operator, gap: int) -> bool:
-    """Whether `gap <operator> 0`."""
-    return gap >= 0 if operator == ">=" else (gap == 0) == (operator == "==")
-
-
-@memoised
-def compare(operator: Operator, left: Dim, right: Dim) -> Truth:
-    gap = left - right
-    return satisfies(operator, gap) if isinstance(gap, int) else Compare(operator, left, right)
-
-
 def eq(left: Dim, right: Dim) -> Truth:
     return left == right or compare("==", left, right)
 
 
 def ne(left: Dim, right: Dim) -> Truth:
     return compare("!=", left, right)
-
-
-def at_least(left: Dim, right: Dim) -> Truth:
-    return compare(">=", left, right)
 
 
 def divides(divisor: Dim, value: Dim) -> Truth:

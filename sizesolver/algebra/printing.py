@@ -10,6 +10,7 @@ from sizesolver.algebra.expr import (
     Computed,
     Dim,
     Floor,
+    Node,
     Product,
     Sum,
     Symbol,
@@ -124,3 +125,7 @@ def _sum(value: Sum) -> str:
 
 def _sign(part: tuple[bool, str]) -> tuple[bool, bool, str]:
     return part[0], part[1].isdigit(), part[1]
+
+
+Node.__repr__ = formula  # type: ignore[assignment, method-assign]
+Node._sympy_ = to_sympy  # type: ignore[attr-defined]

@@ -9,11 +9,11 @@ from typing import Any
 
 import click
 
+from sizesolver.budget import Budget
 from sizesolver.cli.program import WHOLE_PROCESS, interruptible
 from sizesolver.cli.streams import claim_stdout, write, write_error, write_json
 from sizesolver.errors import SizeSolverError
-from sizesolver.inputs.shapes import parse_shapes
-from sizesolver.solving.budget import Budget
+from sizesolver.ir.call import parse_shapes
 
 Command = Callable[..., Any]
 

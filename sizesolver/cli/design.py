@@ -5,10 +5,10 @@ from typing import Any
 import click
 
 import sizesolver
+from sizesolver.budget import Budget
 from sizesolver.cli.common import megabytes_option, model_command, where_option
-from sizesolver.inputs.shapes import parse_shapes
-from sizesolver.inputs.where import parse_where
-from sizesolver.solving.budget import Budget
+from sizesolver.engine.where import parse_where
+from sizesolver.ir.call import parse_shapes
 
 _COUNT = click.IntRange(min=1)
 

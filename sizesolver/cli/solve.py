@@ -7,9 +7,9 @@ import click
 
 import sizesolver
 from sizesolver.cli.common import budget_options, model_command, where_option
-from sizesolver.display.figures import picture_path
+from sizesolver.commands.solve.plots.figures import picture_path
+from sizesolver.engine.where import parse_where
 from sizesolver.errors import InputError, UndecidedError
-from sizesolver.inputs.where import parse_where
 
 
 @click.command()

@@ -31,7 +31,7 @@ def discard(stream: TextIO) -> None:
 
 def write(text: str, stream: TextIO | None, *, colour: bool = True) -> None:
     """Print a result. It is no error if the reader has left, as `head` does."""
-    from sizesolver.display.terminal import show
+    from sizesolver.report.terminal import show
 
     if stream is None:
         return

@@ -11,7 +11,7 @@ from sizesolver.errors import InputError, UndecidedError
 from sizesolver.geometry.borders import Borders
 from sizesolver.geometry.fields import Fields
 from sizesolver.geometry.graph import Graph
-from sizesolver.trace.records import Result, Trace
+from sizesolver.ir.records import Result, Trace
 
 
 def lossless_condition(trace: Trace, output: Result) -> Truth:

@@ -11,7 +11,7 @@ from sizesolver.errors import UndecidedError
 from sizesolver.geometry.flow import Flow
 from sizesolver.geometry.graph import Graph, Origin
 from sizesolver.geometry.moves import Axes, Broadcast, Known, Slide, Table, Whole
-from sizesolver.trace.records import Step
+from sizesolver.ir.records import Step
 
 _MOST_FORMULAS = 24
 _MOST_PIECES = 4096

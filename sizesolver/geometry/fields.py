@@ -16,8 +16,8 @@ from sizesolver.algebra.expr import Dim
 from sizesolver.geometry.flow import Flow, Strand
 from sizesolver.geometry.graph import Graph, Origin
 from sizesolver.geometry.moves import Broadcast, Known, Slide, Table
+from sizesolver.ir.records import Step
 from sizesolver.rules.windows import Window
-from sizesolver.trace.records import Step
 
 Span: TypeAlias = "tuple[Dim, Dim] | None"  # first and last; None for a gap that reads nothing
 

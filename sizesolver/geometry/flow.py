@@ -20,7 +20,7 @@ from sizesolver.geometry.moves import (
     Whole,
     keeps_all,
 )
-from sizesolver.trace.records import Dims, Step
+from sizesolver.ir.records import Dims, Step
 
 Value = TypeVar("Value")
 

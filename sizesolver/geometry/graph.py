@@ -8,11 +8,11 @@ from functools import cache
 from typing import NamedTuple
 
 from sizesolver.errors import UndecidedError
+from sizesolver.frontends.python.writes import writes_first_argument
 from sizesolver.geometry.links import family_of, links_of
 from sizesolver.geometry.moves import Known, Link, Whole, link_keeps_all
-from sizesolver.trace.records import Dims, Result, Step, Trace
-from sizesolver.trace.tensor import ShapeTensor
-from sizesolver.trace.writes import writes_first_argument
+from sizesolver.ir.records import Dims, Result, Step, Trace
+from sizesolver.ir.tensor import ShapeTensor
 
 _SPLITS = {"chunk", "split", "split_with_sizes", "tensor_split", "unbind"}
 _ALIASING = {"view", "view_as", "reshape", "flatten", "unflatten", "detach", "data", "contiguous"}

@@ -22,9 +22,9 @@ from sizesolver.geometry.moves import (
     Whole,
 )
 from sizesolver.geometry.resizing import Resize, resized
+from sizesolver.ir.records import Dims, Step
 from sizesolver.rules.api import RULES
 from sizesolver.rules.windows import Window
-from sizesolver.trace.records import Dims, Step
 
 Links = Sequence[Link | None]  # by input; None where only the input's shape or dtype is read
 Reader = Callable[[Step, Known], Links]

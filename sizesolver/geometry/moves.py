@@ -10,10 +10,10 @@ from typing import NamedTuple, TypeAlias
 from sizesolver.algebra.bounds import decide
 from sizesolver.algebra.expr import Dim
 from sizesolver.algebra.logic import Truth, all_of, either, eq, negate
+from sizesolver.ir.records import Dims
 from sizesolver.rules.windows import Window
 from sizesolver.sets.region import Region
 from sizesolver.solver.solver import Solver
-from sizesolver.trace.records import Dims
 
 _MOST_NAMES_TO_SOLVE = 2
 

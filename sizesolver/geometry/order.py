@@ -24,7 +24,7 @@ from sizesolver.geometry.order_links import (
     transformed_axes,
 )
 from sizesolver.geometry.replay import Replay
-from sizesolver.trace.records import Dims, Step
+from sizesolver.ir.records import Dims, Step
 
 
 @dataclass(frozen=True, eq=False)

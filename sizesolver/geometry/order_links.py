@@ -8,8 +8,8 @@ from typing import Any
 from sizesolver.algebra.expr import Dim
 from sizesolver.geometry.links import KEEP, MIX, argument, family_of, in_place, links_of
 from sizesolver.geometry.moves import Axes, Known, Link, Move, Plain, Regroup, Slide, Whole
+from sizesolver.ir.records import Dims, Step
 from sizesolver.rules.windows import Window
-from sizesolver.trace.records import Dims, Step
 
 Chain = Sequence[Link]  # applied one after the other; an empty one passes nothing on
 

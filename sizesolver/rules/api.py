@@ -16,8 +16,8 @@ import torch
 from sizesolver.algebra.expr import Dim, Expr, product
 from sizesolver.algebra.logic import Truth, all_of, any_of, at_least, divides, eq, ne, negate
 from sizesolver.algebra.ratio import Ratio
-from sizesolver.trace.context import NoRule, current
-from sizesolver.trace.tensor import (
+from sizesolver.ir.context import NoRule, current
+from sizesolver.ir.tensor import (
     UNKNOWN_LAYOUT,
     Layout,
     ShapeTensor,

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 from torch.utils.hooks import RemovableHandle
 
+from sizesolver.ir.context import current
 from sizesolver.rules.api import (
     UNKNOWN_LAYOUT,
     assume,
@@ -22,7 +23,6 @@ from sizesolver.rules.api import (
     rule,
     shape,
 )
-from sizesolver.trace.context import current
 
 
 def _as_list(given: Any) -> Sequence[Any]:

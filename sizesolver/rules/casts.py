@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from sizesolver.ir.context import current
 from sizesolver.rules import spans
 from sizesolver.rules.api import (
     UNKNOWN_LAYOUT,
@@ -59,7 +60,6 @@ from sizesolver.rules.strides import (
     preserving_copy,
     strided,
 )
-from sizesolver.trace.context import current
 
 _CASTS = {
     "bfloat16": torch.bfloat16,

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from sizesolver.ir.context import current
 from sizesolver.rules.api import (
     UNKNOWN_LAYOUT,
     Dim,
@@ -29,7 +30,6 @@ from sizesolver.rules.broadcasting import broadcast, with_rank
 from sizesolver.rules.layouts import Decide, Layouts, is_plain, loose, settle_later
 from sizesolver.rules.operands import float_dtype, shared_dtype
 from sizesolver.rules.strides import dense, elementwise, following_strides
-from sizesolver.trace.context import current
 
 Label = str | int  # a letter, or an axis under the ellipsis, counted from the end
 

@@ -9,9 +9,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from sizesolver.frontends.python import kernels
 from sizesolver.rules.api import Expr, NoRule, Ratio, ShapeTensor, Values, all_of, require, shape
 from sizesolver.rules.spans import values_of
-from sizesolver.trace import kernels
 
 _LARGEST = {torch.uint8: 255, torch.int8: 127, torch.int16: 32767, torch.float16: 65504}
 

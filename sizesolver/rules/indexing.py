@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from sizesolver.ir.context import current
 from sizesolver.rules import spans
 from sizesolver.rules.api import (
     Dim,
@@ -41,7 +42,6 @@ from sizesolver.rules.dtypes import is_integral
 from sizesolver.rules.factories import tensor_of
 from sizesolver.rules.pointwise import require_writable
 from sizesolver.rules.strides import pointwise_layout
-from sizesolver.trace.context import current
 
 _OPEN_END = 2**62  # exported code writes "to the end" as the largest int64
 _MASKS = (torch.bool, torch.uint8)

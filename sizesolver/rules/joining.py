@@ -8,6 +8,7 @@ from typing import Any
 
 from torch import Tensor
 
+from sizesolver.ir.context import current
 from sizesolver.rules import spans
 from sizesolver.rules.api import (
     Dim,
@@ -38,7 +39,6 @@ from sizesolver.rules.formats import shared_format
 from sizesolver.rules.indexing import slice_range
 from sizesolver.rules.layouts import laid_out
 from sizesolver.rules.reshape import regrouped
-from sizesolver.trace.context import current
 
 _FEW_PIECES = 4
 

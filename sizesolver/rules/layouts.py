@@ -19,6 +19,7 @@ from torch import Tensor
 
 from sizesolver.algebra.expr import Symbol
 from sizesolver.algebra.logic import All, AnyOf, Compare
+from sizesolver.ir.context import current
 from sizesolver.rules.api import (
     UNKNOWN_LAYOUT,
     Dim,
@@ -36,7 +37,6 @@ from sizesolver.rules.api import (
 )
 from sizesolver.sets.line import Line
 from sizesolver.sets.region import Region
-from sizesolver.trace.context import current
 
 Decide = Callable[[Truth], bool]
 Layouts = Sequence[Layout | None]  # torch picks one of them

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from sizesolver.ir.context import current
 from sizesolver.rules.api import (
     UNKNOWN_LAYOUT,
     Dim,
@@ -26,7 +27,6 @@ from sizesolver.rules.broadcasting import broadcast
 from sizesolver.rules.layouts import is_plain
 from sizesolver.rules.operands import require_rank, shared_dtype
 from sizesolver.rules.strides import following_strides
-from sizesolver.trace.context import current
 
 _LAPACK_DTYPES = (torch.float32, torch.float64, torch.complex64, torch.complex128)
 _RETURN_TYPES: Any = torch.return_types  # its type stub leaves out those of torch.linalg

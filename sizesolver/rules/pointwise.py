@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from sizesolver.ir.context import current
 from sizesolver.rules import spans
 from sizesolver.rules.api import (
     RULES,
@@ -34,7 +35,6 @@ from sizesolver.rules.arguments import is_empty
 from sizesolver.rules.broadcasting import broadcast, require_stretches
 from sizesolver.rules.dtypes import constant_result, is_integral, require_storable, result_dtype
 from sizesolver.rules.strides import pointwise_layout, pointwise_result, preserved_layout
-from sizesolver.trace.context import current
 
 Bounds = Callable[..., Values | None]  # from the result's sizes and the op's arguments
 

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from sizesolver.ir.context import current
 from sizesolver.rules.api import (
     Dim,
     Expr,
@@ -44,7 +45,6 @@ from sizesolver.rules.operands import (
 )
 from sizesolver.rules.strides import pointwise_result
 from sizesolver.rules.windows import Window, slide
-from sizesolver.trace.context import current
 
 
 class Positions(Values):

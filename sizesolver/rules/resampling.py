@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from sizesolver.ir.context import current
 from sizesolver.rules.api import (
     Dim,
     Expr,
@@ -34,7 +35,6 @@ from sizesolver.rules.operands import (
 )
 from sizesolver.rules.pooling import adaptive_avg_pool
 from sizesolver.rules.strides import following_strides
-from sizesolver.trace.context import current
 
 _ANY_RANK_MODES = ("nearest", "nearest-exact", "area")
 _RANK_OF_MODE = {"linear": 3, "bilinear": 4, "bicubic": 4, "lanczos": 4, "trilinear": 5}

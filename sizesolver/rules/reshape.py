@@ -12,6 +12,7 @@ from torch import Tensor
 
 from sizesolver.algebra.expr import cancel
 from sizesolver.algebra.proportions import cancel_proportional
+from sizesolver.ir.context import current
 from sizesolver.rules import spans
 from sizesolver.rules.api import (
     UNKNOWN_LAYOUT,
@@ -56,7 +57,6 @@ from sizesolver.rules.strides import (
     order_and_strides,
     strided,
 )
-from sizesolver.trace.context import current
 
 
 def _resolve(count: Dim, target: Sequence[Dim]) -> tuple[tuple[Dim, ...], int | None]:

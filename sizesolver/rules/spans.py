@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from sizesolver.ir.context import current
 from sizesolver.rules.api import (
     Dim,
     Expr,
@@ -31,7 +32,6 @@ from sizesolver.rules.api import (
     span,
 )
 from sizesolver.rules.arguments import is_empty
-from sizesolver.trace.context import current
 
 # Narrower types wrap around or round. A float tensor has bounds only if it holds whole numbers.
 TRACKED = frozenset([torch.int64, torch.int32, torch.bool, torch.float32, torch.float64])

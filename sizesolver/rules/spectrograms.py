@@ -7,6 +7,7 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
+from sizesolver.ir.context import current
 from sizesolver.rules.api import (
     Dim,
     NoRule,
@@ -28,7 +29,6 @@ from sizesolver.rules.operands import require_filled, require_rank
 from sizesolver.rules.padding import pad_tensor
 from sizesolver.rules.strides import dense
 from sizesolver.rules.windows import Window
-from sizesolver.trace.context import current
 
 _SILENT = 1e-11  # torch refuses to divide by a sum of squared windows below this
 _NO_OVERLAP = "the windows leave sample {} uncovered, but the output has {} samples"

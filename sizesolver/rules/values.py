@@ -4,6 +4,8 @@ from typing import Any
 
 import torch
 
+from sizesolver.frontends.python.elements import elements_of
+from sizesolver.ir.context import current
 from sizesolver.rules.api import (
     NoRule,
     Ratio,
@@ -20,8 +22,6 @@ from sizesolver.rules.api import (
     shape,
 )
 from sizesolver.rules.broadcasting import broadcast
-from sizesolver.trace.context import current
-from sizesolver.trace.elements import elements_of
 
 
 def _only_element(tensor: torch.Tensor) -> Any:

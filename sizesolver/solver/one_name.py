@@ -12,8 +12,19 @@ from itertools import pairwise
 
 from sizesolver.algebra.bounds import bounds, decide_gap, trend
 from sizesolver.algebra.evaluate import evaluate
-from sizesolver.algebra.expr import Dim, Expr, Floor, Product, Sum, Symbol, degree, memoised
-from sizesolver.algebra.logic import Compare, Operator, satisfies
+from sizesolver.algebra.expr import (
+    Dim,
+    Expr,
+    Floor,
+    Operator,
+    Product,
+    Sum,
+    Symbol,
+    degree,
+    memoised,
+    satisfies,
+)
+from sizesolver.algebra.logic import Compare
 from sizesolver.sets.line import Line
 from sizesolver.sets.pattern import ALWAYS, NEVER, Pattern, Run, TooIntricate
 

@@ -4,9 +4,6 @@ from __future__ import annotations
 
 import itertools
 import math
-import time
-from collections.abc import Iterator
-from contextlib import suppress
 from functools import lru_cache
 
 from sizesolver.algebra.evaluate import evaluate
@@ -16,11 +13,9 @@ from sizesolver.sets.line import Line
 from sizesolver.sets.region import Point, Region
 from sizesolver.solver import smt
 
-USUAL_SECONDS = 10.0
 LARGEST_FINITE = 2**40
 
 _MOST_POINTS_TO_TRY = 20_000
-_EMPTY_ROWS_BEFORE_A_LEAP = 64
 
 
 @lru_cache(maxsize=256)
@@ -107,63 +102,3 @@ def nearest(region: Region, point: Point, *, upward: bool) -> Point | None:
     side = region & Region.box(region.names, dict(zip(region.names, lines, strict=True)))
     found = [corner for box in side.split() if (corner := extreme(box, least=upward)) is not None]
     return (min if upward else max)(found, key=lambda corner: (sum(corner), corner), default=None)
-
-
-def members(region: Region, seconds: float = USUAL_SECONDS) -> Iterator[Point]:
-    """Every member: in dictionary order if finite, else by growing shells, so that each comes.
-
-    Raises UndecidedError if the next one is not found within `seconds`.
-    """
-    deadline = time.monotonic() + seconds
-    for point in _members_and_misses(region):
-        if point is not None:
-            yield point
-            deadline = time.monotonic() + seconds
-        elif time.monotonic() > deadline:
-            raise UndecidedError(f"finding the next size takes over {seconds:g} s, the time budget")
-
-
-def _members_and_misses(region: Region) -> Iterator[Point | None]:
-    """None stands for a step that found nothing, so that the caller can give up."""
-    if len(region.names) == 1:
-        yield from ((size,) for size in region.axis(region.names[0]))
-    elif is_finite(region):
-        yield from _in_order(region, 0)
-    else:
-        reach = max(extreme(region, least=True) or ())
-        while True:
-            inner = Region.up_to(region.names, reach)
-            yield from _in_order(region & inner, 0)
-            yield None
-            region -= inner
-            reach += max(reach // 4, 1)
-
-
-def _in_order(region: Region, index: int) -> Iterator[Point | None]:
-    from sizesolver.solver.solver import Solver  # it imports this module
-
-    names = region.names
-    if index == len(names):
-        yield ()
-        return
-    name, sizes = names[index], region.axis(names[index])
-    if region.related:
-        last = extreme(region, least=False)
-        sizes &= Line.between(1, last[index] if last else 0)
-    size, empty_rows = sizes.above(1), 0
-    while size is not None:
-        row = region & Region.box(names, {name: Line.between(size, size)})
-        empty_rows += 1
-        for rest in _in_order(Solver().resolve(row) if region.related else row, index + 1):
-            empty_rows *= rest is None
-            yield None if rest is None else (size, *rest)
-        if empty_rows:
-            yield None
-        start = size + 1
-        if empty_rows == _EMPTY_ROWS_BEFORE_A_LEAP:
-            with suppress(UndecidedError):
-                later = region & Region.box(names, {name: Line.between(start, math.inf)})
-                if (first := extreme(later, least=True)) is None:
-                    return
-                start = first[index]
-        size = sizes.above(start)

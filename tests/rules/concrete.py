@@ -7,6 +7,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 import sizesolver.rules  # noqa: F401 - registers the rules
+from sizesolver.ir import context
 from sizesolver.rules.api import (
     RULES,
     UNKNOWN_LAYOUT,
@@ -17,7 +18,6 @@ from sizesolver.rules.api import (
     span,
 )
 from sizesolver.rules.strides import order_and_strides
-from sizesolver.trace import context
 
 
 class Rejected(Exception):

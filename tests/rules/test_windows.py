@@ -3,10 +3,10 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
+from sizesolver.frontends.python.subject import Subject
+from sizesolver.frontends.python.tracer import Tracer
 from sizesolver.rules.windows import Window
 from sizesolver.sets.region import Region
-from sizesolver.trace.subject import Subject
-from sizesolver.trace.tracer import Tracer
 
 
 def facts(function, shape):

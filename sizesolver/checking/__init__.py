@@ -1,1 +1,0 @@
-"""Does one size work? If not: where, why, and what to do."""

@@ -1,0 +1,1 @@
+"""`check`: whether one size works; if not, why, and what does."""

@@ -1,0 +1,161 @@
+"""The valid sizes near one that fails: read off a proof, or else found by trying sizes."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import re
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+
+from sizesolver.commands.check.attempt import Attempt, Checker
+from sizesolver.commands.check.named_call import NamedCall
+from sizesolver.engine.engine import USUAL_LIMIT, Obstacle
+from sizesolver.engine.question import Question
+from sizesolver.engine.selection import Selection
+from sizesolver.errors import SizeSolverError, UndecidedError
+from sizesolver.sets.line import Line
+from sizesolver.sets.region import Point, Region
+from sizesolver.solver import search
+
+_ROUND_NUMBERS = [2**power for power in range(1, 11)]
+
+
+@dataclass
+class Alternatives:
+    """`proof` holds every valid size; without one, `obstacle` says what prevented it."""
+
+    call: NamedCall
+    proof: Selection | None
+    obstacle: str = ""
+    found: dict[Point, bool] = field(default_factory=dict)  # True: torch ran it
+
+
+def prove(call: NamedCall) -> Alternatives:
+    try:
+        found = call.engine.prove(Question())
+    except SizeSolverError as error:
+        found = Obstacle(str(error))
+    if isinstance(found, Obstacle):
+        return Alternatives(call, None, found.words)
+    return Alternatives(call, found.selection)
+
+
+def survey(attempt: Attempt, checker: Checker, *, seconds: float) -> Alternatives:
+    """What is known about other sizes. Without a proof, sizes are tried for `seconds`."""
+    call = attempt.call
+    sizes = [call.values[name] for name in attempt.involved]
+    if len(set(sizes)) < len(sizes):  # where axes are coupled, a square input should stay square
+        square = NamedCall(call.subject, call.given, call.order, square=True)
+        alternatives = _survey(
+            replace(attempt, call=square, point=square.point), checker, seconds / 2
+        )
+        if alternatives.found:
+            return alternatives
+    return _survey(attempt, checker, seconds)
+
+
+def _survey(attempt: Attempt, checker: Checker, seconds: float) -> Alternatives:
+    call = attempt.call
+    alternatives = prove(call) if attempt.trace else Alternatives(call, None, attempt.obstacle)
+    if (proof := alternatives.proof) is not None:
+        try:
+            points = nearest(proof.sizes, attempt.point)
+        except UndecidedError as error:
+            alternatives = Alternatives(call, None, str(error))
+        else:
+            tried = [checker.attempt(attempt.call, p) for p in points if checker.verify]
+            if attempt.point not in proof.sizes and all(each.ok for each in tried):
+                ran = {each.point for each in tried if each.run}
+                alternatives.found = {point: point in ran for point in points}
+                return alternatives
+            alternatives = Alternatives(call, None, "torch and the trace disagree")
+    for upward in (True, False):
+        found = _Search(attempt, checker.quick, seconds / 2, upward).run()
+        if found is not None and checker.confirm(found).ok:
+            alternatives.found[found.point] = found.run is not None
+    return alternatives
+
+
+def nearest(sizes: Region, point: Point) -> list[Point]:
+    """The members next above and below; if there is neither, one that is partly each."""
+    names = sizes.names
+    # An axis of 1 often runs only because it broadcasts, which is not what anyone is after.
+    floors = {name: Line.between(min(n, 2), math.inf) for name, n in zip(names, point, strict=True)}
+    sizes = search.pruned(sizes & Region.box(names, floors)) or sizes
+    found = [search.nearest(sizes, point, upward=upward) for upward in (True, False)]
+    if any(found):
+        return [member for member in found if member]
+    if sizes.related:
+        return [member] if (member := search.extreme(sizes, least=True)) else []
+    corners = [tuple(map(_closest, box, point)) for _, box in sizes.boxes()]
+    return sorted(corners, key=lambda corner: _distance(corner, point))[:1]
+
+
+def _closest(line: Line, size: int) -> int:
+    return min(filter(None, (line.above(size), line.below(size))), key=lambda n: abs(n - size))
+
+
+def _distance(one: Point, other: Point) -> int:
+    return sum(abs(a - b) for a, b in zip(one, other, strict=True))
+
+
+class _Search:
+    """Tries sizes in one direction: likely ones first, and then ever further steps."""
+
+    def __init__(self, start: Attempt, checker: Checker, seconds: float, upward: bool) -> None:
+        self.start, self.checker, self.sign = start, checker, 1 if upward else -1
+        self.deadline = time.monotonic() + seconds
+        self.limit = start.call.engine.budget.up_to or max(
+            USUAL_LIMIT, 2 * max(start.point, default=1)
+        )
+        self.seen = {start.point}
+        self.best: Attempt | None = None
+
+    def run(self) -> Attempt | None:
+        origin = self.start.point
+        self._first_of(self._steps(range(1, 3)))
+        self._first_of(iter(sorted(self._likely(), key=lambda point: _distance(point, origin))))
+        self._first_of(self._steps(range(3, self.limit)))
+        for axis in range(len(origin) if self.best else 0):  # an axis may have gone too far
+            assert self.best is not None
+            point = self.best.point
+            sizes = range(origin[axis], point[axis], self.sign)
+            self._first_of((*point[:axis], size, *point[axis + 1 :]) for size in sizes)
+        return self.best
+
+    def _likely(self) -> Iterator[Point]:
+        origin, failure = self.start.point, self.start.failure
+        for unit in _ROUND_NUMBERS:
+            yield tuple(size + self.sign * (-self.sign * size % unit) for size in origin)
+        for number in re.findall(r"\d+", failure.message if failure else ""):
+            yield (int(number),) * len(origin)
+
+    def _steps(self, lengths: range) -> Iterator[Point]:
+        origin = self.start.point
+        axes = range(len(origin))
+        for length in itertools.takewhile(self._may_improve, lengths):
+            for moved in [*([axis] for axis in axes), axes]:
+                yield tuple(n + self.sign * length * (i in moved) for i, n in enumerate(origin))
+
+    def _may_improve(self, distance: int) -> bool:
+        return self.best is None or distance < _distance(self.best.point, self.start.point)
+
+    def _within_reach(self, size: int, start: int) -> bool:
+        return size == start or (2 <= size <= self.limit and (size - start) * self.sign > 0)
+
+    def _first_of(self, points: Iterator[Point]) -> None:
+        origin = self.start.point
+        for point in points:
+            if time.monotonic() > self.deadline:
+                return
+            if point in self.seen or not all(map(self._within_reach, point, origin)):
+                continue
+            if self._may_improve(_distance(point, origin)):
+                self.seen.add(point)
+                with suppress(UndecidedError):
+                    if (attempt := self.checker.attempt(self.start.call, point)).ok:
+                        self.best = attempt
+                        return

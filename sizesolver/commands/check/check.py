@@ -1,0 +1,204 @@
+"""Does this size work?"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from typing import Any
+
+from torch import nn
+
+from sizesolver.algebra.printing import formula
+from sizesolver.budget import Budget
+from sizesolver.commands.check.alternatives import Alternatives, survey
+from sizesolver.commands.check.attempt import Attempt, Checker, one_line
+from sizesolver.commands.check.chain import chain_of, names_at_fault
+from sizesolver.commands.check.diagnosis import Diagnosis, Note
+from sizesolver.commands.check.mistakes import Mistake, find_mistake, first_attempt, unbatched_step
+from sizesolver.commands.check.named_call import NamedCall, Order
+from sizesolver.commands.check.notes import notes_on, other_mode
+from sizesolver.commands.check.operands import operands_of
+from sizesolver.commands.check.report import site_text
+from sizesolver.commands.check.requirements import condition_text, rule_text
+from sizesolver.commands.check.suggestions import corrections, larger_batch, resizings
+from sizesolver.errors import InputError
+from sizesolver.frontends.loading.printouts import confirming_printouts
+from sizesolver.frontends.python.subject import Subject
+from sizesolver.ir.call import parse_shapes, size_names
+from sizesolver.solver.size_set import SizeSet
+
+_REPAIR_SECONDS = 2.0
+
+
+@confirming_printouts(lambda found: (found.ok, found.outputs, found.sizes))
+def check(
+    model: Any,
+    *shapes: object,
+    verify: bool = True,
+    repair: bool = True,
+    train: bool | None = None,
+    budget: Budget | None = None,
+) -> Diagnosis:
+    """Whether `model` takes inputs of these shapes; if not, where it fails, why, and what works.
+
+    Args:
+        model: A module, any callable, or MODEL text such as `"torchvision.models:alexnet"`.
+        shapes: One per input, all numbers: `"1,3,100,100"`, a tuple or a tensor.
+        verify: Run the real model on this input and on each suggestion.
+        repair: Also look for a change to the model that makes it take this input.
+        train: Answer for training or eval mode. By default a module's own, and eval for text.
+        budget: Limits on the memory of a real run, and on the search for sizes that work.
+    """
+    specs = parse_shapes(shapes)
+    if not specs:
+        raise InputError("check needs the shape of each input, as in -i 1,3,224,224")
+    if names := size_names(specs):
+        raise InputError(
+            f"check needs a number for {', '.join(names)}, as in 1,3,224,224; solve takes names"
+        )
+    subject = Subject(model, specs, train=train, budget=budget)
+    checker = Checker(verify)
+    attempt = checker.confirm(first_attempt(NamedCall(subject, specs), checker))
+    if attempt.ok:
+        return replace(_facts(attempt), notes=tuple(notes_on(attempt, checker)))
+    diagnosis = _diagnose(attempt, checker)
+    if repair and diagnosis.kind not in ("order", "rank") and attempt.trace:
+        from sizesolver.commands.design.repair import (
+            quick_repair,  # slow to import, and often unused
+        )
+
+        seconds = min(_REPAIR_SECONDS, subject.budget.seconds)
+        diagnosis = replace(
+            diagnosis, repair=quick_repair(subject, seconds, subject.budget.megabytes)
+        )
+    return diagnosis
+
+
+def _diagnose(attempt: Attempt, checker: Checker) -> Diagnosis:
+    # Without its batch axis an input can run at some absurd size, so that is ruled out first.
+    suspect = not attempt.involved or unbatched_step(attempt) is not None
+    if suspect and (mistake := find_mistake(attempt, checker)):
+        return _of_mistake(attempt, mistake)
+    alternatives = survey(attempt, checker, seconds=attempt.call.engine.budget.seconds)
+    if alternatives.found:
+        return _of_size(attempt, alternatives, checker)
+    if not suspect and (mistake := find_mistake(attempt, checker)):
+        return _of_mistake(attempt, mistake)
+    call = attempt.call
+    for order in (Order.CHANNELS_LAST, Order.LEADING):  # the size may lie on another axis
+        other = NamedCall(call.subject, call.given, order)
+        if [spec.dims for spec in other.subject.specs] == [s.dims for s in call.subject.specs]:
+            continue
+        again = checker.quick.attempt(other)
+        found = (
+            survey(again, checker, seconds=attempt.call.engine.budget.seconds / 4)
+            if again.involved
+            else None
+        )
+        if found and found.found:
+            return _of_size(checker.confirm(again), found, checker)
+    if not attempt.involved and (run := replace(checker, verify=True).confirm(attempt).run):
+        run.refuse_wrong_call()
+    return _of_size(attempt, alternatives, checker)
+
+
+def _facts(attempt: Attempt) -> Diagnosis:
+    """What happened at this size, before any cause is sought."""
+    call, failure, run = attempt.call, attempt.failure, attempt.run
+    model = call.subject.model
+    facts = Diagnosis(
+        kind="ok",
+        model=type(model).__name__
+        if isinstance(model, nn.Module)
+        else getattr(model, "__name__", "the model"),
+        inputs=call.given,
+        mode=call.subject.mode,
+        ran=run is not None,
+        outputs=tuple(attempt.outputs),
+    )
+    if failure is None:
+        return facts
+    layer, notes = call.subject.module_at(failure.site.module), []
+    if failure.cut and not failure.cut.certain and not (run and run.error):
+        notes.append(
+            Note("uncertain", "torch may run this with some data, draw or backend, but not all")
+        )
+    return replace(
+        facts,
+        kind="spill" if failure.spilled else "size",
+        site=failure.site,
+        layer_type=type(layer).__name__ if layer is not None else None,
+        problem=_spill_words(attempt) if failure.spilled else failure.message,
+        torch_error=one_line(str(run.error)) if run and run.error else None,
+        operands=operands_of(attempt),
+        notes=tuple(notes),
+    )
+
+
+def _spill_words(attempt: Attempt) -> str:
+    cut = attempt.failure and attempt.failure.cut
+    batch = attempt.call.given[0].dims[0]
+    rows = next(sizes[0] for sizes in attempt.outputs if sizes and sizes[0] != batch)
+    result = f"a batch of {batch} comes out as {rows}"
+    if not cut or not cut.step:
+        return f"its fixed width cuts across the samples, so {result}"
+    have, want = (math.prod(attempt.sizes(d[0])[1:]) for d in (cut.step.inputs, cut.step.outputs))
+    return f"cuts samples of {have} values into rows of {want}, so {result}"
+
+
+def _of_mistake(attempt: Attempt, mistake: Mistake) -> Diagnosis:
+    edit, facts = mistake.edit, _facts(attempt)
+    notes = facts.notes
+    if mistake.alternatives and (failure := mistake.mended.failure):
+        notes += (
+            Note(
+                "size", f"with that put right, the size is wrong too, at {site_text(failure.site)}"
+            ),
+        )
+        facts = _with_rule(facts, mistake.alternatives)
+    return replace(
+        facts,
+        kind=edit.kind,
+        mistake=f"input {attempt.call.given[edit.input]} {edit.words}",
+        suggestions=tuple(corrections(mistake)),
+        notes=notes,
+    )
+
+
+def _of_size(attempt: Attempt, alternatives: Alternatives, checker: Checker) -> Diagnosis:
+    call, facts = attempt.call, _facts(attempt)
+    suggestions = (*resizings(alternatives), *larger_batch(attempt, checker))
+    kind, notes = facts.kind, [*facts.notes, *other_mode(attempt, checker)]
+    if alternatives.proof is None:
+        notes.append(Note("unproved", f"no rule for all sizes is proved: {alternatives.obstacle}"))
+        kind = kind if suggestions or attempt.involved else "unknown"
+    elif not alternatives.found and alternatives.proof.cuts:
+        kind, last = kind if suggestions else "never", alternatives.proof.cuts[-1]
+        if last.site != facts.site:
+            words = one_line(last.reason.format(*map(formula, last.values)))
+            notes.append(
+                Note("blocker", f"sizes that get further fail at {site_text(last.site)}: {words}")
+            )
+    moved = [
+        name
+        for axis, name in enumerate(alternatives.call.names)
+        if any(point[axis] != call.values[name] for point in alternatives.found)
+    ]
+    names = names_at_fault(attempt) or moved
+    return replace(
+        _with_rule(facts, alternatives),
+        kind=kind,
+        at_fault=tuple((call.words[name], call.values[name]) for name in names),
+        chain=chain_of(attempt),
+        condition=condition_text(attempt, alternatives),
+        suggestions=suggestions,
+        notes=tuple(notes),
+    )
+
+
+def _with_rule(facts: Diagnosis, alternatives: Alternatives) -> Diagnosis:
+    if alternatives.proof is None:
+        return facts
+    sizes = alternatives.proof.sizes
+    rule = rule_text(sizes, next(iter(alternatives.found))) if alternatives.found else None
+    return replace(facts, pattern=alternatives.call.subject.specs, sizes=SizeSet(sizes), rule=rule)

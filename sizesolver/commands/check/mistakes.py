@@ -1,0 +1,184 @@
+"""Inputs that are wrong in another way than their size: channels, axis order or rank."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from typing import Literal, NamedTuple
+
+from sizesolver.algebra.expr import Symbol
+from sizesolver.algebra.logic import Compare
+from sizesolver.commands.check.alternatives import Alternatives, survey
+from sizesolver.commands.check.attempt import Attempt, Checker
+from sizesolver.commands.check.named_call import NamedCall, Order
+from sizesolver.errors import UndecidedError
+from sizesolver.ir.call import InputSpec
+from sizesolver.ir.records import Step
+
+_ON_FEATURES = {"linear", "layer_norm", "rms_norm", "lstm", "gru", "rnn_tanh", "rnn_relu"}
+_ABOUT_FEATURES = re.compile(r"channel|feature|embed|input_size|normali[sz]ed|mat1")
+_ABOUT_RANK = re.compile(r"rank|axes|dimension(s|al)|out of range|\d-?D\b|unpack")
+
+
+class Edit(NamedTuple):
+    """A change to the input at position `input`. `code` has a {} for the tensor, or is empty."""
+
+    kind: Literal["channels", "order", "rank"]
+    input: int
+    dims: tuple[int | str, ...]
+    code: str
+    words: str
+
+
+class Mistake(NamedTuple):
+    """`mended` is the input after `edit`. If its size fails too, it has `alternatives`."""
+
+    edit: Edit
+    mended: Attempt
+    alternatives: Alternatives | None = None
+
+
+def first_attempt(call: NamedCall, checker: Checker) -> Attempt:
+    """Read the shapes again if the model takes their last axis for its channels."""
+    attempt = checker.quick.attempt(call)
+    spec = call.subject.specs[0]
+    if call.order is Order.CHANNELS_FIRST and not call.labelled and len(spec.dims) > 2:
+        last = Symbol(str(spec.dims[-1]))
+        if _is_read_as_channels(last, attempt.steps_begun) or _fails_as_channels(last, attempt):
+            again = NamedCall(call.subject, call.given, Order.CHANNELS_LAST)
+            return checker.quick.attempt(again)
+    return attempt
+
+
+def _is_read_as_channels(size: Symbol, steps: list[Step]) -> bool:
+    for step in steps:
+        dims = step.inputs[0] if step.inputs else ()
+        if size not in dims:
+            continue
+        if _is_convolution(step):
+            return dims[: 2 - len(step.inputs[1])][-1:] == (size,)
+        if step.site.op in _ON_FEATURES or step.site.op == "multi_head_attention_forward":
+            return dims[-1] == size
+        if "windows" in step.facts:
+            return False
+    return False
+
+
+def _fails_as_channels(size: Symbol, attempt: Attempt) -> bool:
+    """Torch's Python layers test the count themselves, before any op sees it."""
+    failure = attempt.failure
+    test = failure and failure.cut and failure.cut.condition
+    bare = isinstance(test, Compare) and test.operator == "==" and size in (test.left, test.right)
+    return bool(bare and failure and _ABOUT_FEATURES.search(failure.message))
+
+
+def _is_convolution(step: Step) -> bool:
+    return bool(re.fullmatch(r"conv(_transpose)?\dd", step.site.op)) and len(step.inputs) > 1
+
+
+def unbatched_step(attempt: Attempt) -> Step | None:
+    """The first convolution, if it took its input for a single sample."""
+    step = next(filter(_is_convolution, attempt.steps_begun), None)
+    return step if step and len(step.inputs[0]) == len(step.inputs[1]) - 1 else None
+
+
+def find_mistake(attempt: Attempt, checker: Checker) -> Mistake | None:
+    """The first edit that works; failing that, the first that leaves only a wrong size."""
+    call, promising = attempt.call, []
+    for edit in _edits(attempt):
+        given = list(call.given)
+        given[edit.input] = replace(given[edit.input], dims=edit.dims, labels=())
+        order = call.order if edit.kind == "channels" else Order.CHANNELS_FIRST
+        if edit.kind == "channels":
+            given[edit.input] = replace(call.given[edit.input], dims=edit.dims)
+        with suppress(UndecidedError):
+            mended = first_attempt(NamedCall(call.subject, given, order), checker)
+            if unbatched_step(mended):
+                continue
+            if mended.ok and checker.confirm(mended).ok:
+                return Mistake(edit, mended)
+            further = len(mended.steps) > len(attempt.steps) or unbatched_step(attempt)
+            changed = _complaint(mended) != _complaint(attempt)
+            if further and changed and mended.involved and attempt.trace:
+                promising.append((edit, mended))
+    for edit, mended in promising:
+        alternatives = survey(mended, checker, seconds=attempt.call.engine.budget.seconds / 4)
+        if alternatives.found:
+            return Mistake(edit, mended, alternatives)
+    return None
+
+
+def _complaint(attempt: Attempt) -> object:
+    return attempt.failure and (attempt.failure.site, attempt.failure.message)
+
+
+def _edits(attempt: Attempt) -> Iterator[Edit]:
+    assert attempt.failure is not None
+    message = attempt.failure.message
+    # An extra axis makes much else run by broadcasting, so something has to point at the rank.
+    rank_in_doubt = (
+        unbatched_step(attempt) or _ABOUT_RANK.search(message) or _ABOUT_FEATURES.search(message)
+    )
+    for index, spec in enumerate(attempt.call.given):
+        yield from _reorderings(index, spec)
+        if rank_in_doubt:
+            yield from _new_ranks(index, spec, message)
+    for index in range(len(attempt.call.given)):
+        yield from _new_channels(index, attempt)
+
+
+def _reorderings(index: int, spec: InputSpec) -> Iterator[Edit]:
+    dims, rank = spec.dims, len(spec.dims)
+    if rank < 3:
+        return
+    last = "has its channels last, but the model takes them first"
+    first = "has its channels first, but the model takes them last"
+    orders = {(0, *range(2, rank), 1): first, (0, rank - 1, *range(1, rank - 1)): last}
+    if rank == 3:
+        orders[0, 2, 1] = "has its last two axes the wrong way round"
+    if rank == 5:
+        orders[0, 2, 1, 3, 4] = "has its channels and its depth the wrong way round"
+    for order, words in reversed(orders.items()):
+        if (moved := tuple(dims[axis] for axis in order)) != dims:
+            yield Edit("order", index, moved, f"{{}}.permute{order}", words)
+    order = (rank - 1, *range(rank - 1))
+    code = f"{{}}.permute{order}.unsqueeze(0)"
+    words = "has its channels last, and no batch axis"
+    yield Edit("order", index, (1, dims[-1], *dims[:-1]), code, words)
+
+
+def _new_ranks(index: int, spec: InputSpec, message: str) -> Iterator[Edit]:
+    dims = spec.dims
+    yield Edit("rank", index, (1, *dims), "{}.unsqueeze(0)", "has no batch axis")
+    if len(dims) > 1:
+        with_channel = (dims[0], 1, *dims[1:])
+        yield Edit("rank", index, with_channel, "{}.unsqueeze(1)", "has no channel axis")
+    yield Edit("rank", index, (1, 1, *dims), "{}[None, None]", "has no batch and no channel axis")
+    if _ABOUT_RANK.search(message):
+        for axis in (axis for axis, size in enumerate(dims) if size == 1):
+            fewer = dims[:axis] + dims[axis + 1 :]
+            yield Edit("rank", index, fewer, f"{{}}.squeeze({axis})", "has an axis too many")
+    if len(dims) > 2 and _ABOUT_FEATURES.search(message):
+        width = math.prod(map(int, dims[1:]))
+        if str(width) in re.findall(r"\d+", message):
+            yield Edit("rank", index, (dims[0], width), "{}.flatten(1)", "is not flattened")
+
+
+def _new_channels(index: int, attempt: Attempt) -> Iterator[Edit]:
+    """The right count is among the numbers that the failure names."""
+    assert attempt.failure is not None
+    call, message = attempt.call, attempt.failure.message
+    dims, named = call.given[index].dims, call.subject.specs[index].dims
+    if len(dims) < 4 and not _ABOUT_FEATURES.search(message):
+        return
+    counts = dict.fromkeys(int(number) for number in re.findall(r"\b\d{1,6}\b", message))
+    for axis in (axis for axis in range(1, len(dims)) if isinstance(named[axis], int)):
+        noun = "feature" if axis == len(dims) - 1 and len(dims) < 4 else "channel"
+        for count in (count for count in counts if count not in (0, dims[axis])):
+            words = f"has {dims[axis]} {noun}{'s' * (dims[axis] != 1)}, but the model takes {count}"
+            sizes = ", ".join(str(count if other == axis else -1) for other in range(len(dims)))
+            code = f"{{}}.expand({sizes})" if dims[axis] == 1 else ""
+            yield Edit("channels", index, (*dims[:axis], count, *dims[axis + 1 :]), code, words)

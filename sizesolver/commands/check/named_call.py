@@ -1,0 +1,96 @@
+"""Which axes of concrete shapes are sizes that may change, and what they are called."""
+
+from __future__ import annotations
+
+import copy
+import itertools
+from collections.abc import Sequence
+from dataclasses import replace
+from enum import Enum
+
+from sizesolver.engine.engine import Engine
+from sizesolver.frontends.python.subject import Subject
+from sizesolver.ir.call import InputSpec, size_names
+from sizesolver.sets.region import Point
+
+_USUAL_NAMES = {1: "L", 2: "HW", 3: "DHW"}
+_WORDS = {"L": "length", "H": "height", "W": "width", "D": "depth", "N": "leading axis"}
+
+
+class Order(Enum):
+    """Where the sizes lie in a shape that has no labels to say so."""
+
+    CHANNELS_FIRST = "channels first"
+    CHANNELS_LAST = "channels last"
+    LEADING = "the leading axis: a batch, or the steps of a time-major sequence"
+
+
+class NamedCall:
+    """The inputs `given`, as a `subject` with named sizes and the `point` that the names are at.
+
+    Inputs whose sizes are all equal, such as an image and its mask, share their names. With
+    `square`, so do the equal sizes within one input.
+    """
+
+    def __init__(
+        self,
+        model: Subject,
+        given: Sequence[InputSpec],
+        order: Order = Order.CHANNELS_FIRST,
+        *,
+        square: bool = False,
+    ) -> None:
+        self.given, self.order, self.square = tuple(given), order, square
+        self.values: dict[str, int] = {}
+        self.words: dict[str, str] = {}
+        self._shared: dict[tuple[int, ...], list[str]] = {}
+        self.subject = copy.copy(model)
+        self.subject.specs = tuple(map(self._named, itertools.count(), self.given))
+        self.names = self.subject.names = size_names(self.subject.specs)
+        self.engine = Engine(self.subject)
+        self.point: Point = tuple(self.values[name] for name in self.names)
+
+    @property
+    def labelled(self) -> bool:
+        return any(any(spec.labels[1:]) for spec in self.given)
+
+    def specs_at(self, point: Point) -> tuple[InputSpec, ...]:
+        values = dict(zip(self.names, point, strict=True))
+        return tuple(
+            replace(given, dims=tuple(values[d] if isinstance(d, str) else d for d in named.dims))
+            for given, named in zip(self.given, self.subject.specs, strict=True)
+        )
+
+    def _named(self, index: int, spec: InputSpec) -> InputSpec:
+        axes = self._axes(index, spec)
+        sizes = tuple(int(spec.dims[axis]) for axis in axes)
+        usual = "N" if self.order is Order.LEADING else _USUAL_NAMES.get(len(axes), "S" * len(axes))
+        shared = self._shared.get(sizes)
+        dims = list(spec.dims)
+        names: list[str] = []
+        for place, axis in enumerate(axes):
+            label = spec.labels[axis]
+            name = label or (shared[place] if shared else self._unused(usual[place]))
+            if self.square and sizes[place] in sizes[:place]:
+                name = names[sizes.index(sizes[place])]
+            word = _WORDS.get(label, label) if label else _WORDS.get(usual[place], f"axis {axis}")
+            self.values[name], dims[axis] = sizes[place], name
+            self.words.setdefault(name, f"input {index + 1}'s {word}" if index else word)
+            names.append(name)
+        self._shared.setdefault(sizes, names)
+        return replace(spec, dims=tuple(dims), labels=())
+
+    def _axes(self, index: int, spec: InputSpec) -> tuple[int, ...]:
+        rank = len(spec.dims)
+        if self.order is Order.LEADING:
+            return (0,)[:rank]
+        if rank == 1 and index == 0:
+            return (0,)
+        if self.order is Order.CHANNELS_LAST and rank > 2 and not any(spec.labels[1:]):
+            return tuple(range(1, rank - 1))
+        return spec.spatial
+
+    def _unused(self, stem: str) -> str:
+        taken = {*self.values, *(label for spec in self.given for label in spec.labels)}
+        names = itertools.chain([stem], (f"{stem}{n}" for n in itertools.count(2)))
+        return next(name for name in names if name not in taken)

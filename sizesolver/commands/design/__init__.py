@@ -1,0 +1,1 @@
+"""`design`: the layer parameters that make a size work."""

@@ -1,0 +1,186 @@
+"""Which layer parameters make a model work at the sizes that you have?"""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from itertools import islice
+from typing import Any
+
+from sizesolver.algebra.expr import Symbol
+from sizesolver.budget import Budget
+from sizesolver.commands.design.conflicts import Clash
+from sizesolver.commands.design.family import Family
+from sizesolver.commands.design.repair import MOST_EDITS, Repair
+from sizesolver.commands.design.search import Problem, Search
+from sizesolver.commands.design.solutions import Designs, Solution
+from sizesolver.commands.design.sources import Families, families_of
+from sizesolver.commands.design.targets import Shapes, Target, is_square, spelt
+from sizesolver.commands.design.unknowns import parse_free
+from sizesolver.engine.question import Question
+from sizesolver.engine.where import Where, parse_where
+from sizesolver.errors import InputError, UndecidedError, whole_number
+from sizesolver.frontends.loading.printouts import confirming_printouts
+from sizesolver.frontends.python.subject import Subject
+from sizesolver.ir.call import InputSpec, parse_shapes, size_names
+from sizesolver.sets.region import Region
+from sizesolver.solver import search
+from sizesolver.solver.solver import Solver
+
+USUAL_LIMIT = 20
+USUAL_REPAIRS = 5
+
+
+@confirming_printouts(lambda designs: list(map(dict, designs)))
+def design(
+    model: Any,
+    *shapes: object,
+    free: str | Iterable[str] | Mapping[str, Any] | None = None,
+    where: str | Iterable[str] | None = None,
+    also: Iterable[object] = (),
+    flatten: int | None = None,
+    same_size: bool = False,
+    lossless: bool = False,
+    receptive_field: int | tuple[int | None, int | None] | None = None,
+    per_axis: bool = False,
+    limit: int | None = None,
+    train: bool | None = None,
+    budget: Budget | None = None,
+) -> Designs:
+    """The values of the unknowns at which `model` works, best first. With none, its repairs.
+
+    Args:
+        model: A module, MODEL text, or a class or factory whose arguments are among `free`.
+            Layer text may hold unknowns: `"Conv2d(1,6,k), Flatten(), Linear(n,10)"`.
+        shapes: One per input. A name stands for every size: `"1,3,H,H"`.
+        free: Settings such as `"conv1.padding"` or `"*.stride"`. Give a range as `"depth=1..5"`,
+            or pass a mapping such as `{"depth": range(1, 6)}`.
+        where: Conditions on unknowns and shapes. One on size names alone picks the sizes to serve.
+        also: More sizes that must work: each a shape, or a list with one shape per input.
+        flatten: The width that the flatten before the head must have.
+        same_size: The output's spatial sizes must equal the input's.
+        lossless: No border row or column may be dropped before the output.
+        receptive_field: The least that an output must see, or `(least, most)` with None for open.
+        per_axis: Give each axis its own value even where one value for all would do.
+        limit: The most solutions to return: by default 20, or 5 repairs.
+        train: Answer for training or eval mode. By default a module's own, and eval for text.
+        budget: The search may take three times its `seconds`; a real run, its `megabytes`.
+
+    Raises:
+        UndecidedError: If no solution was found, and yet none was proved not to exist.
+    """
+    limit, conditions = whole_number("limit", limit), parse_where(where)
+    goal = Question(flatten, same_size, lossless, _span(receptive_field))
+    calls = [parse_shapes(shapes), *_more_shapes(also, len(shapes))]
+    families = families_of(model, parse_free(free), conditions, train)
+    first = families.first
+    subject = Subject(first.model, calls[0], budget=budget)
+    calls[0], budget = subject.specs, subject.budget
+    problem = _problem(calls, goal, conditions, first, subject)
+    problem = replace(problem, budget=budget, deadline=time.monotonic() + 3 * budget.seconds)
+    designs = Designs(
+        solutions=[],
+        targets=list(map(spelt, calls)),
+        conditions=replace(goal, where=conditions).words(),
+        mode=subject.mode,
+        ranges={u.name: u.values for u in (*families.tried, *first.unknowns)},
+        complete=False,
+        every_size=bool(problem.everywhere),
+        shape_assumed=subject.shape_assumed,
+    )
+    if not designs.ranges:
+        _repair(designs, Repair(first.model, problem), limit or USUAL_REPAIRS)
+    else:
+        _search(designs, families, problem, limit or USUAL_LIMIT, per_axis)
+        wanting = (not designs or designs[0].oddities) and not all(map(is_square, calls))
+        if wanting and not per_axis and first.per_axis().hull != first.hull:
+            _search(designs, families, problem, limit or USUAL_LIMIT, per_axis=True)
+    if not designs and designs.obstacle:
+        raise UndecidedError(f"can neither confirm a solution nor rule one out: {designs.obstacle}")
+    return designs
+
+
+def _repair(designs: Designs, repair: Repair, limit: int) -> None:
+    designs.solutions, designs.repair = repair.solutions(limit), True
+    if not designs or designs[0]:
+        designs.ranges, designs.most_edits = repair.ranges, MOST_EDITS
+        designs.obstacle = repair.obstacle
+    if not designs:
+        designs.conflict, designs.complete = repair.conflict(), True
+
+
+def _search(
+    designs: Designs, families: Families, problem: Problem, limit: int, per_axis: bool
+) -> None:
+    found: list[Solution] = []
+    conflict: list[Clash] = []
+    designs.obstacle, more = None, False
+    for family in families:
+        if time.monotonic() > problem.deadline:
+            designs.obstacle = "the time ran out"
+            break
+        one = Search(family.per_axis() if per_axis else family, problem)
+        own = list(islice(one.solutions(), limit))
+        more = more or (len(own) == limit and one.has_more())
+        found += own
+        designs.obstacle = designs.obstacle or one.gap
+        if not found and len(conflict) < 3 and not one.gap:
+            conflict += one.conflict()
+    conflict += [Clash("", str(error), values) for values, error in families.refusals[:1]]
+    found.sort(key=lambda s: (s.cost, [v if isinstance(v, tuple) else (v,) for v in s.values()]))
+    designs.solutions, designs.conflict = found[:limit], [] if found else conflict
+    designs.complete = len(found) <= limit and not more and not designs.obstacle
+
+
+def _problem(
+    calls: Sequence[Shapes],
+    goal: Question,
+    where: Sequence[Where],
+    family: Family,
+    subject: Subject,
+) -> Problem:
+    """Check the names in the conditions, and set apart those that say which sizes to serve."""
+    unknowns = [*family.chosen, *(unknown.name for unknown in family.unknowns)]
+    sizes = {name for specs in calls for name in size_names(specs)}
+    for name in sorted(sizes & set(unknowns)):
+        raise InputError(f"{name} names both an input size and an unknown; rename one")
+    picking = [w for w in where if w.names and w.names <= sizes and not w.axes]
+    goal = replace(goal, where=[w for w in where if w not in picking])
+    targets, everywhere = [], []
+    for specs in calls:
+        names = size_names(specs)
+        labels = Target.at(specs, dict.fromkeys(names, 1)).labels
+        for condition in goal.where:
+            condition.check([*unknowns, *labels] or ["the unknowns"], subject.module_paths)
+        if not names:
+            targets.append(Target(specs))
+            continue
+        region = Region.box(names, {})
+        for condition in (w for w in picking if w.names <= set(names)):
+            region = Solver().restrict(region, condition.truth(Symbol, lambda _: 0))
+        if search.member(region) is None:
+            raise InputError(f"the conditions leave no size of {spelt(specs)} to design for")
+        everywhere.append((specs, region))
+    return Problem(goal, targets, everywhere)
+
+
+def _more_shapes(also: Any, inputs: int) -> list[Shapes]:
+    single = isinstance(also, str | InputSpec) or not isinstance(also, Iterable)
+    calls = []
+    for item in [also] if single else also:
+        is_call = isinstance(item, list | tuple) and (
+            inputs > 1 or (len(item) == 1 and not isinstance(item[0], int))
+        )
+        calls.append(parse_shapes(item if is_call else [item]))
+        if len(calls[-1]) != max(inputs, 1):
+            raise InputError(f"each further size needs {inputs} shapes, one per input")
+    return calls
+
+
+def _span(given: Any) -> tuple[int | None, int | None] | None:
+    ends = given if isinstance(given, tuple | list) and len(given) == 2 else (given, None)
+    low, high = (whole_number("receptive_field", end) for end in ends)
+    if low and high and low > high:
+        raise InputError(f"no receptive field is at least {low} and at most {high}")
+    return (low, high) if low or high else None

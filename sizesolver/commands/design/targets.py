@@ -1,0 +1,65 @@
+"""The input sizes that a design has to serve."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from sizesolver.ir.call import InputSpec, size_names
+
+Shapes = tuple[InputSpec, ...]  # one per input
+
+
+@dataclass(frozen=True)
+class Target:
+    """One call of the model, with a number on every axis. Labels keep the user's names."""
+
+    specs: Shapes
+
+    @staticmethod
+    def at(specs: Shapes, sizes: Mapping[str, int]) -> Target:
+        def fixed(spec: InputSpec) -> InputSpec:
+            dims = tuple(sizes[dim] if isinstance(dim, str) else dim for dim in spec.dims)
+            pairs = zip(spec.dims, spec.labels, strict=True)
+            labels = tuple(dim if isinstance(dim, str) else label for dim, label in pairs)
+            return replace(spec, dims=dims, labels=labels)
+
+        return Target(tuple(map(fixed, specs)))
+
+    @cached_property
+    def labels(self) -> dict[str, int]:
+        pairs = (pair for spec in self.specs for pair in zip(spec.labels, spec.dims, strict=True))
+        return {label: int(dim) for label, dim in pairs if label}
+
+    @cached_property
+    def named(self) -> Shapes:
+        """With a name on each spatial axis, so that a trace shows which sizes follow the input."""
+
+        def with_names(spec: InputSpec) -> InputSpec:
+            axes = spec.spatial or (len(spec.dims) - 1,)
+            dims = [f"#{dim}" if i in axes and dim else dim for i, dim in enumerate(spec.dims)]
+            return replace(spec, dims=tuple(dims))
+
+        return tuple(map(with_names, self.specs))
+
+    @cached_property
+    def point(self) -> dict[str, int]:
+        return {name: int(name[1:]) for name in size_names(self.named)}
+
+    def __str__(self) -> str:
+        return spelt(self.specs)
+
+
+def plain_sizes(message: str) -> str:
+    """A message of the model's own, with numbers for the names that `Target.named` made."""
+    return re.sub(r"#(?=\d)", "", message)
+
+
+def spelt(specs: Sequence[InputSpec]) -> str:
+    return " with ".join(map(str, specs))
+
+
+def is_square(specs: Sequence[InputSpec]) -> bool:
+    return all(len({spec.dims[axis] for axis in spec.spatial}) <= 1 for spec in specs)

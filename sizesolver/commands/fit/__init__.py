@@ -1,0 +1,1 @@
+"""`Fit`: choosing a valid size, padding up to it, and cropping back."""

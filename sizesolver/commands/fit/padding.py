@@ -1,0 +1,109 @@
+"""The next valid size, and padding a tensor up to it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from sizesolver.errors import InputError, SizeSolverError, UndecidedError
+from sizesolver.sets.line import Line
+from sizesolver.sets.region import Point, Region
+from sizesolver.solver import search
+
+if TYPE_CHECKING:
+    from sizesolver.commands.solve.answer import Answer
+
+_LONGEST_SET_TEXT = 200
+
+
+def _reflect(index: Tensor, size: int) -> Tensor:
+    return size - 1 - (index % max(2 * size - 2, 1) - (size - 1)).abs()
+
+
+# The position that each padded position copies. Unlike F.pad, these take any axis and any amount.
+_SOURCES: dict[str, Callable[[Tensor, int], Tensor]] = {
+    "reflect": _reflect,
+    "replicate": lambda index, size: index.clamp(max=size - 1),
+    "circular": lambda index, size: index % size,
+}
+MODES = ("constant", *_SOURCES)
+
+
+def pad_end(tensor: Tensor, amounts: Sequence[int], mode: str, value: float) -> Tensor:
+    """Add `amounts[i]` positions after the last one of axis i."""
+    if mode == "constant":
+        return F.pad(tensor, [side for n in reversed(amounts) for side in (0, n)], value=value)
+    for axis, amount in enumerate(amounts):
+        if amount:
+            size = tensor.shape[axis]
+            sources = _SOURCES[mode](torch.arange(size, size + amount, device=tensor.device), size)
+            tensor = torch.cat([tensor, tensor.index_select(axis, sources)], axis)
+    return tensor
+
+
+class Targets:
+    """The valid sizes of an answer, searched upward along the `growing` names only."""
+
+    def __init__(self, answer: Answer, growing: Sequence[str]) -> None:
+        self.answer = answer
+        self.grows = [name in growing for name in answer.names]
+        self.boxes = [box for _, box in answer.sizes.region.boxes()]
+
+    def next_valid(self, point: Point) -> Point:
+        sizes = self.answer.sizes
+        if sizes.limit is not None and max(point) > sizes.limit:
+            raise self._refusal(point)
+        found = self._among_relations(point) if sizes.region.related else self._among_boxes(point)
+        if found is None:
+            raise self._refusal(point)
+        return found
+
+    def _among_boxes(self, point: Point) -> Point | None:
+        """What `search.nearest` gives, without building a region on every new size."""
+        corners = []
+        for box in self.boxes:
+            corner = []
+            for line, size, grows in zip(box, point, self.grows, strict=True):
+                above = line.above(size)
+                if above is None or (above != size and not grows):
+                    break
+                corner.append(above)
+            else:
+                corners.append((sum(corner), tuple(corner)))
+        return min(corners)[1] if corners else None
+
+    def _among_relations(self, point: Point) -> Point | None:
+        region = self.answer.sizes.region
+        if point in region:
+            return point
+        allowed = {
+            name: Line.between(size, math.inf if grows else size)
+            for name, size, grows in zip(region.names, point, self.grows, strict=True)
+        }
+        return search.nearest(region & Region.box(region.names, allowed), point, upward=True)
+
+    def _refusal(self, point: Point) -> SizeSolverError:
+        answer = self.answer
+        given = _listed(dict(zip(answer.names, point, strict=True)))
+        if answer.limit is not None:
+            return UndecidedError(
+                f"cannot pad {given}: no valid size from there up is known, as sizes were checked "
+                f"only up to {answer.limit} ({answer.obstacle}); pass budget=Budget(up_to=...)"
+            )
+        valid = str(answer.sizes)
+        valid = valid if len(valid) <= _LONGEST_SET_TEXT else valid[:_LONGEST_SET_TEXT] + "..."
+        held = [name for name, grows in zip(answer.names, self.grows, strict=True) if not grows]
+        if held and answer.sizes.above(point) is not None:
+            cause = f"{', '.join(held)} would have to grow, and is not padded"
+        else:
+            cause = "no valid size is that large"
+        return InputError(f"cannot pad {given}: {cause} (valid in {answer.mode} mode: {valid})")
+
+
+def _listed(sizes: Mapping[str, int]) -> str:
+    return ", ".join(f"{name}={size}" for name, size in sizes.items())

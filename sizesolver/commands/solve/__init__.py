@@ -1,0 +1,1 @@
+"""`solve`: which sizes work, and the ways to use that answer."""

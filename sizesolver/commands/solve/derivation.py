@@ -1,0 +1,194 @@
+"""An answer worked out as by hand: the formulas forward, then the sizes backward."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from sizesolver.algebra.bounds import trend
+from sizesolver.algebra.evaluate import evaluate
+from sizesolver.algebra.expr import Expr, Symbol
+from sizesolver.algebra.printing import formula, to_sympy
+from sizesolver.engine.engine import Obstacle
+from sizesolver.engine.layers import layers_of
+from sizesolver.ir.call import batch_name
+from sizesolver.ir.records import Result
+from sizesolver.sets.line import NOTHING, Line
+from sizesolver.sets.pattern import Pattern, join_runs
+from sizesolver.sets.region import Region
+from sizesolver.sets.wording import describe_line, describe_region
+from sizesolver.spelling import printable
+
+if TYPE_CHECKING:
+    from sizesolver.commands.solve.answer import Answer
+
+_MOST_BLOCKS = 3
+_MOST_VALUES = 4096
+
+Sizes = tuple[Expr, ...]  # the different formulas in a shape, the batch aside
+
+
+class Stage(NamedTuple):
+    """A layer that changes a size."""
+
+    layer: str
+    before: Sizes
+    after: Sizes
+
+    @property
+    def formulas(self) -> tuple[Any, ...]:
+        """The sizes after the layer, as sympy expressions."""
+        return tuple(map(to_sympy, self.after))
+
+
+class Bound(NamedTuple):
+    """The values that a tensor's sizes take at the valid sizes, in words."""
+
+    place: str
+    values: tuple[str, ...]
+
+
+@dataclass(frozen=True, repr=False)
+class Derivation:
+    """`backward` has a chain for each of the first few blocks of the answer, by description."""
+
+    forward: list[Stage]
+    needs: list[tuple[str, str]]  # each condition, and where it arises
+    backward: dict[str, list[Bound]]
+    notes: list[str]
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "forward": [
+                {"layer": stage.layer, "sizes": list(map(formula, stage.after))}
+                for stage in self.forward
+            ],
+            "needs": [{"condition": text, "at": site} for text, site in self.needs],
+            "backward": [
+                {"block": block, "bounds": [{"place": p, "values": list(v)} for p, v in chain]}
+                for block, chain in self.backward.items()
+            ],
+            "notes": self.notes,
+        }
+
+    def _repr_html_(self) -> str:
+        from sizesolver.report import notebook
+
+        return notebook.derivation(self)
+
+    def __str__(self) -> str:
+        sections = {
+            "forward": [(s.layer, " by ".join(map(formula, s.after))) for s in self.forward],
+            "needs": [(site, text) for text, site in self.needs],
+        }
+        for block, chain in self.backward.items():
+            title = "backward" if len(self.backward) == 1 else f"backward, for {block}"
+            sections[title] = [(place, " by ".join(values)) for place, values in chain]
+        lines = []
+        for title, pairs in sections.items():
+            width = max((len(label) for label, _ in pairs), default=0)
+            lines += [title] * bool(pairs) + [
+                f"  {label:{width}}   {text}" for label, text in pairs
+            ]
+        return "\n".join(map(printable, lines + [f"note     {note}" for note in self.notes]))
+
+    __repr__ = __str__
+
+
+def derive(answer: Answer) -> Derivation:
+    subject, valid = answer.subject, answer.sizes.region
+    needs = [(reason.text, str(reason.site)) for reason in answer.reasons]
+    point = answer.engine.typical(valid or answer.runs.region)
+    path = answer.engine.follow(point)
+    if isinstance(path, Obstacle):
+        return Derivation([], needs, {}, [f"there are no formulas, since {path.words}"])
+    batch = batch_name(subject.specs) if len(subject.names) > 1 else None
+
+    def sizes(result: Result) -> Sizes:
+        shapes = ([d for d in dims if isinstance(d, Expr)] for dims in result.shapes)
+        found = next(filter(None, shapes), [])
+        return tuple(dict.fromkeys(dim for dim in found if formula(dim) != batch))
+
+    names = tuple(Symbol(name) for name in subject.names if name != batch)
+    forward, seen, shared = [Stage("input", (), names)], set(), valid
+    for layer in layers_of(subject, path.trace):
+        if layer.is_leaf and layer.returned is not None:
+            if valid and point not in layer.returned.region:
+                break  # past a flatten whose head need not fit
+            shared = valid & layer.returned.region
+            before, after = sizes(layer.given), sizes(layer.returned)
+            if before and after and {*after} != {*before} and (before, after) not in seen:
+                seen.add((before, after))
+                forward.append(Stage(layer.path, before, after))
+    blocks, notes = shared.split(), []
+    if valid and path.trace.forked and shared != valid:
+        notes.append("these are the steps of typical sizes; other valid sizes take other paths")
+    if len(blocks) > _MOST_BLOCKS:
+        notes.append(f"the other {len(blocks) - _MOST_BLOCKS} blocks go the same way")
+    if shared.related:
+        notes.append("each axis is shown alone, without the relations between the names")
+    backward = {
+        describe_region(block)[0]: list(_backward(forward, block))
+        for block in blocks[:_MOST_BLOCKS]
+    }
+    return Derivation(forward, needs, backward, notes)
+
+
+def _backward(forward: list[Stage], block: Region) -> Iterator[Bound]:
+    def bound(place: str, sizes: Sizes) -> Bound:
+        lines = [_values(size, block) for size in sizes]
+        return Bound(place, tuple("varies" if n is None else describe_line(n) for n in lines))
+
+    # Once axes are multiplied together, as by a flatten, `needs` tells the story.
+    stages = [s for s in forward[1:] if all(size.linear for size in s.before + s.after)]
+    if stages:
+        yield bound(f"after {stages[-1].layer}", stages[-1].after)
+    for stage in reversed(stages):
+        if stage.before != forward[0].after:
+            yield bound(f"before {stage.layer}", stage.before)
+    yield bound("at the input", forward[0].after)
+
+
+def _values(size: Expr, block: Region) -> Line | None:
+    """Those that a formula in one name takes on a block; None if they have no short form."""
+    if len(size.names) > 1:
+        return None
+    (name,) = size.names
+    line = block.axis(name)
+    if isinstance(size, Symbol):
+        return line
+    if line.count() <= _MOST_VALUES:
+        return _of_numbers({evaluate(size, {name: number}) for number in line})
+    scale, slopes, _, _ = trend(size)
+    if list(slopes) != [Symbol(name)]:
+        return None
+    values = NOTHING
+    for start, stop, pattern in line.pieces():
+        # The formula grows by `rise` from each period to the next, so one period shows all.
+        period = math.lcm(scale, pattern.period)
+        rise = slopes[Symbol(name)] * period // scale
+        if not pattern.runs:
+            continue
+        if rise < 1 or len(pattern.runs) * period // pattern.period > _MOST_VALUES:
+            return None
+        runs = list(pattern.runs_in(start, min(stop, start + 2 * period)))
+        if sum(high - low for low, high in runs) > 4 * _MOST_VALUES:
+            return None
+        found = [evaluate(size, {name: n}) for low, high in runs for n in range(low, int(high))]
+        if found != sorted(found) or any(value < 1 for value in found):
+            return None
+        if found:
+            last = (
+                stop if stop == math.inf else evaluate(size, {name: pattern.below(int(stop) - 1)})
+            )
+            residues = join_runs((r, r + 1) for r in sorted({value % rise for value in found}))
+            values |= Line.between(found[0], last, Pattern.of(rise, residues))
+    return values
+
+
+def _of_numbers(numbers: set[int]) -> Line | None:
+    if min(numbers) < 1:
+        return None
+    return Line.of_runs(join_runs((number, number + 1) for number in sorted(numbers)))

@@ -1,0 +1,146 @@
+"""A set of sizes as the `dynamic_shapes` of `torch.export`, whose axes are `a*k + b`."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from torch.export import Dim as ExportDim
+
+from sizesolver.algebra.expr import Dim, Expr, Symbol
+from sizesolver.algebra.logic import at_least, eq
+from sizesolver.errors import InputError, UndecidedError
+from sizesolver.sets.line import Line
+from sizesolver.sets.pattern import Pattern, TooIntricate
+from sizesolver.sets.region import Region
+from sizesolver.solver import search
+from sizesolver.solver.size_set import SizeSet
+from sizesolver.solver.solver import Solver
+from sizesolver.spelling import one_line
+
+if TYPE_CHECKING:
+    from sizesolver.commands.solve.answer import Answer
+
+
+class _Progression(NamedTuple):
+    """Names that move together: each is `first + k*step`, for k from 0 to `last`."""
+
+    names: tuple[str, ...]
+    firsts: tuple[int, ...]
+    steps: tuple[int, ...]
+    last: float
+
+
+def dynamic_shapes(answer: Answer) -> Any:
+    if not answer.exact:
+        raise UndecidedError(
+            f"torch.export needs sizes that are proved, and these were only checked up to "
+            f"{answer.limit}: {answer.obstacle}"
+        )
+    if not answer:
+        raise InputError("no size works, so there is nothing to export")
+    tensors = [dims for _, shapes in answer.selection.trace.tensors for dims in shapes]
+    region = _without_unit_axes(answer.sizes.region, {dim for dims in tensors for dim in dims})
+    progressions = [_progression(region, names) for names in _linked_names(region)]
+    if SizeSet(_region_of(region.names, progressions)) != SizeSet(region):
+        raise InputError(
+            f"torch.export cannot express these sizes: {one_line(answer.sizes)}. It takes evenly "
+            f"spaced sizes only; solve again with {_narrower(region)}"
+        )
+    axes = {name: axis for each in progressions for name, axis in _export_axes(each).items()}
+    inputs = sorted(answer.inputs, key=lambda spec: bool(spec.keyword))
+    shapes = [{i: axes[dim] for i, dim in enumerate(spec.dims) if dim in axes} for spec in inputs]
+    if inputs[0].keyword:
+        return {spec.keyword: shape for spec, shape in zip(inputs, shapes, strict=True)}
+    return tuple(shapes)
+
+
+def _without_unit_axes(region: Region, dims: Iterable[Dim]) -> Region:
+    """Export takes an axis of length 1 for a special case, and guards against it.
+
+    So the few sizes that shrink a varying axis to 1 are left out. The input's own axes are exempt.
+    """
+    solver = Solver()
+    computed = [dim for dim in dims if isinstance(dim, Expr) and not isinstance(dim, Symbol)]
+    for dim in sorted(computed, key=lambda dim: (len(dim.names), dim.serial)):
+        with suppress(TooIntricate):
+            # The sides of a product have been seen to; it is 1 only if the input's axes are.
+            if len(dim.names) == 1:
+                region = solver.restrict(region, at_least(dim, 2)) or region
+    return region
+
+
+def _linked_names(region: Region) -> list[tuple[str, ...]]:
+    groups = [{name} for name in region.names]
+    for relations in region.cases:
+        for relation in relations:
+            linked = [group for group in groups if group & relation.names]
+            groups = [group for group in groups if group not in linked] + [set().union(*linked)]
+    return [tuple(name for name in region.names if name in group) for group in groups]
+
+
+def _progression(region: Region, names: tuple[str, ...]) -> _Progression:
+    """The only one that can fit: through the first two members. The caller checks it."""
+
+    def least(part: Region) -> tuple[int, ...] | None:
+        point = search.extreme(part, least=True)
+        return point and tuple(point[region.names.index(name)] for name in names)
+
+    def beyond(size: int) -> Region:
+        return region & Region.box(region.names, {names[0]: Line.between(size + 1, math.inf)})
+
+    firsts = least(region)
+    assert firsts
+    seconds = least(beyond(firsts[0]))
+    if not seconds:
+        return _Progression(names, firsts, (1,) * len(names), 0)
+    steps = tuple(max(b - a, 1) for a, b in zip(firsts, seconds, strict=True))
+    highs = [region.hull[name][1] for name in names]
+    ends = [(h - f) // s for h, f, s in zip(highs, firsts, steps, strict=True) if h < math.inf]
+    return _Progression(names, firsts, steps, min(ends, default=math.inf))
+
+
+def _region_of(all_names: tuple[str, ...], progressions: Iterable[_Progression]) -> Region:
+    region = Region.box(all_names, {})
+    for names, firsts, steps, last in progressions:
+        lead, first, step = names[0], firsts[0], steps[0]
+        pattern = Pattern.of(step, [(first % step, first % step + 1)])
+        region &= Region.box(all_names, {lead: Line.between(first, first + last * step, pattern)})
+        for name, its_first, its_step in list(zip(names, firsts, steps, strict=True))[1:]:
+            in_step = eq((Symbol(name) - its_first) * step, (Symbol(lead) - first) * its_step)
+            region = Solver().restrict(region, in_step)
+    return region
+
+
+def _export_axes(progression: _Progression) -> dict[str, Any]:
+    names, firsts, steps, last = progression
+    if last == 0:
+        return {}
+    # Export assumes that the root of a derived axis is 2 or more.
+    plain = steps[0] == 1 and (len(names) == 1 or firsts[0] > 1)
+    least = firsts[0] if plain else max(firsts[0] // steps[0], 2)
+    most = None if last == math.inf else least + int(last)
+    root: Any = ExportDim(names[0] if plain else f"{names[0]}_steps", min=least, max=most)
+    axes = {}
+    for name, first, step in zip(names, firsts, steps, strict=True):
+        axis, offset = root if step == 1 else step * root, first - step * least
+        axes[name] = axis + offset if offset > 0 else axis - -offset if offset else axis
+    return axes
+
+
+def _narrower(region: Region) -> str:
+    """A `where` that leaves evenly spaced sizes: the last piece of the widest block."""
+    relations, box = max(region.boxes(), key=lambda block: min(line.ends[1] for line in block[1]))
+    if relations:
+        return "a `where` that fixes all names but one"
+    conditions = []
+    for name, line in zip(region.names, box, strict=True):
+        start, stop, pattern = list(line.pieces())[-1]
+        if line != region.axis(name) or line != Line.between(start, stop - 1, pattern):
+            upper = "" if stop == math.inf else f" <= {int(stop) - 1}"
+            conditions.append(f"{start} <= {name}{upper}")
+        if pattern.count_below(pattern.period) > 1:
+            conditions.append(f"{name} % {pattern.period} == {pattern.above(0)}")
+    return f'where="{" and ".join(conditions)}"'

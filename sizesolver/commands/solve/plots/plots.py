@@ -1,0 +1,242 @@
+"""Pictures of an answer: sizes on a line, a map of two names, and a layer's staircase."""
+
+from __future__ import annotations
+
+import itertools
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from sizesolver.commands.solve.plots import figures
+from sizesolver.commands.solve.plots.frame import Frame, TooDense, runs_up_to
+from sizesolver.commands.solve.plots.staircase import layer_sizes
+from sizesolver.sets.line import Line
+from sizesolver.sets.pattern import ALWAYS
+from sizesolver.sets.region import Region
+from sizesolver.sets.wording import describe_axis, describe_region
+from sizesolver.solver.solver import Solver
+from sizesolver.spelling import one_line
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+    from sizesolver.commands.solve.answer import Answer
+
+_MOST_MARKS = 50_000
+_MOST_PANELS = 3
+_MOST_ROWS = 4096
+_MOST_TICKS = 12
+_SMALL_MARK = 1 / 70  # of an axis; anything smaller gets a marker, so that it can be seen
+_UNCHECKED = {"facecolor": "none", "edgecolor": "#999999", "hatch": "///", "linewidth": 0}
+
+Cell = tuple[int, int, int, int]  # start and stop across, then up
+
+
+class _Kind(NamedTuple):
+    label: str
+    colour: str  # from Okabe and Ito's palette, which colour-blind readers can tell apart
+    marker: str
+    region: Region
+
+
+def plot(
+    answer: Answer,
+    file: str | os.PathLike[str] | None,
+    layer: str | None,
+    up_to: int | None,
+    at: Mapping[str, int] | None,
+) -> Figure:
+    path = None if file is None else figures.picture_path(file)
+    figures.need_matplotlib()
+    frame = Frame(answer, up_to, at)
+    try:
+        figure = _draw(frame, layer)
+    except TooDense:
+        if up_to is not None:
+            raise
+        frame.zoomed = True
+        figure = _draw(frame, layer)
+    _title_and_legend(figure, answer, layer)
+    if path is not None:
+        figures.save(figure, path)
+    return figure
+
+
+def _draw(frame: Frame, layer: str | None) -> Figure:
+    if layer is not None:
+        return _staircases(frame, layer)
+    if len(frame.names) > 1:
+        return _maps(frame)
+    figure = figures.new_figure(7.5, 1.9)
+    _line(figure.add_subplot(), frame)
+    return figure
+
+
+def _kinds(answer: Answer) -> Iterator[_Kind]:
+    sizes, spilled = answer.sizes.region, answer.spilled.region
+    yield _Kind("runs, but does not qualify", "#c4c4c4", "s", answer.runs.region - sizes - spilled)
+    yield _Kind("runs by spilling the batch", "#d55e00", "x", spilled)
+    yield _Kind("valid", "#0072b2", "s", sizes)
+
+
+def _line(axes: Axes, frame: Frame) -> None:
+    (name,) = frame.names
+    reach = frame.reach(name)
+    for kind in _kinds(frame.answer):
+        runs = _limited(runs_up_to(frame.cut(kind.region, [name]).axis(name), reach))
+        if runs:
+            height = 0.55 if kind.label != "valid" else 1
+            bars = [(start - 0.5, stop - start) for start, stop in runs]
+            axes.broken_barh(bars, (0, height), color=kind.colour, linewidth=0.8, label=kind.label)
+        if kind.label == "valid" and 0 < len(runs) <= _MOST_TICKS:
+            _label_runs(axes, runs, reach)
+    _size_axis(axes, frame, name, reach)
+    axes.set(ylim=(0, 1.45), yticks=[])
+    axes.spines[["left", "top", "right"]].set_visible(False)
+    axes.set_xlabel(name + _held(frame, [name]))
+
+
+def _label_runs(axes: Axes, runs: Sequence[tuple[int, int]], reach: int) -> None:
+    free = 0.0
+    for start, stop in runs:
+        text = f"{start}..{stop - 1 if stop <= reach else ''}" if stop > start + 1 else str(start)
+        middle, half = (start + stop - 1) / 2, len(text) * reach / 150
+        if middle - half >= free or not free:
+            axes.text(middle, 1.06, text, ha="center", va="bottom", fontsize="small")
+            free = middle + half
+
+
+def _maps(frame: Frame) -> Figure:
+    """One map for each pair of the last three names: slices through a valid size."""
+    pairs = list(itertools.combinations(frame.names[-_MOST_PANELS:], 2))
+    figure = figures.new_figure(5.6, 5.6) if len(pairs) == 1 else figures.new_figure(10.5, 4.2)
+    for index, (up, across) in enumerate(pairs, 1):
+        _map(figure.add_subplot(1, len(pairs), index), frame, across, up)
+    return figure
+
+
+def _map(axes: Axes, frame: Frame, across: str, up: str) -> None:
+    from matplotlib.collections import PolyCollection
+
+    reach = max(frame.reach(across), frame.reach(up))
+    for kind in _kinds(frame.answer):
+        cells = _limited(_cells(frame, kind.region, across, up, reach))
+        if not cells:
+            continue
+        corners = [
+            [
+                (x - 0.5, y - 0.5)
+                for x, y in ((left, low), (right, low), (right, high), (left, high))
+            ]
+            for left, right, low, high in cells
+        ]
+        axes.add_collection(PolyCollection(corners, color=kind.colour, linewidth=0.3))
+        small = [c for c in cells if max(c[1] - c[0], c[3] - c[2]) < _SMALL_MARK * reach]
+        marked = small if len(small) <= 1500 else []
+        xs, ys = [(c[0] + c[1] - 1) / 2 for c in marked], [(c[2] + c[3] - 1) / 2 for c in marked]
+        axes.scatter(xs, ys, s=14, c=kind.colour, marker=kind.marker, lw=0.9, label=kind.label)
+    _size_axis(axes, frame, across, reach)
+    _size_axis(axes, frame, up, reach, vertical=True)
+    axes.set_aspect("equal")
+    axes.set_title(_held(frame, [across, up]).strip(), fontsize="small")
+    axes.set(xlabel=across, ylabel=up)
+
+
+def _cells(frame: Frame, region: Region, across: str, up: str, reach: int) -> Iterator[Cell]:
+    names, region = region.names, frame.cut(region, [across, up])
+    region &= Region.box(names, dict.fromkeys((across, up), Line.between(1, reach)))
+    for block in region.split():
+        rows: Iterable[Region] = [block]
+        if block.related:
+            if reach > _MOST_ROWS:
+                raise TooDense(f"coupled sizes are plotted up to {_MOST_ROWS} only; lower up_to")
+            lines = ({up: Line.between(size, size)} for size in block.axis(up))
+            rows = (Solver().resolve(block & Region.box(names, line)) for line in lines)
+        for row in rows:
+            if block.related:
+                frame.check_time()
+            heights = row.axis(up)
+            for columns in row.axis(across).runs():  # product() would list every run first
+                yield from ((*columns, *run) for run in heights.runs())
+
+
+def _staircases(frame: Frame, layer: str) -> Figure:
+    names = frame.names[-_MOST_PANELS:]
+    figure = figures.new_figure(3.4 + 3 * len(names), 3.9)
+    for index, name in enumerate(names, 1):
+        axes = figure.add_subplot(1, len(names), index)
+        reach = frame.reach(name)
+        valid = frame.cut(frame.answer.sizes.region, [name]).axis(name)
+        stairs = layer_sizes(frame, layer, name, reach)
+        for order, (label, heights) in enumerate(stairs.items()):
+            edges = [size + 0.5 for size in range(len(heights) + 1)]
+            dashes = ("-", "--", ":")[order % 3]
+            axes.stairs(heights, edges, baseline=None, label=label, color="#444444", ls=dashes)
+            points = [(size, height) for size, height in enumerate(heights, 1) if size in valid]
+            if points:
+                sizes, lengths = zip(*points, strict=True)
+                axes.scatter(sizes, lengths, s=16, c="#0072b2", zorder=3, label="valid")
+        _size_axis(axes, frame, name, reach)
+        axes.yaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
+        axes.set_ylim(bottom=0)
+        axes.set_xlabel(name + _held(frame, [name]))
+        axes.set_ylabel(f"size of {one_line(layer, 40)}", parse_math=False)
+        axes.spines[["top", "right"]].set_visible(False)
+    return figure
+
+
+def _size_axis(axes: Axes, frame: Frame, name: str, reach: int, *, vertical: bool = False) -> None:
+    from matplotlib.ticker import MaxNLocator, MultipleLocator
+
+    (axes.set_ylim if vertical else axes.set_xlim)(0, reach + 0.5)
+    pieces = list(frame.answer.sizes.region.axis(name).pieces())
+    start, stop, pattern = pieces[-1] if pieces else (1, 1, ALWAYS)
+    period = pattern.period if stop - start > 2 * pattern.period else 1
+    on_period = period > 1 and 2 <= reach // period <= _MOST_TICKS
+    locator = MultipleLocator(period) if on_period else MaxNLocator("auto", integer=True)
+    (axes.yaxis if vertical else axes.xaxis).set_major_locator(locator)
+    limit = frame.answer.limit
+    if limit is not None and reach > limit:
+        span: Any = axes.axhspan if vertical else axes.axvspan
+        span(limit + 0.5, reach + 0.5, label=f"not checked (past {limit})", **_UNCHECKED)
+
+
+def _held(frame: Frame, varying: Sequence[str]) -> str:
+    others = ", ".join(f"{name} = {size}" for name, size in frame.others(varying).items())
+    return f"   (at {others})" if others else ""
+
+
+def _title_and_legend(figure: Figure, answer: Answer, layer: str | None) -> None:
+    region = answer.sizes.region
+    if len(answer.names) == 1:
+        blocks = [describe_axis(answer.names[0], region.axis(answer.names[0]))] * bool(region)
+    else:
+        blocks = describe_region(region)
+    width = int(figure.get_figwidth() * 12)
+    sizes = f"{len(blocks)} blocks of valid sizes" if blocks[1:] else "".join(blocks)
+    known = "proved for all sizes" if answer.exact else f"checked up to {answer.limit}, not proved"
+    context = f"input {' and '.join(map(str, answer.inputs))}; {answer.mode} mode; {known}"
+    title = f"{one_line(sizes or 'no size works', width)}\n{one_line(context, width)}"
+    figure.suptitle(title, fontsize="medium", parse_math=False)
+    entries: dict[str, Any] = {}
+    for axes in figure.axes:
+        handles, labels = axes.get_legend_handles_labels()
+        entries |= zip(labels, handles, strict=True)
+    if entries and entries.keys() != {"valid"}:
+        labels = sorted(entries, key=lambda label: label != "valid")
+        figure.legend(
+            [entries[label] for label in labels],
+            labels,
+            loc="outside lower center",
+            ncols=min(len(labels), 3),
+            frameon=False,
+            fontsize="small",
+        )
+
+
+def _limited(marks: Iterator[Any]) -> list[Any]:
+    kept = list(itertools.islice(marks, _MOST_MARKS + 1))
+    if len(kept) > _MOST_MARKS:
+        raise TooDense(f"the plot would have over {_MOST_MARKS:,} marks; lower up_to")
+    return kept

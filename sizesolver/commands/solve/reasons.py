@@ -1,0 +1,112 @@
+"""The few conditions that account for an answer, and the widths near an impossible flatten."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from dataclasses import replace
+from typing import NamedTuple
+
+from sizesolver.algebra.evaluate import evaluate
+from sizesolver.algebra.expr import Dim
+from sizesolver.algebra.logic import AnyOf, Truth, all_of, any_of, at_least, eq
+from sizesolver.algebra.printing import formula, to_sympy
+from sizesolver.engine.selection import Selection
+from sizesolver.errors import UndecidedError
+from sizesolver.ir.records import Cut, Site
+from sizesolver.sets.region import Region
+from sizesolver.solver import search
+from sizesolver.solver.solver import Solver
+
+_MOST_CUTS = 400
+
+
+class Reason(NamedTuple):
+    """A condition that sizes must meet, and where it arises."""
+
+    condition: Truth  # False if it fails whatever the size
+    words: str
+    site: Site
+
+    @property
+    def formula(self) -> object:
+        """The condition as a sympy relation."""
+        return to_sympy(self.condition)
+
+    @property
+    def text(self) -> str:
+        if isinstance(self.condition, bool):
+            return self.words or "no size fits"
+        return formula(self.condition)
+
+
+def reasons_for(selection: Selection) -> list[Reason]:
+    """Without the conditions that later ones imply. For an empty answer, an unsatisfiable core."""
+    solver, conflict = Solver(), not selection.sizes
+    model_cuts = selection.cuts[: selection.model_cuts]
+    question_cuts = selection.cuts[selection.model_cuts :]
+
+    def trimmed(cut: Cut) -> Cut:
+        """Without the alternatives, such as a broadcast size of 1, that no running size takes."""
+        if isinstance(cut.condition, AnyOf) and cut.condition.linear and selection.runs:
+            taken = [m for m in cut.condition.members if solver.restrict(selection.runs, m)]
+            return replace(cut, condition=any_of(*taken)) if taken else cut
+        return cut
+
+    def possible(region: Region, cuts: list[Cut]) -> bool:
+        with suppress(UndecidedError):
+            conditions = [cut.condition for cut in cuts if cut.condition is not False]
+            return bool(solver.restrict(region, all_of(*conditions)))
+        return True
+
+    asked = list({(cut.site, cut.condition): cut for cut in question_cuts[:_MOST_CUTS]}.values())
+    implying = asked if not conflict and len({cut.site for cut in asked}) == len(asked) else []
+    crowded = len(model_cuts) > _MOST_CUTS // 10  # as when a loop is followed size by size
+    kept: list[Cut] = []
+    for cut in map(trimmed, reversed(model_cuts[-_MOST_CUTS:])):
+        repeats = sum(other.site == cut.site and other.axis == cut.axis for other in kept)
+        if repeats < (1 if cut.condition is False or crowded else _MOST_CUTS) and possible(
+            cut.lost, kept + implying
+        ):
+            kept.insert(0, cut)
+    kept += asked
+    if conflict and kept:
+        everything = Region.box(kept[0].lost.names, {})
+        if kept[-1].condition is False and kept[-1].lost.hull and not kept[-1].lost.finite:
+            kept = kept[-1:]
+        for cut in list(kept):
+            others = [other for other in kept if other is not cut]
+            if not possible(everything, others):
+                kept = others
+    return [Reason(cut.condition, _words(cut), cut.site) for cut in kept]
+
+
+def _words(cut: Cut) -> str:
+    return cut.reason.format(*map(formula, cut.values)).partition("\n")[0]
+
+
+def nearest_widths(widths: list[tuple[Region, Dim]], wanted: int) -> dict[int, Region]:
+    """The nearest widths below and above `wanted` that some size gives, with those sizes."""
+    solver, found = Solver(), {}
+    for sign in (-1, 1):
+        with suppress(UndecidedError):
+            gaps = [_least(solver, region, sign * (width - wanted)) for region, width in widths]
+            if any(gaps):
+                best = wanted + sign * min(filter(None, gaps))
+                parts = [solver.restrict(region, eq(width, best)) for region, width in widths]
+                found[best] = Region.union(parts[0].names, parts)
+    return found
+
+
+def _least(solver: Solver, region: Region, gap: Dim) -> int | None:
+    """The least positive value of `gap` in `region`, by bisection."""
+
+    def some(condition: Truth) -> int | None:
+        point = search.member(solver.restrict(region, condition))
+        return point and evaluate(gap, dict(zip(region.names, point, strict=True)))  # type: ignore[return-value]
+
+    best, impossible = some(at_least(gap, 1)), 0
+    while best is not None and best - impossible > 1:
+        middle = (best + impossible) // 2
+        better = some(all_of(at_least(gap, 1), at_least(middle, gap)))
+        best, impossible = (best, middle) if better is None else (better, impossible)
+    return best

@@ -1,0 +1,159 @@
+"""An answer in words, and as plain data."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice
+from typing import TYPE_CHECKING, Any
+
+from sizesolver.errors import UndecidedError
+from sizesolver.sets.wording import describe_points, describe_region
+from sizesolver.solver import listing
+from sizesolver.solver.size_set import SizeSet
+from sizesolver.spelling import printable
+
+if TYPE_CHECKING:
+    from sizesolver.commands.solve.answer import Answer
+    from sizesolver.ir.records import Site
+
+_MOST_BLOCKS = 20
+_MOST_REASONS = 8
+_LONGEST_FORMULA = 160
+
+
+def lines(answer: Answer) -> Iterator[str]:
+    return map(printable, _lines(answer))
+
+
+def _lines(answer: Answer) -> Iterator[str]:
+    yield from headline(answer)
+    shown = answer.reasons[-_MOST_REASONS:]
+    for index, reason in enumerate(shown):
+        label = (
+            "and" if index else "because" if answer.sizes.region or len(shown) < 2 else "conflict"
+        )
+        text = reason.text if len(reason.text) <= _LONGEST_FORMULA else "a long formula must hold"
+        raised = f": {reason.words}" if reason.site.op == "raise" and reason.words != text else ""
+        place = (
+            f"   at {reason.site}"
+            if reason.site.module or reason.site.source
+            else f"   ({reason.site})"
+        )
+        yield f"{label:8} {text}{place}{raised}"
+    if hidden := len(answer.reasons) - len(shown):
+        yield f"and      {hidden} more (--json lists all)"
+    yield from (f"note     {note}" for note in notes(answer))
+    yield from standing(answer)
+
+
+def headline(answer: Answer) -> list[str]:
+    inputs = " and ".join(map(str, answer.inputs)) + (", assumed" if answer.shape_assumed else "")
+    facts = [f"input {inputs}", f"{answer.mode} mode"]
+    count = count_of(answer.sizes)
+    if count:
+        facts.insert(0, f"{count:,} size{'s' * (count > 1)}")
+    context = f"({'; '.join(facts)})"
+    blocks = describe_region(answer.sizes.region)
+    within = "" if answer.exact else f" up to {answer.limit}"
+    if len(blocks) <= 1:
+        return [f"{blocks[0] if blocks else f'no size{within} works'}   {context}"]
+    more = [f"  ... and {len(blocks) - _MOST_BLOCKS} more (--json lists all)"]
+    listed = [f"  {block}" for block in blocks[:_MOST_BLOCKS]] + more * (len(blocks) > _MOST_BLOCKS)
+    return [f"{', '.join(answer.names)} in one of {len(blocks)} blocks   {context}", *listed]
+
+
+def count_of(sizes: SizeSet) -> int | None:
+    """The number of members, if it is finite, known and quick to find."""
+    if sizes.limit is None and not sizes.region.related and sizes.region.finite:
+        return sizes.__len__()  # len() refuses a count past 2**63
+    return None
+
+
+def notes(answer: Answer) -> Iterator[str]:
+    selection, wanted = answer.selection, answer.question.flatten
+    if answer.spilled.region:
+        with suppress(UndecidedError):
+            first = list(islice(listing.members(answer.spilled.region, answer.spilled.seconds), 4))
+            examples = describe_points(first[:3]) + (", ..." if first[3:] else "")
+            verb = "run" if first[1:] else "runs"
+            yield f"{examples} {verb} only by spilling the batch, at {selection.spill_site}"
+    for width, sizes in answer.nearest_widths.items():
+        blocks = describe_region(sizes.region)
+        yield f"width {width} can be had, with {blocks[0]}" + (", and others" if blocks[1:] else "")
+    if selection.flattens and selection.sizes - selection.runs:
+        flatten = selection.flattens[0]
+        if flatten.head is not None and flatten.head_width not in (None, wanted):
+            head, takes = flatten.head.module or flatten.head, flatten.head_width
+            yield f"{head} would have to change: it takes {takes} features, not {wanted}"
+        else:
+            yield f"the model would have to change from {flatten.site} on"
+    if any(not cut.certain for cut in selection.cuts):
+        site = next(cut.site for cut in selection.cuts if not cut.certain)
+        yield f"sizes that run only with some data, draws or backends are left out, at {site}"
+    if answer.limit is not None:
+        fewer = ", as do fewer names" if len(answer.names) > 1 else ""
+        yield f"--up-to and --seconds (in Python, a Budget) extend the checked range{fewer}"
+
+
+def standing(answer: Answer) -> Iterator[str]:
+    """How well the answer is known, and what torch ran."""
+    names = ", ".join(answer.names)
+    if answer.exact:
+        yield f"proved for all {names}; {_torch(answer)}"
+    else:
+        yield f"not proved: {answer.obstacle}"
+        checked = f"checked for {names} up to {answer.limit} only, so a pattern is no proof"
+        yield f"{checked}; {_torch(answer)}"
+
+
+def _torch(answer: Answer) -> str:
+    validation = answer.validation
+    if validation is None:
+        return "not validated in torch"
+    if validation.every_size:
+        return "torch was run at each of those sizes"
+    wanted = answer.question.flatten
+    beyond = wanted is not None and any(p not in answer.runs.region for p in validation.ran)
+    deeds = [
+        (f"flattened to {wanted} at {{}}" if beyond else "ran {}", validation.ran),
+        ("rejected {}", validation.rejected),
+    ]
+    done = [deed.format(describe_points(points)) for deed, points in deeds if points]
+    parts = [f"torch {' and '.join(done)}"] if done else []
+    if validation.excluded:
+        parts.append(f"outside the answer, torch ran {describe_points(validation.excluded)}")
+    if validation.skipped:
+        parts.append(f"not run, as over the budget: {describe_points(validation.skipped)}")
+    return "; ".join(parts) or "torch ran nothing"
+
+
+def site_data(site: Site) -> dict[str, Any]:
+    file, line = site.source or (None, None)
+    return {"op": site.op, "module": site.module, "file": file, "line": line}
+
+
+def as_data(answer: Answer) -> dict[str, Any]:
+    return {
+        "names": list(answer.names),
+        "inputs": [str(spec) for spec in answer.inputs],
+        "shape_assumed": answer.shape_assumed,
+        "mode": answer.mode,
+        "exact": answer.exact,
+        "checked_up_to": answer.limit,
+        "obstacle": answer.obstacle,
+        "count": count_of(answer.sizes),
+        "sizes": answer.sizes.to_dict(),
+        "runs": answer.runs.to_dict(),
+        "spilled": answer.spilled.to_dict(),
+        "reasons": [
+            {"condition": reason.text, "words": reason.words, **site_data(reason.site)}
+            for reason in answer.reasons
+        ],
+        "nearest_widths": [
+            {"width": width, "sizes": sizes.to_dict()}
+            for width, sizes in answer.nearest_widths.items()
+        ],
+        "notes": list(notes(answer)),
+        "validation": answer.validation and dict(vars(answer.validation)),
+    }

@@ -1,0 +1,46 @@
+"""Which sizes does a model accept?"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+from sizesolver.budget import Budget
+from sizesolver.commands.solve.answer import Answer
+from sizesolver.engine.engine import Engine
+from sizesolver.engine.question import Question
+from sizesolver.engine.where import parse_where
+from sizesolver.frontends.loading.printouts import confirming_printouts
+
+_USUAL_LIMIT = 1024
+_USUAL_SEQUENCE_LIMIT = 65_536
+
+
+@confirming_printouts(lambda answer: answer.sizes)
+def solve(
+    model: Any,
+    *shapes: object,
+    flatten: int | None = None,
+    same_size: bool = False,
+    lossless: bool = False,
+    where: str | Iterable[str] | None = None,
+    verify: bool = True,
+    train: bool | None = None,
+    budget: Budget | None = None,
+) -> Answer:
+    """The sizes at which `model` runs and the question's conditions hold.
+
+    Args:
+        model: A module, any callable, or MODEL text such as `"torchvision.models:alexnet"`.
+        shapes: One per input, such as `"1,3,H,W"`. With none, it is inferred from the first layer.
+        flatten: The width that the flatten before the head must have. Later layers need not fit.
+        same_size: Keep the sizes at which the output's spatial sizes equal the input's.
+        lossless: Keep the sizes at which no border row or column is dropped before the output.
+        where: Further conditions, such as `"H <= 1024"` or `"layer4.shape[2] >= 7"`.
+        verify: Run the real model at the answer's members and edges.
+        train: Answer for training or eval mode. By default a module's own, and eval for text.
+        budget: Limits on validation, and on checking size by size where there is no proof.
+    """
+    question = Question(flatten, same_size, lossless, where=parse_where(where))
+    engine = Engine.of(model, shapes, train=train, budget=budget)
+    return Answer(engine, question, engine.decide(question, verify=verify))

@@ -1,0 +1,1 @@
+"""`summary`: what each layer does to the size."""

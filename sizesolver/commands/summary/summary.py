@@ -1,0 +1,151 @@
+"""What does each layer do to the size?"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+from itertools import accumulate
+from typing import TYPE_CHECKING, Any
+
+from sizesolver.commands.solve.report import site_data
+from sizesolver.commands.summary import report
+from sizesolver.commands.summary.measuring import Measures, measure, measure_by_running
+from sizesolver.commands.summary.rows import Row, ends_data, totals
+from sizesolver.engine.engine import Engine, Obstacle, Path
+from sizesolver.engine.question import Question
+from sizesolver.errors import InputError, UndecidedError, whole_number
+from sizesolver.frontends.loading.printouts import confirming_printouts
+from sizesolver.frontends.python.subject import Subject
+from sizesolver.sets.region import Region
+from sizesolver.solver.size_set import SizeSet
+from sizesolver.spelling import did_you_mean, quoted
+
+if TYPE_CHECKING:
+    from rich.console import RenderableType
+
+_USUAL_ROWS = 60
+
+
+class UnknownLayer(InputError, KeyError):
+    """No row has that path."""
+
+    __str__ = InputError.__str__  # KeyError would quote the message
+
+
+class Summary:
+    """One row a layer. `summary["layer4"]` is a row, of any depth; `str()` gives the table.
+
+    Attributes:
+        rows: The rows down to `depth`, in the order of the calls. `all_rows` has every level.
+        params: The number of parameters in the model; shared ones count once.
+        ok: False if the size fails. The rows then end at `failure`, a site and a message.
+        sizes: For a named shape, the sizes at which the formulas hold; else None.
+        lossless: Those of them that lose no border, if some do lose one and that is decided.
+    """
+
+    def __init__(
+        self, subject: Subject, measures: Measures, region: Region | None, depth: int | None
+    ) -> None:
+        self.inputs, self.mode = subject.specs, subject.mode
+        self.shape_assumed = subject.shape_assumed
+        self.all_rows, self.params = measures.rows, measures.params
+        self.failure, self.ok = measures.failure, measures.failure is None
+        self.ends, self.notes = measures.ends, measures.notes
+        self.sizes = None if region is None else SizeSet(region)
+        self.lossless = None if measures.lossless is None else SizeSet(measures.lossless)
+        self.depth = depth or _usual_depth(self.all_rows)
+        self.rows = [row for row in self.all_rows if row.depth <= self.depth or row.failed]
+        self._modules = subject.module_paths
+        self._by_path = {row.path.removesuffix("()"): row for row in self.all_rows}
+        self._by_path |= {row.path: row for row in self.all_rows}
+
+    @property
+    def dropped(self) -> tuple[Any, ...]:
+        """Per spatial axis, the border positions of the input that never reach the output."""
+        return totals(self.ends)
+
+    def __getitem__(self, path: str | int) -> Row:
+        """The row of a path; of the last call, if there are several. `0` means the path "0"."""
+        path = str(path).strip()
+        if path in self._by_path:
+            return self._by_path[path]
+        if path and path in self._modules:
+            why = "is never called" if self.ok else "is not called before the size fails"
+            inner = next((r.path for r in self.all_rows if r.path.startswith(f"{path}.")), None)
+            raise UnknownLayer(
+                f"{path} {why}" + (f"; try one of its layers, {inner}" if inner else "")
+            )
+        raise UnknownLayer(f"there is no layer {quoted(path)}{did_you_mean(path, self._by_path)}")
+
+    def __contains__(self, path: object) -> bool:
+        return str(path).strip() in self._by_path
+
+    def __iter__(self) -> Iterator[Row]:
+        return iter(self.rows)
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `--json` prints."""
+        failure = self.failure
+        return {
+            "inputs": [str(spec) for spec in self.inputs],
+            "shape_assumed": self.shape_assumed,
+            "mode": self.mode,
+            "ok": self.ok,
+            "failure": failure and {"message": failure.message, **site_data(failure.site)},
+            "params": self.params,
+            "sizes": None if self.sizes is None else self.sizes.to_dict(),
+            "lossless": None if self.lossless is None else self.lossless.to_dict(),
+            "dropped": ends_data(self.ends),
+            "depth": self.depth,
+            "rows": [row.to_dict() for row in self.rows],
+            "notes": self.notes,
+        }
+
+    def _repr_html_(self) -> str:
+        from sizesolver.report import notebook
+
+        return notebook.summary(self)
+
+    def __rich__(self) -> RenderableType:
+        return report.renderable(self)
+
+    def __str__(self) -> str:
+        return report.text(self)
+
+    __repr__ = __str__
+
+
+@confirming_printouts(lambda table: table.to_dict())
+def summary(
+    model: Any, *shapes: object, depth: int | None = None, train: bool | None = None
+) -> Summary:
+    """Each layer's output shape, parameters, receptive field, stride and dropped border.
+
+    Args:
+        model: A module, any callable, or MODEL text such as `"torchvision.models:alexnet"`.
+        shapes: One per input: `"1,3,224,224"` for numbers, `"1,3,H,W"` for formulas.
+        depth: The levels of nesting to show. By default, as many as fit in 60 rows.
+        train: Answer for training or eval mode. By default a module's own, and eval for text.
+    """
+    depth, engine = whole_number("depth", depth), Engine.of(model, shapes, train=train)
+    subject, path = engine.subject, engine.follow(engine.typical())
+    if subject.names and isinstance(path, Path) and path.trace.forked and not path.trace.outputs:
+        path = engine.follow(engine.typical(engine.decide(Question()).selection.sizes))
+    if isinstance(path, Obstacle):
+        if subject.names:
+            raise UndecidedError(
+                f"there are no formulas, since {path.words}; give a shape of numbers"
+            )
+        return Summary(subject, measure_by_running(engine, path.words), None, depth)
+    measures = measure(subject, path)
+    if path.data_test is not None:
+        measures.notes.append(f"values decide the path, at {path.data_test}; one path is shown")
+    elif subject.names and path.trace.forked and path.trace.outputs:
+        measures.notes.append("other sizes may take another path, with other formulas")
+    return Summary(subject, measures, path.region if subject.names else None, depth)
+
+
+def _usual_depth(rows: list[Row]) -> int:
+    per_depth = Counter(row.depth for row in rows)
+    counts = accumulate(per_depth[depth] for depth in sorted(per_depth))
+    return max(sum(count <= _USUAL_ROWS for count in counts), 1)

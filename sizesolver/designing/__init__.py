@@ -1,1 +1,0 @@
-"""Solving for layer parameters, and repairing a model for a size."""

@@ -1,1 +1,0 @@
-"""Results as pictures, as notebook cells and as coloured terminal text."""

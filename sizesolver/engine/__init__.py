@@ -1,0 +1,1 @@
+"""Prove, else check a range, else run: what every command asks about a model."""

@@ -1,0 +1,233 @@
+"""EXPR: a condition in Python's integer arithmetic. It is parsed with `ast`, never evaluated."""
+
+from __future__ import annotations
+
+import ast
+import operator
+import re
+from collections.abc import Callable, Collection, Iterable, Mapping
+from functools import reduce
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+from sizesolver.algebra.expr import Dim, Expr, Symbol, degree, summands
+from sizesolver.algebra.logic import Truth, all_of, any_of, at_least, either, eq, ne, negate
+from sizesolver.errors import InputError
+from sizesolver.limits import MAX_EXPONENT, MAX_INTEGER, MAX_NESTING, MAX_WHERE_LENGTH
+from sizesolver.spelling import did_you_mean, quoted
+
+_PATH = r"\w+(?:\.\w+|\[\d+\])*?"
+_SHAPE = re.compile(rf"({_PATH})\.(?:shape\s*\[\s*(-?\d+)\s*\]|size\s*\(\s*(-?\d+)\s*\))")
+_DOTTED = re.compile(rf"\b{_PATH}\.[^\W\d]\w*(?![\w.(\[])")  # Python cannot parse features.0.stride
+_COMMENT_OR_CONTINUATION = re.compile(r"#[^\r\n]*|\\(?=[\r\n])")
+_SPELLINGS = {"≤": "<=", "≥": ">=", "≠": "!=", "×": "*", "−": "-", "&&": " and ", "||": " or "}  # noqa: RUF001
+_ARITHMETIC: dict[type, Callable[[Any, Any], Any]] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.FloorDiv: operator.floordiv,
+    ast.Mod: operator.mod,
+    ast.Pow: operator.pow,
+}
+_COMPARISONS: dict[type, Callable[[Any, Any], Truth]] = {
+    ast.Eq: eq,
+    ast.NotEq: ne,
+    ast.GtE: operator.ge,
+    ast.Gt: operator.gt,
+    ast.LtE: operator.le,
+    ast.Lt: operator.lt,
+}
+
+
+Given = Mapping[str, Any]  # by name: a size, or one per axis
+
+
+class AxisOf(NamedTuple):
+    """`<module>.shape[axis]`. The module "" is the model, whose `output[tensor]` may be picked."""
+
+    module: str
+    tensor: int
+    axis: int
+
+
+class Where:
+    """One condition. `names` and `axes` are what it mentions."""
+
+    def __init__(self, text: str) -> None:
+        self.text = " ".join(_COMMENT_OR_CONTINUATION.sub(" ", text).split())
+        self.axes: list[AxisOf] = []
+        self.names: set[str] = set()
+        self.aliases: dict[str, str] = {}
+        if len(text) > MAX_WHERE_LENGTH:
+            raise self.error(f"it is longer than the limit of {MAX_WHERE_LENGTH:,} characters")
+        source = reduce(lambda s, pair: s.replace(*pair), _SPELLINGS.items(), self.text)
+        source = re.sub(r"(?<![<>=!])=(?![=<>])", "==", _SHAPE.sub(self._placeholder, source))
+        source = _DOTTED.sub(self._alias, source)
+        try:
+            self._tree = ast.parse(source.strip(), mode="eval").body
+        except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
+            raise self.error(getattr(error, "msg", "it cannot be read")) from None
+        self.truth(lambda name: self.names.add(name) or Symbol(name), lambda a: Symbol(str(a)))  # type: ignore[func-returns-value]
+
+    def _placeholder(self, match: re.Match[str]) -> str:
+        path = re.sub(r"\[(\d+)\]", r".\1", match[1])
+        output = re.fullmatch(r"output(?:\.(\d+))?", path)
+        module, tensor = ("", int(output[1] or 0)) if output else (path, 0)
+        self.axes.append(AxisOf(module, tensor, int(match[2] or match[3])))
+        return f"__axis{len(self.axes) - 1}"
+
+    def _alias(self, match: re.Match[str]) -> str:
+        alias = f"__name{len(self.aliases)}"
+        self.aliases[alias] = re.sub(r"\[(\d+)\]", r".\1", match[0])
+        return alias
+
+    def error(self, cause: str) -> InputError:
+        return InputError(f"bad condition {quoted(self.text)}: {cause}")
+
+    def check(self, names: Collection[str], modules: Collection[str]) -> None:
+        """Raise InputError if it mentions a name or a module that does not exist."""
+        for name in sorted(self.names - set(names)):
+            raise self.error(f"{name} is not one of {', '.join(names)}{did_you_mean(name, names)}")
+        for module in (axis.module for axis in self.axes if axis.module):
+            if module not in modules:
+                raise self.error(f"the model has no module {module}{did_you_mean(module, modules)}")
+
+    def axis_in(self, axis: AxisOf, shapes: list[tuple[Dim, ...]]) -> Dim:
+        """The size that `axis` means, given the shapes that its module returned."""
+        owner = axis.module or "the output"
+        if axis.tensor >= len(shapes):
+            raise self.error(f"{owner} has {len(shapes)} tensors")
+        dims = shapes[axis.tensor]
+        if not -len(dims) <= axis.axis < len(dims):
+            raise self.error(f"{owner} has {len(dims)} axes, so there is no shape[{axis.axis}]")
+        return dims[axis.axis]
+
+    def truth(self, name: Callable[[str], Dim], axis: Callable[[AxisOf], Dim]) -> Truth:
+        """The condition, given the value of each name and axis. Dividing by 0 makes it false."""
+        reading = _Reading(self, name, {f"__axis{i}": axis(a) for i, a in enumerate(self.axes)})
+        return all_of(reading.truth(self._tree, 0), *reading.defined)
+
+
+class _Reading:
+    def __init__(self, where: Where, name: Callable[[str], Dim], axes: Mapping[str, Dim]) -> None:
+        self.error, self.name, self.axes = where.error, name, axes
+        self.aliases = where.aliases
+        self.defined: list[Truth] = []
+
+    def truth(self, node: ast.expr, depth: int) -> Truth:
+        self._limit(depth)
+        if isinstance(node, ast.BoolOp):
+            join = all_of if isinstance(node.op, ast.And) else any_of
+            return join(*[self.truth(value, depth + 1) for value in node.values])
+        if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.Not):
+            inner = node.operand
+            is_number = isinstance(inner, ast.BinOp)  # `not H % 8`
+            return (
+                eq(self.number(inner, depth), 0)
+                if is_number
+                else negate(self.truth(inner, depth + 1))
+            )
+        if not isinstance(node, ast.Compare):
+            self.number(node, depth)
+            raise self.error("it needs a comparison, as in H % 8 == 0")
+        pairs = zip(node.ops, pairwise([node.left, *node.comparators]), strict=True)
+        return all_of(*[self._compare(op, *sides, depth + 1) for op, sides in pairs])
+
+    def _compare(self, op: ast.cmpop, left: ast.expr, right: ast.expr, depth: int) -> Truth:
+        value = self.number(left, depth)
+        if type(op) in _COMPARISONS:
+            return _COMPARISONS[type(op)](value, self.number(right, depth))
+        if isinstance(op, ast.In | ast.NotIn) and isinstance(right, ast.Tuple | ast.List | ast.Set):
+            found = any_of(*[eq(value, self.number(item, depth)) for item in right.elts])
+            return found if isinstance(op, ast.In) else negate(found)
+        raise self.error("compare with ==, !=, <, <=, >, >=, or `in` a list of numbers")
+
+    def number(self, node: ast.expr, depth: int) -> Dim:
+        self._limit(depth)
+        value = self._number(node, depth + 1)
+        constant, terms = summands(value)
+        if max(abs(n) for n in [constant, *(weight for _, weight in terms)]) > MAX_INTEGER:
+            raise self.error("a number is past the limit of 2**63 - 1")
+        return value
+
+    def _number(self, node: ast.expr, depth: int) -> Dim:
+        if isinstance(node, ast.Constant) and type(node.value) is int:
+            return node.value
+        if isinstance(node, ast.Name | ast.Attribute):
+            name = ast.unparse(node)
+            return self.axes[name] if name in self.axes else self.name(self.aliases.get(name, name))
+        if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.USub | ast.UAdd):
+            return self.number(node.operand, depth) * (-1 if isinstance(node.op, ast.USub) else 1)
+        if isinstance(node, ast.BinOp) and type(node.op) in _ARITHMETIC:
+            return self._binary(
+                node.op, self.number(node.left, depth), self.number(node.right, depth)
+            )
+        if isinstance(node, ast.Call) and isinstance(node.func, ast.Name) and not node.keywords:
+            function = node.func.id
+            if (function in ("min", "max") and node.args) or (function, len(node.args)) == (
+                "abs",
+                1,
+            ):
+                values = [self.number(argument, depth) for argument in node.args]
+                return _extreme([*values, -values[0]] if function == "abs" else values, function)
+        if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Div):
+            raise self.error(
+                "sizes are whole numbers: use // to divide, or multiply the other side"
+            )
+        raise self.error("use whole numbers, names, PATH.shape[i], + - * // % **, min, max and abs")
+
+    def _binary(self, op: ast.operator, left: Dim, right: Dim) -> Dim:
+        if isinstance(op, ast.Pow) and (
+            isinstance(right, Expr) or not 0 <= right * max(degree(left), 1) <= MAX_EXPONENT
+        ):
+            raise self.error(f"exponents are numbers, and come to at most {MAX_EXPONENT} in all")
+        if isinstance(op, ast.FloorDiv | ast.Mod):
+            if right == 0:
+                raise self.error("it divides by zero")
+            self.defined.append(ne(right, 0))
+        return _ARITHMETIC[type(op)](left, right)  # type: ignore[no-any-return]
+
+    def _limit(self, depth: int) -> None:
+        if depth > MAX_NESTING:
+            raise self.error(f"it nests deeper than the limit of {MAX_NESTING}")
+
+
+def _extreme(values: list[Dim], function: str) -> Dim:
+    if function == "min":
+        return reduce(lambda a, b: either(at_least(b, a), a, b), values)
+    return reduce(lambda a, b: either(at_least(a, b), a, b), values)
+
+
+def parse_where(conditions: str | Iterable[str] | None) -> list[Where]:
+    """One condition, several, or none."""
+    if conditions is None:
+        return []
+    single = isinstance(conditions, str) or not isinstance(conditions, Iterable)
+    texts = [conditions] if single else list(conditions)
+    for text in texts:
+        if not isinstance(text, str):
+            raise InputError(f"a condition is text such as 'H <= 1024', not {quoted(text)}")
+    return [Where(text) for text in texts]  # type: ignore[arg-type]
+
+
+class BoundWhere(Where):
+    """A condition with some of its names given. It holds on each axis of a per-axis value."""
+
+    def __init__(self, where: Where, known: Given) -> None:
+        vars(self).update(vars(where))
+        self.known = {name: known[name] for name in where.names if name in known}
+        self.names = where.names - self.known.keys()
+
+    def truth(self, name: Callable[[str], Dim] | None, axis: Callable[[AxisOf], Dim]) -> Truth:
+        def on(index: int) -> Truth:
+            def value(text: str) -> Dim:
+                if text not in self.known and name is not None:
+                    return name(text)
+                found = self.known[text]
+                found = found[index % len(found)] if isinstance(found, tuple) else found
+                return int(found) if isinstance(found, bool) else found  # type: ignore[no-any-return]
+
+            return Where.truth(self, value, axis)
+
+        count = max((len(v) for v in self.known.values() if isinstance(v, tuple)), default=1)
+        return all_of(*map(on, range(count)))

@@ -1,1 +1,0 @@
-"""An answer in forms that other tools take."""

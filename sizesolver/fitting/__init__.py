@@ -1,1 +1,0 @@
-"""What `Fit` is made of: choosing a valid size, padding up to it, and cropping back."""

@@ -1,0 +1,198 @@
+"""What the call stack tells about the model's own code."""
+
+from __future__ import annotations
+
+import dis
+import itertools
+import os
+import re
+import sys
+import sysconfig
+from collections.abc import Callable, Iterator
+from functools import lru_cache
+from importlib.util import find_spec
+from pathlib import Path
+from types import CellType, CodeType, FrameType, FunctionType
+from typing import Any
+
+from sizesolver.ir.records import Source
+
+_PACKAGE = Path(__file__).parents[2]
+_OURS = f"{_PACKAGE}{os.sep}"
+_EXAMPLES = str(_PACKAGE / "frontends" / "loading" / "examples.py")
+_STANDARD = (sysconfig.get_path("stdlib"), "<frozen")
+_LIBRARIES = tuple(
+    f"{Path(spec.origin).parent}{os.sep}"
+    for spec in map(find_spec, ("torch", "numpy", "sympy", "z3", "bytecode"))
+    if spec and spec.origin
+)
+_EINOPS = f"{os.sep}einops{os.sep}"  # like torch, it only does what the model's line asks
+_EMPTY_CELL = CellType()
+_IMMUTABLE_TYPE, _HEAP_TYPE = 1 << 8, 1 << 9
+
+
+def call_model(model: Callable[..., Any], args: list[Any], kwargs: dict[str, Any]) -> Any:
+    """The outermost frame that the functions below look at."""
+    return model(*args, **kwargs)
+
+
+@lru_cache(maxsize=4096)
+def _is_ours(file: str) -> bool:
+    return file.startswith(_OURS) and file != _EXAMPLES
+
+
+@lru_cache(maxsize=4096)
+def is_model_file(file: str) -> bool:
+    """Whether code is neither ours, nor Python's own, nor that of a library which we rest on."""
+    standard = file.startswith(_STANDARD) and not re.search("(site|dist)-packages", file)
+    return bool(file) and not (standard or _is_ours(file) or file.startswith(_LIBRARIES))
+
+
+def is_model_class(kind: type) -> bool:
+    is_python = kind.__flags__ & (_HEAP_TYPE | _IMMUTABLE_TYPE) == _HEAP_TYPE
+    module = str(kind.__module__)
+    if not is_python or module.partition(".")[0] in sys.stdlib_module_names:
+        return False
+    return is_model_file(getattr(sys.modules.get(module), "__dict__", {}).get("__file__") or module)
+
+
+def foreign_frames(skip: Callable[[str], bool] = _is_ours) -> Iterator[FrameType]:
+    """The frames of the model and of the libraries that it calls, innermost first."""
+    frame: FrameType | None = sys._getframe(1)
+    outermost = call_model.__code__
+    while frame is not None and (code := frame.f_code) is not outermost:
+        if not skip(code.co_filename):
+            yield frame
+        frame = frame.f_back
+
+
+def is_model_code(code: CodeType) -> bool:
+    return is_model_file(code.co_filename)
+
+
+def _model_frames() -> Iterator[FrameType]:
+    return foreign_frames(skip=lambda file: not is_model_file(file))
+
+
+def closure_of(function: FunctionType) -> list[Any]:
+    """What is in each of its cells; None for one that is not assigned yet."""
+    return [
+        None if cell == _EMPTY_CELL else cell.cell_contents for cell in function.__closure__ or ()
+    ]
+
+
+def current_source() -> Source | None:
+    for frame in _model_frames():
+        if _EINOPS not in frame.f_code.co_filename:
+            return Source(frame.f_code.co_filename, frame.f_lineno)
+    return None
+
+
+def origin_of(error: BaseException) -> tuple[Source | None, bool]:
+    """The model's line that raised `error`, and whether a `raise` or `assert` meant to."""
+    source, deliberate = None, False
+    entry = error.__traceback__
+    while entry is not None:
+        code = entry.tb_frame.f_code
+        deliberate = dis.opname[code.co_code[entry.tb_lasti]] == "RAISE_VARARGS"
+        deliberate &= not _is_ours(code.co_filename) and code.co_name != "__getattr__"
+        if is_model_code(code) and _EINOPS not in code.co_filename:
+            source = Source(code.co_filename, entry.tb_lineno)
+        entry = entry.tb_next
+    return source, deliberate
+
+
+def inside_try() -> bool:
+    """Whether the model may catch an exception raised now. It errs towards yes."""
+    return any(
+        frame.f_lasti in covered for frame in _model_frames() for covered in _guarded(frame.f_code)
+    )
+
+
+@lru_cache(maxsize=1024)
+def _guarded(code: CodeType) -> list[range]:
+    if not code.co_exceptiontable:
+        return []
+    bytecode = dis.Bytecode(code)
+    names = [instruction.opname for instruction in bytecode]
+    catches = (
+        "suppress" in code.co_names
+        or bool({"CHECK_EXC_MATCH", "CHECK_EG_MATCH"} & set(names))
+        or ("PUSH_EXC_INFO", "POP_TOP") in itertools.pairwise(names)  # a bare except
+    )
+    entries = bytecode.exception_entries  # type: ignore[attr-defined]
+    return [range(entry.start, entry.end) for entry in entries] if catches else []
+
+
+def writing_a_message() -> bool:
+    """Whether the text that the caller is making goes to a `raise` or a log."""
+    frames = list(itertools.islice(foreign_frames(), 8))
+    in_log = any(frame.f_globals.get("__name__") == "logging" for frame in frames)
+    return not frames or in_log or about_to_raise()
+
+
+def at_percent() -> bool:
+    """Whether the caller is at a `%`."""
+    frame = next(foreign_frames(), None)
+    return frame is None or _steps_from(frame.f_code, frame.f_lasti)[0].argrepr == "%"
+
+
+@lru_cache(maxsize=1024)
+def _steps_from(code: CodeType, offset: int) -> list[dis.Instruction]:
+    return [step for step in dis.get_instructions(code) if step.offset >= offset]
+
+
+def about_to_raise() -> bool:
+    frames = itertools.islice(foreign_frames(), 8)
+    return any(must_raise(frame.f_code, frame.f_lasti) for frame in frames)
+
+
+@lru_cache(maxsize=1024)
+def must_raise(code: CodeType, offset: int) -> bool:
+    """Whether every way on from `offset` ends in a `raise`."""
+    steps = _steps_from(code, offset)
+    reached = {steps[0].offset}
+    for step, following in itertools.zip_longest(steps, steps[1:]):
+        if step.offset not in reached or step.opname in ("RAISE_VARARGS", "RERAISE"):
+            continue
+        if step.opname.startswith(("RETURN", "YIELD")) or "BACKWARD" in step.opname:
+            return False
+        if step.opcode in dis.hasjrel:
+            reached.add(step.argval)
+        if step.opname != "JUMP_FORWARD":
+            reached.add(following.offset)
+    return True
+
+
+def unpacked_into(op: str) -> int | None:
+    """How many names take the pieces that `op` is making, as in `a, b = x.split(4)`."""
+    frame = next(_model_frames(), None)
+    if frame is None:
+        return None
+    rest = iter(_steps_from(frame.f_code, frame.f_lasti))
+    step = next(rest)
+    if step.opname == "PRECALL":
+        step = next(rest)
+    if step.opname.startswith("CALL") and op in frame.f_code.co_names:
+        step = next(rest)
+    return step.arg if step.opname == "UNPACK_SEQUENCE" else None
+
+
+def compares_numbers(error: BaseException) -> bool:
+    """Whether the model's line that raised, or the test before it, compares anything but text."""
+    entry, last = error.__traceback__, None
+    while entry is not None:
+        last = entry if is_model_code(entry.tb_frame.f_code) else last
+        entry = entry.tb_next
+    if last is None:
+        return False
+    steps = [s for s in dis.get_instructions(last.tb_frame.f_code) if s.offset <= last.tb_lasti]
+    lines = [getattr(step.positions, "lineno", None) or 0 for step in steps]
+    tests = [line for step, line in zip(steps, lines, strict=True) if "_IF_" in step.opname]
+    first = min([*tests[-1:], last.tb_lineno])
+    return any(
+        (step.opname in ("COMPARE_OP", "CONTAINS_OP") or step.argrepr == "%")
+        and line >= first
+        and not (before.opname == "LOAD_CONST" and isinstance(before.argval, str))
+        for before, step, line in zip(steps, steps[1:], lines[1:], strict=False)
+    )

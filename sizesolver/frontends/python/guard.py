@@ -1,0 +1,141 @@
+"""The dispatch mode under which real ops run. It sees every write, allocation and draw."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from torch.multiprocessing.reductions import StorageWeakRef
+from torch.utils._pytree import tree_map_only
+
+from sizesolver.dispatch import PerThreadMode, drawn_from, schema_of
+from sizesolver.frontends.python.draws import Draws
+from sizesolver.frontends.python.writes import Journal, storage_key
+from sizesolver.ir.tensor import ShapeTensor, tensors_in
+
+_MOST_DRAWS_FOR_PYTHON = 64  # elements; a larger draw of floats is noise
+_WIDEST_ELEMENT = 8
+
+
+class Guard(PerThreadMode):
+    """`before_op` and `over_memory` are called to end the pass, by raising."""
+
+    def __init__(
+        self,
+        journal: Journal,
+        draws: Draws,
+        room: float,
+        before_op: Callable[[], None],
+        over_memory: Callable[[], None],
+    ) -> None:
+        super().__init__()
+        self.journal, self.draws, self.room = journal, draws, room
+        self._before_op, self._over_memory = before_op, over_memory
+        self._taken = 0  # bytes; some may have been freed since
+        self._has_drawn = False
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        with torch._C.DisableTorchFunction():
+            if ShapeTensor in types or not isinstance(func, torch._ops.OpOverload):
+                return func(*args, **kwargs)
+            self._before_op()
+            op = schema_of(func)
+            named = dict(zip(op.names, args, strict=False)) | kwargs if op.written else {}
+            if named.get("training", True):
+                for tensor in tensors_in([named.get(name) for name in op.written]):
+                    self.journal.protect_elements(tensor)
+            given = tensors_in(args) if op.allocates else []
+            if op.allocates:
+                self.reserve(self._forecast(func, given, args, kwargs))
+            result = self._draw(func, args, kwargs) if op.with_generator else func(*args, **kwargs)
+            if op.allocates:
+                self._count(tensors_in(result), given[:1])
+            if self._has_drawn and isinstance(result, int | float):
+                self.draws.made = True
+        return result
+
+    def reserve(self, size: float) -> None:
+        """Make sure that so many more bytes fit."""
+        if self._taken + size > self.room:
+            made = self.journal.made
+            for key in [key for key, (storage, _) in made.items() if storage.expired()]:
+                self._taken -= made.pop(key)[1]
+            if self._taken + size > self.room:
+                self._over_memory()
+
+    def _count(self, results: list[torch.Tensor], given: list[torch.Tensor]) -> None:
+        for tensor in results:
+            key = storage_key(tensor)
+            is_new = key not in self.journal.made and key not in map(storage_key, given)
+            if is_new and tensor.layout is torch.strided and not tensor.is_meta:
+                storage = tensor.untyped_storage()
+                self.journal.made[key] = StorageWeakRef(storage), storage.nbytes()
+                self._taken += storage.nbytes()
+        self.reserve(0)
+
+    def _forecast(self, func: Any, given: list[torch.Tensor], args: Any, kwargs: Any) -> float:
+        """The bytes that an op will allocate, if they might matter."""
+        if any(tensor.is_nested for tensor in given) or str(kwargs.get("device")) == "meta":
+            return 0
+        shapes = [tensor.shape for tensor in given]
+        if schema_of(func).pointwise:
+            rank = max(map(len, shapes), default=0)
+            sizes = np.max([(1,) * (rank - len(s)) + s for s in shapes], axis=0) if rank else ()
+            return math.prod(map(int, sizes)) * max((t.itemsize for t in given), default=0)
+        numbers = [n for arg in args for n in (arg if type(arg) is list else [arg])]
+        growth = math.prod(max(abs(n), 1) for n in numbers if type(n) in (int, float))
+        longest = max((size for shape in shapes for size in shape), default=1)
+        elements = sum(shape.numel() for shape in shapes) or 1
+        if self._taken + elements * longest * growth * _WIDEST_ELEMENT <= self.room:
+            return 0
+        return _bytes_on_meta(func, args, kwargs)
+
+    def _draw(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        result = drawn_from(self.draws.twin, func, args, kwargs)
+        if isinstance(result, torch.Tensor) and result.numel():
+            whole = not result.is_floating_point() and not result.is_complex()
+            small = result.numel() <= _MOST_DRAWS_FOR_PYTHON
+            if self.draws.is_chance(kwargs.get("generator")):
+                self.draws.count += 1
+                self.draws.made |= whole
+                self._has_drawn |= small
+                if (at := self.draws.extreme) is not None and (whole or small):
+                    _fill_at(result, func, args, at)
+        return result
+
+
+def _fill_at(result: torch.Tensor, func: Any, args: Any, at: float) -> None:
+    """Replace a uniform draw with the value that lies `at` that fraction of its range."""
+    name = func.overloadpacket.__name__.removesuffix("_like")
+    ends = [arg for arg in args if type(arg) in (int, float)]
+    if name in ("rand", "uniform_"):
+        low, high = ends[0] if ends else 0, ends[1] if ends[1:] else 1
+        result.fill_(low + (high - low) * at)
+    elif name in ("randint", "random_") and ends:
+        low, high = [0, *ends][-2:]
+        result.fill_(low + int((high - low) * at))
+
+
+def _bytes_on_meta(func: Any, args: Any, kwargs: dict[str, Any]) -> int:
+    def blank(tensor: torch.Tensor) -> torch.Tensor:
+        return torch.empty(tensor.shape, dtype=tensor.dtype, device="meta")
+
+    moved = {"device": "meta"} if "device" in schema_of(func).names else {}
+    try:
+        blanks, options = tree_map_only(torch.Tensor, blank, (args, kwargs | moved))
+        results = tensors_in(func(*blanks, **options))
+    except Exception:  # its size depends on the data, or the real op is about to refuse too
+        return 0
+    size = sum(tensor.numel() * tensor.itemsize for tensor in results)
+    if func is torch.ops.aten.convolution.default:  # its kernels copy the weight, or each window
+        weight, channels = args[1], results[0].shape[1]
+        size += size * weight.numel() // channels**2 if _unfolds_its_input(args) else weight.nbytes
+    return size
+
+
+def _unfolds_its_input(args: Any) -> bool:
+    return torch._C._select_conv_backend(*args).name.startswith("Slow")  # type: ignore[attr-defined]

@@ -1,0 +1,314 @@
+"""One pass through a copy of the model, traced or real: it leaves no mark, and has a budget."""
+
+from __future__ import annotations
+
+import dis
+import gc
+import signal
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import lru_cache
+from inspect import CO_OPTIMIZED
+from itertools import pairwise
+from types import CodeType, FrameType
+from typing import Any, NoReturn
+
+import torch
+from torch.overrides import TorchFunctionMode
+
+from sizesolver.frontends.python import draws, frames
+from sizesolver.frontends.python.guard import Guard
+from sizesolver.frontends.python.outside import Holder, Outside
+from sizesolver.frontends.python.sandbox import Interceptor
+from sizesolver.frontends.python.subject import Subject
+from sizesolver.frontends.python.writes import Journal, written_by
+from sizesolver.ir.context import OutOfMemory, OutOfTime, OverBudget, Restart, Signal, active
+from sizesolver.ir.tensor import tensors_in
+
+AUTOGRAD = {
+    *(torch.autograd.grad, torch.autograd.backward),
+    *(torch.Tensor.backward, torch.Tensor.register_hook, torch.Tensor.retain_grad),
+}
+
+_DRAWING_NAMES = frozenset(["random", "manual_seed", "Generator"])
+_SWITCHING_IS_CHEAP = sys.version_info < (3, 12)  # later, it recompiles each function that runs
+
+
+class Isolation:
+    """Used as a context manager. It sees each of the model's functions before that starts.
+
+    Args:
+        intercept: Called in place of each module of the copy.
+        deadline: On the monotonic clock. Past it, the pass ends with OutOfTime.
+        trial: Which of `draws.TRIALS` the random draws belong to.
+    """
+
+    def __init__(
+        self, subject: Subject, intercept: Interceptor, deadline: float, trial: int = 0
+    ) -> None:
+        self.subject, self.deadline = subject, deadline
+        self.journal, self.draws = Journal(), draws.Draws(trial)
+        room = subject.budget.megabytes * 2**20
+        self.guard = Guard(self.journal, self.draws, room, self.check_clock, self._over_memory)
+        self.entered: list[list[Holder]] = []  # what each function so far can reach
+        self.has_python_backward = False  # a backward pass would run code of the model's
+        self._intercept = intercept
+        self._ran: dict[CodeType, list[Holder]] = {}
+        self._ending: BaseException | None = None  # kept, as the model may swallow it
+        self._interrupt: Callable[[], Any] | None = None
+        self._watching = False
+        self._earlier_hook = sys.gettrace()
+        self._stack = ExitStack()
+
+    def __enter__(self) -> Isolation:
+        with ExitStack() as stack:
+            stack.enter_context(self._interrupts_deferred())
+            stack.enter_context(_collector_paused())
+            stack.enter_context(self.subject.swaps.swapped(self._ran))
+            self.sandbox = self.subject.sandbox(self._intercept)
+            stack.callback(self.sandbox.close)
+            self.outside = Outside(self.sandbox.copy_ids())
+            stack.callback(self.outside.restore)
+            stack.callback(self.journal.undo)
+            self._shared = [self.outside.note(value) for value in self.sandbox.shared.values()]
+            stack.enter_context(self._unseen_draws_noticed())
+            stack.callback(draws.drawing.reset, draws.drawing.set(self.draws))
+            stack.enter_context(torch.set_grad_enabled(self.subject.uses_autograd))
+            stack.enter_context(self.guard)
+            self._stack = stack.pop_all()
+        return self
+
+    def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
+        saw_too_little = self.subject.swaps.pending
+        self._stack.close()
+        if isinstance(error, Exception | Signal | None):
+            if saw_too_little and not isinstance(error, OverBudget):
+                raise Restart
+            if error is not self._ending:
+                self.raise_ending()
+
+    def call(self, mode: TorchFunctionMode, args: list[Any], kwargs: dict[str, Any]) -> Any:
+        depth = torch._C._len_torch_function_stack()
+        try:
+            torch._C._push_on_torch_function_stack(mode)
+            self._watching = True
+            sys.settrace(self._on_call)
+            return frames.call_model(self.sandbox.model, args, kwargs)
+        finally:
+            sys.settrace(self._earlier_hook)
+            self._watching = False
+            while torch._C._len_torch_function_stack() > depth:
+                torch._C._pop_torch_function_stack()
+            self.raise_ending()
+
+    def unwatched(self, function: Callable[..., Any], *args: Any) -> Any:
+        """Call code of our own at full speed."""
+        if not _SWITCHING_IS_CHEAP or sys.gettrace() is self._earlier_hook:
+            return function(*args)
+        sys.settrace(self._earlier_hook)
+        try:
+            return function(*args)
+        finally:
+            sys.settrace(self._on_call)
+
+    def watched(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        """Call the model's code from our own."""
+        hook = sys.gettrace()
+        if hook is not self._earlier_hook:
+            return function(*args, **kwargs)
+        sys.settrace(self._on_call)
+        try:
+            return function(*args, **kwargs)
+        finally:
+            sys.settrace(hook)
+
+    # Ending early
+
+    def check_clock(self) -> None:
+        if time.monotonic() > self.deadline:
+            self._end(OutOfTime())
+
+    def check(self) -> None:
+        """Called where it is safe to be interrupted."""
+        interrupt, self._interrupt = self._interrupt, None
+        if interrupt is not None:
+            interrupt()
+        self.check_clock()
+
+    def _over_memory(self) -> None:
+        self._end(OutOfMemory())
+
+    def _end(self, ending: BaseException) -> NoReturn:
+        self._ending = self._ending or ending
+        raise self._ending
+
+    def raise_ending(self) -> None:
+        if self._ending is not None:
+            raise self._ending
+
+    @contextmanager
+    def _interrupts_deferred(self) -> Iterator[None]:
+        """Ctrl-C acts at once in the model's code, and waits while ours or torch's is mid-way."""
+        handler = signal.getsignal(signal.SIGINT)
+        if threading.current_thread() is not threading.main_thread() or not callable(handler):
+            yield
+            return
+
+        def defer(number: int, frame: FrameType | None) -> None:
+            in_model = frame is not None and frames.is_model_code(frame.f_code)
+            if self._watching and (in_model or self._interrupt):
+                self._interrupt = None
+                handler(number, frame)
+            else:
+                self._interrupt = lambda: handler(number, frame)
+
+        signal.signal(signal.SIGINT, defer)
+        try:
+            yield
+        finally:
+            signal.signal(signal.SIGINT, handler)
+            if self._interrupt is not None:
+                self._interrupt()
+
+    # Watching the model's code
+
+    def _on_call(self, frame: FrameType, event: str, arg: Any) -> Any:
+        code = frame.f_code
+        if not frames.is_model_file(code.co_filename):
+            return self._on_import(frame) if code.co_name == "_find_and_load" else None
+        holders = self._ran.get(code)
+        if holders is None:
+            holders = self._ran[code] = self.outside.note_code(code, frame.f_globals)
+            self.has_python_backward |= _is_custom_function(code)
+            self._ask_for_rewrite(frame)
+        elif code.co_freevars:  # another function may share the code
+            self._ask_for_rewrite(frame)
+        if holders:
+            self.entered.append(holders)
+        return self._on_line if _habits(code)[0] else None
+
+    def _on_line(self, frame: FrameType, event: str, arg: Any) -> Any:
+        if event == "line":
+            self.check()
+        return self._on_line
+
+    def _on_import(self, frame: FrameType) -> Any:
+        """An import runs as it would without us."""
+        if active.get() is None and draws.drawing.get() is None:
+            return None  # within another import
+        stack = ExitStack()
+        stack.enter_context(self.outside.importing())
+        stack.enter_context(torch._C.DisableTorchFunction())
+        stack.enter_context(torch._C._DisableTorchDispatch())
+        stack.callback(active.reset, active.set(None))
+        stack.callback(draws.drawing.reset, draws.drawing.set(None))
+        stack.callback(sys.settrace, sys.gettrace())
+        sys.settrace(lambda *_: None)
+
+        def until_return(frame: FrameType, event: str, arg: Any) -> Any:
+            if event == "return":
+                stack.close()
+            return until_return
+
+        return until_return
+
+    def _ask_for_rewrite(self, frame: FrameType) -> None:
+        """No size can notice a draw or `type(x)`, so the code that may hold one is instrumented."""
+        code, rewrites = frame.f_code, self.subject.swaps
+        if not code.co_flags & CO_OPTIMIZED:
+            return
+        if self._may_draw(frame) and rewrites.request(frame):
+            self._end(Restart())
+        if self.subject.instruments_all or (active.get() is not None and _habits(code)[1]):
+            rewrites.request(frame)  # the pass goes on, to find the others too
+
+    def _may_draw(self, frame: FrameType) -> bool:
+        names = frame.f_code.co_names
+        if not _DRAWING_NAMES.isdisjoint(names):
+            return True
+        if self.outside.generators and not draws.METHOD_NAMES.isdisjoint(names):
+            return True
+        return any(draws.is_source(frame.f_globals.get(name)) for name in names)
+
+    @contextmanager
+    def _unseen_draws_noticed(self) -> Iterator[None]:
+        """With no other thread to have moved a shared generator, a draw that we missed did."""
+        shared = draws.GLOBAL_GENERATORS if threading.active_count() == 1 else ()
+        states = before = list(map(draws.state_of, shared))
+        try:
+            if self.draws.trial:
+                before = [draws.state_of(draws.reseeded(g, self.draws.trial)) for g in shared]
+            yield
+        finally:
+            moved = list(map(draws.state_of, shared)) != before
+            for generator, state in zip(shared, states, strict=True):
+                if moved or self.draws.trial:
+                    draws.restore(generator, state)
+        if moved and not self.subject.swaps.pending:
+            self.draws.missed = self.subject.instruments_all
+            self.subject.instruments_all = True
+            self._ending = self._ending or (None if self.draws.missed else Restart())
+
+    def outside_changed(self, since: int) -> bool:
+        """Whether anything has changed that the model, or functions `entered` since, can reach."""
+        unique = {id(holders): holders for holders in (*self.entered[since:], *self._shared)}
+        return any(holder.changed() for holders in unique.values() for holder in holders)
+
+    def before_call(self, func: Any, args: Any, kwargs: dict[str, Any]) -> None:
+        """Of a torch function on real tensors, which may change them without any op."""
+        for tensor in written_by(func, args, kwargs):
+            self.journal.protect(tensor)
+        if func in AUTOGRAD:
+            self.need_autograd()
+            self._before_backward(tensors_in(args[0]))
+
+    def _before_backward(self, roots: list[torch.Tensor]) -> None:
+        nodes, seen = [root.grad_fn for root in roots], set()
+        leaves = [*roots, *self.sandbox.tensors]
+        while nodes:
+            if (node := nodes.pop()) is not None and node not in seen:
+                seen.add(node)
+                nodes += [earlier for earlier, _ in node.next_functions]
+                leaves += [node.variable] if hasattr(node, "variable") else []
+        for leaf in leaves:
+            if leaf.requires_grad:
+                self.journal.protect(leaf)
+
+    def need_autograd(self) -> None:
+        if not torch.is_grad_enabled() and not self.subject.uses_autograd:
+            self.subject.uses_autograd = True
+            self._end(Restart())
+
+
+def _is_custom_function(code: CodeType) -> bool:
+    """Whether this is the static `forward` of a class, as `torch.autograd.Function` wants it."""
+    in_class = code.co_qualname.rpartition(">.")[2].endswith(".forward")
+    return in_class and code.co_varnames[:1] != ("self",)
+
+
+@lru_cache(maxsize=4096)
+def _habits(code: CodeType) -> tuple[bool, bool]:
+    """Whether `code` loops, and whether it asks for the type of something other than `self`."""
+    steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
+    tests_types = any(
+        (load.opname, load.argval) == ("LOAD_GLOBAL", "type")
+        and (then.argval not in ("self", "cls") or "ATTR" in after.opname)
+        and not frames.must_raise(code, load.offset)
+        for (load, then), (_, after) in pairwise(pairwise(steps))
+    )
+    return any("BACKWARD" in step.opname for step in steps), tests_types
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """One full collection over torch's objects takes longer than most traces."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

@@ -1,0 +1,191 @@
+"""Joining the paths through a module when it returns, so that branches add instead of multiply."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from functools import partial
+from typing import Any, NamedTuple
+
+import torch
+from torch import nn
+from torch.overrides import handle_torch_function
+from torch.utils._pytree import tree_flatten, tree_unflatten
+
+from sizesolver.algebra.bounds import bounds
+from sizesolver.algebra.expr import Dim, with_ceilings
+from sizesolver.algebra.logic import Compare, Truth, eq
+from sizesolver.frontends.python import frames
+from sizesolver.frontends.python.numbers import Real, Shape, Size, from_model
+from sizesolver.frontends.python.origins import of_input
+from sizesolver.frontends.python.run import Fork, Run, Scope
+from sizesolver.ir.context import MODEL_ERRORS
+from sizesolver.ir.tensor import Origin, ShapeTensor, new_tensor, tensors_in
+from sizesolver.rules.api import RULES
+from sizesolver.rules.layouts import join_layouts
+from sizesolver.sets.region import Region
+
+_VALUES = {type(None), bool, int, float, str, Size, Real, Shape, torch.Size, torch.dtype}
+
+
+class _Outcome(NamedTuple):
+    fork: Fork  # where its path ended
+    value: Any
+
+
+class _Differ(Exception):
+    """Two results cannot be written as one."""
+
+
+class ModuleCall:
+    """Calls a module once for each path through it, and goes on with as many as agree.
+
+    The rest are left to the enclosing call, which runs again for them.
+    """
+
+    def __init__(self, run: Run, module: nn.Module, path: str, args: Any, kwargs: Any) -> None:
+        self.run, self.module, self.args, self.kwargs = run, module, args, kwargs
+        self.scope = Scope(path)
+        self.entry, self.ops = run.here(), run.ops
+        self.changes = len(run.reshaped_in_place), run.journal.writes, len(run.isolation.entered)
+        lone_tensor = len(args) == 1 and type(args[0]) is ShapeTensor and not kwargs
+        self.arguments = None if lone_tensor else _frozen((args, kwargs))
+
+    def result(self) -> Any:
+        run, scope = self.run, self.scope
+        outcomes: list[_Outcome] = []
+        run.scopes.append(scope)
+        try:
+            value, error = self._attempt()
+            while (scope.forks or outcomes) and self._is_repeatable():
+                if error is None:
+                    outcomes.append(_Outcome(run.here(), value))
+                elif frames.inside_try():  # the caller has to see this error for itself
+                    run.scopes[-2].forks.append(run.here())
+                else:
+                    run.died(error)
+                if not scope.forks:
+                    return self._merged(outcomes)
+                run.follow(scope.forks.pop())
+                run.ops = self.ops
+                value, error = self._attempt()
+            scope.forks += [outcome.fork for outcome in outcomes]
+            if error is not None:
+                raise error
+            return value
+        finally:
+            run.scopes.pop()
+            if scope.forks:
+                run.scopes[-1].forks += scope.forks
+                run.scopes[-1].tests += scope.tests
+
+    def _attempt(self) -> tuple[Any, BaseException | None]:
+        module, call = self.module, self.module._call_impl
+        if type(module) in RULES:
+            call = partial(handle_torch_function, type(module), (), module)
+        try:
+            return self.run.isolation.watched(call, *self.args, **self.kwargs), None
+        except MODEL_ERRORS as error:
+            vars(error).setdefault("module_path", self.scope.path)
+            return None, error
+
+    def _is_repeatable(self) -> bool:
+        """Whether the call has changed nothing that a second one, or its caller, could see."""
+        run, given = self.run, (self.args, self.kwargs)
+        reshaped = {id(tensor) for tensor in run.reshaped_in_place[self.changes[0] :]}
+        return (
+            run.tracer.merge
+            and not run.on_stand_in
+            and run.journal.writes == self.changes[1]
+            and (self.arguments is None or self.arguments == _frozen(given))
+            and reshaped.isdisjoint(map(id, tensors_in(given)))
+            and run.isolation.sandbox.is_unchanged(self.module)
+            and not run.isolation.outside_changed(self.changes[2])
+        )
+
+    def _merged(self, outcomes: list[_Outcome]) -> Any:
+        (first, value), *others = outcomes
+        region = first.region
+        for fork, other in others:
+            try:
+                value = _join(self.run, region, value, fork.region, other)
+                region |= fork.region
+            except _Differ:
+                self.scope.forks.append(fork)
+        all_joined = others and not self.scope.forks
+        self.run.follow((self.entry if all_joined else first)._replace(region=region))
+        return value
+
+
+def _frozen(value: Any) -> Any:
+    """Equal before and after a call only if the call cannot have changed `value`."""
+    kind = type(value)
+    if kind in _VALUES or issubclass(kind, torch.Tensor):
+        return id(value)
+    if kind is dict:
+        return _frozen([*value, *value.values()])
+    return [_frozen(item) for item in value] if kind in (tuple, list) else object()
+
+
+def _join(run: Run, region: Region, value: Any, other_region: Region, other: Any) -> Any:
+    holds = run.solver.holds
+
+    def dim(one: Dim, two: Dim) -> Dim:
+        for both in _common_formulas(one, two, run.scopes[-1].tests):
+            if holds(region, eq(both, one)) and holds(other_region, eq(both, two)):
+                return both
+        raise _Differ
+
+    def leaf(one: Any, two: Any) -> Any:
+        kinds = {type(one), type(two)}
+        if one is two:
+            return one
+        if kinds <= {int, Size}:
+            joined = dim(from_model(one), from_model(two))
+            return joined if isinstance(joined, int) else Size(joined)
+        if kinds == {Shape} and len(one) == len(two):
+            return Shape(map(leaf, one, two))
+        if kinds == {ShapeTensor} and _alike(one, two):
+            tensor = new_tensor(list(map(dim, one.dims, two.dims)), one.kind)
+            join_layouts(tensor, (one, two), (region, other_region))
+            tensor.span = one.span if one.span == two.span else None
+            tensor.origin = _joined_origin(one, two)
+            tensor.from_data, tensor.step = one.from_data and two.from_data, one.step
+            return tensor
+        if len(kinds) == 1 and kinds <= {bool, float, str} and one == two:
+            return one
+        raise _Differ
+
+    (leaves, structure), (other_leaves, other_structure) = tree_flatten(value), tree_flatten(other)
+    if structure != other_structure:
+        raise _Differ
+    return tree_unflatten(list(map(leaf, leaves, other_leaves)), structure)
+
+
+def _joined_origin(one: ShapeTensor, two: ShapeTensor) -> Origin:
+    """Positions whose bounds differ keep their paths apart: a table may set each a limit."""
+    first, second = one.origin or of_input(one), two.origin or of_input(two)
+    if (first, one.span) == (second, two.span):
+        return first
+    grows = first.grows or second.grows
+    positions = not one.is_floating_point() and one.kind is not torch.bool
+    if positions and (grows or one.span or two.span):
+        raise _Differ
+    return Origin(grows or one.from_data != two.from_data or bool(one.span and two.span))
+
+
+def _common_formulas(one: Dim, two: Dim, tests: list[Truth]) -> Iterator[Dim]:
+    """Guesses at one formula for both: `H//2` if H is even, else `H//2 + 1`, is `(H + 1)//2`."""
+    yield from (one, two)
+    for test in dict.fromkeys(tests) if isinstance(one - two, int) else ():
+        if isinstance(test, Compare) and test.operator != ">=":
+            for remainder in (test.gap, -test.gap):
+                low, high = bounds(remainder, {})
+                if low == 0 and high < math.inf:
+                    is_not_zero = (remainder + high) // (high + 1)
+                    yield with_ceilings(one + (two - one) * is_not_zero)
+                    yield with_ceilings(two + (one - two) * is_not_zero)
+
+
+def _alike(one: ShapeTensor, two: ShapeTensor) -> bool:
+    return (len(one.dims), one.kind) == (len(two.dims), two.kind)

@@ -1,0 +1,319 @@
+"""The torch function mode that hands each op to its rule."""
+
+from __future__ import annotations
+
+import re
+from functools import lru_cache
+from types import FunctionType
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+from torch import nn
+from torch.overrides import TorchFunctionMode
+
+from sizesolver.algebra.expr import Expr
+from sizesolver.algebra.ratio import Ratio
+from sizesolver.errors import InputError
+from sizesolver.frontends.python import drawn_tensors, elements, frames, kernels, origins
+from sizesolver.frontends.python.devices import on_cpu
+from sizesolver.frontends.python.numbers import Real, Shape, Size, for_model
+from sizesolver.frontends.python.origins import Derivation, data_sources, is_data
+from sizesolver.frontends.python.real_ops import error_of, run_for_real
+from sizesolver.frontends.python.writes import (
+    op_name,
+    storage_key,
+    writes_first_argument,
+    written_by,
+)
+from sizesolver.ir.context import NoRule, Signal
+from sizesolver.ir.records import Step
+from sizesolver.ir.tensor import UNKNOWN_ORIGIN, Origin, ShapeTensor, layout, shape, tensors_in
+from sizesolver.rules.api import RULES
+from sizesolver.rules.spans import overwrite
+
+if TYPE_CHECKING:
+    from sizesolver.frontends.python.run import Run
+
+_PLAIN = {int, float, bool, str, type(None), torch.dtype, torch.device, type(...)}
+_NUMPY_KEYWORDS = {"axis": "dim", "keepdims": "keepdim"}
+_RANDOM = {torch.rand, torch.randn, torch.randint, torch.rand_like, torch.randn_like}
+_RANDOM |= {torch.randint_like, torch.randperm}
+_LINEAR = {nn.functional.linear, torch.addmm, torch.matmul, torch.Tensor.matmul, torch.mm}
+_OWN_ATTRIBUTES = {"shape", "size", "dim", "ndim", "numel", "dtype", "device", "__len__"}
+_LARGE_WEIGHT = 1024  # elements; arithmetic on larger weights is not worth doing for real
+_UNBOUND = re.compile(r"\(\) (got (an unexpected|multiple|some)|missing \d|takes .* positional)")
+
+
+class BrokenRule(Signal, InputError):
+    """A rule of the user's has crashed. As a signal, it does not pass for the model's error."""
+
+
+class ShapeMode(TorchFunctionMode):
+    def __init__(self, run: Run) -> None:
+        super().__init__()
+        self.run = run
+        self.entered: list[Any] = []
+        self.symbolic = self.from_data = self.heavy = False  # of the arguments last unwrapped
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return self.run.isolation.unwatched(self._call, func, args, kwargs or {})
+
+    def _call(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        self.symbolic = self.from_data = self.heavy = False
+        plain_args = self._unwrap(args)
+        plain_kwargs = dict(zip(kwargs, self._unwrap(kwargs.values()), strict=True))
+        rule = RULES.get(func) or RULES.get(getattr(func, "_qualified_op_name", None))
+        run = self.run
+        drawn = func in _RANDOM and run.isolation.draws.is_chance(kwargs.get("generator"))
+        self.from_data |= drawn
+        is_real = not (self.symbolic or drawn or isinstance(func, type))
+        if is_real and (rule is None or not self.heavy or written_by(func, args, kwargs)):
+            return self._run_on_real_tensors(func, args, kwargs)
+        run.ops += 1
+        if not self.entered:
+            run.func = func
+        if rule is None:
+            return self._without_rule(func, args, kwargs, plain_args, plain_kwargs)
+        if func in _LINEAR:
+            weight = plain_args[1] if len(plain_args) > 1 else plain_kwargs.get("weight")
+            rows = shape(tensors_in([plain_args, plain_kwargs])[func is torch.addmm])
+            run.entering_linear(weight if func is nn.functional.linear else None, *rows[-1:])
+        if not (drawn or run.has_drawn):
+            return self._apply(rule, func, plain_args, plain_kwargs)
+        run.has_drawn, name = True, op_name(func)
+        if read := drawn_tensors.reader_of(name, plain_args[0] if plain_args else None):
+            return read()
+        result = self._apply(rule, func, plain_args, plain_kwargs)
+        if type(result) is ShapeTensor and not writes_first_argument(func):
+            result.draw = drawn_tensors.draw_of(name, plain_args, result)
+            result.origin = UNKNOWN_ORIGIN if drawn else result.origin  # any value may come up
+        return result
+
+    def _unwrap(self, values: Any) -> list[Any]:
+        plain = []
+        for value in values:
+            kind = type(value)
+            if kind is ShapeTensor:
+                self.symbolic = True
+                self.from_data |= value.from_data
+                value.origin = value.origin or origins.of_input(value)
+                plain.append(value)
+            else:
+                plain.append(value if kind in _PLAIN else self._unwrap_other(value, kind))
+        return plain
+
+    def _unwrap_other(self, value: Any, kind: type) -> Any:
+        if issubclass(kind, torch.Tensor):
+            if self.run.stale and (twin := self.run.twin_of(value)) is not None:
+                return self._unwrap([twin])[0]
+            if kind is nn.Parameter:
+                self.from_data = True
+                self.heavy = self.heavy or self.symbolic or value.numel() > _LARGE_WEIGHT
+            return value
+        if kind is tuple or kind is Shape:
+            return kind(self._unwrap(value))
+        if kind is torch.Size:  # one that the model built may hold sizes
+            return Shape(self._unwrap(value))
+        if kind is Size or kind is Real:
+            self.symbolic = True
+            return value.value
+        if kind is list:
+            return self._unwrap(value)
+        if kind is slice:
+            return slice(*self._unwrap((value.start, value.stop, value.step)))
+        return value.item() if issubclass(kind, np.generic) else value
+
+    def _run_on_real_tensors(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        run, isolation = self.run, self.run.isolation
+        isolation.before_call(func, args, kwargs)
+        draws_before = isolation.draws.count
+        result = kernels.call(*on_cpu(func, args, kwargs))
+        if isolation.draws.count != draws_before:  # these values are one draw of many
+            for tensor in tensors_in(result):
+                if not isinstance(tensor, nn.Parameter):
+                    run.stale[storage_key(tensor)], run.has_drawn = tensor, True
+        return result
+
+    def _without_rule(
+        self, func: Any, args: Any, kwargs: Any, plain_args: Any, plain_kwargs: Any
+    ) -> Any:
+        name = getattr(func, "__name__", "")
+        if func == torch.Tensor.data.__set__:  # type: ignore[attr-defined]
+            return self._replace_data(args[0], plain_args[1])
+        if args and type(plain_args[0]) is ShapeTensor and op_name(func) in _OWN_ATTRIBUTES:
+            found = getattr(plain_args[0], op_name(func))
+            return found if name == "__get__" else found(*args[1:], **kwargs)
+        if name in ("__get__", "__set__"):
+            return func(*args, **kwargs)
+        if getattr(func, "__module__", "") == "torch.nn.init":
+            if type(tensor := kwargs.get("tensor")) is ShapeTensor:
+                tensor.origin = UNKNOWN_ORIGIN
+            return overwrite(tensor, None)
+        body = _body_of(func) if type(func) is FunctionType else None
+        if body is None or func in self.entered:
+            if self.run.recording:
+                self.run.step = self._begin_step(func, plain_args, plain_kwargs)
+            result = run_for_real(self.run, func, plain_args, plain_kwargs, "has no rule")
+            for tensor in written_by(func, plain_args, plain_kwargs):
+                self._forget_values(tensor)
+            if self.run.recording:
+                self._end_step(result)
+            return result
+        self.entered.append(func)
+        try:
+            with self:
+                return body(*args, **kwargs)
+        finally:
+            self.entered.pop()
+
+    def _replace_data(self, tensor: torch.Tensor, data: torch.Tensor) -> None:
+        if type(tensor) is not ShapeTensor:
+            self.run.stale[id(tensor)] = data, tensor
+            return
+        tensor.dims, tensor.kind, tensor.memory = shape(data), data.dtype, layout(data)
+        tensor.span, tensor.from_data, tensor.exact_layout = None, True, None
+        tensor.origin = UNKNOWN_ORIGIN
+        self.run.reshaped_in_place.append(tensor)
+
+    def _apply(self, rule: Any, func: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
+        run, from_data = self.run, self.from_data
+        if from_data and (sources := data_sources(func)) != slice(None):
+            from_data = any(map(is_data, [*args[sources], *kwargs.values()]))
+        out: Any = None
+        if kwargs:
+            kwargs = {_NUMPY_KEYWORDS.get(key, key): value for key, value in kwargs.items()}
+            out = kwargs.pop("out", None)
+        if run.recording:
+            run.step = self._begin_step(func, args, kwargs)
+        writes = writes_first_argument(func) or kwargs.get("inplace")
+        target: Any = args[0] if args and writes else out
+        before = (target.dims, target.span, target.origin) if type(target) is ShapeTensor else None
+        if target is not None and torch.is_grad_enabled() and _may_be_guarded(target):
+            run.assume("autograd allows this write")
+        derivation, by_rule = Derivation(rule, func, args, kwargs), True
+        try:
+            if run.real_factories and not from_data:
+                raise NoRule
+            result = rule(*args, **kwargs)
+        except Exception as error:  # a rule that breaks must not pass for a size that fails
+            if run.is_failure(error):
+                raise self._as_torch_raises(error, func, args, kwargs) from None
+            why, by_rule = _why_no_rule(rule, error), False
+            if run.real_factories and not from_data:
+                why = f"builds values that {run.real_factories.source} reads"
+            result = run_for_real(run, func, args, kwargs, why)
+        if before is not None:
+            if target is out:
+                out.dims, result = shape(result), overwrite(out, None)
+            elif not by_rule:
+                overwrite(target, None)
+            target.from_data = from_data
+        elif isinstance(target, torch.Tensor) and (
+            by_rule or target is out or ShapeTensor in map(type, derivation.operands)
+        ):
+            run.stale[storage_key(target)] = target  # it now holds values that we lack
+        made = tensors_in(result) if before is None else [target]
+        if before is None:  # an operand that is handed back, as by `x.cpu()`, stays what it was
+            made = [t for t in made if all(t is not given for given in derivation.operands)]
+        for tensor in made:
+            if type(tensor) is ShapeTensor:
+                tensor.from_data = from_data
+        if type(result) is ShapeTensor:
+            run.tensors.add(result.dims)
+            if not from_data and not kwargs and op_name(func) in elements.FOLLOWED:
+                elements.follow(op_name(func), args, result)
+        else:
+            result = _wrap(result)
+        derivation.mark(made, by_rule=by_rule)
+        if before is not None:
+            self._note_write(target, changed=before != (target.dims, target.span, target.origin))
+        if run.recording:
+            self._end_step(target if result is None else result)
+        return result
+
+    def _note_write(self, target: ShapeTensor, *, changed: bool) -> None:
+        """What was written to `target` is also in the tensors that share its memory."""
+        grows = (target.origin or UNKNOWN_ORIGIN).grows
+        target.draw = None
+        for alias in target.aliases or ():
+            alias.draw = None
+            if alias is not target:
+                was = alias.origin or UNKNOWN_ORIGIN
+                alias.origin = Origin(grows or was.grows)
+                alias.from_data |= target.from_data
+                self.run.reshaped_in_place += [alias] if alias.origin != was else []
+        self.run.reshaped_in_place += [target] if changed else []
+
+    def _forget_values(self, target: torch.Tensor) -> None:
+        if type(target) is ShapeTensor:
+            target.origin = UNKNOWN_ORIGIN
+            overwrite(target, None)
+            self._note_write(target, changed=True)
+
+    def _as_torch_raises(
+        self, rejection: Exception, func: Any, args: list[Any], kwargs: dict[str, Any]
+    ) -> Exception:
+        """Where the model may catch a rejection, its type and its words have to be torch's."""
+        if isinstance(func, type) or not frames.inside_try():
+            return rejection
+        error = error_of(self.run, func, args, kwargs) or rejection
+        self.run.restate(rejection, error)
+        return error
+
+    def _begin_step(self, func: Any, args: list[Any], kwargs: dict[str, Any]) -> Step:
+        tensors = tensors_in([*args, *kwargs.values()])
+        site = self.run.site(op_name(func))
+        producers = [getattr(tensor, "step", None) for tensor in tensors]
+        inputs = [shape(tensor) for tensor in tensors]
+        return Step(
+            site, func, tuple(args), kwargs, self.run.region, inputs, producers, tensors=tensors
+        )
+
+    def _end_step(self, result: Any) -> None:
+        step, self.run.step = self.run.step, None
+        assert step is not None
+        for tensor in tensors_in(result):
+            step.outputs.append(shape(tensor))
+            step.results.append(tensor)
+            if type(tensor) is ShapeTensor:
+                tensor.step = step
+        if step.outputs:
+            self.run.trace.steps.append(step)
+
+
+def _may_be_guarded(tensor: torch.Tensor) -> bool:
+    """Autograd refuses a write to a leaf that it follows, and to some views."""
+    with torch._C.DisableTorchFunction():
+        return bool(getattr(tensor, "aliases", None)) or tensor.requires_grad
+
+
+def _why_no_rule(rule: Any, error: Exception) -> str:
+    """Completes a sentence about the op whose rule raised `error`."""
+    if isinstance(error, NoRule) and str(error):
+        return f"is not covered here ({error})"
+    if isinstance(error, NoRule) or (isinstance(error, TypeError) and _UNBOUND.search(str(error))):
+        return "has no rule for these arguments"
+    cause = f"{type(error).__name__}: {error}".partition("\n")[0]
+    if origins.family_of(rule) is None:
+        raise BrokenRule(f"your rule {getattr(rule, '__name__', rule)} raised {cause}") from error
+    return f"hit a bug in sizesolver (its rule raised {cause}; please report this)"
+
+
+def _wrap(result: Any) -> Any:
+    kind = type(result)
+    if kind is tuple or kind is list:
+        return kind(map(_wrap, result))
+    return for_model(result) if issubclass(kind, Expr | Ratio) else result
+
+
+@lru_cache(maxsize=256)
+def _body_of(function: FunctionType) -> FunctionType | None:
+    """A copy of one of torch's Python functions that does its work instead of calling the mode."""
+    checks = [name for name in function.__code__.co_names if name.startswith("has_torch_function")]
+    if not checks:
+        return None
+    names = {**function.__globals__, **dict.fromkeys(checks, lambda *_: False)}
+    body = FunctionType(function.__code__, names, None, function.__defaults__, function.__closure__)
+    body.__kwdefaults__ = function.__kwdefaults__
+    return body

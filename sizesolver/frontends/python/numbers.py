@@ -1,0 +1,400 @@
+"""The numbers that a model sees in place of ints and floats that depend on sizes.
+
+They subclass torch's symbolic scalars so that its argument parser passes them on, and claim to be
+`int` and `float` to `isinstance`. They do not subclass those, as C code would read them unseen.
+"""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+
+from sizesolver.algebra.evaluate import evaluate
+from sizesolver.algebra.expr import Computed, Dim, Expr, product
+from sizesolver.algebra.logic import Truth, all_of, at_least, divides, either, eq, negate
+from sizesolver.algebra.ratio import Ratio
+from sizesolver.frontends.python import frames, text
+from sizesolver.ir.context import current
+
+Number = Any  # a Dim, a float or a Ratio
+
+
+def for_model(value: Number) -> Any:
+    """`value` as the model should see it: a plain int wherever only one value is left."""
+    if isinstance(value, Expr):
+        value = current().settled(value)
+        return value if isinstance(value, int) else Size(value)
+    return Real(value) if isinstance(value, Ratio) else value
+
+
+def from_model(value: Any) -> Number:
+    """The number behind what the model passed; None if it is no number."""
+    kind = type(value)
+    if kind is Size or kind is Real:
+        return value.value
+    if issubclass(kind, int | np.integer):
+        return int(value)
+    return float(value) if issubclass(kind, float | np.floating) else None
+
+
+def _whole(*values: Number) -> bool:
+    return all(isinstance(value, int | Expr) for value in values)
+
+
+def _not_negative(value: Number) -> Truth:
+    return at_least(value, 0) if _whole(value) else Ratio.of(value).not_negative(current().holds)
+
+
+def _is_zero(value: Number) -> Truth:
+    return eq(value, 0) if _whole(value) else all_of(_not_negative(value), _not_negative(-value))
+
+
+def _lifted(operation: Callable[[Any, Any], Any]) -> Callable[[Number, Number], Number]:
+    return lambda a, b: operation(a, b) if _whole(a, b) else operation(Ratio.of(a), Ratio.of(b))
+
+
+_add, _subtract, _multiply = _lifted(operator.add), _lifted(operator.sub), _lifted(operator.mul)
+
+
+def _refuse_zero(divisor: Number) -> None:
+    if current().branch(_is_zero(divisor)):
+        raise current().failure("division by zero", ZeroDivisionError)
+
+
+def _true_divide(left: Number, right: Number) -> Ratio:
+    _refuse_zero(right)
+    if not current().branch(_not_negative(right)):
+        left, right = -left, -right
+    return Ratio.of(left).over_positive(Ratio.of(right))
+
+
+def _floor_divide(left: Number, right: Number) -> Number:
+    _refuse_zero(right)
+    if _whole(left, right):
+        return left // right
+    left, right = Ratio.of(left), Ratio.of(right)
+    if left.exact and right.exact:
+        return Ratio.of(_true_divide(left, right).floor(current().holds))
+    return Ratio((operator.floordiv, left.recipe, right.recipe))
+
+
+def _remainder(left: Number, right: Number) -> Number:
+    quotient = _floor_divide(left, right)
+    if _whole(quotient) or quotient.exact:
+        return _subtract(left, _multiply(quotient, right))
+    return Ratio((operator.mod, Ratio.of(left).recipe, Ratio.of(right).recipe))
+
+
+def _power(base: Number, exponent: Number) -> Number:
+    if isinstance(exponent, Expr) and _whole(base):
+        exponent = current().pin(exponent, "a size is used as an exponent")
+    if isinstance(exponent, int) and exponent >= 0 and _whole(base):
+        return base**exponent
+    if isinstance(exponent, int) and 0 <= exponent <= 3 and Ratio.of(base).exact:
+        return math.prod([base] * exponent, start=Ratio.of(1))
+    if exponent == 0.5:
+        return Ratio.of(base).sqrt(current().holds)
+    if isinstance(exponent, int | float) and exponent < 0:
+        _refuse_zero(base)
+    return Ratio((operator.pow, Ratio.of(base).recipe, Ratio.of(exponent).recipe))
+
+
+def _on_plain_ints(operation: Callable[[int, int], int]) -> Callable[[Number, Number], int]:
+    reason = "bit arithmetic on a size"
+    return lambda a, b: operation(current().pin(a, reason), current().pin(b, reason))
+
+
+def _bitwise_and(left: Number, right: Number) -> Number:
+    for value, mask in ((left, right), (right, left)):
+        if isinstance(mask, int) and mask & (mask + 1) == 0 and mask >= 0:
+            return value % (mask + 1)
+        if isinstance(mask, int) and mask < 0 and -mask & (-mask - 1) == 0:
+            return value - value % -mask
+    return _on_plain_ints(operator.and_)(left, right)
+
+
+def _comparison(truth_of: Callable[[Number, Number], Truth]) -> Callable[[Number, Number], bool]:
+    def compare(left: Number, right: Number) -> bool:
+        return current().branch(truth_of(left, right))
+
+    return compare
+
+
+def _at_least(left: Number, right: Number) -> Truth:
+    if _whole(left, right):
+        return at_least(left, right)
+    if left in (math.inf, -math.inf) or right in (math.inf, -math.inf):
+        return bool(left == math.inf or right == -math.inf)
+    return Ratio.of(left).at_least(Ratio.of(right), current().holds)
+
+
+def _equal(left: Number, right: Number) -> Truth:
+    if _whole(left, right):
+        return eq(left, right)
+    return all_of(_at_least(left, right), _at_least(right, left))
+
+
+_ARITHMETIC: dict[str, Callable[[Number, Number], Number]] = {
+    "add": _add,
+    "sub": _subtract,
+    "mul": _multiply,
+    "truediv": _true_divide,
+    "floordiv": _floor_divide,
+    "mod": _remainder,
+    "pow": _power,
+    "lshift": lambda a, b: a * _power(2, b),
+    "rshift": lambda a, b: a // _power(2, b),
+    "and": _bitwise_and,
+    "or": _on_plain_ints(operator.or_),
+    "xor": _on_plain_ints(operator.xor),
+}
+_COMPARISONS = {
+    "eq": _comparison(_equal),
+    "ne": _comparison(lambda a, b: negate(_equal(a, b))),
+    "ge": _comparison(_at_least),
+    "le": _comparison(lambda a, b: _at_least(b, a)),
+    "lt": _comparison(lambda a, b: negate(_at_least(a, b))),
+    "gt": _comparison(lambda a, b: negate(_at_least(b, a))),
+}
+
+
+def _method(operation: Callable[[Number, Number], Any], *, reflected: bool) -> Callable[..., Any]:
+    def method(self: Scalar, other: Any) -> Any:
+        value = from_model(other)
+        if value is None:
+            return NotImplemented
+        return for_model(
+            operation(value, self.value) if reflected else operation(self.value, value)
+        )
+
+    return method
+
+
+class Scalar:
+    """What sizes and reals share. The binary operators are added below."""
+
+    value: Any
+    key_hash: int | None = None
+
+    def __init__(self, value: Expr | Ratio) -> None:
+        self.value = value
+
+    @property
+    def node(self) -> Any:
+        raise current().untraceable("torch reads a size outside a traced op")
+
+    def __neg__(self) -> Any:
+        return for_model(-self.value)
+
+    def __pos__(self) -> Any:
+        return self
+
+    def __abs__(self) -> Any:
+        return self if current().branch(_not_negative(self.value)) else -self
+
+    def __bool__(self) -> bool:
+        return current().branch(negate(_is_zero(self.value)))
+
+    def __divmod__(self: Any, other: Any) -> Any:
+        return self // other, self % other
+
+    def __rdivmod__(self: Any, other: Any) -> Any:
+        return other // self, other % self
+
+    def __floor__(self) -> Any:
+        return for_model(Ratio.of(self.value).floor(current().holds))
+
+    def __ceil__(self) -> Any:
+        return for_model(Ratio.of(self.value).ceil(current().holds))
+
+    def __trunc__(self) -> Any:
+        if _whole(self.value):
+            return self
+        return self.__floor__() if current().branch(_not_negative(self.value)) else self.__ceil__()
+
+    def __round__(self, digits: int | None = None) -> Any:
+        ratio = Ratio.of(self.value)
+        if digits is not None:
+            return self if _whole(self.value) and digits >= 0 else round(self.plain(), digits)
+        if ratio.fraction is None:
+            return for_model(Computed((round, ratio.recipe), -math.inf, math.inf))
+        # Halves go to the even neighbour: (2*top + bottom)/(2*bottom) is then an odd whole number.
+        top, bottom = 2 * ratio.fraction[0] + ratio.fraction[1], 2 * ratio.fraction[1]
+        tie = divides(bottom, top)
+        if current().holds(negate(tie)):
+            return for_model(top // bottom)
+        if ratio.faithful:
+            return for_model(top // bottom - either(divides(2 * bottom, top + bottom), 1, 0))
+        up = top // bottom
+        slip = Computed((operator.sub, up, (round, ratio.recipe)), 0, 1)
+        return for_model(up - either(tie, slip, 0))
+
+    def plain(self, reason: str = "a size is used as a plain Python number") -> Any:
+        """The actual number: each of its values is followed in turn."""
+        return concrete(self.value, reason)
+
+    def __hash__(self) -> int:
+        if self.key_hash is None:
+            if current().hashes_freely():
+                return 0
+            self.key_hash = hash(self.plain("a size is used as a key"))
+        return self.key_hash
+
+    def __repr__(self) -> str:
+        return format(self)
+
+    def __format__(self, format_spec: str) -> str:
+        return text.spelt((text.Field(self, format_spec),))
+
+    def __int__(self) -> int:
+        if frames.at_percent() and text.is_for_people():
+            return int(current().example_of(self.value))
+        current().leaving_symbols()
+        whole = self.__trunc__()
+        return whole if type(whole) is int else int(whole.plain())
+
+    def __float__(self) -> float:
+        if frames.at_percent() and text.is_for_people():
+            return float(current().example_of(self.value))
+        current().leaving_symbols()
+        return float(self.plain())
+
+    def __copy__(self) -> Any:
+        return self
+
+    def __deepcopy__(self, memo: Any) -> Any:
+        return self
+
+    def item(self) -> Any:
+        """As numpy's scalars have, since numpy's functions return these unchanged."""
+        return self
+
+    def astype(self, dtype: Any) -> Any:
+        return self.__trunc__() if np.issubdtype(dtype, np.integer) else as_real(self)
+
+    def round(self, decimals: int = 0, out: None = None) -> Any:
+        return self if type(self) is Size else as_real(round(self, decimals or None))
+
+    def sqrt(self) -> Any:
+        return for_model(_power(self.value, 0.5))
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
+        if method == "__call__" and not options and None not in map(from_model, inputs):
+            plain = [x.item() if isinstance(x, np.generic) else x for x in inputs]
+            if ufunc.__name__ in _NUMPY:
+                return _NUMPY[ufunc.__name__](*plain)
+        plain = [x.plain() if isinstance(x, Scalar) else x for x in inputs]
+        return getattr(ufunc, method)(*plain, **options)
+
+
+for _name, _operation in _ARITHMETIC.items():
+    setattr(Scalar, f"__{_name}__", _method(_operation, reflected=False))
+    setattr(Scalar, f"__r{_name}__", _method(_operation, reflected=True))
+for _name, _operation in _COMPARISONS.items():
+    setattr(Scalar, f"__{_name}__", _method(_operation, reflected=False))
+
+
+class Size(Scalar, torch.SymInt):  # type: ignore[misc, override]
+    """An int that depends on the size names."""
+
+    value: Expr
+
+    __class__ = property(lambda self: int)  # type: ignore[assignment]
+
+    def __index__(self) -> int:
+        return self.__int__()
+
+    def __invert__(self) -> Any:
+        return for_model(-self.value - 1)
+
+    @property
+    def formula(self) -> str:
+        return repr(self.value)
+
+    def bit_length(self) -> int:
+        return int(self.plain()).bit_length()
+
+
+class Real(Scalar, torch.SymFloat):  # type: ignore[misc, override]
+    """A float that depends on the size names."""
+
+    value: Ratio
+
+    __class__ = property(lambda self: float)  # type: ignore[assignment]
+
+    @property
+    def formula(self) -> str:
+        return repr(Computed((float, self.value.recipe), 0, 0))
+
+    def is_integer(self) -> bool:
+        return bool(self == self.__floor__())
+
+
+class Shape(tuple[Any, ...]):
+    """Stands in for `torch.Size`, which cannot be subclassed and whose `numel` needs numbers."""
+
+    __slots__ = ()
+    __class__ = property(lambda self: torch.Size)  # type: ignore[assignment]
+
+    def __getitem__(self, index: Any) -> Any:
+        found = tuple.__getitem__(self, index)
+        return Shape(found) if type(index) is slice else found
+
+    def __add__(self, other: Any) -> Any:
+        return Shape(tuple.__add__(self, other))
+
+    def numel(self) -> Any:
+        return for_model(product([from_model(size) for size in self]))  # type: ignore[misc]
+
+    def __repr__(self) -> str:
+        return f"torch.Size({list(self)})"
+
+
+def concrete(value: Dim | Ratio, reason: str) -> Any:
+    """The int or float that `value` is, once the sizes in it are pinned."""
+
+    def pinned(recipe: Any) -> Any:
+        if type(recipe) is tuple:
+            return tuple(map(pinned, recipe))
+        return current().pin(recipe, reason) if isinstance(recipe, Expr) else recipe
+
+    return float(evaluate(pinned(value.recipe), {})) if isinstance(value, Ratio) else pinned(value)
+
+
+def as_real(value: Any) -> Any:
+    return Real(Ratio.of(value.value)) if isinstance(value, Scalar) else float(value)
+
+
+def _rounding(rounded: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    return lambda x: x if type(x) is Size else as_real(rounded(x))
+
+
+_NUMPY: dict[str, Callable[..., Any]] = {
+    "add": operator.add,
+    "subtract": operator.sub,
+    "multiply": operator.mul,
+    "divide": operator.truediv,
+    "floor_divide": operator.floordiv,
+    "remainder": operator.mod,
+    "power": operator.pow,
+    "negative": operator.neg,
+    "absolute": abs,
+    "maximum": max,
+    "minimum": min,
+    "equal": operator.eq,
+    "not_equal": operator.ne,
+    "less": operator.lt,
+    "less_equal": operator.le,
+    "greater": operator.gt,
+    "greater_equal": operator.ge,
+    "sqrt": Scalar.sqrt,
+    "floor": _rounding(math.floor),
+    "ceil": _rounding(math.ceil),
+    "trunc": _rounding(math.trunc),
+    "rint": _rounding(round),
+}

@@ -1,0 +1,227 @@
+"""Where a tensor's elements come from: the data alone, or a size as well.
+
+This is worked out here for every op, and an op that is not known to keep data as it is makes values
+that may grow. So a rule that forgets its bounds costs a proof, and not the truth.
+
+Any input may be a mask. To learn what a count over it comes to, an op's rule is applied again, to
+tensors with the bounds that they have when the inputs are all ones, and all zeros.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
+from typing import Any
+
+import torch
+from torch import nn
+
+from sizesolver.algebra.expr import Expr
+from sizesolver.algebra.logic import Truth, negate
+from sizesolver.algebra.ratio import Ratio
+from sizesolver.frontends.python.writes import op_name
+from sizesolver.ir import context
+from sizesolver.ir.tensor import (
+    DATA,
+    UNKNOWN_ORIGIN,
+    Origin,
+    ShapeTensor,
+    Values,
+    new_tensor,
+    origin,
+    shape,
+    tensors_in,
+)
+from sizesolver.rules.spans import TRACKED
+
+_ZERO, _ONE = Values(0, 0), Values(1, 1)
+_ALL = slice(None)
+_POSITIONS = (torch.int64, torch.int32)
+
+# Families of rules whose results are as large as their operands at any size. Positions, such as
+# those of a maximum, are told by their bounds.
+_SIZES_ONLY_PLACE = {"attention", "axes", "convolution", "factories", "joining", "norms"}
+_SIZES_ONLY_PLACE |= {"ordering", "pooling", "recurrent", "repeating", "resampling", "reshape"}
+_SIZES_MAY_BE_VALUES = {"casts", "diagonals", "gathering", "indexing", "padding", "pointwise"}
+_SIZES_MAY_BE_VALUES |= {"values"}
+_KEEP_DATA = _SIZES_ONLY_PLACE | _SIZES_MAY_BE_VALUES
+_AVERAGES = {"all", "any", "mean", "nanmean", "std", "std_mean", "var", "var_mean"}
+_AVERAGES |= {"_is_all_true", "_is_any_true"}
+_SUMS = {"sum", "nansum", "norm", "linalg_norm", "linalg_vector_norm"}
+_PRODUCTS = {"linear", "matmul", "__matmul__", "mm", "bmm"}
+_TALLIES = {"scatter_add", "scatter_reduce", "index_add", "index_reduce", "index_put"}
+_TALLIES |= {"embedding_bag"}
+_CHECKS = {"isnan", "isinf", "isfinite"}
+_THRESHOLDS = {"gt", "ge", "lt", "le"}
+_SELECTED_FROM = {"__getitem__": 0, "gather": 0, "index_select": 0, "take_along_dim": 0}
+_SELECTED_FROM |= {"embedding": 1}
+
+
+def of_input(tensor: ShapeTensor) -> Origin:
+    if not tensor.from_data:
+        return UNKNOWN_ORIGIN
+    return Origin(False, _ZERO, _ONE, from_floats=tensor.is_floating_point())
+
+
+@lru_cache(maxsize=4096)
+def data_sources(func: Any) -> slice:
+    """The arguments whose values reach the result: some lend only a shape or a dtype."""
+    name = op_name(func)
+    if name.startswith("new_") or (name.endswith("_like") and not name.startswith("rand")):
+        return slice(1, None)
+    return slice(1) if name == "to" or name.endswith("_as") else _ALL
+
+
+def is_data(value: Any) -> bool:
+    return value.from_data if type(value) is ShapeTensor else type(value) is nn.Parameter
+
+
+class Derivation:
+    """One op's operands as they are before it, from which its results get their origins."""
+
+    def __init__(self, rule: Any, func: Any, args: list[Any], kwargs: dict[str, Any]) -> None:
+        self.rule, self.name, self.family = rule, op_name(func), family_of(rule)
+        self.limited = context.current().tracer.limited  # then plain values may come from sizes
+        given = [*args, *kwargs.values()]
+        self.operands = read = tensors_in(given)
+        source = _SELECTED_FROM.get(self.name, len(args))
+        if source < len(args) and is_data(args[source]):
+            given = read = [args[source]]
+        elif (sources := data_sources(func)) != _ALL:
+            given = [*args[sources], *kwargs.values()]
+            read = tensors_in(given)
+        self.origins = {origin(tensor) for tensor in read}
+        self.grows = (
+            any(each.grows for each in self.origins)
+            or (self.limited and any(type(tensor) is torch.Tensor for tensor in read))
+            or (
+                self.family not in _SIZES_ONLY_PLACE
+                and any(isinstance(value, Expr | Ratio) for value in given)
+            )
+        )
+        self.filled = {
+            fill: _with_bounds((args, kwargs), fill)
+            for fill in {fill for each in self.origins for fill in (0, 1) if each.bounds_at(fill)}
+        }
+
+    def mark(self, results: Sequence[torch.Tensor], *, by_rule: bool) -> None:
+        """Give each of `results` its origin; without `by_rule`, nothing is known of the op."""
+        if not any(type(result) is ShapeTensor for result in results):
+            return
+        counts = not by_rule or self._adds_up(results[0])
+        zeros: list[Values | None] = [None] * len(results)
+        ones = zeros
+        if self.filled and by_rule and any(result.dtype in TRACKED for result in results):
+            zeros, ones = (self._bounds(self.filled.get(fill), len(results)) for fill in (0, 1))
+        inherited = [each.full for each in self.origins if each.full is not None]
+        from_floats = any(each.from_floats for each in self.origins)
+        for result, at_zeros, at_ones in zip(results, zeros, ones, strict=True):
+            if type(result) is not ShapeTensor:
+                continue
+            grows = self.grows or counts or _has_size(result.span) or not result.from_data
+            grows |= self.limited and self.family == "pointwise" and result.dtype in _POSITIONS
+            if _is_constant(result.span) or (self.name in _CHECKS and result.from_data):
+                grows = False
+            if not result.from_data:
+                result.origin = UNKNOWN_ORIGIN if grows else DATA
+                continue
+            if at_zeros is at_ones is None and not inherited:  # as for most activations
+                result.origin = Origin(grows, from_floats=from_floats)
+                continue
+            filling = [
+                fill
+                for fill, values in enumerate((at_zeros, at_ones))
+                if _has_size(values) or (counts and values is not None and values[:2] != (0, 0))
+            ]
+            if 0 in filling and at_zeros and context.current().holds(at_zeros.high < 0):
+                filling.remove(0)  # no count is negative
+            full = max(inherited + filling, default=None) if grows else None
+            if full == 0 and at_ones is None:  # ones may be what makes it grow
+                full = 1
+            result.origin = Origin(grows, at_zeros, at_ones, full, from_floats)
+            if self.name.strip("_") in _THRESHOLDS and not grows and at_zeros == at_ones == _ZERO:
+                # No mask passes `ids > 3`, but most tokens do.
+                result.origin = result.origin._replace(at_zeros=_ONE)
+
+    def _adds_up(self, result: torch.Tensor) -> bool:
+        """Whether the op may combine more elements as a size grows."""
+        name = self.name.removesuffix("_")
+        if name in _TALLIES:
+            return True
+        if name in _AVERAGES or self.family in _KEEP_DATA:
+            return False
+        if not self.operands or not result.is_floating_point() or self.limited:
+            return True
+        dims = shape(self.operands[0])
+        if name in _SUMS:
+            return _sizes_in(dims) != _sizes_in(shape(result))
+        return self.name not in _PRODUCTS or bool(_sizes_in(dims[-1:]))
+
+    def _bounds(self, call: Any, count: int) -> list[Values | None]:
+        """Bounds on each result, from the rule applied to the arguments in `call`."""
+        unknown: list[Values | None] = [None] * count
+        if call is None:
+            return unknown
+        args, kwargs = call
+        token = context.active.set(_Rehearsal(context.current()))  # type: ignore[arg-type]
+        try:
+            result = self.rule(*args, **kwargs)
+        except Exception:  # the rule has answered for the op; only these bounds are lost
+            return unknown
+        finally:
+            context.active.reset(token)
+        made = tensors_in(args[0] if result is None else result)
+        found = [getattr(tensor, "span", None) for tensor in made]
+        return found if len(found) == count else unknown
+
+
+class _Rehearsal:
+    """Stands for the run while a rule is applied again: it answers, and records nothing."""
+
+    def __init__(self, run: Any) -> None:
+        self.holds, self.choose, self.is_stale = run.holds, run.choose, run.is_stale
+        self.pin = self.pieces = run.pin
+
+    def branch(self, condition: Truth) -> bool:
+        if not self.holds(condition) and not self.holds(negate(condition)):
+            raise context.NoRule
+        return bool(self.holds(condition))
+
+    def _ignore(self, *args: Any) -> None:
+        pass
+
+    require = assume = annotate = reshaping = _ignore
+
+
+def _with_bounds(value: Any, fill: int) -> Any:
+    """`value` with copies of its tensors, bounded as they are when the inputs hold only `fill`."""
+    if type(value) is ShapeTensor:
+        bounds = origin(value).bounds_at(fill) or value.span
+        copy = new_tensor(value.dims, value.kind, value.memory, bounds)
+        copy.from_data, copy.origin = value.from_data, DATA
+        return copy
+    if type(value) is dict:
+        return {key: _with_bounds(item, fill) for key, item in value.items()}
+    if type(value) in (tuple, list):
+        return type(value)([_with_bounds(item, fill) for item in value])
+    return value
+
+
+@lru_cache(maxsize=4096)
+def family_of(rule: Callable[..., Any]) -> str | None:
+    """The file of `sizesolver.rules` that holds `rule`; None for a rule of the user's."""
+    module = getattr(rule.func if isinstance(rule, partial) else rule, "__module__", None) or ""
+    package, _, family = module.rpartition(".")
+    return family if package == "sizesolver.rules" else None
+
+
+def _has_size(values: Values | None) -> bool:
+    return values is not None and bool(_sizes_in(values[:2]))
+
+
+def _is_constant(values: Values | None) -> bool:
+    return values is not None and values.low == values.high and values.low in (0, 1)
+
+
+def _sizes_in(dims: Sequence[Any]) -> list[Expr]:
+    return [dim for dim in dims if isinstance(dim, Expr)]

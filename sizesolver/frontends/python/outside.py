@@ -1,0 +1,287 @@
+"""State that the copy of a model shares with the caller: globals, classes, closures and caches.
+
+Each is saved before code that can reach it runs, and put back when the pass ends.
+"""
+
+from __future__ import annotations
+
+import dis
+import gc
+from collections import deque
+from collections.abc import Container, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from functools import lru_cache, partial
+from itertools import islice, pairwise
+from operator import is_
+from types import CellType, CodeType, FunctionType, MemberDescriptorType, MethodType, ModuleType
+from typing import Any
+
+import numpy as np
+import torch
+
+from sizesolver.frontends.python import draws, frames
+from sizesolver.frontends.python.numbers import Real, Size
+from sizesolver.frontends.python.text import SizeText
+from sizesolver.ir.tensor import ShapeTensor
+
+IMMUTABLE = {type(None), bool, int, float, str, bytes, torch.dtype, torch.device, torch.Size}
+
+_LRU_CACHE = type(lru_cache(len))
+_SYMBOLIC = {Size, Real, SizeText, ShapeTensor, draws.Drawn}
+_HOLDING_MODULES = ("types", "argparse", "collections", "weakref", "torch")
+_ADDING = {"append", "add", "extend"}
+_DEEPEST = 8
+_MOST_ITEMS = 100_000
+_LARGEST_ARRAY = 2**24  # bytes
+_ABSENT = object()
+
+
+class Holder:
+    """A list, set or deque; the subclasses hold their contents in other ways."""
+
+    def __init__(self, owner: Any, names: Iterable[str] = ()) -> None:
+        self.owner, self.names = owner, tuple(names)
+        self.only_added_to = True  # as far as the code that ran shows: then it is a log
+        self.saved = self.read()
+
+    def read(self) -> list[Any]:
+        return list(self.owner)
+
+    def write(self, contents: list[Any]) -> None:
+        self.owner.clear()
+        (self.owner.update if isinstance(self.owner, set) else self.owner.extend)(contents)
+
+    def changed(self) -> bool:
+        now = self.read()
+        return len(now) != len(self.saved) or not all(map(is_, now, self.saved))
+
+    def restore(self) -> None:
+        if type(self) is not Holder or not self.only_added_to:
+            self.write(self.saved)
+            return
+        saved = set(map(id, self.saved))
+        for place, item in reversed(list(enumerate(self.read()))):
+            if id(item) not in saved and holds_symbols(item):
+                if isinstance(self.owner, set):
+                    self.write(self.saved)
+                else:
+                    del self.owner[place]
+
+
+class _Items(Holder):
+    def read(self) -> list[Any]:
+        return [*dict.keys(self.owner), *dict.values(self.owner)]
+
+    def write(self, contents: list[Any]) -> None:
+        count = len(contents) // 2
+        saved = dict(zip(contents[:count], contents[count:], strict=True))
+        # A symbolic key cannot be looked up, but it can be popped off the end.
+        while any(map(holds_symbols, self.owner)):
+            self.owner.popitem()
+        for key in [key for key in self.owner if key not in saved]:
+            del self.owner[key]
+        for key, value in saved.items():
+            if dict.get(self.owner, key, _ABSENT) is not value:
+                self.owner[key] = value
+
+
+class _Attributes(Holder):
+    """Some of a module's globals, an object's slots, or a cell's `cell_contents`."""
+
+    def read(self) -> list[Any]:
+        if type(self.owner) is dict:
+            return [self.owner.get(name, _ABSENT) for name in self.names]
+        return [_slot(self.owner, name) for name in self.names]
+
+    def write(self, contents: list[Any]) -> None:
+        plain = type(self.owner) is dict
+        for name, now, saved in zip(self.names, self.read(), contents, strict=True):
+            if saved is _ABSENT and now is not saved:
+                (dict.__delitem__ if plain else object.__delattr__)(self.owner, name)
+            elif now is not saved:
+                (dict.__setitem__ if plain else object.__setattr__)(self.owner, name, saved)
+
+
+def _slot(owner: Any, name: str) -> Any:
+    with suppress(AttributeError, ValueError):
+        return object.__getattribute__(owner, name)
+    return _ABSENT
+
+
+class _Class(Holder):
+    def read(self) -> list[Any]:
+        return [*vars(self.owner), *vars(self.owner).values()]
+
+    def write(self, contents: list[Any]) -> None:
+        count = len(contents) // 2
+        saved = dict(zip(contents[:count], contents[count:], strict=True))
+        for name in vars(self.owner).keys() - saved:
+            type.__delattr__(self.owner, name)
+        for name, value in saved.items():
+            if vars(self.owner).get(name, _ABSENT) is not value:
+                type.__setattr__(self.owner, name, value)
+
+
+class _Array(Holder):
+    def read(self) -> list[Any]:
+        return [self.owner.tobytes()]
+
+    def changed(self) -> bool:
+        return self.read() != self.saved
+
+    def write(self, contents: list[Any]) -> None:
+        self.owner[...] = np.frombuffer(contents[0], self.owner.dtype).reshape(self.owner.shape)
+
+
+class _Memo(Holder):
+    """An `lru_cache`. Real entries do no harm, and no single entry can be taken out."""
+
+    def read(self) -> list[Any]:
+        return [self.owner.cache_info().misses]
+
+    def changed(self) -> bool:
+        return self.read() != self.saved and holds_symbols(gc.get_referents(self.owner))
+
+    def write(self, contents: list[Any]) -> None:
+        self.owner.cache_clear()
+
+
+def holds_symbols(value: Any, reach: int = 4) -> bool:
+    kind = type(value)
+    if kind in IMMUTABLE or kind in _SYMBOLIC or not reach:
+        return kind in _SYMBOLIC
+    if issubclass(kind, type | ModuleType | FunctionType | torch.nn.Module):
+        return False
+    return any(holds_symbols(part, reach - 1) for part in gc.get_referents(value))
+
+
+class Outside:
+    """What one pass has saved. `generators` are those that the model may draw from."""
+
+    def __init__(self, copies: Container[int]) -> None:
+        self.generators: list[Any] = []
+        self._copies = copies  # the ids of objects that are thrown away afterwards
+        self._holders: dict[Any, Holder] = {}
+        self._reached: dict[int, tuple[Any, list[Holder]]] = {}
+
+    def note_code(self, code: CodeType, names: dict[str, Any]) -> list[Holder]:
+        """Save what `code` can reach from its globals, `names`; returns what holds that."""
+        loaded, stored, logs = _names_in(code)
+        holders = self._hold(_Attributes, names, stored) if stored else []
+        for name in loaded:
+            holders += self._reach(names.get(name), code.co_names, 0, is_log=name in logs)
+        return holders
+
+    def note(self, value: Any) -> list[Holder]:
+        return self._reach(value, (), 0)
+
+    def keep(self, table: Any) -> None:
+        """Save a dict or set that is about to be given a symbolic key."""
+        if not any(map(holds_symbols, table)):
+            self._reach(table, (), _DEEPEST - 1)
+
+    def _hold(self, kind: type[Holder], owner: Any, names: tuple[str, ...] = ()) -> list[Holder]:
+        key = id(owner), kind, names
+        if key not in self._holders:
+            self._holders[key] = kind(owner, names)
+        return [self._holders[key]]
+
+    def _reach(
+        self, value: Any, names: tuple[str, ...], depth: int, *, is_log: bool = False
+    ) -> list[Holder]:
+        kind = type(value)
+        if kind in IMMUTABLE or depth >= _DEEPEST or id(value) in self._copies:
+            return []
+        if issubclass(kind, ModuleType):  # too much to save but for what the code names
+            own = vars(value)
+            if not names or depth > 2 or not frames.is_model_file(own.get("__file__") or ""):
+                return []
+            parts = [self._reach(own.get(name), names, depth + 1) for name in names]
+            return self._hold(_Attributes, own, names) + [h for part in parts for h in part]
+        if id(value) not in self._reached:
+            found: list[Holder] = []
+            self._reached[id(value)] = value, found
+            found += self._reach_within(value, kind, depth + 1)
+        found = self._reached[id(value)][1]
+        if found and not is_log:
+            found[0].only_added_to = False
+        return found
+
+    def _reach_within(self, value: Any, kind: Any, depth: int) -> list[Holder]:
+        holders: list[Holder] = []
+        parts: Iterable[Any] = ()
+        if issubclass(kind, dict | list | set | deque) and len(value) <= _MOST_ITEMS:
+            holders = self._hold(_Items if issubclass(kind, dict) else Holder, value)
+            parts = holders[0].saved
+        elif issubclass(kind, tuple):
+            parts = islice(value, _MOST_ITEMS)
+        elif kind is FunctionType:
+            return self._reach_function(value, depth)
+        elif draws.is_source(value):
+            self.generators.append(getattr(value, "__self__", value))
+        elif kind in (MethodType, staticmethod, classmethod):
+            parts = value.__func__, getattr(value, "__self__", None)
+        elif kind is partial:
+            parts = value.func, value.args, value.keywords
+        elif kind is _LRU_CACHE:
+            holders, parts = self._hold(_Memo, value), [value.__wrapped__]
+        elif kind is np.ndarray:
+            small = value.nbytes <= _LARGEST_ARRAY and not value.dtype.hasobject
+            holders = self._hold(_Array, value) if small else []
+        elif issubclass(kind, type):
+            if frames.is_model_class(value):
+                holders = self._hold(_Class, value)
+                parts = [*vars(value).values(), *value.__bases__]
+        elif frames.is_model_class(kind) or kind.__module__.startswith(_HOLDING_MODULES):
+            slots = [name for base in kind.__mro__ for name in _slots_of(base)]
+            holders = self._hold(_Attributes, value, tuple(slots)) if slots else []
+            parts = [kind, _slot(value, "__dict__"), *(holders[0].saved if slots else ())]
+        parts = [part for part in parts if type(part) not in IMMUTABLE]
+        return holders + [holder for part in parts for holder in self._reach(part, (), depth)]
+
+    def _reach_function(self, function: FunctionType, depth: int) -> list[Holder]:
+        code, holders = function.__code__, []
+        own = function.__defaults__, function.__kwdefaults__, vars(function) or None
+        if not (function.__closure__ or any(own)) or not frames.is_model_code(code):
+            return []
+        for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+            if name != "__class__":
+                holders += self._hold(_Attributes, cell, ("cell_contents",))
+                is_log = name in _names_in(code)[2]
+                holders += self._reach(_content(cell), code.co_names, depth, is_log=is_log)
+        return holders + [holder for part in own for holder in self._reach(part, (), depth)]
+
+    @contextmanager
+    def importing(self) -> Iterator[None]:
+        """What an import changes must stay, since it will not run again."""
+        untouched = [holder for holder in self._holders.values() if not holder.changed()]
+        yield
+        for holder in untouched:
+            holder.saved = holder.read()
+
+    def restore(self) -> None:
+        for holder in reversed(self._holders.values()):
+            if holder.changed():
+                holder.restore()
+
+
+def _content(cell: CellType) -> Any:
+    return _slot(cell, "cell_contents")
+
+
+def _slots_of(kind: type) -> list[str]:
+    members = vars(kind).items() if "__slots__" in vars(kind) else ()
+    return [name for name, member in members if type(member) is MemberDescriptorType]
+
+
+@lru_cache(maxsize=4096)
+def _names_in(code: CodeType) -> tuple[tuple[str, ...], tuple[str, ...], frozenset[str]]:
+    """The globals that `code` loads and stores, and the names that it only ever adds to."""
+    steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
+    loads = [pair for pair in pairwise(steps) if pair[0].opname in ("LOAD_GLOBAL", "LOAD_DEREF")]
+    read = {load.argval for load, then in loads if str(then.argval) not in _ADDING}
+    return (
+        tuple({load.argval for load, _ in loads if load.opname == "LOAD_GLOBAL"}),
+        tuple({step.argval for step in steps if step.opname in ("STORE_GLOBAL", "DELETE_GLOBAL")}),
+        frozenset(load.argval for load, _ in loads) - read,
+    )

@@ -1,0 +1,179 @@
+"""An op without a rule: pin its sizes and let torch itself say what comes out."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch.utils._pytree import tree_leaves, tree_map
+
+from sizesolver.algebra.evaluate import evaluate
+from sizesolver.algebra.expr import Expr
+from sizesolver.algebra.ratio import Ratio
+from sizesolver.frontends.python import kernels
+from sizesolver.frontends.python.devices import on_cpu
+from sizesolver.frontends.python.numbers import Shape, concrete
+from sizesolver.frontends.python.origins import data_sources
+from sizesolver.frontends.python.writes import written_by
+from sizesolver.ir.tensor import (
+    UNKNOWN_LAYOUT,
+    ShapeTensor,
+    Values,
+    origin,
+    shape_only,
+    tensors_in,
+)
+from sizesolver.rules.dtypes import is_integral
+from sizesolver.rules.spans import ramp
+from sizesolver.solver import search
+
+if TYPE_CHECKING:
+    from sizesolver.frontends.python.run import Run
+
+_MOST_ELEMENTS_TO_ASK = 2**24  # in an operand that is only made to learn an exception's type
+
+
+def run_for_real(run: Run, func: Any, args: list[Any], kwargs: dict[str, Any], why: str) -> Any:
+    """`why` completes a sentence about the op, such as "has no rule"."""
+    site = run.site()
+    reason = f"{site.op} {why}"
+    run.annotate({"fallback": True})  # what a rule had annotated so far is not the whole story
+    slices = [entry for entry in tree_leaves(args) if isinstance(entry, slice)]
+    ends = tensors_in([(entry.start, entry.stop, entry.step) for entry in slices])
+    shapes_only = [t for t in tensors_in([args, kwargs, ends]) if type(t) is ShapeTensor]
+    read = tensors_in([args[data_sources(func)], kwargs, ends])
+    read = [tensor for tensor in read if type(tensor) is ShapeTensor]
+    originals: dict[int, ShapeTensor] = {}
+
+    def number(value: Any) -> Any:
+        return concrete(value, reason) if isinstance(value, Expr | Ratio) else value
+
+    def stand_in(tensor: ShapeTensor) -> torch.Tensor:
+        made = _stand_in(tensor, number)
+        originals[id(made)] = tensor
+        return made
+
+    whole_numbers = [tensor for tensor in read if not tensor.is_floating_point()]
+    if any(not getattr(tensor, "from_data", True) for tensor in whole_numbers):
+        run.wants_values()
+    func, real_args, real_kwargs = on_cpu(func, *_made_real((args, kwargs), number, stand_in))
+    unseen = [] if run.on_stand_in else [tensor for tensor in read if _grows_unseen(tensor)]
+    if any(is_integral(tensor.dtype) and tensor.dtype is not torch.bool for tensor in unseen):
+        raise run.untraceable(f"{site.op} reads positions that may grow with a size")
+    for tensor in written_by(func, real_args, real_kwargs):
+        run.journal.protect(tensor)
+    result = kernels.call(func, real_args, real_kwargs)
+    if not shapes_only or (run.real_factories and not read):
+        return result
+    if ShapeTensor in map(type, ends) or not _shapes_follow_from_shapes(
+        func, real_args, real_kwargs
+    ):
+        if not all(tensor.from_data for tensor in shapes_only):
+            run.wants_values()
+        if any(
+            origin(tensor).full is not None and not origin(tensor).from_floats for tensor in unseen
+        ):
+            raise run.untraceable(f"what {site.op} returns depends on a count over a mask")
+        run.use_stand_in(f"what {site.op} returns depends on the data")
+        return result
+
+    def made_shape_only(value: Any) -> Any:
+        if not isinstance(value, torch.Tensor):
+            return value
+        if id(value) in originals and not written_by(func, real_args, real_kwargs):
+            return originals[id(value)]
+        tensor = originals.get(id(value))
+        if tensor is None:
+            tensor = shape_only(value)
+        tensor.dims, tensor.span = tuple(value.shape), None
+        if any(t.memory is not None for t in shapes_only):
+            tensor.memory = UNKNOWN_LAYOUT
+        return tensor
+
+    return tree_map(made_shape_only, result)
+
+
+def error_of(run: Run, func: Any, args: list[Any], kwargs: dict[str, Any]) -> Exception | None:
+    """What torch raises for this call at one of the sizes in play, if that can be seen."""
+    point = next(iter(search.samples(run.region)), None)
+    if point is None:
+        return None
+
+    def number(value: Any) -> Any:
+        return evaluate(value.recipe if isinstance(value, Ratio) else value, point)
+
+    operands = [t for t in tensors_in([args, kwargs]) if type(t) is ShapeTensor]
+    if any(math.prod(map(number, t.dims)) > _MOST_ELEMENTS_TO_ASK for t in operands):
+        return None
+    call = _made_real((args, kwargs), number, lambda tensor: _stand_in(tensor, number))
+    func, real_args, real_kwargs = on_cpu(func, *call)
+    for tensor in written_by(func, real_args, real_kwargs):
+        run.journal.protect(tensor)
+    try:
+        kernels.call(func, real_args, real_kwargs)
+    except Exception as error:
+        return error.with_traceback(None)
+    return None
+
+
+def _made_real(
+    call: Any, number: Callable[[Any], Any], stand_in: Callable[[ShapeTensor], torch.Tensor]
+) -> Any:
+    def made_real(value: Any) -> Any:
+        if isinstance(value, slice):
+            return slice(*map(made_real, (value.start, value.stop, value.step)))
+        if type(value) is Shape:
+            return torch.Size(map(made_real, value))
+        if isinstance(value, Expr | Ratio):
+            return number(value)
+        return stand_in(value) if type(value) is ShapeTensor else value
+
+    return tree_map(made_real, call)
+
+
+def _unmasked_bounds(tensor: torch.Tensor) -> Values | None:
+    """Bounds on the elements when nothing is masked out."""
+    source = origin(tensor)
+    return source.bounds_at(0 if source.full == 0 else 1) or getattr(tensor, "span", None)
+
+
+def _grows_unseen(tensor: torch.Tensor) -> bool:
+    """Whether a size may decide its elements, and its stand-in cannot hold the very same."""
+    if not origin(tensor).grows:
+        return False
+    values = _unmasked_bounds(tensor)
+    return values is None or (values.low != values.high and values.steps is None)
+
+
+def _stand_in(tensor: ShapeTensor, number: Callable[[Any], Any]) -> torch.Tensor:
+    """Made-up data. Where bounds are known it reaches them, as it does with a mask of all ones."""
+    sizes, values = [number(dim) for dim in tensor.dims], _unmasked_bounds(tensor)
+    fractions = tensor.is_floating_point() or tensor.is_complex()
+    if fractions and (values is None or not origin(tensor).grows):
+        return torch.rand(sizes, generator=torch.Generator().manual_seed(0)).to(tensor.kind)
+    if values is None or 0 in sizes or not (values.attained or origin(tensor).grows):
+        return torch.zeros(sizes, dtype=tensor.kind)
+    low, high = number(values.low), number(values.high)
+    if values.steps is None:
+        made = torch.full(sizes, high)
+        made.view(-1)[:-1][:1] = low
+        return made.to(tensor.kind)
+    made = torch.full(sizes, low - number(ramp(0, values.steps, sizes).low))
+    for axis, step in enumerate(values.steps):
+        made.movedim(axis, -1).add_(torch.arange(sizes[axis]), alpha=step)
+    return made.to(tensor.kind)
+
+
+def _shapes_follow_from_shapes(func: Any, args: Any, kwargs: Any) -> bool:
+    """The meta device has no data, so an op that works there does not need any."""
+    args, kwargs = tree_map(
+        lambda v: torch.empty_like(v, device="meta") if isinstance(v, torch.Tensor) else v,
+        (args, kwargs),
+    )
+    try:
+        func(*args, **kwargs)
+    except Exception:
+        return False
+    return True

@@ -1,0 +1,233 @@
+"""Running the real model on real tensors, at one size."""
+
+from __future__ import annotations
+
+import math
+import re
+import time
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import nn
+from torch.overrides import TorchFunctionMode
+
+from sizesolver.errors import InputError
+from sizesolver.frontends.python import frames, kernels
+from sizesolver.frontends.python.devices import on_cpu
+from sizesolver.frontends.python.draws import TRIALS
+from sizesolver.frontends.python.fillings import FILLINGS, INDICES_AT_ZERO, made_up_inputs
+from sizesolver.frontends.python.fused import as_if_fused
+from sizesolver.frontends.python.isolation import AUTOGRAD, Isolation
+from sizesolver.frontends.python.sandbox import LARGEST_WEIGHT_BYTES
+from sizesolver.frontends.python.subject import Subject
+from sizesolver.frontends.python.writes import op_name, storage_key
+from sizesolver.ir.context import MODEL_ERRORS, OutOfMemory, OverBudget, Restart
+from sizesolver.ir.records import Site
+from sizesolver.ir.tensor import tensors_in
+from sizesolver.spelling import one_line
+
+Sizes = tuple[int, ...]
+
+OVER_MEMORY = "is over the memory budget"
+OVER_TIME = "is over the time budget"
+
+_RESHAPES = {"view", "reshape", "flatten"}
+_LINEAR = {"linear", "addmm", "matmul", "mm"}
+_READS = {"__bool__", "__float__", "item", "equal", "allclose", "is_nonzero"}
+_CALL_ERRORS = (TypeError, AttributeError, NotImplementedError, NameError, ImportError)
+_WRONG_DTYPE = re.compile(r"dtype|[sS]calar ?[tT]ype|Input type|not implemented for|Found dtype")
+
+
+@dataclass
+class RealReshape:
+    site: Site
+    before: Sizes
+    target: Sizes  # as requested, with its -1
+    features: int | None = None  # what the linear layer after it gets
+
+
+@dataclass
+class RealRun:
+    """What torch did. `error` is None if `forward` returned, or if it was `skipped`."""
+
+    skipped: str | None = None  # completes "a real run ..."
+    error: BaseException | None = None
+    site: Site | None = None  # of the error
+    wrong_call: bool = False  # the error does not look like one about a shape
+    checks_data: bool = False  # it was raised on reading a tensor's values
+    bad_index: bool = False  # the failing op was given an integer input as it is
+    drew: bool = False  # it may go otherwise with other random draws
+    outputs: list[Sizes] = field(default_factory=list)
+    results: dict[str, list[Sizes]] = field(default_factory=dict)  # of the watched modules
+    reshapes: list[RealReshape] = field(default_factory=list)
+
+    def refuse_unsuitable_inputs(self) -> None:
+        """Raise InputError if the call failed on its arguments, before any line of the model."""
+        at_the_call = self.site is not None and self.site.source is None
+        if at_the_call and isinstance(self.error, TypeError) and "argument" in str(self.error):
+            raise InputError(f"the inputs do not suit the model: {self.error}")
+
+    def refuse_wrong_call(self) -> None:
+        """For a model that takes no size: raise InputError unless a shape is to blame."""
+        self.refuse_unsuitable_inputs()
+        if self.wrong_call or self.checks_data:
+            what = "rejects made-up data" if self.checks_data else "fails whatever the size"
+            cause = one_line(f"{type(self.error).__name__}: {self.error}")
+            raise InputError(f"called this way, the model {what}, at {self.site}: {cause}")
+
+
+class _Observer(TorchFunctionMode):
+    isolation: Isolation
+
+    def __init__(self, watch: Collection[str]) -> None:
+        super().__init__()
+        self.watch = watch
+        self.run = RealRun()
+        self.paths = [""]
+        self.indices: set[int] = set()  # the storages of the integer inputs
+        self.latest = ""  # op
+
+    def intercept(self, module: nn.Module, path: str, /, *args: Any, **kwargs: Any) -> Any:
+        self.paths.append(path)
+        try:
+            value = as_if_fused(module, args, kwargs, module._call_impl(*args, **kwargs))
+        except MODEL_ERRORS as error:
+            vars(error).setdefault("module_path", path)
+            raise
+        finally:
+            self.paths.pop()
+        if path in self.watch:
+            self.run.results[path] = _shapes(value)
+        return value
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        self.isolation.check()
+        if func in AUTOGRAD:  # it may call the model's own code
+            return self._call(func, args, kwargs or {})
+        return self.isolation.unwatched(self._call, func, args, kwargs or {})
+
+    def _call(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        name = op_name(func)
+        # The ops that make a message are not what the model has tested.
+        if self.latest not in _READS or not (func is torch._assert or frames.about_to_raise()):
+            self.latest = name
+        self.isolation.before_call(func, args, kwargs)
+        if name in _RESHAPES and args:
+            self._note_reshape(name, args, kwargs)
+        elif name in _LINEAR and self.run.reshapes and self.run.reshapes[-1].features is None:
+            rows = tensors_in([args, kwargs])[name == "addmm"]
+            self.run.reshapes[-1].features = rows.shape[-1] if rows.dim() else 1
+        try:
+            return kernels.call(*on_cpu(func, args, kwargs))
+        except Exception as error:
+            vars(error).setdefault("op_name", "raise" if func is torch._assert else name)
+            given = map(storage_key, tensors_in([args, kwargs]))
+            self.run.bad_index = not self.indices.isdisjoint(given)
+            raise
+
+    def _note_reshape(self, name: str, args: Any, kwargs: dict[str, Any]) -> None:
+        before = tuple(args[0].shape)
+        target: Sequence[Any]
+        if name == "flatten":
+            target = torch.empty(before, device="meta").flatten(*args[1:], **kwargs).shape
+        else:
+            given = [*args[1:], *kwargs.values()]
+            target = given[0] if given and isinstance(given[0], Sequence) else given
+        if all(isinstance(size, int) for size in target):
+            site = Site(name, self.paths[-1], frames.current_source())
+            self.run.reshapes.append(RealReshape(site, before, tuple(target)))
+
+    def note_error(self, error: BaseException) -> None:
+        run, (source, deliberate) = self.run, frames.origin_of(error)
+        if isinstance(error, MemoryError) or "allocate memory" in str(error):
+            run.skipped = OVER_MEMORY
+            return
+        op = vars(error).get("op_name", "raise" if deliberate else "")
+        run.site = Site(op, vars(error).get("module_path", ""), source)
+        run.checks_data = op == "raise" and self.latest in _READS
+        if op == "raise":
+            run.wrong_call = not frames.compares_numbers(error)
+        else:
+            run.wrong_call = isinstance(error, _CALL_ERRORS) or bool(
+                _WRONG_DTYPE.search(str(error))
+            )
+        run.error = error.with_traceback(None)
+
+
+def run_model(
+    subject: Subject,
+    point: Sequence[int],
+    watch: Collection[str] = (),
+    *,
+    deadline: float | None = None,
+    every_draw: bool = False,
+) -> RealRun:
+    """`point` gives each of the subject's names a size. The model is left as it was.
+
+    With `every_draw`, a model that draws random numbers runs in each of the trials, or until one
+    fails.
+    """
+    deadline = deadline or time.monotonic() + subject.budget.seconds
+
+    def attempt(filling: int, trial: int = 0) -> RealRun:
+        while True:
+            try:
+                return _run_once(subject, point, watch, deadline, filling, trial)
+            except Restart:
+                continue
+            except OverBudget as ending:
+                return RealRun(OVER_MEMORY if isinstance(ending, OutOfMemory) else OVER_TIME)
+
+    filling = subject.filling or 0
+    run = attempt(filling)
+    if run.bad_index and run.error is not None:
+        other = attempt(INDICES_AT_ZERO)
+        run, filling = (other, INDICES_AT_ZERO) if other.site != run.site else (run, filling)
+    if run.checks_data and subject.filling is None:
+        others = ((number, attempt(number)) for number in range(1, len(FILLINGS)))
+        filling, run = next((pair for pair in others if not pair[1].checks_data), (filling, run))
+    if run.site is None and not run.skipped and subject.filling is None:
+        subject.filling = 0 if filling == INDICES_AT_ZERO else filling
+    if run.site is not None and run.site.source in subject.data_checks:
+        return RealRun(f"fails the check on the data at {run.site.source}")
+    for trial in range(1, TRIALS) if every_draw and run.drew and run.site is None else ():
+        if (other := attempt(filling, trial)).skipped or other.site:
+            other.drew = True
+            return other
+    return run
+
+
+def _run_once(
+    subject: Subject,
+    point: Sequence[int],
+    watch: Collection[str],
+    deadline: float,
+    filling: int,
+    trial: int,
+) -> RealRun:
+    sizes = dict(zip(subject.names, point, strict=True))
+    taken = sum(
+        math.prod(spec.at(sizes)) * subject.dtype_of(spec).itemsize for spec in subject.specs
+    )
+    if subject.largest_made_up_weight > LARGEST_WEIGHT_BYTES:  # a kernel will write it out
+        taken += subject.largest_made_up_weight
+    observer = _Observer(watch)
+    observer.isolation = isolation = Isolation(subject, observer.intercept, deadline, trial)
+    isolation.guard.room -= taken
+    isolation.guard.reserve(0)
+    args, kwargs = made_up_inputs(subject, sizes, filling)
+    inputs = tensors_in([args, kwargs])
+    observer.indices = {storage_key(t) for t in inputs if t.dtype in (torch.int64, torch.int32)}
+    with isolation:
+        try:
+            observer.run.outputs = _shapes(isolation.call(observer, args, kwargs))
+        except MODEL_ERRORS as error:
+            observer.note_error(error)
+    observer.run.drew = isolation.draws.made or isolation.draws.missed
+    return observer.run
+
+
+def _shapes(value: Any) -> list[Sizes]:
+    return [tuple(tensor.shape) for tensor in tensors_in(value)]

@@ -1,0 +1,405 @@
+"""One pass through `forward`: the sizes still in play, and what rules and numbers ask of them."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from itertools import pairwise
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import torch
+
+from sizesolver.algebra.bounds import bounds
+from sizesolver.algebra.evaluate import evaluate
+from sizesolver.algebra.expr import Dim, Expr
+from sizesolver.algebra.logic import Truth, either, eq, negate
+from sizesolver.algebra.ratio import Ratio
+from sizesolver.frontends.python import frames, text
+from sizesolver.frontends.python.writes import Journal, op_name, storage_key
+from sizesolver.ir import reshapes
+from sizesolver.ir.context import NeedsLimit, Restart, Signal, Untraceable
+from sizesolver.ir.records import Cut, Dims, Flatten, Reshape, Site, Step, Trace
+from sizesolver.ir.tensor import ShapeTensor, shape, shape_only
+from sizesolver.sets.pattern import TooIntricate
+from sizesolver.sets.region import Region
+from sizesolver.solver import search
+
+if TYPE_CHECKING:
+    from sizesolver.frontends.python.isolation import Isolation
+    from sizesolver.frontends.python.tracer import Tracer
+
+MOST_VALUES_TO_PIN = 256  # without giving up on an answer for all sizes
+_MOST_DATA_TESTS = 200
+_MOST_PARTINGS = 32  # on one path, between merges
+_MOST_CHOICES = 128  # ways that data and draws can fall, within one module at one size
+
+_INDEXING = {"__getitem__", "__setitem__", "embedding", "select", "index_select"}
+_NORMS = {"batch_norm", "instance_norm", "group_norm"}
+
+
+class Chance(NamedTuple):
+    """One visit to a place where the data or a random draw decides what comes next."""
+
+    place: tuple[Any, ...]
+    drawn: bool
+
+
+class Fork(NamedTuple):
+    """A path not yet taken. Running again on `region` alone takes it."""
+
+    region: Region
+    because: Truth = True  # the test on sizes that set it apart
+    data_choices: tuple[tuple[Chance, int], ...] = ()
+
+
+@dataclass
+class Scope:
+    """A module call, or the whole run: the forks in it are tried by calling it again."""
+
+    path: str
+    forks: list[Fork] = field(default_factory=list)
+    tests: list[Truth] = field(default_factory=list)  # that its paths parted at
+    visits: Counter[Any] = field(default_factory=Counter)  # to modules and places, in this attempt
+    attempts: Counter[Region] = field(default_factory=Counter)
+
+
+class Run:
+    isolation: Isolation
+
+    def __init__(self, tracer: Tracer, trace: Trace, root: Scope, fork: Fork) -> None:
+        self.tracer, self.trace, self.solver = tracer, trace, trace.solver
+        self.recording, self.real_factories = tracer.record, tracer.real_factories
+        self.scopes = [root]
+        self.func: Any = None  # the op in progress
+        self.step: Step | None = None
+        self.ops = 0
+        self.flattens: list[Flatten] = []  # since the last linear layer
+        self.caches: dict[int, Any] = {}  # the dicts and sets that a symbolic key was missed in
+        self._hashing_freely = self._stored_symbolic_key = False
+        self.has_drawn = self.has_run_backward = False
+        self.stale: dict[int, Any] = {}  # real tensors that shape-only values were written to
+        self.reshaped_in_place: list[ShapeTensor] = []
+        self.on_stand_in = False
+        self.tensors: set[Dims] = set()
+        self.reshapes: list[Reshape] = []
+        self.signal: Signal | None = None
+        self._failures: dict[int, tuple[Exception, Cut]] = {}
+        self.follow(fork)
+
+    def follow(self, fork: Fork) -> None:
+        self.region, self.because, self.data_choices = fork
+        scope = self.scopes[-1]
+        scope.visits.clear()
+        if fork.data_choices:
+            scope.attempts[fork.region] += 1
+            if scope.attempts[fork.region] > _MOST_CHOICES:
+                place = fork.data_choices[-1][0].place[-3]
+                raise Untraceable(f"data or random draws choose among too many paths, at {place}")
+        self.last_test: Truth = True
+        self.after_data_test = False
+        self._data_tests = self._partings = 0
+
+    @property
+    def journal(self) -> Journal:
+        return self.isolation.journal
+
+    def here(self) -> Fork:
+        """The current path, as something to come back to."""
+        return Fork(self.region, self.because, self.data_choices)
+
+    def site(self, op: str | None = None) -> Site:
+        name = op_name(self.func) if op is None else op
+        return Site(name, self.scopes[-1].path, frames.current_source())
+
+    # What is known
+
+    def holds(self, condition: Truth) -> bool:
+        return (
+            condition if isinstance(condition, bool) else self.solver.holds(self.region, condition)
+        )
+
+    def choose(self, condition: Truth, then: Dim, otherwise: Dim) -> Dim:
+        if then == otherwise or self.holds(condition):
+            return then
+        return otherwise if self.holds(negate(condition)) else either(condition, then, otherwise)
+
+    def settled(self, value: Expr) -> Dim:
+        """`value` as a number, if bounds leave it only one."""
+        if self.tracer.keep_formulas:
+            return value
+        low, high = bounds(value, self.region.hull, self.region.known_bounds)
+        return low if low == high else value  # type: ignore[no-any-return]
+
+    def example_of(self, value: Expr | Ratio) -> Any:
+        """A value that it takes, for text that only people read."""
+        point = next(iter(search.samples(self.region)), dict.fromkeys(self.region.names, 1))
+        return evaluate(value.recipe if isinstance(value, Ratio) else value, point)
+
+    def _restrict(self, condition: Truth, op: str | None = None) -> Region:
+        try:
+            return self.solver.restrict(self.region, condition)
+        except TooIntricate as error:
+            raise NeedsLimit(f"{error}, at {self.site(op)}") from None
+
+    # Requirements and branches
+
+    def require(
+        self, condition: Truth, reason: str, values: Any, axis: int | None, certain: bool
+    ) -> None:
+        kept = self._restrict(condition)
+        if kept is self.region:
+            return
+        lost = self.solver.outside(self.region, kept)
+        cut = Cut(condition, reason, values, self.site(), lost, axis, certain, self.step)
+        if not kept:
+            if not certain and frames.inside_try():  # whether the handler runs is open too
+                self._lose(cut)
+            raise self.rejection(cut)
+        if certain and frames.inside_try():
+            self.postpone(Fork(lost, negate(condition), self.data_choices))
+        else:
+            self._lose(cut)
+        self.region = kept
+
+    def branch(self, condition: Truth) -> bool:
+        if isinstance(condition, bool):
+            return condition
+        kept = self._restrict(condition, "")
+        self.last_test = condition if kept else negate(condition)
+        self.after_data_test = self.after_data_test and frames.about_to_raise()
+        if kept and kept is not self.region:
+            self._partings += 1
+            if self._partings > _MOST_PARTINGS and not self.tracer.limited:
+                raise NeedsLimit(f"a loop keeps testing a size, at {self.site('')}")
+            rest = self.solver.outside(self.region, kept)
+            self.postpone(Fork(rest, negate(condition), self.data_choices))
+            self.region, self.because = kept, condition
+        return bool(kept)
+
+    def postpone(self, fork: Fork) -> None:
+        self.scopes[-1].forks.append(fork)
+        self.scopes[-1].tests.append(fork.because)
+
+    def branch_on_data(self, *, from_data: bool) -> bool:
+        """Follow both outcomes of a test on a tensor's values; they must agree on the sizes."""
+        self._data_tests += 1
+        if self._data_tests > _MOST_DATA_TESTS:
+            raise self.untraceable("a loop runs until a tensor's values end it")
+        if not from_data and self.tracer.data_tests_disagree:
+            self.wants_values()
+        self.tracer.data_test = self.site("")
+        outcome = bool(self._choose(2, drawn=False))
+        self.after_data_test = from_data
+        return outcome
+
+    def choose_draw(self, count: int) -> int:
+        """Follow each of so many ways for a draw to fall; a size has to work in all."""
+        if count > _MOST_CHOICES:
+            raise self.untraceable("a random draw has too many values to follow")
+        return self._choose(count, drawn=True)
+
+    def _choose(self, count: int, *, drawn: bool) -> int:
+        spot = self.site(""), next(frames.foreign_frames()).f_lasti
+        self.scopes[-1].visits[spot] += 1
+        calls = [outer.visits[inner.path] for outer, inner in pairwise(self.scopes)]
+        chance = Chance((*calls, *spot, self.scopes[-1].visits[spot]), drawn)
+        outcome = dict(self.data_choices).get(chance)
+        if outcome is None:
+            for other in range(1, count):
+                self.postpone(
+                    Fork(self.region, self.because, (*self.data_choices, (chance, other)))
+                )
+            outcome = 0
+            self.data_choices += ((chance, outcome),)
+        return outcome
+
+    def pin(self, value: Dim, reason: str = "") -> int:
+        if isinstance(value, int):
+            return value
+        low, high = bounds(value, self.region.hull)
+        if low == high:
+            return int(low)
+        points = search.samples(self.region)
+        if not points and self.tracer.limited and (point := search.member(self.region)):
+            points = [dict(zip(self.region.names, point, strict=True))]  # relations hid it
+        if points and self.holds(eq(value, number := int(evaluate(value, points[0])))):
+            return number
+        if not points or (high - low >= MOST_VALUES_TO_PIN and not self.tracer.limited):
+            site = self.site("" if reason else None)
+            raise NeedsLimit(f"{reason or 'the number of results depends on a size'}, at {site}")
+        kept = self._restrict(eq(value, number))
+        if rest := self.solver.outside(self.region, kept):
+            self.scopes[0].forks.append(Fork(rest, True, self.data_choices))
+        self.region = kept
+        return number
+
+    def pieces(self, count: Dim) -> int:
+        """How many results the op in progress has. Unpacking them leaves only one choice."""
+        if not isinstance(count, int) and op_name(self.func) in ("split", "unbind"):
+            wanted = frames.unpacked_into(op_name(self.func))
+            if wanted is not None and not self.branch(eq(count, wanted)):
+                raise self.failure(f"{wanted} names cannot take that many pieces", ValueError)
+        return self.pin(count)
+
+    # Failures
+
+    def failure(self, reason: str, kind: type[Exception]) -> Exception:
+        """What Python itself raises at every size still in play."""
+        cut = Cut(negate(self.last_test), reason, (), self.site(""), self.region)
+        return self._failure(kind, cut)
+
+    def rejection(self, cut: Cut) -> Exception:
+        """What torch raises for an op's unmet requirement."""
+        op = cut.site.op
+        kind = IndexError if op in _INDEXING else ValueError if op in _NORMS else RuntimeError
+        return self._failure(kind, cut)
+
+    def _failure(self, kind: type[Exception], cut: Cut) -> Exception:
+        error = kind(cut.reason.format(*cut.values))
+        self._failures[id(error)] = error, cut
+        return error
+
+    def restate(self, rejection: Exception, error: Exception) -> None:
+        """Let `error` stand for `rejection`."""
+        self._failures[id(error)] = error, self._failures[id(rejection)][1]
+
+    def is_failure(self, error: BaseException) -> bool:
+        return id(error) in self._failures
+
+    def died(self, error: BaseException) -> None:
+        """Record that `error` ends the current path."""
+        self.step = None
+        self.raise_signal()
+        if self.is_failure(error):
+            self._lose(replace(self._failures[id(error)][1], lost=self.region))
+            return
+        with text.for_people():
+            message = f"{type(error).__name__}: {error}".strip().removesuffix(":")
+        if text.SizeText.__name__ in message:  # C code was handed it
+            self._pin_keys()
+        if "TorchScript interpreter" in message:  # it sees a shape-only tensor as empty
+            raise Untraceable("TorchScript code cannot be traced")
+        source, deliberate = frames.origin_of(error)
+        if deliberate and self.after_data_test:  # a check on the data, not on its size
+            self.tracer.subject.data_checks.update(filter(None, [source]))
+            return
+        site = Site("raise" if deliberate else "", getattr(error, "module_path", ""), source)
+        reason = message.replace("{", "{{").replace("}", "}}")
+        test = self.last_test if self.because is True else self.because
+        if not deliberate or test is True:
+            self.trace.doubts.setdefault(site, (type(error), self.region))
+        self._lose(Cut(negate(test), reason, (), site, self.region))
+
+    def raise_signal(self) -> None:
+        if self.signal is not None:
+            raise self.signal
+
+    def _lose(self, cut: Cut) -> None:
+        if self.on_stand_in:
+            raise Untraceable(self.trace.stand_in)
+        drawn = any(chance.drawn for chance, _ in self.data_choices)
+        self.trace.cuts.append(replace(cut, drawn=True) if drawn else cut)
+
+    # Sizes as keys
+
+    @contextmanager
+    def hashing_freely(self) -> Iterator[None]:
+        """For a look-up whose key has been compared with each of the table's own."""
+        self._hashing_freely = True
+        try:
+            yield
+        finally:
+            self._hashing_freely = False
+
+    def hashes_freely(self) -> bool:
+        """If not, the size that is being hashed has to be pinned."""
+        if not self._hashing_freely:
+            self.leaving_symbols()
+            if self._stored_symbolic_key:
+                self._pin_keys()
+        return self._hashing_freely
+
+    def storing_symbolic_key(self, table: Any) -> None:
+        """Any function may now look for that key with a plain number."""
+        if not self.tracer.subject.instruments_all:
+            self.tracer.subject.instruments_all = True
+            raise Restart
+        self._stored_symbolic_key = True
+        self.isolation.outside.keep(table)
+
+    def _pin_keys(self) -> None:
+        if not self.tracer.pins_keys:
+            self.tracer.pins_keys = True
+            raise Restart
+
+    # Where symbols end
+
+    def untraceable(self, reason: str) -> Untraceable:
+        return Untraceable(f"{reason}, at {self.site('')}".removesuffix(", at "))
+
+    def leaving_symbols(self) -> None:
+        """Begin again, if instrumenting the calling function may keep it symbolic."""
+        frame = next(frames.foreign_frames(), None)
+        if frame is not None and self.tracer.subject.swaps.request(frame):
+            raise Restart
+
+    def wants_integers(self, index: torch.Tensor) -> None:
+        self.tracer.use_integer_input(shape(index))
+
+    def wants_values(self) -> None:
+        """From now on build tensors such as `arange(h)` for real, as their values are read."""
+        if not self.real_factories:
+            self.tracer.real_factories = self.site("")
+            raise Restart
+
+    def use_stand_in(self, reason: str) -> None:
+        reason = f"{reason}, at {self.site('')}"
+        if self.has_drawn:  # one made-up value cannot stand for every draw
+            raise Untraceable(reason)
+        if not self.tracer.limited:
+            raise NeedsLimit(reason)
+        self.on_stand_in = True
+        self.trace.stand_in = self.trace.stand_in or reason
+
+    def is_stale(self, tensor: torch.Tensor) -> bool:
+        return bool(self.stale) and storage_key(tensor) in self.stale
+
+    def twin_of(self, tensor: torch.Tensor) -> Any:
+        """What stands for a real tensor whose contents the trace could not compute, or None."""
+        if id(tensor) in self.stale and type(self.stale[id(tensor)]) is tuple:
+            return self.stale[id(tensor)][0]
+        if torch.nn.parameter.is_lazy(tensor):
+            return None
+        return shape_only(tensor) if self.is_stale(tensor) else None
+
+    # Notes for later stages
+
+    def assume(self, what: str) -> None:
+        _, before = self.trace.assumptions.get(site := self.site(), (what, self.region))
+        self.trace.assumptions[site] = what, before | self.region
+
+    def annotate(self, facts: dict[str, Any]) -> None:
+        if self.step is not None:
+            self.step.facts.update(facts)
+
+    def reshaping(self, tensor: torch.Tensor, target: Any) -> None:
+        dims, target = shape(tensor), tuple(target)
+        if reshapes.may_matter(dims, target):
+            fixed = [self.is_fixed(dim) for dim in dims + target]
+            site = self.site()
+            flatten, spill = reshapes.classify(dims, target, fixed, site, self.region, self.ops)
+            self.flattens += [flatten] if flatten else []
+            self.trace.flattens += [flatten] if flatten else []
+            self.trace.spills += [spill] if spill else []
+            self.reshapes.append(Reshape(site, dims, target, self.region))
+
+    def is_fixed(self, dim: Dim) -> bool:
+        return isinstance(dim, int)
+
+    def entering_linear(self, weight: torch.Tensor | None, features: Dim | None = None) -> None:
+        if self.flattens:
+            last = reshapes.fed_to_head(self.flattens, features)
+            last.head, last.head_width = self.site(), None if weight is None else shape(weight)[-1]
+            self.flattens = []

@@ -1,0 +1,152 @@
+"""What instrumented code calls in place of builtins that would lose sight of a size or a draw."""
+
+from __future__ import annotations
+
+import math
+import warnings
+from collections.abc import Callable
+from functools import lru_cache, partial
+from types import BuiltinMethodType, MethodType
+from typing import Any
+
+import torch
+
+from sizesolver.algebra.expr import Computed
+from sizesolver.algebra.ratio import Ratio
+from sizesolver.frontends.python import draws, keys, text
+from sizesolver.frontends.python.instrumenting import Filters
+from sizesolver.frontends.python.numbers import (
+    Real,
+    Scalar,
+    Shape,
+    Size,
+    as_real,
+    for_model,
+    from_model,
+)
+from sizesolver.ir.context import active, current
+from sizesolver.ir.tensor import ShapeTensor, only_value
+
+LRU_CACHE = type(lru_cache(len))
+
+_PRETENDERS = (Size, Real, Shape, text.SizeText, draws.Drawn)
+
+
+def _converter(original: type, convert: Callable[[Any], Any]) -> Callable[..., Any]:
+    def stand_in(*args: Any, **kwargs: Any) -> Any:
+        value = args[0] if len(args) == 1 and not kwargs else None
+        if type(value) is ShapeTensor and (
+            value.draw or value.span or only_value(value) is not None
+        ):
+            value = value.item()
+        if type(value) is draws.Drawn and original is float:
+            return value
+        return convert(value) if isinstance(value, Scalar) else original(*args, **kwargs)
+
+    return stand_in
+
+
+def _type(*args: Any, **kwargs: Any) -> Any:
+    kind = type(*args, **kwargs)
+    return (
+        torch.Tensor if kind is ShapeTensor else args[0].__class__ if kind in _PRETENDERS else kind
+    )
+
+
+def _len(value: Any) -> Any:
+    return value.__len__() if type(value) is ShapeTensor else len(value)
+
+
+def _range(*args: Any) -> Any:
+    if Size not in map(type, args):
+        return range(*args)
+    start, stop, step = (0, *args, 1) if len(args) == 1 else (*args, 1)[:3]
+    turns = -((start - stop) // step)
+    count = current().pin(from_model(turns), "a loop runs over a size") if turns > 0 else 0
+    if type(start) is Size or type(step) is Size:
+        return [start + turn * step for turn in range(count)]
+    return range(start, start + count * step, step)
+
+
+def _float_function(original: Callable[..., float]) -> Callable[..., Any]:
+    def stand_in(*args: Any) -> Any:
+        if not any(isinstance(argument, Scalar) for argument in args):
+            return original(*args)
+        if original is math.pow:
+            return as_real(args[0] ** args[1])
+        if original is math.sqrt:
+            return args[0].sqrt() if args[0] >= 0 else original(-1)
+        if original.__name__.startswith("log") and args[0] <= 0:
+            return original(0)
+        return for_model(Ratio((original, *[Ratio.of(from_model(x)).recipe for x in args])))
+
+    return stand_in
+
+
+def _isqrt(value: Any) -> Any:
+    return math.floor(value.sqrt()) if type(value) is Size and value >= 0 else math.isqrt(value)
+
+
+def _gcd(*values: Any) -> Any:
+    if Size not in map(type, values):
+        return math.gcd(*values)
+    return for_model(Computed((math.gcd, *map(from_model, values)), 0, math.inf))
+
+
+def _showing(show: Callable[..., None], /, *args: Any, **kwargs: Any) -> None:
+    with text.for_people():
+        show(*[str(arg) if type(arg) is text.SizeText else arg for arg in args], **kwargs)
+
+
+_FLOAT_FUNCTIONS = ("sqrt", "pow", "log", "log2", "log10", "exp", "sin", "cos", "tanh")
+_STAND_INS: dict[Any, Callable[..., Any]] = {
+    int: _converter(int, math.trunc),
+    float: _converter(float, as_real),
+    len: _len,
+    type: _type,
+    range: _range,
+    map: lambda function, *args, **kwargs: map(_callee(function), *args, **kwargs),
+    math.isqrt: _isqrt,
+    math.gcd: _gcd,
+    **{getattr(math, name): _float_function(getattr(math, name)) for name in _FLOAT_FUNCTIONS},
+    **{make: partial(text.made_by, make) for make in (str, repr, format)},
+    **{show: partial(_showing, show) for show in (print, warnings.warn)},
+    **{function: keys.by_name(function) for function in (getattr, hasattr, setattr, delattr)},
+}
+_BY_IDENTITY = {id(original): stand_in for original, stand_in in _STAND_INS.items()}
+
+
+def _callee(function: Any) -> Any:
+    if (drawing := draws.stand_in_for(function)) is not None:
+        return drawing
+    if active.get() is None:
+        return function
+    kind = type(function)
+    if kind is LRU_CACHE:
+        return partial(keys.uncached, function)
+    if (
+        kind is MethodType and type(function.__func__) is LRU_CACHE
+    ):  # its key holds the model's copy
+        return MethodType(function.__func__.__wrapped__, function.__self__)
+    if kind is BuiltinMethodType:
+        owner, name = function.__self__, function.__name__
+        if name in keys.KEYED_METHODS and isinstance(owner, keys.TABLES):
+            # Through super(), the table's own method of that name is another one.
+            own = getattr(owner, name) == function
+            return partial(keys.keyed, owner, name) if own else function
+        if type(owner) is str and name in ("format", "join"):
+            return (
+                partial(text.joined, owner) if name == "join" else partial(text.made_by, function)
+            )
+    return _BY_IDENTITY.get(id(function), function)
+
+
+def _container(value: Any) -> Any:
+    return keys.Table(value) if issubclass(type(value), keys.TABLES) and active.get() else value
+
+
+def _template(value: Any) -> Any:
+    return text.Template(value) if type(value) is str and active.get() else value
+
+
+FILTERS = Filters(_callee, _container, _template, text.made_by)

@@ -1,0 +1,139 @@
+"""The model under study, with its inputs."""
+
+from __future__ import annotations
+
+import copy
+import math
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import nn
+
+from sizesolver.budget import Budget
+from sizesolver.errors import InputError
+from sizesolver.frontends.loading.infer import infer_shape
+from sizesolver.frontends.loading.models import resolve
+from sizesolver.frontends.python.draws import Draws
+from sizesolver.frontends.python.guard import Guard
+from sizesolver.frontends.python.sandbox import Interceptor, Sandbox
+from sizesolver.frontends.python.stand_ins import FILTERS
+from sizesolver.frontends.python.swaps import Swaps
+from sizesolver.frontends.python.writes import HeaderGuard, Journal
+from sizesolver.ir.call import InputSpec, parse_shapes, size_names
+from sizesolver.ir.records import Source
+from sizesolver.spelling import quoted
+
+
+def in_mode(model: Any, *, train: bool) -> Any:
+    """`model`, or a copy that shares its weights if any of its modules is in the other mode."""
+    contents, journal = Sandbox(model, None, lambda *_: None), Journal()
+    contents.close()
+    if all(module.training == train for module in contents.registered):
+        return model
+    try:  # a model's own `train` may write to its weights, as LoRA's does
+        with Guard(journal, Draws(), math.inf, lambda: None, lambda: None), HeaderGuard(journal):
+            for module in reversed(contents.registered):  # a parent's `train` has the last word
+                module.train(train)
+    finally:
+        journal.undo()
+    return contents.model
+
+
+class Subject:
+    """`model` is a module, a callable or MODEL text; with no `shapes`, one is inferred."""
+
+    def __init__(
+        self,
+        model: Any,
+        shapes: Sequence[object],
+        *,
+        train: bool | None = None,
+        budget: Budget | None = None,
+    ) -> None:
+        if not isinstance(budget, Budget | None):
+            raise InputError(f"budget is a sizesolver.Budget, not {quoted(budget)}")
+        self.budget = budget or Budget()
+        self.specs = parse_shapes(shapes)
+        self.model = resolve(model, train=train, sizes_only=True)
+        self.shape_assumed = not self.specs
+        self.specs = self.specs or (infer_shape(self.model),)
+        self.names = size_names(self.specs)
+        self._on_cpu: dict[int, torch.Tensor] = {}
+        self._latest: Sandbox | None = None
+        # What passes through the model have shown.
+        self.swaps = Swaps(FILTERS)
+        self.instruments_all = False
+        self.data_checks: set[Source] = set()
+        self.filling: int | None = None  # which made-up data gets past those checks
+        if train is not None:
+            self._set_mode(train)
+
+    def in_mode(self, *, train: bool) -> Subject:
+        other = copy.copy(self)
+        other._set_mode(train)
+        return other
+
+    def _set_mode(self, train: bool) -> None:
+        self.mode, self.uses_autograd = "train" if train else "eval", train
+        self.model, self._latest = in_mode(self.model, train=train), None
+
+    def sandbox(self, intercept: Interceptor) -> Sandbox:
+        self._latest = Sandbox(self.model, self._on_cpu, intercept)
+        return self._latest
+
+    @property
+    def _contents(self) -> Sandbox:
+        return self._latest or self.sandbox(lambda *_: None)
+
+    @property
+    def module_paths(self) -> list[str]:
+        return list(self._contents.modules)
+
+    def module_at(self, path: str) -> nn.Module | None:
+        """A throwaway copy of the module with that path."""
+        return self._contents.modules.get(path)
+
+    @cached_property
+    def mode(self) -> str:
+        """ "train" if any part of the model is in training mode, else "eval"."""
+        return "train" if any(module.training for module in self._contents.registered) else "eval"
+
+    @cached_property
+    def uses_autograd(self) -> bool:
+        """In eval mode too, once `forward` has shown that it needs gradients."""
+        return self.mode == "train"
+
+    @cached_property
+    def float_dtype(self) -> torch.dtype:
+        weights = (t for t in self._contents.tensors if isinstance(t, nn.Parameter))
+        return next((t.dtype for t in weights if t.is_floating_point()), torch.get_default_dtype())
+
+    def dtype_of(self, spec: InputSpec) -> torch.dtype:
+        return getattr(torch, spec.dtype) if spec.dtype else self.float_dtype
+
+    @cached_property
+    def pads_with_one(self) -> bool:
+        """Whether token 1 stands for padding."""
+        return any(vars(m).get("padding_idx") == 1 for m in self._contents.modules.values())
+
+    @property
+    def table_lengths(self) -> set[int]:
+        """The rows of the model's embeddings, and the longest axis of each of its buffers."""
+        modules = self._contents.modules.values()
+        buffers = [b for m in modules for b in m._buffers.values() if type(b) is torch.Tensor]
+        rows = {m.num_embeddings for m in modules if isinstance(m, nn.Embedding)}
+        return rows | {max(buffer.shape, default=0) for buffer in buffers}
+
+    @property
+    def largest_made_up_weight(self) -> int:
+        """In bytes, of those on the meta device, which a real run may have to allocate."""
+        return max((t.numel() * t.element_size() for t in self._on_cpu.values()), default=0)
+
+    def arguments(
+        self, make: Callable[[InputSpec, torch.dtype], torch.Tensor]
+    ) -> tuple[list[torch.Tensor], dict[str, torch.Tensor]]:
+        """The positional and keyword arguments of a call, each built by `make`."""
+        made = [(spec.keyword, make(spec, self.dtype_of(spec))) for spec in self.specs]
+        return [t for keyword, t in made if not keyword], {k: t for k, t in made if k}

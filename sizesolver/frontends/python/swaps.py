@@ -1,0 +1,83 @@
+"""Swapping the code of the model's functions for instrumented copies, while a pass lasts.
+
+The copies treat plain values as the originals do, and no name is rebound, so other threads see no
+difference.
+"""
+
+from __future__ import annotations
+
+import gc
+import threading
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from types import CodeType, FrameType, FunctionType
+from weakref import WeakSet
+
+from sizesolver.frontends.python.frames import foreign_frames
+from sizesolver.frontends.python.instrumenting import Filters, instrumented, is_instrumented
+
+_lock = threading.Lock()
+_originals: dict[FunctionType, CodeType] = {}
+_users: Counter[FunctionType] = Counter()  # passes on several threads may share a function
+
+
+class Swaps:
+    """The functions of one model that were found to need it."""
+
+    def __init__(self, filters: Filters) -> None:
+        self._filters = filters
+        self._functions: WeakSet[FunctionType] = WeakSet()
+        self._asked: Counter[CodeType] = Counter()
+        self._waiting: dict[CodeType, FrameType] = {}
+
+    @property
+    def pending(self) -> bool:
+        """Whether the next pass will see more than this one."""
+        return bool(self._waiting)
+
+    def request(self, frame: FrameType) -> bool:
+        """Have the code of a running frame swapped in later passes; False if that cannot help."""
+        code = frame.f_code
+        if is_instrumented(code) or self._asked[code] > 1:
+            return False
+        for outer in foreign_frames():
+            if any(constant is frame.f_code for constant in outer.f_code.co_consts):
+                frame = outer  # a lambda or comprehension is made anew by the code around it
+        self._waiting.setdefault(code, frame)
+        return True
+
+    def _find_functions(self, ran: Iterable[CodeType]) -> None:
+        """A frame shows its function only once it has ended."""
+        while self._waiting:
+            code, frame = self._waiting.popitem()
+            self._asked[code] += 1
+            codes, held = [frame.f_code], gc.get_referents(frame)
+            if self._asked[code] > 1:  # many functions share it, or one that has returned makes it
+                codes += [maker for maker in ran if code in maker.co_consts]
+                held = gc.get_referrers(*codes)
+            for function in held:
+                if type(function) is FunctionType and function.__code__ in codes:
+                    self._functions.add(getattr(function, "copied_from", function))
+
+    @contextmanager
+    def swapped(self, ran: Iterable[CodeType]) -> Iterator[None]:
+        """For one pass. By its end, `ran` holds all the code that it has run."""
+        functions: list[FunctionType] = []
+        try:
+            with _lock:
+                for function in self._functions:
+                    code = _originals.get(function, function.__code__)
+                    function.__code__ = instrumented(code, code.co_filename, self._filters)
+                    _originals[function] = code
+                    _users[function] += 1
+                    functions.append(function)
+            yield
+        finally:
+            with _lock:
+                for function in functions:
+                    _users[function] -= 1
+                    if not _users[function]:
+                        del _users[function]
+                        function.__code__ = _originals.pop(function)
+            self._find_functions(ran)

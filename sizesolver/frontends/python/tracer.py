@@ -1,0 +1,182 @@
+"""Following every path through a model, for a region of sizes."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import nn
+
+import sizesolver.rules  # noqa: F401 - registers the rules
+from sizesolver.algebra.expr import Symbol
+from sizesolver.frontends.python.fused import as_if_fused
+from sizesolver.frontends.python.isolation import Isolation
+from sizesolver.frontends.python.merging import ModuleCall
+from sizesolver.frontends.python.mode import ShapeMode
+from sizesolver.frontends.python.run import Fork, Run, Scope
+from sizesolver.frontends.python.subject import Subject
+from sizesolver.ir import context
+from sizesolver.ir.call import InputSpec
+from sizesolver.ir.context import MODEL_ERRORS, Restart, Untraceable
+from sizesolver.ir.records import Call, Dims, Result, Site, Step, Trace
+from sizesolver.ir.tensor import new_tensor, shape, tensors_in
+from sizesolver.sets.region import Point, Region
+from sizesolver.solver import search
+from sizesolver.solver.solver import Solver
+
+Explorer = Callable[["Tracer", Trace], Trace]
+
+
+class Tracer:
+    """Traces one model, and remembers what that taught it.
+
+    `watch` names the modules whose results are kept; `record` keeps those of all, and every op.
+    `keep_formulas` shows the model formulas even where only one value is left, and `merge=False`
+    keeps paths apart to the end.
+    """
+
+    def __init__(
+        self,
+        subject: Subject,
+        *,
+        watch: Collection[str] = (),
+        record: bool = False,
+        keep_formulas: bool = False,
+        merge: bool = True,
+    ) -> None:
+        self.subject, self.watch, self.record = subject, watch, record
+        self.keep_formulas, self.merge = keep_formulas, merge
+        self.pins_keys = False  # sizes in keys and text become plain numbers
+        self.real_factories: Site | None = None  # where values made from sizes are read
+        self.data_test: Site | None = None
+        self.data_tests_disagree = False
+        self.reached: Region | None = None  # the sizes in play when the latest path ended
+        self.limited = False
+        self.deadline = 0.0
+
+    def trace(
+        self,
+        domain: Region,
+        *,
+        limited: bool = False,
+        deadline: float | None = None,
+        solver: Solver | None = None,
+        explore: Explorer | None = None,
+    ) -> Trace:
+        """Raises NeedsLimit (unless `limited`, for a finite domain), Untraceable or OverBudget.
+
+        `explore` chooses the paths to `follow`, in place of all of them.
+        """
+        self.limited = limited
+        self.deadline = deadline or time.monotonic() + 3 * self.subject.budget.seconds
+        solver = solver or Solver()
+        while True:
+            with suppress(Restart):
+                return (explore or every_path)(self, Trace(domain, solver))
+
+    def use_integer_input(self, dims: Dims) -> None:
+        """Start again with token ids in the input most like `dims`, if the user gave no dtype."""
+        specs = list(self.subject.specs)
+        written = tuple(dim.name if isinstance(dim, Symbol) else dim for dim in dims)
+        if untyped := [spec for spec in specs if spec.dtype is None]:
+            likest = min(untyped, key=lambda spec: (spec.dims != written, len(spec.dims)))
+            specs[specs.index(likest)] = replace(likest, dtype="int64")
+            self.subject.specs = tuple(specs)
+            raise Restart
+
+    def follow(self, run: Run) -> None:
+        """One pass through `forward`."""
+
+        def intercept(module: nn.Module, path: str, /, *args: Any, **kwargs: Any) -> Any:
+            return isolation.unwatched(call_module, module, path, args, kwargs)
+
+        def call_module(module: nn.Module, path: str, args: Any, kwargs: dict[str, Any]) -> Any:
+            if self.record:
+                given = _result(path, run, [*args, *kwargs.values()])
+                call = Call(path, len(run.scopes) - 1, given, len(run.trace.steps))
+                run.trace.calls.append(call)
+            isolation.check()
+            isolation.has_python_backward |= bool(module._backward_hooks)
+            run.scopes[-1].visits[path] += 1
+            value = ModuleCall(run, module, path, args, kwargs).result()
+            value = as_if_fused(module, args, kwargs, value)
+            if self.record or path in self.watch:
+                run.trace.results.append(_result(path, run, value))
+            if self.record:
+                call.end, call.returned = len(run.trace.steps), run.trace.results[-1]
+            return value
+
+        with Isolation(self.subject, intercept, self.deadline) as isolation:
+            run.isolation = isolation
+            isolation.check()
+            args, kwargs = self.subject.arguments(lambda spec, dtype: self._input(run, spec, dtype))
+            token = context.active.set(run)
+            try:
+                value = isolation.call(ShapeMode(run), args, kwargs)
+                run.raise_signal()
+                run.trace.outputs.append(_result("", run, value))
+            except MODEL_ERRORS as error:
+                run.died(error)
+            finally:
+                context.active.reset(token)
+                self.reached = run.region
+                run.trace.reshapes.append(run.reshapes)
+                run.trace.tensors.append((run.region, run.tensors))
+        if isolation.draws.missed:
+            raise Untraceable("the model draws random numbers in a way that is not followed")
+
+    def _input(self, run: Run, spec: InputSpec, dtype: torch.dtype) -> torch.Tensor:
+        tensor = new_tensor([Symbol(d) if isinstance(d, str) else d for d in spec.dims], dtype)
+        run.tensors.add(tensor.dims)
+        if self.record:
+            tensor.step = Step(Site("input", "", None), None, (spec,), {}, run.region, [], [])
+            tensor.step.outputs.append(tensor.dims)
+            run.trace.steps.append(tensor.step)
+        return tensor
+
+
+def every_path(tracer: Tracer, trace: Trace) -> Trace:
+    root = Scope("", [Fork(trace.domain)])
+    while root.forks:
+        tracer.follow(Run(tracer, trace, root, root.forks.pop()))
+    for place, cut in enumerate(trace.cuts):
+        if cut.drawn and search.pruned(cut.lost & trace.runs):  # another draw gets through
+            trace.cuts[place] = replace(cut, certain=False)
+    for cut in trace.cuts:
+        if not cut.certain:  # a path may have gone on from there, through a handler
+            left = [o._replace(region=o.region - cut.lost) for o in trace.outputs]
+            trace.outputs = [output for output in left if search.pruned(output.region)]
+    if tracer.data_test is not None:
+        lost = Region.union(trace.domain.names, [cut.lost for cut in trace.cuts])
+        if search.pruned(lost & trace.runs):
+            if not tracer.data_tests_disagree:
+                tracer.data_tests_disagree = True
+                raise Restart
+            raise Untraceable(f"a tensor's values decide which sizes work, at {tracer.data_test}")
+    return trace
+
+
+def path_of(point: Point) -> Explorer:
+    """Follows the path of one size, with all the sizes that share it."""
+
+    def explore(tracer: Tracer, trace: Trace) -> Trace:
+        root = Scope("", [Fork(trace.domain)])
+        while True:
+            tracer.follow(Run(tracer, trace, root, root.forks.pop()))
+            trace.forked |= bool(root.forks)
+            root.forks = [fork for fork in root.forks if point in fork.region]
+            if not root.forks or any(point in output.region for output in trace.outputs):
+                return trace
+            trace = Trace(trace.domain, trace.solver, forked=True)
+
+    return explore
+
+
+def _result(path: str, run: Run, value: Any) -> Result:
+    tensors = tensors_in(value)
+    steps = [getattr(tensor, "step", None) for tensor in tensors]
+    return Result(path, run.region, [shape(tensor) for tensor in tensors], steps)

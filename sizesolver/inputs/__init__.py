@@ -1,1 +1,0 @@
-"""Readers for what the user types: models, shapes and conditions."""

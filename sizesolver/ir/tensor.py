@@ -1,0 +1,216 @@
+"""Tensors that have a shape, a dtype and a memory layout, but no data."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import torch
+
+from sizesolver.algebra.expr import Dim, product
+from sizesolver.frontends.python.numbers import Shape, Size, for_model
+from sizesolver.ir import context
+
+if TYPE_CHECKING:
+    from sizesolver.ir.records import Step
+
+CPU = torch.device("cpu")
+_SCALARS = {int, float, bool, str, type(None)}
+
+
+class Layout(NamedTuple):
+    """How a tensor that may not be contiguous lies in memory. Contiguous is `None` instead."""
+
+    order: tuple[int, ...]  # the axes, outermost first
+    strides: tuple[Dim, ...] | None = None  # per axis; None when packed densely in that order
+
+
+UNKNOWN_LAYOUT = Layout(())
+
+
+class Values(NamedTuple):
+    """Bounds on the elements of a tensor of whole numbers, such as an index built by `arange`."""
+
+    low: Dim
+    high: Dim
+    attained: bool = True  # a non-empty tensor really holds both bounds
+    steps: tuple[int, ...] | None = None  # per axis, where neighbours always differ by that much
+
+
+class Origin(NamedTuple):
+    """What a tensor's elements depend on, and what they come to when the inputs are masks."""
+
+    grows: bool  # a size may decide them: they are more than data moved about or shifted
+    at_zeros: Values | None = None  # bounds when the inputs are all zeros
+    at_ones: Values | None = None
+    full: int | None = None  # which of the two leaves nothing masked out, so that counts grow
+    from_floats: bool = False  # an input of floats is involved, which is seldom a mask
+
+    def bounds_at(self, fill: int | None) -> Values | None:
+        return None if fill is None else self.at_ones if fill else self.at_zeros
+
+
+DATA, UNKNOWN_ORIGIN = Origin(grows=False), Origin(grows=True)
+
+
+class ShapeTensor(torch.Tensor):
+    """What the model's `forward` gets in place of a tensor."""
+
+    dims: tuple[Dim, ...]
+    kind: torch.dtype
+    memory: Layout | None = None
+    exact_layout: Callable[[], Layout | None] | None = None  # where `memory` is for large sizes
+    span: Values | None = None
+    elements: tuple[Values, tuple[Dim, ...]] | None = None  # see trace.elements
+    aliases: list[ShapeTensor] | None = None  # the tensors that share its memory
+    expanded: bool = False  # some of its elements may share their memory
+    from_data: bool = True  # its elements depend on the input or the weights, not on sizes alone
+    origin: Origin | None = None  # see trace.origins; None for an input that no op has read yet
+    draw: Callable[[], Any] | None = None  # see trace.drawn_tensors
+    step: Step | None = None  # what made it, when steps are recorded
+
+    __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
+
+    @classmethod
+    def __torch_dispatch__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
+        if func in (torch.ops.aten.detach.default, torch.ops.aten.alias.default):
+            # What Variable(x) and torch.Tensor(x) come to.
+            copy = shape_only(args[0])
+            copy.span, copy.from_data, copy.step = args[0].span, args[0].from_data, args[0].step
+            copy.origin = args[0].origin
+            return copy
+        # TorchScript and C++ extensions get here without passing the tracing mode.
+        raise context.current().untraceable(f"compiled code calls {func}")
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return torch.Tensor
+
+    @property
+    def shape(self) -> torch.Size:  # type: ignore[override]
+        sizes = [for_model(dim) for dim in self.dims]
+        return Shape(sizes) if Size in map(type, sizes) else torch.Size(sizes)  # type: ignore[return-value]
+
+    def size(self, dim: int | None = None) -> Any:  # type: ignore[override]
+        return self.shape if dim is None else for_model(self.dims[dim])
+
+    def dim(self) -> int:
+        return len(self.dims)
+
+    def numel(self) -> Any:
+        return for_model(product(self.dims))
+
+    ndimension, nelement = dim, numel
+    ndim = property(dim)
+
+    @property
+    def dtype(self) -> torch.dtype:  # type: ignore[override]
+        return self.kind
+
+    @property
+    def device(self) -> torch.device:  # type: ignore[override]
+        return CPU
+
+    def is_floating_point(self) -> bool:
+        return self.kind.is_floating_point
+
+    def is_complex(self) -> bool:
+        return self.kind.is_complex
+
+    def __len__(self) -> Any:
+        if not self.dims:
+            raise TypeError("len() of a 0-d tensor")
+        return self.size(0)
+
+    def __iter__(self) -> Iterator[torch.Tensor]:
+        return iter(self.unbind(0))
+
+    def __repr__(self, *, tensor_contents: Any = None) -> str:  # type: ignore[override]
+        return f"tensor(size={list(self.dims)})"
+
+    def __format__(self, format_spec: str) -> str:
+        return repr(self)
+
+    def __deepcopy__(self, memo: Any) -> torch.Tensor:
+        return self.clone()
+
+    __hash__ = object.__hash__
+
+
+def new_tensor(
+    dims: Sequence[Dim],
+    dtype: torch.dtype,
+    layout: Layout | None = None,
+    span: Values | None = None,
+) -> ShapeTensor:
+    if dims:
+        tensor = torch.Tensor._make_wrapper_subclass(ShapeTensor, (0,))
+    else:  # torch's argument parser takes it for a number only if it really looks like one
+        tensor = torch.Tensor._make_wrapper_subclass(ShapeTensor, (), dtype=dtype)
+    tensor.dims = tuple(dims)
+    tensor.kind = dtype
+    if layout is not None:
+        tensor.memory = layout
+    if span is not None:
+        tensor.span = span
+    return tensor
+
+
+def shape(tensor: torch.Tensor) -> tuple[Dim, ...]:
+    """The sizes of a shape-only or a real tensor."""
+    return tensor.dims if type(tensor) is ShapeTensor else tuple(tensor.shape)
+
+
+def layout(tensor: torch.Tensor) -> Layout | None:
+    """The layout of a shape-only or a real tensor."""
+    if type(tensor) is ShapeTensor:
+        return tensor.memory
+    if tensor.is_contiguous():
+        return None
+    strides = tensor.stride()
+    return Layout(tuple(sorted(range(len(strides)), key=lambda axis: -strides[axis])), strides)
+
+
+def span(tensor: torch.Tensor) -> Values | None:
+    """Bounds on an integer tensor's elements, where they are known."""
+    if type(tensor) is ShapeTensor:
+        return tensor.span
+    if tensor.is_floating_point() or tensor.is_complex() or tensor.numel() == 0:
+        return None
+    if context.current().is_stale(tensor):
+        return None
+    return Values(int(tensor.min()), int(tensor.max()))
+
+
+def shape_only(tensor: torch.Tensor) -> ShapeTensor:
+    made = new_tensor(shape(tensor), tensor.dtype, layout(tensor))
+    made.origin = UNKNOWN_ORIGIN
+    return made
+
+
+def origin(tensor: torch.Tensor) -> Origin:
+    return (tensor.origin or UNKNOWN_ORIGIN) if type(tensor) is ShapeTensor else DATA
+
+
+def only_value(tensor: torch.Tensor) -> Dim | None:
+    """What all elements equal, if sizes decide it. A count is taken over a mask of all ones."""
+    values, source = span(tensor), origin(tensor)
+    if (values is None or values.low != values.high) and source.full and not source.from_floats:
+        values = source.at_ones
+    return values.low if values is not None and values.low == values.high else None
+
+
+def tensors_in(value: Any) -> list[torch.Tensor]:
+    """The tensors in a result, in order: within tuples, lists, dicts and dataclasses."""
+    if isinstance(value, torch.Tensor):
+        return [value]
+    if type(value) in (tuple, list):
+        pass  # the usual case, ahead of the slower tests
+    elif isinstance(value, Mapping):
+        value = list(value.values())
+    elif dataclasses.is_dataclass(value):
+        value = [getattr(value, field.name, None) for field in dataclasses.fields(value)]
+    if not isinstance(value, tuple | list):
+        return []
+    return [tensor for item in value if type(item) not in _SCALARS for tensor in tensors_in(item)]

@@ -1,0 +1,1 @@
+"""One structure for all results, and its renderers."""

@@ -1,1 +1,0 @@
-"""What each layer does to a size."""

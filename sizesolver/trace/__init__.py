@@ -1,1 +1,0 @@
-"""Running a model's own `forward` on shape-only tensors, along every feasible path."""

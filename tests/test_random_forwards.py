@@ -5,7 +5,10 @@ import random
 import pytest
 import random_forwards
 import rich.progress  # noqa: F401  It draws from `random` on import, which a slow solve sets off.
+import torch.nn.functional as F
 from random_forwards import OUTCOMES, OWN_GENERATORS, Forward, compare_with_torch, random_forward
+from sweeps import assert_agrees
+from torch import nn
 
 from sizesolver import solve
 
@@ -57,14 +60,27 @@ def test_a_wrong_answer_is_noticed_and_prints_the_source(monkeypatch):
         compare_with_torch(written("return x[..., 2]"))
 
 
-@pytest.mark.xfail(reason="walking an OrderedDict hashes its symbolic keys after the trace")
 def test_an_ordered_cache_keyed_by_a_size():
     top = "SEEN = collections.OrderedDict()"
     compare_with_torch(written("return x + SEEN.setdefault(x.shape[2], 0)", top))
 
 
-@pytest.mark.xfail(reason="a test on the mask is followed both ways, as if it were data")
 def test_a_branch_on_the_mask_beside_a_draw():
     padded = "x = F.pad(x, (0, 1)) if mask.all() else x"
     cut = "x.narrow(2, 0, 6) if random.randrange(2) == x.shape[2] % 3 else x"
     compare_with_torch(written(f"{padded}; return {cut}"))
+
+
+def test_paths_that_draws_chose_are_joined_only_all_together():
+    class Child(nn.Module):
+        def forward(self, x):
+            return F.max_pool1d(x, 2) if random.randrange(2) == x.shape[2] % 3 else x
+
+    child = Child()
+
+    def model(x):
+        y = child(x)
+        assert y.shape[2] % 2
+        return x * y
+
+    assert_agrees(model, "1,1,L", exact=True, upto=30, seeds=12)

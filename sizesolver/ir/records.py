@@ -55,7 +55,7 @@ class Cut:
     axis: int | None = None
     certain: bool = True  # False: torch may run these sizes with some data or some backend
     step: Step | None = None  # the failing op, when steps are recorded
-    drawn: bool = False  # on a path that a random draw chose
+    drawn: bool = False  # on a path that random draws chose, and no data
 
 
 @dataclass(eq=False)

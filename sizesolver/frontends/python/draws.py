@@ -9,7 +9,7 @@ import pickle
 import random
 from collections.abc import Callable
 from contextvars import ContextVar
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -19,12 +19,12 @@ from sizesolver.frontends.python.numbers import Scalar
 from sizesolver.ir.context import active, current
 from sizesolver.ir.tensor import new_tensor
 
-TRIALS = 24  # real runs at one size, where no trace has followed the draws
+TRIALS = 48  # real runs at one size, where no trace has followed the draws
 GENERATORS = (random.Random, np.random.RandomState, np.random.Generator, torch.Generator)
 GLOBAL_GENERATORS = (random.random.__self__, np.random.rand.__self__, torch.default_generator)  # type: ignore[attr-defined]
 METHOD_NAMES = frozenset(name for kind in GENERATORS for name in dir(kind) if name[0] != "_")
 
-_LOWEST_TRIAL, _HIGHEST_TRIAL = 1, 2
+_EXTREMES = (None, 0.0, 1 - 2**-20)
 _SEEDING = {"seed", "manual_seed", "setstate", "set_state"}
 _NOT_DRAWS = {"getstate", "get_state", "initial_seed"}
 _FRACTIONS = {"random", "rand", "random_sample"}
@@ -40,7 +40,7 @@ drawing: ContextVar[Draws | None] = ContextVar("sizesolver_draws", default=None)
 
 
 class Draws:
-    """The generators of one pass. Two of the trials make every draw fall at an end of its range."""
+    """The generators of one pass. Most trials make some draws fall at the ends of their ranges."""
 
     def __init__(self, trial: int = 0) -> None:
         self.trial = trial
@@ -50,10 +50,15 @@ class Draws:
         self._twins: dict[int, tuple[Any, Any]] = {}
         self._seeded: set[int] = set()  # by the model itself, so that their draws are no chance
 
-    @property
     def extreme(self) -> float | None:
-        """How far through its range every draw is to fall, if that is fixed."""
-        return {_LOWEST_TRIAL: 0.0, _HIGHEST_TRIAL: 1 - 2**-20}.get(self.trial)
+        """How far through its range the next draw is to fall; None leaves that to chance."""
+        if self.trial < len(_EXTREMES):
+            return _EXTREMES[self.trial]
+        return self._mixer.choice(_EXTREMES) if self.trial % 3 else None
+
+    @cached_property
+    def _mixer(self) -> random.Random:
+        return random.Random(self.trial)
 
     def twin(self, generator: Any) -> Any:
         if _identity(generator) not in self._twins:
@@ -82,7 +87,7 @@ class Draws:
             self.made = True
             if active.get() is not None:
                 return _followed(twin, name, args, kwargs, current().choose_draw, Drawn.fresh)
-            if (at := self.extreme) is not None:
+            if (at := self.extreme()) is not None:
                 return _followed(twin, name, args, kwargs, lambda n: int(n * at), lambda: at)
         return getattr(twin, name)(*args, **kwargs)
 

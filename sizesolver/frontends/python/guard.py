@@ -103,7 +103,7 @@ class Guard(PerThreadMode):
                 self.draws.count += 1
                 self.draws.made |= whole
                 self._has_drawn |= small
-                if (at := self.draws.extreme) is not None and (whole or small):
+                if (whole or small) and (at := self.draws.extreme()) is not None:
                     _fill_at(result, func, args, at)
         return result
 

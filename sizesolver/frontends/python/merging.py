@@ -105,16 +105,27 @@ class ModuleCall:
 
     def _merged(self, outcomes: list[_Outcome]) -> Any:
         (first, value), *others = outcomes
-        region = first.region
+        joined, region, apart = self._joined(first.region, value, others)
+        if apart:  # a later fork retraces the first's data and draws, so it can stand for no other
+            alike = [other for other in others if other.fork.data_choices == first.data_choices]
+            if len(alike) < len(others):
+                joined, region, apart = self._joined(first.region, value, alike)
+                apart += [fork for fork, _ in others if fork.data_choices != first.data_choices]
+        self.scope.forks += apart
+        self.run.follow((self.entry if others and not apart else first)._replace(region=region))
+        return joined
+
+    def _joined(
+        self, region: Region, value: Any, others: list[_Outcome]
+    ) -> tuple[Any, Region, list[Fork]]:
+        apart = []
         for fork, other in others:
             try:
                 value = _join(self.run, region, value, fork.region, other)
                 region |= fork.region
             except _Differ:
-                self.scope.forks.append(fork)
-        all_joined = others and not self.scope.forks
-        self.run.follow((self.entry if all_joined else first)._replace(region=region))
-        return value
+                apart.append(fork)
+        return value, region, apart
 
 
 def _frozen(value: Any) -> Any:

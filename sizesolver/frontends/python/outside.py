@@ -75,9 +75,8 @@ class _Items(Holder):
     def write(self, contents: list[Any]) -> None:
         count = len(contents) // 2
         saved = dict(zip(contents[:count], contents[count:], strict=True))
-        # A symbolic key cannot be looked up, but it can be popped off the end.
-        while any(map(holds_symbols, self.owner)):
-            self.owner.popitem()
+        if any(map(holds_symbols, dict.keys(self.owner))):  # such a key cannot be looked up now
+            self.owner.clear()
         for key in [key for key in self.owner if key not in saved]:
             del self.owner[key]
         for key, value in saved.items():
@@ -177,7 +176,7 @@ class Outside:
 
     def keep(self, table: Any) -> None:
         """Save a dict or set that is about to be given a symbolic key."""
-        if not any(map(holds_symbols, table)):
+        if not any(map(holds_symbols, dict.keys(table) if isinstance(table, dict) else table)):
             self._reach(table, (), _DEEPEST - 1)
 
     def _hold(self, kind: type[Holder], owner: Any, names: tuple[str, ...] = ()) -> list[Holder]:

@@ -299,7 +299,7 @@ class Run:
     def _lose(self, cut: Cut) -> None:
         if self.on_stand_in:
             raise Untraceable(self.trace.stand_in)
-        drawn = any(chance.drawn for chance, _ in self.data_choices)
+        drawn = {chance.drawn for chance, _ in self.data_choices} == {True}
         self.trace.cuts.append(replace(cut, drawn=True) if drawn else cut)
 
     # Sizes as keys

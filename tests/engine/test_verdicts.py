@@ -1,5 +1,7 @@
 """Autograd, modes, spills, and failures that are not about the size."""
 
+import contextlib
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -165,3 +167,26 @@ def test_validation_tries_even_and_aligned_sizes_and_passes_a_table():
     model = nn.Identity()
     model.register_buffer("table", torch.zeros(300))
     assert {(1,), (2,), (64,), (301,)} <= set(solve(model, "1,1,L").validation.ran)
+
+
+def test_an_error_that_a_context_manager_swallows():
+    @contextlib.contextmanager
+    def optional():
+        try:  # noqa: SIM105
+            yield
+        except RuntimeError:
+            pass
+
+    def model(x):
+        with optional():
+            x = F.pixel_unshuffle(x, 2)
+        return F.max_pool2d(x, 3)
+
+    assert_agrees(model, "1,1,H,H", exact=True, upto=12)
+
+
+def test_a_functional_gradient():
+    def model(x):
+        return torch.func.grad(lambda y: F.max_pool1d(y, 3).sum())(x)
+
+    assert_agrees(model, "1,1,L", exact=None, upto=6)

@@ -15,6 +15,13 @@ from sizesolver import Budget, check, solve
 
 PICK = functools.partial(random.randrange, 9)
 
+
+def restored_state():
+    state = random.getstate()
+    random.seed(0)
+    random.setstate(state)
+
+
 WIDTHS = {
     "randint": (True, lambda: random.randint(0, 9)),
     "imported": (True, lambda: randint(*(2, 7))),
@@ -29,6 +36,10 @@ WIDTHS = {
     "torch_randint": (True, lambda: torch.randint(0, 9, (1,)).item()),
     "seeded": (True, lambda: random.Random(3).randint(0, 40)),
     "torch_several": (False, lambda: int(torch.randint(0, 5, (2,)).max())),
+    "weighted": (True, lambda: random.choices([2, 9, 15], weights=[9, 1, 0])[0]),
+    "probabilities": (True, lambda: int(np.random.choice([2, 9], p=[0.9, 0.1]))),
+    "bit_generator": (True, lambda: int(np.random.Generator(np.random.PCG64()).integers(6))),
+    "after_a_restored_state": (True, lambda: restored_state() or random.randint(0, 8)),
     "out_of_sight": (None, PICK),
 }
 

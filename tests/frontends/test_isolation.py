@@ -75,9 +75,26 @@ def noise():
     return torch.rand(1, 1)
 
 
+def by_function_attribute(length):
+    if not hasattr(by_function_attribute, "table"):
+        by_function_attribute.table = torch.zeros(length)
+    return by_function_attribute.table
+
+
+@functools.cache
+def tables():
+    return {}
+
+
+LOCAL = threading.local()
+
+
 @pytest.mark.parametrize(
     "get",
     [
+        by_function_attribute,
+        lambda length: tables().setdefault("table", torch.zeros(length)),
+        lambda length: vars(LOCAL).setdefault("table", torch.zeros(length)),
         by_global_dict,
         by_global_name,
         by_default_argument,

@@ -9,7 +9,7 @@ import pickle
 import random
 from collections.abc import Callable
 from contextvars import ContextVar
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,7 @@ import torch
 
 from sizesolver.frontends.python.numbers import Scalar
 from sizesolver.ir.context import active, current
-from sizesolver.ir.tensor import new_tensor
+from sizesolver.ir.tensor import UNKNOWN_ORIGIN, new_tensor
 
 TRIALS = 48  # real runs at one size, where no trace has followed the draws
 GENERATORS = (random.Random, np.random.RandomState, np.random.Generator, torch.Generator)
@@ -25,15 +25,15 @@ GLOBAL_GENERATORS = (random.random.__self__, np.random.rand.__self__, torch.defa
 METHOD_NAMES = frozenset(name for kind in GENERATORS for name in dir(kind) if name[0] != "_")
 
 _EXTREMES = (None, 0.0, 1 - 2**-20)
-_SEEDING = {"seed", "manual_seed", "setstate", "set_state"}
-_NOT_DRAWS = {"getstate", "get_state", "initial_seed"}
+_SEEDING = {"seed", "manual_seed"}
+_SAVING, _RESTORING = {"getstate", "get_state"}, {"setstate", "set_state"}
 _FRACTIONS = {"random", "rand", "random_sample"}
-_MAKERS = {id(make) for make in (*GENERATORS, np.random.default_rng)}
+_NUMPY_SOURCES = (np.random.SeedSequence, *np.random.BitGenerator.__subclasses__())
+_MAKERS = {id(make) for make in (*GENERATORS, *_NUMPY_SOURCES, np.random.default_rng)}
 _ALIASES = {
     id(np.random.seed): GLOBAL_GENERATORS[1].seed,
     id(np.random.sample): np.random.random_sample,
     id(np.random.ranf): np.random.random_sample,
-    id(torch.manual_seed): torch.default_generator.manual_seed,
 }
 
 drawing: ContextVar[Draws | None] = ContextVar("sizesolver_draws", default=None)
@@ -47,6 +47,7 @@ class Draws:
         self.made = False  # a draw that could have fallen otherwise, and that Python code sees
         self.missed = False  # one came from a shared generator, by a way that is not followed
         self.count = 0  # of torch's
+        self._seeded_states: list[Any] = []
         self._twins: dict[int, tuple[Any, Any]] = {}
         self._seeded: set[int] = set()  # by the model itself, so that their draws are no chance
 
@@ -72,21 +73,29 @@ class Draws:
 
     def new_generator(self, make: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         made = make(*args, **kwargs)
-        given = [value for value in (*args, *kwargs.values()) if value is not None]
-        if make is torch.Generator or (given and not isinstance(given[0], GENERATORS)):
+        seed = next((value for value in (*args, *kwargs.values()) if value is not None), None)
+        inherits = isinstance(seed, GENERATORS) or type(seed) in _NUMPY_SOURCES
+        seeded = _identity(seed) in self._seeded if inherits else seed is not None
+        if seeded or make is torch.Generator:
             self._twins[_identity(made)] = made, made
             self._seeded.add(_identity(made))
         return made
 
     def call(self, generator: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
         twin = self.twin(generator)
-        if name in _SEEDING:
-            by_chance = all(value is None for value in (*args, *kwargs.values()))
+        if name in _SAVING:
+            state = getattr(twin, name)(*args, **kwargs)
+            self._seeded_states += [] if self.is_chance(twin) else [state]
+            return state
+        if name in _SEEDING | _RESTORING:
+            given = next(iter((*args, *kwargs.values())), None)
+            known = name in _SEEDING or any(given is state for state in self._seeded_states)
+            by_chance = given is None or not known
             (self._seeded.discard if by_chance else self._seeded.add)(_identity(twin))
-        elif name not in _NOT_DRAWS and self.is_chance(twin):
+        elif name != "initial_seed" and self.is_chance(twin):
             self.made = True
             if active.get() is not None:
-                return _followed(twin, name, args, kwargs, current().choose_draw, Drawn.fresh)
+                return _followed(twin, name, args, kwargs, current().choose_draw, _fraction)
             if (at := self.extreme()) is not None:
                 return _followed(twin, name, args, kwargs, lambda n: int(n * at), lambda: at)
         return getattr(twin, name)(*args, **kwargs)
@@ -100,6 +109,8 @@ def stand_in_for(function: Any) -> Callable[..., Any] | None:
         return partial(draws.new_generator, function)
     if type(function) is partial and (inner := stand_in_for(function.func)):
         return partial(inner, *function.args, **function.keywords)
+    if function is torch.manual_seed or function is torch.random.manual_seed:
+        function = torch.default_generator.manual_seed
     function = _ALIASES.get(id(function), function)
     return partial(draws.call, function.__self__, function.__name__) if is_draw(function) else None
 
@@ -172,10 +183,12 @@ def _followed(
         return fraction()
     if plain and name == "uniform" and len(given) in (0, 2):
         low, high = given or (0.0, 1.0)
-        return low + (high - low) * fraction()
-    values = _values(generator, name, given) if plain else None
+        return fraction() * (high - low) + low
+    values = _values(generator, name, given) if plain else _weighted(name, args, kwargs)
     if values is not None:
         return values[pick(len(values))]
+    if tracing and isinstance(real, float):
+        return _number()
     if tracing:
         raise current().untraceable(f"{name} draws random values that are not followed")
     return real
@@ -187,11 +200,38 @@ def _values(generator: Any, name: str, given: list[Any]) -> Any:
         return range(given[0]) if isinstance(given[0], int | np.integer) else given[0]
     if not isinstance(generator, random.Random):
         return range(*given) if name in ("randint", "integers") and len(given) <= 2 else None
+    if name == "choices":
+        return _weighted(name, tuple(given), {})
     if name == "getrandbits":
         return range(2 ** given[0]) if given[0] < 32 else None
     if name == "randint":
         return range(given[0], given[1] + 1)
     return range(*given) if name == "randrange" else None
+
+
+def _weighted(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """The same for a draw with probabilities."""
+    if name == "choice" and len(args) == 1 and kwargs.keys() == {"p"}:
+        items = _values(None, name, list(args))
+        return [item for item, weight in zip(items, kwargs["p"], strict=True) if weight]
+    if name == "choices" and args and kwargs.get("k", 1) == 1 and "cum_weights" not in kwargs:
+        weights = (args[1] if args[1:] else kwargs.get("weights")) or [1] * len(args[0])
+        return [[item] for item, weight in zip(args[0], weights, strict=True) if weight]
+    return None
+
+
+def _number() -> Any:
+    """A float that may be anything. As a tensor, it computes and compares as the float would."""
+    current().has_drawn = True
+    number = new_tensor((), torch.get_default_dtype())
+    number.origin = UNKNOWN_ORIGIN
+    return number
+
+
+def _fraction() -> Any:
+    number = _number()
+    number.draw = cache(Drawn.fresh)
+    return number
 
 
 class Drawn:
@@ -266,7 +306,7 @@ class Drawn:
     def _with(self, operation: Callable[[Any, Any], Any], other: Any) -> Any:
         if not isinstance(other, torch.Tensor):
             raise current().untraceable("a random draw is combined with a size or another draw")
-        return operation(new_tensor((), torch.get_default_dtype()), other)
+        return operation(_number(), other)
 
 
 def _is_plain(value: Any) -> bool:

@@ -9,10 +9,12 @@ import re
 import sys
 import sysconfig
 from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 from functools import lru_cache
 from importlib.util import find_spec
+from inspect import CO_GENERATOR
 from pathlib import Path
-from types import CellType, CodeType, FrameType, FunctionType
+from types import CellType, CodeType, FrameType, FunctionType, TracebackType
 from typing import Any
 
 from sizesolver.ir.records import Source
@@ -29,6 +31,8 @@ _LIBRARIES = tuple(
 _EINOPS = f"{os.sep}einops{os.sep}"  # like torch, it only does what the model's line asks
 _EMPTY_CELL = CellType()
 _IMMUTABLE_TYPE, _HEAP_TYPE = 1 << 8, 1 << 9
+
+may_swallow: ContextVar[bool] = ContextVar("sizesolver_may_swallow", default=False)
 
 
 def call_model(model: Callable[..., Any], args: list[Any], kwargs: dict[str, Any]) -> Any:
@@ -102,9 +106,14 @@ def origin_of(error: BaseException) -> tuple[Source | None, bool]:
     return source, deliberate
 
 
+def is_context_that_catches(code: CodeType) -> bool:
+    """Whether `code` may enter a `with` block that swallows exceptions."""
+    return code.co_name == "__enter__" or bool(code.co_flags & CO_GENERATOR and _guarded(code))
+
+
 def inside_try() -> bool:
     """Whether the model may catch an exception raised now. It errs towards yes."""
-    return any(
+    return may_swallow.get() or any(
         frame.f_lasti in covered for frame in _model_frames() for covered in _guarded(frame.f_code)
     )
 
@@ -116,8 +125,7 @@ def _guarded(code: CodeType) -> list[range]:
     bytecode = dis.Bytecode(code)
     names = [instruction.opname for instruction in bytecode]
     catches = (
-        "suppress" in code.co_names
-        or bool({"CHECK_EXC_MATCH", "CHECK_EG_MATCH"} & set(names))
+        bool({"CHECK_EXC_MATCH", "CHECK_EG_MATCH"} & set(names))
         or ("PUSH_EXC_INFO", "POP_TOP") in itertools.pairwise(names)  # a bare except
     )
     entries = bytecode.exception_entries  # type: ignore[attr-defined]
@@ -180,16 +188,19 @@ def unpacked_into(op: str) -> int | None:
 
 def compares_numbers(error: BaseException) -> bool:
     """Whether the model's line that raised, or the test before it, compares anything but text."""
-    entry, last = error.__traceback__, None
+    entry, entries = error.__traceback__, []
     while entry is not None:
-        last = entry if is_model_code(entry.tb_frame.f_code) else last
+        entries += [entry] if is_model_code(entry.tb_frame.f_code) else []
         entry = entry.tb_next
-    if last is None:
-        return False
-    steps = [s for s in dis.get_instructions(last.tb_frame.f_code) if s.offset <= last.tb_lasti]
+    # The line that called it counts too, as in `ensure(x.dim() == 4)`.
+    return any(_compares(entry, with_test=entry is entries[-1]) for entry in entries[-2:])
+
+
+def _compares(entry: TracebackType, *, with_test: bool) -> bool:
+    steps = [s for s in dis.get_instructions(entry.tb_frame.f_code) if s.offset <= entry.tb_lasti]
     lines = [getattr(step.positions, "lineno", None) or 0 for step in steps]
     tests = [line for step, line in zip(steps, lines, strict=True) if "_IF_" in step.opname]
-    first = min([*tests[-1:], last.tb_lineno])
+    first = min([*(tests[-1:] if with_test else ()), entry.tb_lineno])
     return any(
         (step.opname in ("COMPARE_OP", "CONTAINS_OP") or step.argrepr == "%")
         and line >= first

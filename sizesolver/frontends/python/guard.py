@@ -17,6 +17,7 @@ from sizesolver.frontends.python.writes import Journal, storage_key
 from sizesolver.ir.tensor import ShapeTensor, tensors_in
 
 _MOST_DRAWS_FOR_PYTHON = 64  # elements; a larger draw of floats is noise
+_UNIFORM = ("rand", "uniform_")
 _WIDEST_ELEMENT = 8
 
 
@@ -54,7 +55,8 @@ class Guard(PerThreadMode):
             result = self._draw(func, args, kwargs) if op.with_generator else func(*args, **kwargs)
             if op.allocates:
                 self._count(tensors_in(result), given[:1])
-            if self._has_drawn and isinstance(result, int | float):
+            whole = isinstance(result, torch.Tensor) and result.dtype is torch.int64
+            if self._has_drawn and (whole or isinstance(result, int | float)):
                 self.draws.made = True
         return result
 
@@ -71,7 +73,7 @@ class Guard(PerThreadMode):
         for tensor in results:
             key = storage_key(tensor)
             is_new = key not in self.journal.made and key not in map(storage_key, given)
-            if is_new and tensor.layout is torch.strided and not tensor.is_meta:
+            if is_new and torch._C._has_storage(tensor) and not tensor.is_meta:
                 storage = tensor.untyped_storage()
                 self.journal.made[key] = StorageWeakRef(storage), storage.nbytes()
                 self._taken += storage.nbytes()
@@ -98,7 +100,7 @@ class Guard(PerThreadMode):
         result = drawn_from(self.draws.twin, func, args, kwargs)
         if isinstance(result, torch.Tensor) and result.numel():
             whole = not result.is_floating_point() and not result.is_complex()
-            small = result.numel() <= _MOST_DRAWS_FOR_PYTHON
+            small = result.numel() <= _MOST_DRAWS_FOR_PYTHON or _name(func) in _UNIFORM
             if self.draws.is_chance(kwargs.get("generator")):
                 self.draws.count += 1
                 self.draws.made |= whole
@@ -108,11 +110,15 @@ class Guard(PerThreadMode):
         return result
 
 
+def _name(func: Any) -> str:
+    return str(func.overloadpacket.__name__).removesuffix("_like")
+
+
 def _fill_at(result: torch.Tensor, func: Any, args: Any, at: float) -> None:
     """Replace a uniform draw with the value that lies `at` that fraction of its range."""
-    name = func.overloadpacket.__name__.removesuffix("_like")
+    name = _name(func)
     ends = [arg for arg in args if type(arg) in (int, float)]
-    if name in ("rand", "uniform_"):
+    if name in _UNIFORM:
         low, high = ends[0] if ends else 0, ends[1] if ends[1:] else 1
         result.fill_(low + (high - low) * at)
     elif name in ("randint", "random_") and ends:

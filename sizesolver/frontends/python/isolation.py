@@ -9,7 +9,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import lru_cache
 from inspect import CO_OPTIMIZED
 from itertools import pairwise
@@ -33,7 +33,9 @@ AUTOGRAD = {
     *(torch.Tensor.backward, torch.Tensor.register_hook, torch.Tensor.retain_grad),
 }
 
+_EXPOSING = {torch.Tensor.numpy, torch.Tensor.__array__}  # numpy may then write unseen
 _DRAWING_NAMES = frozenset(["random", "manual_seed", "Generator"])
+_SUPPRESSING = suppress.__enter__.__code__
 _SWITCHING_IS_CHEAP = sys.version_info < (3, 12)  # later, it recompiles each function that runs
 
 
@@ -76,6 +78,7 @@ class Isolation:
             self._shared = [self.outside.note(value) for value in self.sandbox.shared.values()]
             stack.enter_context(self._unseen_draws_noticed())
             stack.callback(draws.drawing.reset, draws.drawing.set(self.draws))
+            stack.callback(frames.may_swallow.reset, frames.may_swallow.set(False))
             stack.enter_context(torch.set_grad_enabled(self.subject.uses_autograd))
             stack.enter_context(self.guard)
             self._stack = stack.pop_all()
@@ -94,6 +97,7 @@ class Isolation:
         depth = torch._C._len_torch_function_stack()
         try:
             torch._C._push_on_torch_function_stack(mode)
+            self.check()
             self._watching = True
             sys.settrace(self._on_call)
             return frames.call_model(self.sandbox.model, args, kwargs)
@@ -178,10 +182,14 @@ class Isolation:
     def _on_call(self, frame: FrameType, event: str, arg: Any) -> Any:
         code = frame.f_code
         if not frames.is_model_file(code.co_filename):
+            if code is _SUPPRESSING:
+                frames.may_swallow.set(True)
             return self._on_import(frame) if code.co_name == "_find_and_load" else None
         holders = self._ran.get(code)
         if holders is None:
             holders = self._ran[code] = self.outside.note_code(code, frame.f_globals)
+            if frames.is_context_that_catches(code):
+                frames.may_swallow.set(True)
             self.has_python_backward |= _is_custom_function(code)
             self._ask_for_rewrite(frame)
         elif code.co_freevars:  # another function may share the code
@@ -199,7 +207,8 @@ class Isolation:
         """An import runs as it would without us."""
         if active.get() is None and draws.drawing.get() is None:
             return None  # within another import
-        stack = ExitStack()
+        stack, modules = ExitStack(), len(sys.modules)
+        by_the_model = frame.f_back is not None and frames.is_model_code(frame.f_back.f_code)
         stack.enter_context(self.outside.importing())
         stack.enter_context(torch._C.DisableTorchFunction())
         stack.enter_context(torch._C._DisableTorchDispatch())
@@ -211,6 +220,8 @@ class Isolation:
         def until_return(frame: FrameType, event: str, arg: Any) -> Any:
             if event == "return":
                 stack.close()
+                if len(sys.modules) > modules and by_the_model:  # its state is yet to be saved
+                    self._end(Restart())
             return until_return
 
         return until_return
@@ -261,6 +272,8 @@ class Isolation:
         """Of a torch function on real tensors, which may change them without any op."""
         for tensor in written_by(func, args, kwargs):
             self.journal.protect(tensor)
+        if func in _EXPOSING:
+            self.journal.protect_elements(args[0])
         if func in AUTOGRAD:
             self.need_autograd()
             self._before_backward(tensors_in(args[0]))

@@ -28,6 +28,7 @@ KEYED_METHODS = STORES | {
     *("__getitem__", "__delitem__", "__contains__"),
     *("get", "pop", "remove", "discard", "move_to_end"),
 }
+KEYLESS_METHODS = {"keys", "values", "items", "clear", "popitem"}
 
 _SYMBOLIC = {Size, Real, SizeText}
 _PLAIN_LOOK_UPS = (None, nn.Module.__getattr__)
@@ -75,6 +76,12 @@ def keyed(table: Any, method: str, /, *args: Any, **kwargs: Any) -> Any:
             run.storing_symbolic_key(table)
     with run.hashing_freely():
         return call(key, *args[1:], **kwargs)
+
+
+def unseen(method: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Call a method such as `update`, which compares keys out of sight."""
+    current().hashes_freely()
+    return method(*args, **kwargs)
 
 
 def _unsupported(table: Any, method: str) -> Any:

@@ -7,14 +7,25 @@ from __future__ import annotations
 
 import dis
 import gc
+import logging
+import sys
+import threading
 from collections import deque
 from collections.abc import Container, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import lru_cache, partial
 from itertools import islice, pairwise
 from operator import is_
-from types import CellType, CodeType, FunctionType, MemberDescriptorType, MethodType, ModuleType
-from typing import Any
+from types import (
+    CellType,
+    CodeType,
+    FrameType,
+    FunctionType,
+    MemberDescriptorType,
+    MethodType,
+    ModuleType,
+)
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -30,7 +41,9 @@ _LRU_CACHE = type(lru_cache(len))
 _SYMBOLIC = {Size, Real, SizeText, ShapeTensor, draws.Drawn}
 _HOLDING_MODULES = ("types", "argparse", "collections", "weakref", "torch")
 _ADDING = {"append", "add", "extend"}
+_SHARED_WIDELY = (type, ModuleType, FunctionType, FrameType, torch.nn.Module, logging.Logger)
 _DEEPEST = 8
+_MOST_RESULTS = 64
 _MOST_ITEMS = 100_000
 _LARGEST_ARRAY = 2**24  # bytes
 _ABSENT = object()
@@ -139,19 +152,34 @@ class _Memo(Holder):
         return [self.owner.cache_info().misses]
 
     def changed(self) -> bool:
-        return self.read() != self.saved and holds_symbols(gc.get_referents(self.owner))
+        if self.read() == self.saved:
+            return False
+        # A result that is a container may since have been filled for one size.
+        results = _results_in(self.owner) if self.saved == [0] else []
+        return holds_symbols(self.owner) or any(type(r) in (dict, list, set) for r in results)
 
-    def write(self, contents: list[Any]) -> None:
+    def restore(self) -> None:
         self.owner.cache_clear()
 
 
-def holds_symbols(value: Any, reach: int = 4) -> bool:
-    kind = type(value)
-    if kind in IMMUTABLE or kind in _SYMBOLIC or not reach:
-        return kind in _SYMBOLIC
-    if issubclass(kind, type | ModuleType | FunctionType | torch.nn.Module):
-        return False
-    return any(holds_symbols(part, reach - 1) for part in gc.get_referents(value))
+def _results_in(cache: Any) -> list[Any]:
+    """What an `lru_cache` holds: its keys and results, and then its own table of them."""
+    held = gc.get_referents(cache)
+    place = next(place for place, part in enumerate(held) if part is cache.__wrapped__)
+    *entries, table = held[:place]
+    return [*entries, *table, *table.values()] if len(table) <= _MOST_RESULTS else []
+
+
+def holds_symbols(value: Any) -> bool:
+    waiting, seen = [value], set[int]()
+    while waiting and len(seen) < _MOST_ITEMS:
+        kind = type(part := waiting.pop())
+        if kind in _SYMBOLIC:
+            return True
+        if kind not in IMMUTABLE and id(part) not in seen and not issubclass(kind, _SHARED_WIDELY):
+            seen.add(id(part))
+            waiting += gc.get_referents(part)
+    return False
 
 
 class Outside:
@@ -165,10 +193,16 @@ class Outside:
 
     def note_code(self, code: CodeType, names: dict[str, Any]) -> list[Holder]:
         """Save what `code` can reach from its globals, `names`; returns what holds that."""
-        loaded, stored, logs = _names_in(code)
+        loaded, stored, logs, imported = _names_in(code)
         holders = self._hold(_Attributes, names, stored) if stored else []
         for name in loaded:
             holders += self._reach(names.get(name), code.co_names, 0, is_log=name in logs)
+        package = names.get("__package__")
+        for name in imported:
+            for module in filter(
+                None, map(sys.modules.get, (name, f"{package}.{name}".strip(".")))
+            ):
+                holders += self._reach(module, code.co_names, 0)
         return holders
 
     def note(self, value: Any) -> list[Holder]:
@@ -223,7 +257,7 @@ class Outside:
         elif kind is partial:
             parts = value.func, value.args, value.keywords
         elif kind is _LRU_CACHE:
-            holders, parts = self._hold(_Memo, value), [value.__wrapped__]
+            holders, parts = self._hold(_Memo, value), [value.__wrapped__, *_results_in(value)]
         elif kind is np.ndarray:
             small = value.nbytes <= _LARGEST_ARRAY and not value.dtype.hasobject
             holders = self._hold(_Array, value) if small else []
@@ -231,6 +265,8 @@ class Outside:
             if frames.is_model_class(value):
                 holders = self._hold(_Class, value)
                 parts = [*vars(value).values(), *value.__bases__]
+        elif issubclass(kind, threading.local):
+            parts = [vars(value)]
         elif frames.is_model_class(kind) or kind.__module__.startswith(_HOLDING_MODULES):
             slots = [name for base in kind.__mro__ for name in _slots_of(base)]
             holders = self._hold(_Attributes, value, tuple(slots)) if slots else []
@@ -240,13 +276,15 @@ class Outside:
 
     def _reach_function(self, function: FunctionType, depth: int) -> list[Holder]:
         code, holders = function.__code__, []
-        own = function.__defaults__, function.__kwdefaults__, vars(function) or None
-        if not (function.__closure__ or any(own)) or not frames.is_model_code(code):
+        is_method = code.co_varnames[:1] == ("self",)  # of which there are many, seldom written to
+        attributes = vars(function) if vars(function) or not is_method else None
+        own = function.__defaults__, function.__kwdefaults__, attributes
+        if (not function.__closure__ and own == (None,) * 3) or not frames.is_model_code(code):
             return []
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
             if name != "__class__":
                 holders += self._hold(_Attributes, cell, ("cell_contents",))
-                is_log = name in _names_in(code)[2]
+                is_log = name in _names_in(code).logs
                 holders += self._reach(_content(cell), code.co_names, depth, is_log=is_log)
         return holders + [holder for part in own for holder in self._reach(part, (), depth)]
 
@@ -273,14 +311,23 @@ def _slots_of(kind: type) -> list[str]:
     return [name for name, member in members if type(member) is MemberDescriptorType]
 
 
+class _Names(NamedTuple):
+    loaded: tuple[str, ...]  # globals
+    stored: tuple[str, ...]
+    logs: frozenset[str]  # only ever added to
+    imported: tuple[str, ...]
+
+
 @lru_cache(maxsize=4096)
-def _names_in(code: CodeType) -> tuple[tuple[str, ...], tuple[str, ...], frozenset[str]]:
-    """The globals that `code` loads and stores, and the names that it only ever adds to."""
+def _names_in(code: CodeType) -> _Names:
     steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
     loads = [pair for pair in pairwise(steps) if pair[0].opname in ("LOAD_GLOBAL", "LOAD_DEREF")]
     read = {load.argval for load, then in loads if str(then.argval) not in _ADDING}
-    return (
-        tuple({load.argval for load, _ in loads if load.opname == "LOAD_GLOBAL"}),
-        tuple({step.argval for step in steps if step.opname in ("STORE_GLOBAL", "DELETE_GLOBAL")}),
-        frozenset(load.argval for load, _ in loads) - read,
+
+    def after(*opnames: str) -> tuple[str, ...]:
+        return tuple({step.argval for step in steps if step.opname in opnames})
+
+    logs = frozenset(load.argval for load, _ in loads) - read
+    return _Names(
+        after("LOAD_GLOBAL"), after("STORE_GLOBAL", "DELETE_GLOBAL"), logs, after("IMPORT_NAME")
     )

@@ -10,6 +10,7 @@ from types import BuiltinMethodType, MethodType
 from typing import Any
 
 import torch
+from torch.autograd.profiler import record_function
 
 from sizesolver.algebra.expr import Computed
 from sizesolver.algebra.ratio import Ratio
@@ -93,9 +94,9 @@ def _gcd(*values: Any) -> Any:
     return for_model(Computed((math.gcd, *map(from_model, values)), 0, math.inf))
 
 
-def _showing(show: Callable[..., None], /, *args: Any, **kwargs: Any) -> None:
+def _showing(show: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     with text.for_people():
-        show(*[str(arg) if type(arg) is text.SizeText else arg for arg in args], **kwargs)
+        return show(*[str(arg) if type(arg) is text.SizeText else arg for arg in args], **kwargs)
 
 
 _FLOAT_FUNCTIONS = ("sqrt", "pow", "log", "log2", "log10", "exp", "sin", "cos", "tanh")
@@ -110,7 +111,7 @@ _STAND_INS: dict[Any, Callable[..., Any]] = {
     math.gcd: _gcd,
     **{getattr(math, name): _float_function(getattr(math, name)) for name in _FLOAT_FUNCTIONS},
     **{make: partial(text.made_by, make) for make in (str, repr, format)},
-    **{show: partial(_showing, show) for show in (print, warnings.warn)},
+    **{show: partial(_showing, show) for show in (print, warnings.warn, record_function)},
     **{function: keys.by_name(function) for function in (getattr, hasattr, setattr, delattr)},
 }
 _BY_IDENTITY = {id(original): stand_in for original, stand_in in _STAND_INS.items()}
@@ -134,6 +135,8 @@ def _callee(function: Any) -> Any:
             # Through super(), the table's own method of that name is another one.
             own = getattr(owner, name) == function
             return partial(keys.keyed, owner, name) if own else function
+        if name not in keys.KEYLESS_METHODS and id(owner) in current().caches:
+            return partial(keys.unseen, function)
         if type(owner) is str and name in ("format", "join"):
             return (
                 partial(text.joined, owner) if name == "join" else partial(text.made_by, function)

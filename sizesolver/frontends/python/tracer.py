@@ -112,7 +112,6 @@ class Tracer:
 
         with Isolation(self.subject, intercept, self.deadline) as isolation:
             run.isolation = isolation
-            isolation.check()
             args, kwargs = self.subject.arguments(lambda spec, dtype: self._input(run, spec, dtype))
             token = context.active.set(run)
             try:

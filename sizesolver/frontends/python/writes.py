@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import nn
+from torch._C._functorch import is_functorch_wrapped_tensor
 from torch.overrides import TorchFunctionMode
 
 _AUGMENTED = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and", "or", "xor")
@@ -42,7 +43,7 @@ def written_by(func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> list[t
 
 
 def storage_key(tensor: torch.Tensor) -> int:
-    return int(tensor.untyped_storage()._cdata) if tensor.layout is torch.strided else id(tensor)
+    return int(tensor.untyped_storage()._cdata) if torch._C._has_storage(tensor) else id(tensor)
 
 
 class _Header(NamedTuple):
@@ -66,7 +67,8 @@ class Journal:
         self._elements: dict[int, tuple[torch.Tensor, ...]] = {}
 
     def _is_shared(self, tensor: torch.Tensor) -> bool:
-        return not nn.parameter.is_lazy(tensor) and storage_key(tensor) not in self.made
+        passing = nn.parameter.is_lazy(tensor) or is_functorch_wrapped_tensor(tensor)
+        return not passing and storage_key(tensor) not in self.made
 
     def protect(self, tensor: torch.Tensor) -> None:
         """Before its shape, memory, gradient, hooks or flags may change."""

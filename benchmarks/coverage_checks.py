@@ -59,7 +59,7 @@ def check_edges(subject: Subject, answer: Answer, usual: Point | None, seconds: 
             continue
         run = run_model(subject, point)
         if run.skipped:
-            raise MemoryError(f"size {point} does not fit in memory")
+            raise MemoryError(f"at size {point}, a real run {run.skipped}")
         (checks.cpu_ran if run.error is None else checks.cpu_raised).append(point)
         if not _agree(answer, claimed, run.outputs if run.error is None else None):
             found = run.outputs if run.error is None else repr(run.error)[:200]

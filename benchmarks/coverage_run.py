@@ -34,6 +34,7 @@ RESULTS = Path(__file__).with_name("coverage_results.jsonl")
 _MOST_CPU_SECONDS = 120
 _MOST_WALL_SECONDS = 900
 _MOST_BYTES = 10 * 2**30  # of address space, besides the untouched pages that stand for weights
+_AMPLE = Budget(seconds=_MOST_WALL_SECONDS, megabytes=_MOST_BYTES / 2**20)
 
 
 def measure(architecture: Architecture, budget: Budget, check_seconds: float) -> Iterator[Row]:
@@ -59,7 +60,9 @@ def measure(architecture: Architecture, budget: Budget, check_seconds: float) ->
         square = solve(model, *[shape.replace("W", "H") for shape in inputs], verify=False)
         yield {"square": str(square.sizes)}
     if check_seconds:
-        checks = check_edges(Subject(model, inputs), answer, published_size(model), check_seconds)
+        checks = check_edges(
+            Subject(model, inputs, budget=_AMPLE), answer, published_size(model), check_seconds
+        )
         yield {kind: points for kind, points in vars(checks).items() if points}
         if checks.disagreements:
             status, why = "disagrees", checks.disagreements[0]

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Iterator
-from functools import lru_cache, partial
-from types import CodeType
+from contextlib import suppress
+from functools import cache, lru_cache, partial
+from types import CodeType, FunctionType
 from typing import Any, NamedTuple
 
-from bytecode import BinaryOp, Bytecode, Instr
+from bytecode import BinaryOp, Bytecode, Instr, InstrLocation
 
 _NULL_FOLLOWS_CALLEE = sys.version_info >= (3, 13)
 _CALL = "PRECALL" if sys.version_info < (3, 12) else "CALL"
@@ -41,7 +42,43 @@ def is_instrumented(code: CodeType) -> bool:
 
 @lru_cache(maxsize=1024)
 def instrumented(code: CodeType, file: str, filters: Filters) -> CodeType:
-    """`code` and the code nested in it. Equal code from another `file` is kept apart."""
+    """`code` and the code nested in it; or `code` itself, on a Python whose bytecode is strange.
+
+    Equal code from another `file` is kept apart.
+    """
+    with suppress(Exception):
+        if _works():
+            return _instrumented(code, filters)
+    return code
+
+
+@cache
+def _works() -> bool:
+    """A self-test: nothing is run until the library has shown that it knows this bytecode."""
+    code, seen = _sample.__code__, set[str]()
+    if Bytecode.from_code(code).to_code().co_code != code.co_code:
+        return False
+
+    def noting(role: str, act: Callable[..., Any] = lambda value: value) -> Callable[..., Any]:
+        def call(*args: Any) -> Any:
+            seen.add(f"{role} {getattr(args[0], '__name__', type(args[0]).__name__)}")
+            return act(*args)
+
+        return call
+
+    text = noting("text", lambda make, *values: make(*values))
+    filters = Filters(noting("callee"), noting("container"), noting("template"), text)
+    same = FunctionType(_instrumented(code, filters), {})({2: 3}, 2) == _sample({2: 3}, 2)
+    wanted = "callee get, callee max, callee int, container dict, container set, template str"
+    return same and seen >= {*wanted.split(", "), "text _joined"}
+
+
+def _sample(table: dict[int, int], key: int) -> Any:
+    calls = table.get(key), max(*table, key), int("7", base=8)
+    return calls, table[key], key in {*table}, f"{key!r:>3}x{key}", "%d" % key  # noqa: UP031
+
+
+def _instrumented(code: CodeType, filters: Filters) -> CodeType:
     steps = Bytecode.from_code(code)
     made: list[Any] = []
     for step in steps:
@@ -51,10 +88,21 @@ def instrumented(code: CodeType, file: str, filters: Filters) -> CodeType:
         # Keywords are named in a step of their own, which the call has to follow at once.
         named = step.name == _CALL and getattr(made[-1], "name", "") == "KW_NAMES"
         keywords = [made.pop()] if named else []
-        *before, last = (Instr(*new, location=step.location) for new in _replaced(step, filters))
+        *before, last = (Instr(*new, location=_place(step)) for new in _replaced(step, filters))
         made += [*before, *keywords, last]
     steps[:] = made
-    return steps.to_code()
+    new = steps.to_code()
+    if list(new.co_lines())[-1][1] != len(new.co_code):  # tracing it would corrupt memory
+        raise ValueError("the line table does not fit the code")
+    return new
+
+
+def _place(step: Any) -> Any:
+    """The library writes a column past 127 in a form that Python misreads."""
+    place = step.location
+    if place and max(place.col_offset or 0, place.end_col_offset or 0) > 127:
+        return InstrLocation(place.lineno, place.end_lineno, None, None)
+    return place
 
 
 def _replaced(step: Any, filters: Filters) -> Iterator[tuple[Any, ...]]:
@@ -78,7 +126,7 @@ def _replaced(step: Any, filters: Filters) -> Iterator[tuple[Any, ...]]:
     elif operator == "REMAINDER":
         yield from _filtered(2, filters.template)
     elif isinstance(arg, CodeType):
-        arg = instrumented(arg, arg.co_filename, filters)
+        arg = _instrumented(arg, filters)
     yield name, arg
 
 

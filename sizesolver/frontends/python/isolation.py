@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dis
 import gc
+import re
 import signal
 import sys
 import threading
@@ -21,11 +22,20 @@ from torch.overrides import TorchFunctionMode
 
 from sizesolver.frontends.python import draws, frames
 from sizesolver.frontends.python.guard import Guard
+from sizesolver.frontends.python.instrumenting import is_instrumented
 from sizesolver.frontends.python.outside import Holder, Outside
 from sizesolver.frontends.python.sandbox import Interceptor
 from sizesolver.frontends.python.subject import Subject
 from sizesolver.frontends.python.writes import Journal, written_by
-from sizesolver.ir.context import OutOfMemory, OutOfTime, OverBudget, Restart, Signal, active
+from sizesolver.ir.context import (
+    OutOfMemory,
+    OutOfTime,
+    OverBudget,
+    Restart,
+    Signal,
+    Untraceable,
+    active,
+)
 from sizesolver.ir.tensor import tensors_in
 
 AUTOGRAD = {
@@ -228,13 +238,17 @@ class Isolation:
 
     def _ask_for_rewrite(self, frame: FrameType) -> None:
         """No size can notice a draw or `type(x)`, so the code that may hold one is instrumented."""
-        code, rewrites = frame.f_code, self.subject.swaps
-        if not code.co_flags & CO_OPTIMIZED:
+        code, swaps = frame.f_code, self.subject.swaps
+        if not code.co_flags & CO_OPTIMIZED or is_instrumented(code):
             return
-        if self._may_draw(frame) and rewrites.request(frame):
-            self._end(Restart())
-        if self.subject.instruments_all or (active.get() is not None and _habits(code)[1]):
-            rewrites.request(frame)  # the pass goes on, to find the others too
+        tracing, may_draw = active.get() is not None, self._may_draw(frame)
+        if not (may_draw or self.subject.instruments_all or (tracing and _habits(code)[1])):
+            return
+        if swaps.request(frame):
+            if may_draw:  # otherwise the pass goes on, to find the other functions too
+                self._end(Restart())
+        elif tracing and _has_operands(code):
+            self._end(Untraceable(f"the bytecode of {code.co_qualname} cannot be followed"))
 
     def _may_draw(self, frame: FrameType) -> bool:
         names = frame.f_code.co_names
@@ -294,6 +308,13 @@ class Isolation:
         if not torch.is_grad_enabled() and not self.subject.uses_autograd:
             self.subject.uses_autograd = True
             self._end(Restart())
+
+
+def _has_operands(code: CodeType) -> bool:
+    """Code that calls and looks up nothing is the same when it is instrumented."""
+    return any(
+        re.search("CALL|SUBSCR|CONTAINS", step.opname) for step in dis.get_instructions(code)
+    )
 
 
 def _is_custom_function(code: CodeType) -> bool:

@@ -9,7 +9,8 @@ from functools import cache, lru_cache, partial
 from types import CodeType, FunctionType
 from typing import Any, NamedTuple
 
-from bytecode import BinaryOp, Bytecode, Instr, InstrLocation
+from bytecode import BinaryOp, Bytecode, Instr
+from bytecode.instr import InstrLocation
 
 _NULL_FOLLOWS_CALLEE = sys.version_info >= (3, 13)
 _CALL = "PRECALL" if sys.version_info < (3, 12) else "CALL"

@@ -4,7 +4,6 @@ import random
 
 import pytest
 import random_forwards
-import rich.progress  # noqa: F401  It draws from `random` on import, which a slow solve sets off.
 import torch.nn.functional as F
 from random_forwards import OUTCOMES, OWN_GENERATORS, Forward, compare_with_torch, random_forward
 from sweeps import assert_agrees

@@ -1,24 +1,41 @@
-"""Expressions as sympy objects, and as the text that sympy reads back."""
+"""Expressions as sympy objects, as the text that sympy reads back, and as LaTeX."""
 
 from __future__ import annotations
 
-import math
-from typing import Any
+from collections import Counter
+from typing import Any, ClassVar
 
-from sizesolver.algebra.expr import (
-    Choice,
-    Computed,
-    Dim,
-    Floor,
-    Node,
-    Product,
-    Sum,
-    Symbol,
-    summands,
-)
+from sizesolver.algebra.expr import Choice, Computed, Floor, Node, Product, Sum, Symbol, summands
 from sizesolver.algebra.logic import All, AnyOf, Compare, extremum
 
 _SIGNS = {"add": "+", "sub": "-", "mul": "*", "truediv": "/", "pow": "**"}
+
+
+class _Text:
+    """How a notation writes each kind of node."""
+
+    name, word, group = "{}", " {} ", "({})"
+    times, power, remainder = "*", "{}**{}", "{} % {}"
+    quotient, in_quotient = "floor({}/{})", "({})"
+    call = "{}({})"
+    calls: ClassVar = {"isqrt": "floor(sqrt({}))", "neg": "-({})"}
+    signs: ClassVar = {"==": "="}
+
+
+class _Latex(_Text):
+    name, word, group = r"\mathit{{{}}}", r" \;\text{{ {} }}\; ", r"\left({}\right)"
+    times, power, remainder = r" \cdot ", "{}^{{{}}}", r"{} \bmod {}"
+    quotient, in_quotient = r"\left\lfloor \frac{{{}}}{{{}}} \right\rfloor", "{}"
+    call = r"\operatorname{{{}}}\left({}\right)"
+    calls: ClassVar = {
+        "isqrt": r"\left\lfloor \sqrt{{{}}} \right\rfloor",
+        "neg": r"-\left({}\right)",
+        "sqrt": r"\sqrt{{{}}}",
+        "floor": r"\left\lfloor {} \right\rfloor",
+        "ceil": r"\left\lceil {} \right\rceil",
+        "abs": r"\left| {} \right|",
+    }
+    signs: ClassVar = {"==": "=", "!=": r"\ne", ">=": r"\ge", "<=": r"\le", "*": r"\cdot"}
 
 
 def to_sympy(value: Any) -> Any:
@@ -54,67 +71,75 @@ def to_sympy(value: Any) -> Any:
     return sympy.sympify(value)
 
 
-def formula(value: Any) -> str:
+def latex(value: Any) -> str:
+    return formula(value, _Latex).replace("_", r"\_")
+
+
+def formula(value: Any, form: type[_Text] = _Text) -> str:
     """Text such as `16*(floor((H + 2)/4) - 2)**2`. It spares the command line importing sympy."""
-    if isinstance(value, Symbol):
-        return value.name
-    if isinstance(value, Sum):
-        return _remainder(value) or _sum(value)
-    if isinstance(value, Product):
-        powers = {factor: value.factors.count(factor) for factor in value.factors}
-        texts = [_operand(f) + (f"**{n}" if n > 1 else "") for f, n in powers.items()]
-        return "*".join(sorted(texts))
-    if isinstance(value, Floor):
-        top = formula(value.dividend) if _is_one_term(value.dividend) else _operand(value.dividend)
-        return f"floor({top}/{_operand(value.divisor)})"
-    if isinstance(value, Choice):
-        then, otherwise = formula(value.then), formula(value.otherwise)
-        if pick := extremum(value):
-            return f"{pick.__name__.title()}({then}, {otherwise})"
-        return f"({then} if {formula(value.test)} else {otherwise})"
-    if isinstance(value, Compare):
-        left, operator, right = value.left, str(value.operator), value.right
-        if isinstance(left, int):
-            left, operator, right = right, operator.replace(">", "<"), left
-        return f"{formula(left)} {'=' if operator == '==' else operator} {formula(right)}"
-    if isinstance(value, All | AnyOf):
-        texts = [formula(m) if isinstance(m, Compare) else f"({formula(m)})" for m in value.members]
-        return (" and " if isinstance(value, All) else " or ").join(texts)
-    if isinstance(value, Computed):
-        return _operand(value.recipe)
-    if isinstance(value, tuple):
-        name = value[0].__name__
-        if name in _SIGNS:
-            return f"{_operand(value[1])} {_SIGNS[name]} {_operand(value[2])}"
-        arguments = ", ".join(map(formula, value[1:]))
-        if value[0] is math.isqrt:
-            return f"floor(sqrt({arguments}))"
-        return f"{'-' if name == 'neg' else name}({arguments})"
+    match value:
+        case Symbol(name=name):
+            return form.name.format(name) if name[1:] else name
+        case Sum():
+            return _remainder(value, form) or _sum(value, form)
+        case Product(factors=factors):
+            powers = [(_operand(factor, form), n) for factor, n in Counter(factors).items()]
+            texts = [form.power.format(text, n) if n > 1 else text for text, n in powers]
+            return form.times.join(sorted(texts))
+        case Floor(dividend=top, divisor=bottom):
+            constant, terms = summands(top)
+            group = "{}" if constant == 0 and len(terms) == 1 else form.in_quotient
+            sides = _operand(top, form, group), _operand(bottom, form, form.in_quotient)
+            return form.quotient.format(*sides)
+        case Choice():
+            then, otherwise = formula(value.then, form), formula(value.otherwise, form)
+            if pick := extremum(value):
+                return form.call.format(pick.__name__.title(), f"{then}, {otherwise}")
+            test = form.word.format("if") + formula(value.test, form) + form.word.format("else")
+            return form.group.format(then + test + otherwise)
+        case Compare(left=left, right=right):
+            sign = str(value.operator)
+            if isinstance(left, int):
+                left, sign, right = right, sign.replace(">", "<"), left
+            return f"{formula(left, form)} {form.signs.get(sign, sign)} {formula(right, form)}"
+        case All(members=members) | AnyOf(members=members):
+            word = form.word.format("and" if isinstance(value, All) else "or")
+            return word.join(_operand(member, form) for member in members)
+        case Computed(recipe=recipe):
+            return _operand(recipe, form)
+        case tuple():
+            return _call(value[0].__name__, value[1:], form)
     return str(value)
 
 
-def _is_one_term(value: Dim) -> bool:
-    constant, terms = summands(value)
-    return constant == 0 and len(terms) == 1
+def _call(name: str, arguments: tuple[Any, ...], form: type[_Text]) -> str:
+    if sign := _SIGNS.get(name):
+        left, right = (_operand(argument, form) for argument in arguments)
+        if sign == "**" and form is _Latex:
+            return form.power.format(left, right)
+        return f"{left} {form.signs.get(sign, sign)} {right}"
+    text = ", ".join(formula(argument, form) for argument in arguments)
+    return form.calls[name].format(text) if name in form.calls else form.call.format(name, text)
 
 
-def _operand(value: Any) -> str:
-    compound = isinstance(value, Sum | Product) or (
-        isinstance(value, tuple) and value[0].__name__ in _SIGNS
-    )
-    return f"({formula(value)})" if compound else formula(value)
+def _operand(value: Any, form: type[_Text], group: str | None = None) -> str:
+    signed = isinstance(value, tuple) and value[0].__name__ in _SIGNS
+    compound = signed or isinstance(value, Sum | Product | All | AnyOf)
+    return (group or form.group).format(formula(value, form)) if compound else formula(value, form)
 
 
-def _remainder(value: Sum) -> str | None:
+def _remainder(value: Sum, form: type[_Text]) -> str | None:
     for term, _ in value.terms:
         if isinstance(term, Floor) and value == term.dividend - term.divisor * term:
-            return f"{_operand(term.dividend)} % {_operand(term.divisor)}"
+            return form.remainder.format(
+                *(_operand(x, form) for x in (term.dividend, term.divisor))
+            )
     return None
 
 
-def _sum(value: Sum) -> str:
+def _sum(value: Sum, form: type[_Text]) -> str:
     parts = [
-        (weight < 0, formula(term) if abs(weight) == 1 else f"{abs(weight)}*{formula(term)}")
+        (weight < 0, f"{abs(weight)}{form.times}" * (abs(weight) != 1) + formula(term, form))
         for term, weight in value.terms
     ]
     if value.constant:

@@ -35,8 +35,8 @@ where_option = click.option(
 def model_command(answer: Callable[..., tuple[Any, ...]]) -> Command:
     """Add MODEL, -i, --train and --json to a function that returns a result and an exit status.
 
-    The function gets `model`, the parsed `shapes` and `train`. Its result has `to_dict()`.
-    Functions that it returns after the status are called once the result has been printed.
+    The function gets `model`, the parsed `shapes` and `train`. Its result has `to_dict()`
+    and `_report()`. Functions that it returns after the status are called once that is printed.
     """
 
     @click.argument("model")
@@ -59,12 +59,12 @@ def model_command(answer: Callable[..., tuple[Any, ...]]) -> Command:
         try:
             with _working():
                 result, status, *afterwards = answer(shapes=parse_shapes(shapes), **options)
-                shown = result.to_dict() if as_json else str(result)
+                shown = result.to_dict() if as_json else result._report()
             printed = True
-            if isinstance(shown, str):
-                write(shown, stdout)
-            else:
+            if as_json:
                 write_json(name, shown, stdout)
+            else:
+                write(shown, stdout)
             with _working():
                 for action in afterwards:
                     action()

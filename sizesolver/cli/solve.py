@@ -1,5 +1,6 @@
 """`sizesolver solve`"""
 
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -10,6 +11,10 @@ from sizesolver.cli.common import budget_options, model_command, where_option
 from sizesolver.commands.solve.plots.figures import picture_path
 from sizesolver.engine.where import parse_where
 from sizesolver.errors import InputError, UndecidedError
+from sizesolver.report.pieces import (
+    Excerpt,
+    Report,
+)
 
 
 @click.command()
@@ -62,27 +67,24 @@ def solve(model: str, shapes: tuple[Any, ...], **options: Any) -> tuple[Any, ...
     except UndecidedError as error:
         status = error.exit_status
     afterwards = [] if plot is None else [partial(answer.plot, plot, layer=layer)]
-    shown = _AsPredicate(answer) if predicate else _WithSteps(answer) if steps else answer
-    return shown, status, *afterwards
+    return _Shown(answer, steps, predicate), status, *afterwards
 
 
-class _WithSteps:
-    def __init__(self, answer: Any) -> None:
-        self.answer, self.steps = answer, answer.steps
+@dataclass
+class _Shown:
+    """An answer with its steps after it, or its predicate instead, if that was asked."""
 
-    def __str__(self) -> str:
-        return f"{self.answer}\n\n{self.steps}"
+    answer: Any
+    steps: bool
+    predicate: bool
 
-    def to_dict(self) -> dict[str, Any]:
-        return {**self.answer.to_dict(), "steps": self.steps.to_dict()}
-
-
-class _AsPredicate:
-    def __init__(self, answer: Any) -> None:
-        self.answer = answer
-
-    def __str__(self) -> str:
-        return str(self.answer.predicate().rstrip())
+    def _report(self) -> Report:
+        if self.predicate:
+            return Report([Excerpt(self.answer.predicate().splitlines())])
+        steps = ["", *self.answer.steps._report().pieces] if self.steps else []
+        return Report([*self.answer._report().pieces, *steps])
 
     def to_dict(self) -> dict[str, Any]:
-        return {**self.answer.to_dict(), "predicate": self.answer.predicate()}
+        steps = {"steps": self.answer.steps.to_dict()} if self.steps else {}
+        predicate = {"predicate": self.answer.predicate()} if self.predicate else {}
+        return self.answer.to_dict() | steps | predicate

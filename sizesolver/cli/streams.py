@@ -7,7 +7,10 @@ from contextlib import suppress
 from typing import Any, TextIO
 
 from sizesolver.errors import InputError
-from sizesolver.spelling import printable
+from sizesolver.report.pieces import (
+    Phrase,
+    Report,
+)
 
 JSON_VERSION = 1
 
@@ -29,14 +32,14 @@ def discard(stream: TextIO) -> None:
         os.dup2(nowhere.fileno(), stream.fileno())
 
 
-def write(text: str, stream: TextIO | None, *, colour: bool = True) -> None:
+def write(report: Report, stream: TextIO | None) -> None:
     """Print a result. It is no error if the reader has left, as `head` does."""
     from sizesolver.report.terminal import show
 
     if stream is None:
         return
     try:
-        show(text, stream, colour=colour)
+        show(report, stream)
     except OSError as error:
         discard(stream)
         if not isinstance(error, BrokenPipeError):
@@ -44,9 +47,9 @@ def write(text: str, stream: TextIO | None, *, colour: bool = True) -> None:
 
 
 def write_json(command: str | None, fields: dict[str, Any], stream: TextIO | None) -> None:
-    write(json.dumps({"version": JSON_VERSION, "command": command} | fields), stream, colour=False)
+    write(Report([json.dumps({"version": JSON_VERSION, "command": command} | fields)]), stream)
 
 
 def write_error(message: object) -> None:
     with suppress(InputError):  # there is nowhere left to say so
-        write(f"error: {printable(str(message))}", sys.stderr)
+        write(Report([Phrase(Phrase("error:", style="bad"), f" {message}")]), sys.stderr)

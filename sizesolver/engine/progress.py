@@ -15,14 +15,9 @@ def with_progress(items: Sequence[Item], description: str) -> Iterator[Item]:
         yield items[done]
         done += 1
     if done < len(items):
-        from rich.console import Console
-        from rich.progress import Progress
+        from sizesolver.report.terminal import progress_bar
 
-        console = Console(stderr=True)
-        hidden = console.is_jupyter or not console.is_terminal  # Jupyter would need ipywidgets
-        with Progress(
-            console=console, transient=True, redirect_stdout=False, disable=hidden
-        ) as bar:
+        with progress_bar() as bar:
             task = bar.add_task(description, total=len(items), completed=done)
             for item in items[done:]:
                 yield item

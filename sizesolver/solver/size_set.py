@@ -11,6 +11,13 @@ from sizesolver.algebra.evaluate import substitute
 from sizesolver.algebra.expr import Symbol
 from sizesolver.algebra.printing import formula
 from sizesolver.errors import InputError, UndecidedError
+from sizesolver.report.pieces import (
+    Phrase,
+    Report,
+    Table,
+    joined,
+)
+from sizesolver.report.reported import Reported
 from sizesolver.sets.line import Line
 from sizesolver.sets.pattern import Pattern
 from sizesolver.sets.region import Point, Region
@@ -20,8 +27,10 @@ from sizesolver.solver.solver import Solver
 
 SizeOrSizes = Any  # an int for one name, a tuple for several
 
+_MOST_ROWS = 30
 
-class SizeSet:
+
+class SizeSet(Reported):
     """A set of sizes, possibly infinite: ints for one name, tuples for several.
 
     With a `limit`, it is known only where no size exceeds that, and asking beyond it raises
@@ -124,20 +133,17 @@ class SizeSet:
 
     __hash__ = None  # type: ignore[assignment]
 
-    def __str__(self) -> str:
+    def __repr__(self) -> str:
+        return f"<SizeSet {', '.join(self.names)}: {self}>"
+
+    def _report(self) -> Report:
         if len(self.names) == 1:
             text = describe_line(self.region.axis(self.names[0]))
         else:
             text = "; or ".join(describe_region(self.region)) or "no size"
-        return text if self.limit is None else f"{text} (checked up to {self.limit})"
-
-    def __repr__(self) -> str:
-        return f"<SizeSet {', '.join(self.names)}: {self}>"
-
-    def _repr_html_(self) -> str:
-        from sizesolver.report import notebook
-
-        return notebook.size_set(self)
+        known = "" if self.limit is None else f" (checked up to {self.limit})"
+        table = block_table(self.region, [text + known], known)
+        return Report([table], "unsure" if known else "plain")
 
     def to_dict(self) -> dict[str, Any]:
         """The set as plain data: a union of blocks, each with the pieces of every axis."""
@@ -191,6 +197,18 @@ class SizeSet:
         return Region.union(
             self.names, [Region.at(self.names, self._point(size)) for size in other]
         )
+
+
+def block_table(region: Region, sentences: list[str], remark: str = "") -> Table:
+    """One row for each block, and one column for each name."""
+    blocks, where = list(region.boxes()), region.related
+    header = [Phrase(Symbol(name)) for name in region.names] + [Phrase("where")] * where
+    rows = [
+        [*map(describe_line, box)] + [joined(", ", sorted(relations, key=formula))] * where
+        for relations, box in blocks[:_MOST_ROWS]
+    ]
+    more = f"... and {len(blocks) - len(rows)} more" * (len(blocks) > len(rows))
+    return Table(header, rows, sentences=sentences, caption=more + remark)
 
 
 def _renamed(region: Region, names: tuple[str, ...]) -> Region:

@@ -14,6 +14,7 @@ from torch import nn
 
 from sizesolver import InputError, check, design, solve, summary
 from sizesolver.cli import main
+from sizesolver.report.pieces import Report
 from sizesolver.report.terminal import show
 
 NOISY = """
@@ -82,7 +83,7 @@ def test_a_closed_pipe_is_not_the_answer_no():
 
 def test_what_an_encoding_lacks_is_escaped():
     stream = io.TextIOWrapper(io.BytesIO(), encoding="cp1252", newline="")
-    show("é 展", stream)
+    show(Report(["é 展"]), stream)
     assert stream.buffer.getvalue() == b"\xe9 \\u5c55\n"
 
 

@@ -1,19 +1,26 @@
 """Results in a notebook and on a terminal."""
 
+import math
+import operator
 import re
+import subprocess
+import sys
 from collections import OrderedDict
 from xml.etree import ElementTree
 
 import pytest
 from click.testing import CliRunner
 from matplotlib.mathtext import MathTextParser
+from rich.console import Console
 from torch import nn
 
 from sizesolver import Budget, check, design, solve, summary
+from sizesolver.algebra.expr import Computed, Symbol
+from sizesolver.algebra.logic import all_of, any_of, either, eq, ne
+from sizesolver.algebra.printing import latex
 from sizesolver.cli import main
-from sizesolver.report.latex import latex
-from sizesolver.report.terminal import show
 
+H, W = Symbol("H"), Symbol("W")
 AWKWARD = "<b>$x$ \\(y\\) & [red]z</b>"
 COLOUR = re.compile(r"\x1b\[[\d;]*m")
 
@@ -33,15 +40,18 @@ def rows(result):
 @pytest.mark.parametrize(
     ("formula", "expected"),
     [
-        ("floor((H + 2)/4) - 2 = 6", r"\left\lfloor \frac{H + 2}{4} \right\rfloor - 2 = 6"),
-        ("16*(H - 8)**2 >= W", r"16\,\left(H - 8\right)^{2} \ge W"),
-        ("H - (W - 1) != 0", r"H - \left(W - 1\right) \ne 0"),
-        ("(H + 1) % 2 <= max_len", r"\left(H + 1\right) \bmod 2 \le \mathit{max\_len}"),
-        ("2*(H % 3)", r"2\,\left(H \bmod 3\right)"),
-        ("H % 3 + 1", r"\left(H \bmod 3\right) + 1"),
-        ("Max(H, 2)*3", r"\operatorname{max}\left(H, 2\right) \cdot 3"),
-        ("no size fits", None),
-        ("'<b>'", None),
+        (eq((H + 2) // 4 - 2, 6), r"\left\lfloor \frac{H + 2}{4} \right\rfloor - 2 = 6"),
+        (16 * (H - 8) ** 2 >= W, r"16 \cdot \left(H - 8\right)^{2} \ge W"),
+        (ne(H - (W - 1), 0), r"H + 1 - W \ne 0"),
+        (Symbol("max_len") <= 7, r"\mathit{max\_len} \le 7"),
+        ((H + 1) % 2, r"\left(H + 1\right) \bmod 2"),
+        (3 * either(H >= 2, H, 2), r"3 \cdot \operatorname{Max}\left(H, 2\right)"),
+        (Computed((math.isqrt, H), 1, math.inf), r"\left\lfloor \sqrt{H} \right\rfloor"),
+        (Computed((operator.pow, H + 1, 12), 1, math.inf), r"\left(\left(H + 1\right)^{12}\right)"),
+        (
+            any_of(eq(H, 1), all_of(H >= 3, W >= 4)),
+            r"H = 1 \;\text{ or }\; \left(H \ge 3 \;\text{ and }\; W \ge 4\right)",
+        ),
     ],
 )
 def test_latex(formula, expected):
@@ -52,8 +62,7 @@ def test_an_answer():
     answer = solve("lenet", "1,1,H,W", verify=False)
     assert ["18..21", "54..57"] in rows(answer)
     assert ["18..21", "54..57"] in rows(answer.sizes)
-    condition, place = rows(answer)[-1]
-    assert (condition[-7:], place[:3]) == (" = 576$", "fc1")
+    condition = re.findall(r"(\$[^$]* = 576\$) +at fc1", words(page(answer)))[-1]
     assert MathTextParser("path").parse(condition).width > 0
     assert "proved for all H, W" in words(page(answer))
 
@@ -82,7 +91,7 @@ def test_a_summary():
     assert ["conv1", "Conv2d", "[1, 6, 30, 30]", "60"] in [
         row[:4] for row in rows(summary("lenet", "1,1,32,32"))
     ]
-    assert rows(summary("Conv1d(1,2,3)", "1,1,L"))[-1][2] == r"$\left[1,\; 2,\; L - 2\right]$"
+    assert rows(summary("Conv1d(1,2,3)", "1,1,L"))[-1][2] == "[1, 2, $L - 2$]"
 
 
 def test_designs():
@@ -117,12 +126,45 @@ def terminal(monkeypatch):
 
 
 @pytest.mark.usefixtures("terminal")
-def test_colour_changes_no_text(capsys):
-    text = f"{solve('lenet')}\nnote     {AWKWARD} :smile:"
-    show(text)
-    coloured = capsys.readouterr().out
+@pytest.mark.parametrize(
+    "command", ["solve --steps", "check -i 1,1,2", "summary", "design -i 1,1,2"]
+)
+def test_colour_changes_no_text(command, tmp_path):
+    layers = {AWKWARD + " :smile: \x1b[1m": "LAYER"}
+    source = f"def net(): return nn.Sequential(OrderedDict({layers}))"
+    imports = "from collections import OrderedDict\nfrom torch import nn\n"
+    (tmp_path / "net.py").write_text(imports + source.replace("'LAYER'", "nn.Conv1d(1, 1, 3)"))
+    arguments = [*command.split(), f"{tmp_path}/net.py:net"]
+    coloured = CliRunner().invoke(main, arguments, color=True).stdout
+    plain = CliRunner().invoke(main, arguments, env={"NO_COLOR": "1"}).stdout
     assert COLOUR.search(coloured)
-    assert COLOUR.sub("", coloured) == text + "\n"
+    assert AWKWARD in plain
+    assert COLOUR.sub("", coloured) == plain
+
+
+def test_rich_prints_the_same_text():
+    result, console = summary("lenet", "1,1,32,32"), Console(width=200, color_system=None)
+    with console.capture() as captured:
+        console.print(result)
+    assert captured.get() == f"{result}\n"
+
+
+def test_wide_characters_keep_the_columns_level():
+    model = nn.Sequential(OrderedDict([("展开", nn.ReLU()), ("abcd", nn.ReLU())]))
+    assert "\n展开   ReLU  [1, 3]  1      1\nabcd   ReLU  [1, 3]" in str(summary(model, "1,3"))
+
+
+def test_showing_draws_no_random_number():
+    code = """
+import random
+from sizesolver.engine import progress
+from sizesolver.report.pieces import Report, Table
+from sizesolver.report.text import as_text
+state, progress._QUIET_SECONDS = random.getstate(), 0
+as_text(Report([Table(["a"], [["b"]])]))
+print(list(progress.with_progress("ab", "slow")), random.getstate() == state)
+"""
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "['a', 'b'] True\n"
 
 
 @pytest.mark.usefixtures("terminal")

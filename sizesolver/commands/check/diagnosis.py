@@ -1,19 +1,34 @@
-"""The result of `check`, as plain data. `report` puts it into words."""
+"""The result of `check`, and its report."""
 
-from __future__ import annotations
-
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
-from sizesolver.commands.check import report
+from sizesolver.commands.check.report import shapes_text, site_text
+from sizesolver.commands.solve.report import site_data
+from sizesolver.ir.call import InputSpec, size_names
+from sizesolver.ir.records import Site
+from sizesolver.report.pieces import (
+    Excerpt,
+    Labelled,
+    Phrase,
+    Piece,
+    Report,
+    Table,
+    headline,
+    joined,
+)
+from sizesolver.report.reported import Reported
+from sizesolver.report.text import lines
+from sizesolver.solver.size_set import SizeSet
 
-if TYPE_CHECKING:
-    from sizesolver.ir.call import InputSpec
-    from sizesolver.ir.records import Site
-    from sizesolver.solver.size_set import SizeSet
-
-Sizes = tuple[int, ...]
+Shape = tuple[int, ...]
 Kind = Literal["ok", "size", "spill", "channels", "order", "rank", "never", "unknown"]
+
+_MOST_LINES = 25
+_MOST_OPERANDS = 3
+_SIDES = {"depth", "height", "width"}
+_VERBS = {"pad": "pad to", "crop": "crop to", "pad and crop": "pad and crop to"}
 
 
 @dataclass(frozen=True)
@@ -21,8 +36,8 @@ class Link:
     """An op that changed the sizes at fault. `cause` marks the one whose rounding is to blame."""
 
     site: Site
-    before: Sizes
-    after: Sizes
+    before: Shape
+    after: Shape
     remark: str = ""
     cause: bool = False
 
@@ -31,7 +46,7 @@ class Link:
 class Operand:
     """A tensor that the failing op was given. `columns` is its span in the stripped source line."""
 
-    shape: Sizes
+    shape: Shape
     origin: Site | None  # None for a weight or a constant
     columns: tuple[int, int] | None = None
 
@@ -46,7 +61,7 @@ class Suggestion:
     ran: bool  # in torch
 
     @property
-    def shapes(self) -> tuple[Sizes, ...]:
+    def shapes(self) -> tuple[Shape, ...]:
         return tuple(tuple(map(int, spec.dims)) for spec in self.inputs)
 
 
@@ -60,7 +75,7 @@ class Note:
 
 
 @dataclass(frozen=True, repr=False)
-class Diagnosis:
+class Diagnosis(Reported):
     """Whether one size works; if not, where, why and what to do. `str()` gives the report.
 
     Attributes:
@@ -81,7 +96,7 @@ class Diagnosis:
     inputs: tuple[InputSpec, ...]
     mode: str
     ran: bool
-    outputs: tuple[Sizes, ...] = ()
+    outputs: tuple[Shape, ...] = ()
     site: Site | None = None
     layer_type: str | None = None
     mistake: str | None = None
@@ -114,17 +129,203 @@ class Diagnosis:
 
     def to_dict(self) -> dict[str, Any]:
         """What `--json` prints."""
-        return report.as_data(self)
-
-    def _repr_html_(self) -> str:
-        from sizesolver.report import notebook
-
-        return notebook.diagnosis(self)
+        source = self.site and self.site.source
+        return {
+            "ok": self.ok,
+            "kind": self.kind,
+            "message": _claim(self),
+            "inputs": [str(spec) for spec in self.inputs],
+            "outputs": [list(sizes) for sizes in self.outputs],
+            "mode": self.mode,
+            "ran": self.ran,
+            "layer": self.layer,
+            "layer_type": self.layer_type,
+            "op": self.op,
+            "source": source and {"file": source.file, "line": source.line, "text": source.text},
+            "problem": self.problem or None,
+            "torch_error": self.torch_error,
+            "at_fault": [{"axis": word, "size": size} for word, size in self.at_fault],
+            "operands": [
+                {"shape": list(each.shape), "origin": each.origin and site_data(each.origin)}
+                for each in self.operands
+            ],
+            "chain": [
+                site_data(link.site)
+                | {"before": list(link.before), "after": list(link.after)}
+                | {"remark": link.remark, "cause": link.cause}
+                for link in self.chain
+            ],
+            "condition": self.condition and str(self.condition),
+            "pattern": [str(spec) for spec in self.pattern],
+            "sizes": None if self.sizes is None else self.sizes.to_dict(),
+            "suggestions": [
+                {
+                    "action": each.action,
+                    "shapes": [list(sizes) for sizes in each.shapes],
+                    "code": list(each.code),
+                    "ran": each.ran,
+                }
+                for each in self.suggestions
+            ],
+            "repair": self.repair,
+            "notes": [{"kind": note.kind, "text": note.text} for note in self.notes],
+        }
 
     def __bool__(self) -> bool:
         return self.ok
 
-    def __str__(self) -> str:
-        return "\n".join(report.lines(self))
+    def _report(self) -> Report:
+        verdict = Phrase("ok:", style="good") if self.ok else Phrase("error:", style="bad")
+        before: list[Piece] = [
+            headline(Phrase(verdict, " ", _claim(self))),
+            Excerpt([*_place(self)]),
+        ]
+        after: list[Piece] = [
+            Labelled("rule:", [*_rules(self)]),
+            *(Labelled("note:", [note.text]) for note in self.notes),
+            Labelled(Phrase("help:", style="good"), [*_help(self)]),
+            Phrase(_standing(self), style="faint"),
+        ]
+        room = max(_MOST_LINES - len([*lines(before + after)]), 3)
+        why = Labelled("why:", [_chain(self.chain, room)] if self.chain else [])
+        return Report([*before, why, *after], verdict.style, margin=6)
 
-    __repr__ = __str__
+
+def _claim(diagnosis: Diagnosis) -> str:
+    model, inputs = diagnosis.model, shapes_text(diagnosis.inputs)
+    if diagnosis.ok:
+        outputs = [_shape(sizes) for sizes in diagnosis.outputs]
+        shown = " and ".join(outputs[:3]) + f" and {len(outputs) - 3} more" * (len(outputs) > 3)
+        return f"{model} takes {inputs}" + (f" and returns {shown}" if outputs else "")
+    sizes = _at_fault(diagnosis) or inputs
+    claims = {
+        "size": f"{sizes} does not fit {model}",
+        "spill": f"{sizes} runs in {model}, but spills the batch",
+        "never": f"no size can work in {model}",
+        "unknown": f"{model} fails on {inputs}, and on each other size tried",
+    }
+    place = f" at {op}" if (op := _op(diagnosis)) and diagnosis.kind in ("size", "spill") else ""
+    return diagnosis.mistake or f"{claims[diagnosis.kind]}{place}: {diagnosis.problem}"
+
+
+def _op(diagnosis: Diagnosis) -> str:
+    """The failing op; nothing where Python code raised."""
+    return "" if diagnosis.op in (None, "raise", "_assert") else str(diagnosis.op).strip("_")
+
+
+def _at_fault(diagnosis: Diagnosis) -> str:
+    named = [f"{word} {size}" for word, size in diagnosis.at_fault]
+    if len(named) > 1 and all(word in _SIDES for word, _ in diagnosis.at_fault):
+        return "size " + "x".join(str(size) for _, size in diagnosis.at_fault)
+    return " with ".join(named)
+
+
+def _standing(diagnosis: Diagnosis) -> str:
+    if diagnosis.ran:
+        deed = "rejected" if diagnosis.torch_error is not None else "ran"
+        torch = f"torch {deed} this input"
+    else:
+        torch = "this input was traced, not run in torch"
+    if suggestions := diagnosis.suggestions:
+        ran = sum(suggestion.ran for suggestion in suggestions)
+        if ran == len(suggestions):
+            torch += f"; {'each' if ran > 1 else 'the'} suggested input ran in torch"
+        else:
+            left = (shapes_text(each.inputs) for each in suggestions if not each.ran)
+            torch += f"; {', '.join(left) if ran else 'what is suggested'} was not run"
+    return f"{diagnosis.mode} mode; {torch}"
+
+
+def _shape(sizes: Sequence[int]) -> str:
+    return ",".join(map(str, sizes)) or "()"
+
+
+def _place(diagnosis: Diagnosis) -> Iterator[str]:
+    site = diagnosis.site
+    if site is None:
+        return
+    module = f"layer {site.module} ({diagnosis.layer_type})" if site.module else diagnosis.model
+    yield Phrase(
+        Phrase("  -->", style="margin"), f" {site.source}," * bool(site.source), f" in {module}"
+    )
+    text = site.source.text if site.source else ""
+    number = str(site.source.line) if site.source and text else ""
+    margin = Phrase(f"{'':{max(len(number), 3)}} |  ", style="margin")
+    if text:
+        yield Phrase(Phrase(f"{number:>3} |  ", style="margin"), text)
+    operands = diagnosis.operands
+    pointed = sorted((each.columns, _operand(each)) for each in operands if each.columns)
+    if 0 < len(pointed) <= _MOST_OPERANDS:
+        carets = ""
+        for (start, end), _ in pointed:
+            carets = carets.ljust(start) + "^" * (end - start)
+        yield Phrase(margin, Phrase(carets, style="bad"), " ", pointed[-1][1])
+        yield from (Phrase(margin, " " * start, words) for (start, _), words in pointed[-2::-1])
+    else:
+        computed = [*dict.fromkeys(_operand(each) for each in operands if each.origin)]
+        yield from (Phrase(margin, "gets ", words) for words in computed[:_MOST_OPERANDS])
+    if diagnosis.mistake:
+        yield Phrase(margin, f"{op}: " if (op := _op(diagnosis)) else "", diagnosis.problem)
+
+
+def _operand(operand: Operand) -> str:
+    origin = operand.origin
+    if origin is None:
+        return f"{_shape(operand.shape)}, which is fixed"
+    source = "the input" if origin.op == "input" else site_text(origin)
+    return f"{_shape(operand.shape)} from {source}"
+
+
+def _chain(chain: Sequence[Link], room: int) -> Table:
+    """Where there is no room for all, the links nearest to a remark or to an end stay."""
+    anchors = [0, len(chain) - 1, *(index for index, link in enumerate(chain) if link.remark)]
+    ranked = sorted(
+        range(len(chain)),
+        key=lambda i: (not chain[i].cause, min(abs(i - anchor) for anchor in anchors), -i),
+    )
+    count = min(len(chain), room)
+    while len(rows := _rows(chain, set(ranked[:count]))) > room and count > 1:
+        count -= 1
+    return Table(("layer", "op", "from", "to", ""), rows, {2}, gaps=("", "  ", "  ", " -> ", "  "))
+
+
+def _rows(chain: Sequence[Link], shown: set[int]) -> list[tuple[str, str, str, str, str]]:
+    rows, start = [], 0
+    for index, link in enumerate(chain):
+        if index not in shown and index + 1 not in shown and index + 1 < len(chain):
+            continue
+        before, after = ("x".join(map(str, sizes)) for sizes in (chain[start].before, link.after))
+        if start < index:
+            rows.append(("...", f"{index + 1 - start} ops", before, after, ""))
+        else:
+            site = link.site
+            name = site.module or str(site.source or "")
+            line = f" ({site.source})" if link.cause and site.module and site.source else ""
+            remark = Phrase(link.remark, line, style="strong" if link.cause else "plain")
+            rows.append((name, site.op.strip("_"), before, after, remark))
+        start = index + 1
+    return rows
+
+
+def _rules(diagnosis: Diagnosis) -> Iterator[str]:
+    pattern = shapes_text(spec for spec in diagnosis.pattern if size_names([spec]))
+    if diagnosis.condition:
+        yield Phrase(f"this {'op' if _op(diagnosis) else 'check'} needs ", diagnosis.condition)
+    if diagnosis.rule:
+        yield f"the whole model takes {pattern} for {diagnosis.rule} (proved)"
+    elif diagnosis.sizes is not None:
+        yield f"the model takes {pattern} at no size (proved)"
+
+
+def _help(diagnosis: Diagnosis) -> Iterator[str]:
+    yield from (_suggestion(each, diagnosis.inputs) for each in diagnosis.suggestions)
+    if diagnosis.repair:
+        yield f"{'or ' * bool(diagnosis.suggestions)}change the model: {diagnosis.repair}"
+
+
+def _suggestion(suggestion: Suggestion, given: Sequence[InputSpec]) -> str:
+    changed = [new for new, old in zip(suggestion.inputs, given, strict=True) if new != old]
+    verb = "use a larger batch," if suggestion.action == "batch" else "pass"
+    text = f"{_VERBS.get(suggestion.action, verb)} {shapes_text(changed)}"
+    code = joined(" and ", [Phrase(line, style="code") for line in suggestion.code])
+    return Phrase(text, ": ", code) if code else text

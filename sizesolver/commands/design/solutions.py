@@ -1,24 +1,29 @@
 """The results of `design`."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, overload
+from typing import Any, overload
 
-from sizesolver.commands.design import report
+from torch import nn
 
-if TYPE_CHECKING:
-    from torch import nn
-
-    from sizesolver.commands.design.conflicts import Clash
-    from sizesolver.commands.design.unknowns import Value
+from sizesolver.commands.design.conflicts import Clash
+from sizesolver.commands.design.unknowns import Value
+from sizesolver.report.pieces import (
+    Labelled,
+    Phrase,
+    Report,
+    Style,
+    Table,
+    headline,
+)
+from sizesolver.report.reported import Reported
 
 _INNER = ("assigned", "builder", "outline", "cost")
+_MOST_NAMED = 6
 
 
 @dataclass(eq=False, repr=False)
-class Solution(Mapping[str, "Value"]):
+class Solution(Reported, Mapping[str, Value]):
     """A value for each unknown, or the edits of a repair. It has been built and run in torch.
 
     Attributes:
@@ -62,14 +67,35 @@ class Solution(Mapping[str, "Value"]):
         shown = {k: v for k, v in vars(self).items() if k not in _INNER}
         return {"values": dict(self), **shown}
 
-    def __str__(self) -> str:
-        return report.solution_line(self)
+    def _report(self) -> Report:
+        return Report([f"{self._values()}: {self._effect()}"])
 
-    __repr__ = __str__
+    def _values(self) -> str:
+        left_out = self.unchanged if len(self.unchanged) > 2 else []
+        parts = [
+            f"{name} = {value}" + (f" (was {self.before[name]})" if name in self.before else "")
+            for name, value in self.items()
+            if name not in left_out
+        ]
+        parts += [f"{len(left_out)} settings as they are"] if left_out else []
+        return ", ".join(parts) or "no change"
+
+    def _effect(self, *, output: bool = False) -> str:
+        added = self.added_parameters
+        if added is None:
+            remarks = [f"{self.parameters:,} parameters"]
+        elif self.keeps_weights or added == 0:
+            remarks = ["keeps all weights" if self.keeps_weights else "reshapes some weights"]
+        else:
+            remarks = [f"{'adds' if added > 0 else 'drops'} {abs(added):,} parameters"]
+        shapes = next(iter(self.outputs.values()), [])
+        if output and shapes and len(self.outputs) == 1:
+            remarks.append(f"output {','.join(map(str, shapes[0]))}")
+        return "; ".join([*remarks, *(f"but {words}" for words in self.oddities[:2])])
 
 
 @dataclass(eq=False, repr=False)
-class Designs(Sequence[Solution]):
+class Designs(Reported, Sequence[Solution]):
     """The solutions, best first. `str()` gives the report, with the conflict if there are none.
 
     Attributes:
@@ -118,12 +144,72 @@ class Designs(Sequence[Solution]):
             "conflict": [clash._asdict() for clash in self.conflict],
         }
 
-    def _repr_html_(self) -> str:
-        from sizesolver.report import notebook
+    def _report(self) -> Report:
+        claim = headline(_headline(self), style="strong" if self else "bad")
+        remarks = [Labelled(label, [text]) for label, text in _remarks(self)]
+        tone: Style = "unsure" if self.obstacle else "good" if self else "bad"
+        return Report([claim, _table(self), *remarks], tone, margin=10)
 
-        return notebook.designs(self)
 
-    def __str__(self) -> str:
-        return "\n".join(report.lines(self))
+def _headline(designs: Designs) -> str:
+    subject = " and ".join(designs.targets)
+    subject = f"every {subject}" if designs.every_size else subject
+    subject += f" ({', '.join(designs.conditions)})" if designs.conditions else ""
+    noun, count = "repair" if designs.repair else "solution", len(designs)
+    if not designs:
+        return f"No {noun} for {subject}: proved within the ranges searched"
+    if designs.repair and not designs[0]:
+        return f"Nothing to repair: the model already works for {subject}"
+    if count == 1:
+        return f"{'The only' if designs.complete else 'The best'} {noun} for {subject}"
+    if designs.complete:
+        return f"All {count} {noun}s for {subject}, best first"
+    more = "" if designs.repair or designs.obstacle else "; there are more"
+    return f"{count} {noun}s for {subject}, best first{more}"
 
-    __repr__ = __str__
+
+def _table(designs: Designs) -> Table:
+    rows, sentences = [], []
+    for number, solution in enumerate(designs, 1):
+        if solution:
+            values, effect = solution._values(), solution._effect(output=not designs.every_size)
+            rows.append((str(number), values, effect))
+            sentences.append(f"{number:>3}. {values}: {effect}")
+            rows += [("", "", Phrase(note, style="faint")) for note in solution.notes]
+            sentences += [f"       {note}" for note in solution.notes]
+    header = ("", "edits" if designs.repair else "values", "result")
+    return Table(header, rows, sentences=sentences)
+
+
+def _remarks(designs: Designs) -> Iterator[tuple[str, str]]:
+    several = designs.every_size or len(designs.targets) > 1
+    for clash in designs.conflict:
+        place = f"at {clash.target}, " if clash.target and several else ""
+        values = [f"{name} = {value}" for name, value in clash.values.items()]
+        shown = ", ".join(values[:_MOST_NAMED]) + ", ..." * (len(values) > _MOST_NAMED)
+        yield "conflict:", f"{place}{clash.words}" + (f" (with {shown})" if values else "")
+    if designs.ranges:
+        edits = f"up to {designs.most_edits} small edits, with " if designs.most_edits else ""
+        yield "searched:", f"{edits}{_ranges(designs.ranges)}"
+    if designs:
+        limit = min((solution.limit for solution in designs if solution.limit), default=None)
+        known = "proved for all sizes; " if limit is None else f"for sizes up to {limit} only; "
+        checked = f"{known * designs.every_size}built and run in torch, in {designs.mode} mode"
+        yield Phrase("checked:", style="good"), checked
+    if designs.obstacle:
+        yield "note:", f"a better solution may have been missed: {designs.obstacle}"
+    if designs.shape_assumed:
+        yield "note:", f"the input was assumed to be {designs.targets[0]}"
+
+
+def _ranges(ranges: Mapping[str, range]) -> str:
+    names: dict[range, list[str]] = {}
+    for name, values in ranges.items():
+        names.setdefault(values, []).append(name)
+    parts = []
+    for values, group in names.items():
+        shown = ", ".join(group[:_MOST_NAMED])
+        more = f" and {len(group) - _MOST_NAMED} more" if len(group) > _MOST_NAMED else ""
+        step = f" in steps of {values.step}" if values.step > 1 else ""
+        parts.append(f"{shown}{more} in {values[0]}..{values[-1]}{step}")
+    return "; ".join(parts)

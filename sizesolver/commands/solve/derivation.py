@@ -1,41 +1,45 @@
 """An answer worked out as by hand: the formulas forward, then the sizes backward."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from sizesolver.algebra.bounds import trend
 from sizesolver.algebra.evaluate import evaluate
 from sizesolver.algebra.expr import Expr, Symbol
 from sizesolver.algebra.printing import formula, to_sympy
+from sizesolver.commands.solve.verdict import Verdict
 from sizesolver.engine.engine import Obstacle
 from sizesolver.engine.layers import layers_of
 from sizesolver.ir.call import batch_name
 from sizesolver.ir.records import Result
+from sizesolver.report.pieces import (
+    Labelled,
+    Phrase,
+    Piece,
+    Report,
+    Table,
+    joined,
+)
+from sizesolver.report.reported import Reported
 from sizesolver.sets.line import NOTHING, Line
 from sizesolver.sets.pattern import Pattern, join_runs
 from sizesolver.sets.region import Region
 from sizesolver.sets.wording import describe_line, describe_region
-from sizesolver.spelling import printable
-
-if TYPE_CHECKING:
-    from sizesolver.commands.solve.answer import Answer
 
 _MOST_BLOCKS = 3
 _MOST_VALUES = 4096
 
-Sizes = tuple[Expr, ...]  # the different formulas in a shape, the batch aside
+Formulas = tuple[Expr, ...]  # the different formulas in a shape, the batch aside
 
 
 class Stage(NamedTuple):
     """A layer that changes a size."""
 
     layer: str
-    before: Sizes
-    after: Sizes
+    before: Formulas
+    after: Formulas
 
     @property
     def formulas(self) -> tuple[Any, ...]:
@@ -51,7 +55,7 @@ class Bound(NamedTuple):
 
 
 @dataclass(frozen=True, repr=False)
-class Derivation:
+class Derivation(Reported):
     """`backward` has a chain for each of the first few blocks of the answer, by description."""
 
     forward: list[Stage]
@@ -65,7 +69,7 @@ class Derivation:
                 {"layer": stage.layer, "sizes": list(map(formula, stage.after))}
                 for stage in self.forward
             ],
-            "needs": [{"condition": text, "at": site} for text, site in self.needs],
+            "needs": [{"condition": str(text), "at": site} for text, site in self.needs],
             "backward": [
                 {"block": block, "bounds": [{"place": p, "values": list(v)} for p, v in chain]}
                 for block, chain in self.backward.items()
@@ -73,31 +77,22 @@ class Derivation:
             "notes": self.notes,
         }
 
-    def _repr_html_(self) -> str:
-        from sizesolver.report import notebook
-
-        return notebook.derivation(self)
-
-    def __str__(self) -> str:
-        sections = {
-            "forward": [(s.layer, " by ".join(map(formula, s.after))) for s in self.forward],
-            "needs": [(site, text) for text, site in self.needs],
+    def _report(self) -> Report:
+        sections: dict[str, list[tuple[str, str]]] = {
+            "forward": [(stage.layer, joined(" by ", stage.after)) for stage in self.forward],
+            "needs": [(site, condition) for condition, site in self.needs],
         }
         for block, chain in self.backward.items():
             title = "backward" if len(self.backward) == 1 else f"backward, for {block}"
             sections[title] = [(place, " by ".join(values)) for place, values in chain]
-        lines = []
-        for title, pairs in sections.items():
-            width = max((len(label) for label, _ in pairs), default=0)
-            lines += [title] * bool(pairs) + [
-                f"  {label:{width}}   {text}" for label, text in pairs
-            ]
-        return "\n".join(map(printable, lines + [f"note     {note}" for note in self.notes]))
-
-    __repr__ = __str__
+        pieces: list[Piece] = []
+        for title, rows in sections.items():
+            if rows:
+                pieces += [Phrase(title, style="label"), Table((), rows, gaps=("  ", "   "))]
+        return Report([*pieces, *(Labelled("note", [note]) for note in self.notes)])
 
 
-def derive(answer: Answer) -> Derivation:
+def derive(answer: Verdict) -> Derivation:
     subject, valid = answer.subject, answer.sizes.region
     needs = [(reason.text, str(reason.site)) for reason in answer.reasons]
     point = answer.engine.typical(valid or answer.runs.region)
@@ -106,7 +101,7 @@ def derive(answer: Answer) -> Derivation:
         return Derivation([], needs, {}, [f"there are no formulas, since {path.words}"])
     batch = batch_name(subject.specs) if len(subject.names) > 1 else None
 
-    def sizes(result: Result) -> Sizes:
+    def sizes(result: Result) -> Formulas:
         shapes = ([d for d in dims if isinstance(d, Expr)] for dims in result.shapes)
         found = next(filter(None, shapes), [])
         return tuple(dict.fromkeys(dim for dim in found if formula(dim) != batch))
@@ -137,7 +132,7 @@ def derive(answer: Answer) -> Derivation:
 
 
 def _backward(forward: list[Stage], block: Region) -> Iterator[Bound]:
-    def bound(place: str, sizes: Sizes) -> Bound:
+    def bound(place: str, sizes: Formulas) -> Bound:
         lines = [_values(size, block) for size in sizes]
         return Bound(place, tuple("varies" if n is None else describe_line(n) for n in lines))
 

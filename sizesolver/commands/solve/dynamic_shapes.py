@@ -1,16 +1,15 @@
 """A set of sizes as the `dynamic_shapes` of `torch.export`, whose axes are `a*k + b`."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from torch.export import Dim as ExportDim
 
 from sizesolver.algebra.expr import Dim, Expr, Symbol
 from sizesolver.algebra.logic import at_least, eq
+from sizesolver.commands.solve.verdict import Verdict
 from sizesolver.errors import InputError, UndecidedError
 from sizesolver.sets.line import Line
 from sizesolver.sets.pattern import Pattern, TooIntricate
@@ -19,9 +18,6 @@ from sizesolver.solver import search
 from sizesolver.solver.size_set import SizeSet
 from sizesolver.solver.solver import Solver
 from sizesolver.spelling import one_line
-
-if TYPE_CHECKING:
-    from sizesolver.commands.solve.answer import Answer
 
 
 class _Progression(NamedTuple):
@@ -33,13 +29,13 @@ class _Progression(NamedTuple):
     last: float
 
 
-def dynamic_shapes(answer: Answer) -> Any:
+def dynamic_shapes(answer: Verdict) -> Any:
     if not answer.exact:
         raise UndecidedError(
             f"torch.export needs sizes that are proved, and these were only checked up to "
             f"{answer.limit}: {answer.obstacle}"
         )
-    if not answer:
+    if not answer.sizes:
         raise InputError("no size works, so there is nothing to export")
     tensors = [dims for _, shapes in answer.selection.trace.tensors for dims in shapes]
     region = _without_unit_axes(answer.sizes.region, {dim for dims in tensors for dim in dims})

@@ -1,21 +1,17 @@
 """A set of sizes as the source of a Python function that needs no third-party package."""
 
-from __future__ import annotations
-
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from keyword import iskeyword
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from sizesolver.algebra.expr import Choice, Computed, Floor, Product, Sum, Symbol
 from sizesolver.algebra.logic import All, AnyOf, Compare
+from sizesolver.commands.solve.verdict import Verdict
 from sizesolver.errors import InputError
 from sizesolver.sets.line import Line
 from sizesolver.sets.pattern import ALWAYS, Pattern
 from sizesolver.spelling import printable, quoted
-
-if TYPE_CHECKING:
-    from sizesolver.commands.solve.answer import Answer
 
 _WIDTH = 100
 _USED_NAMES = {"math", "round", "float", "abs", "ValueError"}
@@ -30,18 +26,21 @@ _SIGNS = {
 }
 
 
-def predicate(answer: Answer, name: str) -> str:
+def predicate(answer: Verdict, name: str) -> str:
     if not isinstance(name, str) or not name.isidentifier() or iskeyword(name):
         raise InputError(f"{quoted(name)} cannot be the name of a function")
     if name in _USED_NAMES:
         raise InputError(f"the predicate may need Python's own {name}; choose another name")
     writer = _Writer(answer.names)
     blocks = [
-        _all_of([*writer.box(box), *sorted(map(writer.value, relations))])
+        " and ".join([*writer.box(box), *sorted(map(writer.value, relations))])
         for relations, box in answer.sizes.region.boxes()
     ]
     parameters = list(writer.variables.values())
-    body = [f"# {printable(line)}" for line in _scope(answer)]
+    inputs, known = answer.scope
+    comments = [f"For input {inputs} in {answer.mode} mode; {known}."]
+    comments += [f"Where {where.text}" for where in answer.question.where]
+    body = [f"# {printable(comment)}" for comment in comments]
     body += ["import math", ""] * writer.needs_math
     if answer.limit is not None:
         message = f"sizes were checked only up to {answer.limit}"
@@ -52,21 +51,11 @@ def predicate(answer: Answer, name: str) -> str:
     return "\n".join([head, *(f"    {line}".rstrip() for line in body), ""])
 
 
-def _scope(answer: Answer) -> Iterator[str]:
-    known = "proved for all sizes" if answer.exact else f"checked up to {answer.limit}, not proved"
-    yield f"For input {' and '.join(map(str, answer.inputs))} in {answer.mode} mode; {known}."
-    yield from (f"Where {where.text}" for where in answer.question.where)
-
-
 def _return_any(blocks: Sequence[str]) -> list[str]:
     if len(blocks) <= 1:
         return [f"return {blocks[0] if blocks else False}"]
     first, *rest = blocks
     return ["return (", f"    ({first})", *(f"    or ({block})" for block in rest), ")"]
-
-
-def _all_of(tests: Iterable[str]) -> str:
-    return " and ".join(tests)
 
 
 def _any_of(tests: Sequence[str]) -> str:
@@ -93,7 +82,7 @@ def _in_piece(variable: str, start: int, stop: float, pattern: Pattern) -> str:
         return _within(variable, low, high)
     residue = f"{variable} % {pattern.period}"
     residues = [_within(residue, first, after - 1) for first, after in pattern.runs]
-    return _all_of([_within(variable, low, high), _any_of(residues)])
+    return " and ".join([_within(variable, low, high), _any_of(residues)])
 
 
 class _Writer:

@@ -1,7 +1,5 @@
 """The few conditions that account for an answer, and the widths near an impossible flatten."""
 
-from __future__ import annotations
-
 from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
@@ -13,6 +11,9 @@ from sizesolver.algebra.printing import formula, to_sympy
 from sizesolver.engine.selection import Selection
 from sizesolver.errors import UndecidedError
 from sizesolver.ir.records import Cut, Site
+from sizesolver.report.pieces import (
+    Phrase,
+)
 from sizesolver.sets.region import Region
 from sizesolver.solver import search
 from sizesolver.solver.solver import Solver
@@ -36,7 +37,7 @@ class Reason(NamedTuple):
     def text(self) -> str:
         if isinstance(self.condition, bool):
             return self.words or "no size fits"
-        return formula(self.condition)
+        return Phrase(self.condition)
 
 
 def reasons_for(selection: Selection) -> list[Reason]:

@@ -1,66 +1,67 @@
 """An answer in words, and as plain data."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from sizesolver.commands.solve.verdict import Verdict
 from sizesolver.errors import UndecidedError
+from sizesolver.ir.records import Site
+from sizesolver.report.pieces import (
+    Labelled,
+    Phrase,
+    Piece,
+    Report,
+    Style,
+    headline,
+)
 from sizesolver.sets.wording import describe_points, describe_region
 from sizesolver.solver import listing
-from sizesolver.solver.size_set import SizeSet
-from sizesolver.spelling import printable
-
-if TYPE_CHECKING:
-    from sizesolver.commands.solve.answer import Answer
-    from sizesolver.ir.records import Site
+from sizesolver.solver.size_set import SizeSet, block_table
 
 _MOST_BLOCKS = 20
 _MOST_REASONS = 8
 _LONGEST_FORMULA = 160
 
 
-def lines(answer: Answer) -> Iterator[str]:
-    return map(printable, _lines(answer))
+def report(answer: Verdict) -> Report:
+    remarks = [Labelled("note", [note]) for note in notes(answer)]
+    tone: Style = "unsure" if not answer.exact else "good" if answer.sizes.region else "bad"
+    return Report([*_sizes(answer), *_reasons(answer), *remarks, *_standing(answer)], tone)
 
 
-def _lines(answer: Answer) -> Iterator[str]:
-    yield from headline(answer)
-    shown = answer.reasons[-_MOST_REASONS:]
-    for index, reason in enumerate(shown):
-        label = (
-            "and" if index else "because" if answer.sizes.region or len(shown) < 2 else "conflict"
-        )
-        text = reason.text if len(reason.text) <= _LONGEST_FORMULA else "a long formula must hold"
-        raised = f": {reason.words}" if reason.site.op == "raise" and reason.words != text else ""
-        place = (
-            f"   at {reason.site}"
-            if reason.site.module or reason.site.source
-            else f"   ({reason.site})"
-        )
-        yield f"{label:8} {text}{place}{raised}"
-    if hidden := len(answer.reasons) - len(shown):
-        yield f"and      {hidden} more (--json lists all)"
-    yield from (f"note     {note}" for note in notes(answer))
-    yield from standing(answer)
-
-
-def headline(answer: Answer) -> list[str]:
-    inputs = " and ".join(map(str, answer.inputs)) + (", assumed" if answer.shape_assumed else "")
-    facts = [f"input {inputs}", f"{answer.mode} mode"]
+def _sizes(answer: Verdict) -> Iterator[Piece]:
     count = count_of(answer.sizes)
-    if count:
-        facts.insert(0, f"{count:,} size{'s' * (count > 1)}")
-    context = f"({'; '.join(facts)})"
+    context = f"{count:,} size{'s' * (count > 1)}; " if count else ""
+    context += f"input {answer.scope[0]}{', assumed' * answer.shape_assumed}; {answer.mode} mode"
     blocks = describe_region(answer.sizes.region)
-    within = "" if answer.exact else f" up to {answer.limit}"
-    if len(blocks) <= 1:
-        return [f"{blocks[0] if blocks else f'no size{within} works'}   {context}"]
-    more = [f"  ... and {len(blocks) - _MOST_BLOCKS} more (--json lists all)"]
-    listed = [f"  {block}" for block in blocks[:_MOST_BLOCKS]] + more * (len(blocks) > _MOST_BLOCKS)
-    return [f"{', '.join(answer.names)} in one of {len(blocks)} blocks   {context}", *listed]
+    if not blocks:
+        within = "" if answer.exact else f" up to {answer.limit}"
+        yield headline(f"no size{within} works", context, "bad")
+    elif len(blocks) == 1:
+        yield headline(blocks[0], context)
+    else:
+        yield headline(f"{', '.join(answer.names)} in one of {len(blocks)} blocks", context)
+        if len(blocks) > _MOST_BLOCKS:
+            blocks[_MOST_BLOCKS:] = [
+                f"... and {len(blocks) - _MOST_BLOCKS} more (--json lists all)"
+            ]
+        yield block_table(answer.sizes.region, [f"  {block}" for block in blocks])
+
+
+def _reasons(answer: Verdict) -> Iterator[Labelled]:
+    shown = answer.reasons[-_MOST_REASONS:]
+    first = "because" if answer.sizes.region or len(shown) < 2 else "conflict"
+    for index, reason in enumerate(shown):
+        site = reason.site
+        text = reason.text if len(reason.text) <= _LONGEST_FORMULA else "a long formula must hold"
+        place = f"   at {site}" if site.module or site.source else f"   ({site})"
+        raised = f": {reason.words}" if site.op == "raise" and reason.words != text else ""
+        line = Phrase(text, Phrase(place, raised, style="faint"))
+        yield Labelled("and" if index else first, [line])
+    if hidden := len(answer.reasons) - len(shown):
+        yield Labelled("and", [f"{hidden} more (--json lists all)"])
 
 
 def count_of(sizes: SizeSet) -> int | None:
@@ -70,7 +71,7 @@ def count_of(sizes: SizeSet) -> int | None:
     return None
 
 
-def notes(answer: Answer) -> Iterator[str]:
+def notes(answer: Verdict) -> Iterator[str]:
     selection, wanted = answer.selection, answer.question.flatten
     if answer.spilled.region:
         with suppress(UndecidedError):
@@ -96,18 +97,18 @@ def notes(answer: Answer) -> Iterator[str]:
         yield f"--up-to and --seconds (in Python, a Budget) extend the checked range{fewer}"
 
 
-def standing(answer: Answer) -> Iterator[str]:
+def _standing(answer: Verdict) -> Iterator[str]:
     """How well the answer is known, and what torch ran."""
     names = ", ".join(answer.names)
     if answer.exact:
-        yield f"proved for all {names}; {_torch(answer)}"
+        yield Phrase(Phrase("proved for all", style="good"), f" {names}; {_torch(answer)}")
     else:
-        yield f"not proved: {answer.obstacle}"
-        checked = f"checked for {names} up to {answer.limit} only, so a pattern is no proof"
-        yield f"{checked}; {_torch(answer)}"
+        yield Phrase(Phrase("not proved:", style="unsure"), f" {answer.obstacle}")
+        checked = f" {names} up to {answer.limit} only, so a pattern is no proof; "
+        yield Phrase(Phrase("checked for", style="unsure"), checked, _torch(answer))
 
 
-def _torch(answer: Answer) -> str:
+def _torch(answer: Verdict) -> str:
     validation = answer.validation
     if validation is None:
         return "not validated in torch"
@@ -133,7 +134,7 @@ def site_data(site: Site) -> dict[str, Any]:
     return {"op": site.op, "module": site.module, "file": file, "line": line}
 
 
-def as_data(answer: Answer) -> dict[str, Any]:
+def as_data(answer: Verdict) -> dict[str, Any]:
     return {
         "names": list(answer.names),
         "inputs": [str(spec) for spec in answer.inputs],
@@ -147,7 +148,7 @@ def as_data(answer: Answer) -> dict[str, Any]:
         "runs": answer.runs.to_dict(),
         "spilled": answer.spilled.to_dict(),
         "reasons": [
-            {"condition": reason.text, "words": reason.words, **site_data(reason.site)}
+            {"condition": str(reason.text), "words": reason.words, **site_data(reason.site)}
             for reason in answer.reasons
         ],
         "nearest_widths": [

@@ -1,21 +1,19 @@
 """Counting parameters, each once however many layers share it."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from typing import Any
 
 from torch import nn
 
-Sizes = dict[int, int]  # the number of elements of each parameter, by its id
+Counts = dict[int, int]  # the number of elements of each parameter, by its id
 
 
 class Parameters:
     def __init__(self) -> None:
-        self._of_module: dict[nn.Module, Sizes] = {}
-        self.counted: Sizes = {}
+        self._of_module: dict[nn.Module, Counts] = {}
+        self.counted: Counts = {}
 
-    def of_module(self, module: nn.Module) -> Sizes:
+    def of_module(self, module: nn.Module) -> Counts:
         if module not in self._of_module:
             found = self._of_module[module] = sizes_of(module._parameters.values())
             for child in module._modules.values():
@@ -23,7 +21,7 @@ class Parameters:
                     found |= self.of_module(child)
         return self._of_module[module]
 
-    def tally(self, sizes: Sizes, *, is_leaf: bool) -> tuple[int, bool]:
+    def tally(self, sizes: Counts, *, is_leaf: bool) -> tuple[int, bool]:
         """Their number, and whether earlier leaves held them all."""
         shared = bool(sizes) and sizes.keys() <= self.counted.keys()
         if is_leaf:
@@ -31,7 +29,7 @@ class Parameters:
         return sum(sizes.values()), shared
 
 
-def sizes_of(values: Iterable[Any]) -> Sizes:
+def sizes_of(values: Iterable[Any]) -> Counts:
     """A lazy layer that was never reached has no parameters yet."""
     return {
         id(value): value.numel()

@@ -1,7 +1,5 @@
 """The rows of a summary, as data."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 from fractions import Fraction

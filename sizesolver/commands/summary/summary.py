@@ -1,27 +1,30 @@
 """What does each layer do to the size?"""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterator
 from itertools import accumulate
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from sizesolver.commands.solve.report import site_data
-from sizesolver.commands.summary import report
 from sizesolver.commands.summary.measuring import Measures, measure, measure_by_running
+from sizesolver.commands.summary.report import border_text, sizes_text, table
 from sizesolver.commands.summary.rows import Row, ends_data, totals
 from sizesolver.engine.engine import Engine, Obstacle, Path
 from sizesolver.engine.question import Question
 from sizesolver.errors import InputError, UndecidedError, whole_number
 from sizesolver.frontends.loading.printouts import confirming_printouts
 from sizesolver.frontends.python.subject import Subject
+from sizesolver.report.pieces import (
+    Labelled,
+    Phrase,
+    Piece,
+    Report,
+    headline,
+)
+from sizesolver.report.reported import Reported
 from sizesolver.sets.region import Region
 from sizesolver.solver.size_set import SizeSet
 from sizesolver.spelling import did_you_mean, quoted
-
-if TYPE_CHECKING:
-    from rich.console import RenderableType
 
 _USUAL_ROWS = 60
 
@@ -32,7 +35,7 @@ class UnknownLayer(InputError, KeyError):
     __str__ = InputError.__str__  # KeyError would quote the message
 
 
-class Summary:
+class Summary(Reported):
     """One row a layer. `summary["layer4"]` is a row, of any depth; `str()` gives the table.
 
     Attributes:
@@ -101,21 +104,33 @@ class Summary:
             "notes": self.notes,
         }
 
-    def _repr_html_(self) -> str:
-        from sizesolver.report import notebook
+    def _report(self) -> Report:
+        pieces = [table(self.rows, self.params), "", *self._footer()]
+        return Report(pieces, "plain" if self.ok else "bad")
 
-        return notebook.summary(self)
+    def _footer(self) -> Iterator[Piece]:
+        inputs = " and ".join(map(str, self.inputs)) + ", assumed" * self.shape_assumed
+        total = f"{self.params:,} parameter{'s' * (self.params != 1)}"
+        yield headline(total, f"input {inputs}; {self.mode} mode")
+        if self.sizes is not None and self.ok:
+            yield f"the formulas hold for {sizes_text(self.sizes.region)}"
+        if self.lossless is not None and self.lossless.region:
+            yield f"no border is dropped for {sizes_text(self.lossless.region)}"
+        elif self.lossless is not None:
+            yield "a border is dropped at each of them"
+        elif self.ends:
+            yield border_text(self.ends)
+        deepest = max(row.depth for row in self.all_rows)
+        hidden = [f"{self.depth} of {deepest} levels are shown; raise the depth for more"]
+        yield from (Labelled("note", [n]) for n in hidden * (deepest > self.depth) + self.notes)
+        if self.failure is not None:
+            which = "this size" if self.sizes is None else "every size that gets this far"
+            site, message = self.failure
+            place = f" at {site}" if str(site) else ""
+            yield Phrase(Phrase("error:", style="bad"), f" {which} fails{place}: {message}")
 
-    def __rich__(self) -> RenderableType:
-        return report.renderable(self)
 
-    def __str__(self) -> str:
-        return report.text(self)
-
-    __repr__ = __str__
-
-
-@confirming_printouts(lambda table: table.to_dict())
+@confirming_printouts(Summary.to_dict)
 def summary(
     model: Any, *shapes: object, depth: int | None = None, train: bool | None = None
 ) -> Summary:

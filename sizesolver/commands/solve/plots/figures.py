@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib.util
 import io
 import os
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -59,17 +60,11 @@ def new_figure(width: float, height: float) -> Figure:
     from matplotlib.figure import Figure
 
     figure = Figure((width, height), _DOTS_PER_INCH, layout="constrained")
-    vars(figure)["_repr_png_"] = _AsPng(figure)
+    vars(figure)["_repr_png_"] = partial(_as_png, figure)  # a lambda could not be pickled
     return figure
 
 
-class _AsPng:
-    """A figure's `_repr_png_`; a class, so that the figure can still be pickled."""
-
-    def __init__(self, figure: Figure) -> None:
-        self.figure = figure
-
-    def __call__(self) -> bytes:
-        buffer = io.BytesIO()
-        self.figure.savefig(buffer, format="png")
-        return buffer.getvalue()
+def _as_png(figure: Figure) -> bytes:
+    buffer = io.BytesIO()
+    figure.savefig(buffer, format="png")
+    return buffer.getvalue()

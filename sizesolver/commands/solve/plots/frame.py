@@ -1,15 +1,13 @@
 """Which part of a set of sizes a picture shows."""
 
-from __future__ import annotations
-
 import math
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
-from typing import TYPE_CHECKING
 
 from sizesolver.algebra.evaluate import substitute
 from sizesolver.algebra.expr import Symbol
+from sizesolver.commands.solve.verdict import Verdict
 from sizesolver.errors import InputError, UndecidedError
 from sizesolver.ir.call import spatial_names
 from sizesolver.sets.line import Line
@@ -17,9 +15,6 @@ from sizesolver.sets.region import Region
 from sizesolver.solver import search
 from sizesolver.solver.solver import Solver
 from sizesolver.spelling import did_you_mean, quoted
-
-if TYPE_CHECKING:
-    from sizesolver.commands.solve.answer import Answer
 
 MOST_SIZES = 10**9
 
@@ -34,7 +29,7 @@ class TooDense(InputError):
 class Frame:
     """The names that vary in a picture, how far, and the sizes at which the others are held."""
 
-    def __init__(self, answer: Answer, up_to: int | None, at: Mapping[str, int] | None) -> None:
+    def __init__(self, answer: Verdict, up_to: int | None, at: Mapping[str, int] | None) -> None:
         self.answer, self.up_to = answer, up_to
         self.deadline = time.monotonic() + answer.sizes.seconds
         self.zoomed = False  # on the first few periods, where the whole is too dense

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from sizesolver.commands.solve.plots import figures
 from sizesolver.commands.solve.plots.frame import Frame, TooDense, runs_up_to
 from sizesolver.commands.solve.plots.staircase import layer_sizes
+from sizesolver.commands.solve.verdict import Verdict
 from sizesolver.sets.line import Line
 from sizesolver.sets.pattern import ALWAYS
 from sizesolver.sets.region import Region
@@ -21,7 +22,6 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-    from sizesolver.commands.solve.answer import Answer
 
 _MOST_MARKS = 50_000
 _MOST_PANELS = 3
@@ -41,7 +41,7 @@ class _Kind(NamedTuple):
 
 
 def plot(
-    answer: Answer,
+    answer: Verdict,
     file: str | os.PathLike[str] | None,
     layer: str | None,
     up_to: int | None,
@@ -73,7 +73,7 @@ def _draw(frame: Frame, layer: str | None) -> Figure:
     return figure
 
 
-def _kinds(answer: Answer) -> Iterator[_Kind]:
+def _kinds(answer: Verdict) -> Iterator[_Kind]:
     sizes, spilled = answer.sizes.region, answer.spilled.region
     yield _Kind("runs, but does not qualify", "#c4c4c4", "s", answer.runs.region - sizes - spilled)
     yield _Kind("runs by spilling the batch", "#d55e00", "x", spilled)
@@ -207,7 +207,7 @@ def _held(frame: Frame, varying: Sequence[str]) -> str:
     return f"   (at {others})" if others else ""
 
 
-def _title_and_legend(figure: Figure, answer: Answer, layer: str | None) -> None:
+def _title_and_legend(figure: Figure, answer: Verdict, layer: str | None) -> None:
     region = answer.sizes.region
     if len(answer.names) == 1:
         blocks = [describe_axis(answer.names[0], region.axis(answer.names[0]))] * bool(region)
@@ -215,8 +215,8 @@ def _title_and_legend(figure: Figure, answer: Answer, layer: str | None) -> None
         blocks = describe_region(region)
     width = int(figure.get_figwidth() * 12)
     sizes = f"{len(blocks)} blocks of valid sizes" if blocks[1:] else "".join(blocks)
-    known = "proved for all sizes" if answer.exact else f"checked up to {answer.limit}, not proved"
-    context = f"input {' and '.join(map(str, answer.inputs))}; {answer.mode} mode; {known}"
+    inputs, known = answer.scope
+    context = f"input {inputs}; {answer.mode} mode; {known}"
     title = f"{one_line(sizes or 'no size works', width)}\n{one_line(context, width)}"
     figure.suptitle(title, fontsize="medium", parse_math=False)
     entries: dict[str, Any] = {}

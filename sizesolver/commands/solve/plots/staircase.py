@@ -1,7 +1,5 @@
 """The size of a layer's output at each input size along one name."""
 
-from __future__ import annotations
-
 import math
 from collections import defaultdict
 
@@ -9,26 +7,19 @@ from sizesolver.algebra.evaluate import evaluate
 from sizesolver.commands.solve.plots.frame import Frame, TooDense
 from sizesolver.engine.engine import Obstacle
 from sizesolver.errors import InputError, UndecidedError
-from sizesolver.frontends.python.subject import Subject
 from sizesolver.sets.line import Line
 from sizesolver.sets.region import Region
 from sizesolver.spelling import did_you_mean, one_line, quoted
 
-OUTPUT = "output"
-
 _MOST_STAIRS = 100_000
-
-
-def check_layer(subject: Subject, layer: object) -> None:
-    paths = [OUTPUT, *filter(None, subject.module_paths)]
-    if layer not in paths:
-        raise InputError(f"the model has no layer {quoted(layer)}{did_you_mean(str(layer), paths)}")
 
 
 def layer_sizes(frame: Frame, layer: str, name: str, reach: int) -> dict[str, list[float]]:
     """For the axes that vary, their lengths from `name` = 1 on; NaN where a size fails earlier."""
     answer, subject = frame.answer, frame.answer.subject
-    check_layer(subject, layer)
+    paths = ["output", *filter(None, subject.module_paths)]
+    if layer not in paths:
+        raise InputError(f"the model has no layer {quoted(layer)}{did_you_mean(str(layer), paths)}")
     reach = min(reach, answer.limit or reach)
     if reach > _MOST_STAIRS:
         raise TooDense(f"a staircase is plotted up to {_MOST_STAIRS:,} only; lower up_to")

@@ -1,0 +1,43 @@
+"""The facts of an answer, from which its report, plots and exports are made."""
+
+from functools import cached_property
+
+from sizesolver.commands.solve.reasons import Reason, nearest_widths, reasons_for
+from sizesolver.engine.engine import Decision, Engine
+from sizesolver.engine.question import Question
+from sizesolver.solver.size_set import SizeSet
+
+
+class Verdict:
+    def __init__(self, engine: Engine, question: Question, decision: Decision) -> None:
+        subject, (selection, validation, limit, obstacle) = engine.subject, decision
+        self.names, self.inputs, self.mode = subject.names, subject.specs, subject.mode
+        self.shape_assumed = subject.shape_assumed
+        self.question, self.validation = question, validation
+        self.exact, self.limit, self.obstacle = limit is None, limit, obstacle
+        self.sizes, self.runs, self.spilled = (
+            SizeSet(region, limit, subject.budget.seconds)
+            for region in (selection.sizes, selection.runs, selection.spilled)
+        )
+        self.engine, self.subject, self.selection = engine, subject, selection
+
+    @cached_property
+    def reasons(self) -> list[Reason]:
+        """The conditions that shape `sizes`; if that is empty, the ones that conflict."""
+        return reasons_for(self.selection)
+
+    @cached_property
+    def nearest_widths(self) -> dict[int, SizeSet]:
+        """If no size gives the `flatten` asked for: the nearest widths, each with its sizes."""
+        if self.question.flatten is None or self.sizes.region:
+            return {}
+        allowed = self.selection.before_flatten
+        widths = [(flatten.region & allowed, flatten.width) for flatten in self.selection.flattens]
+        found = nearest_widths(widths, self.question.flatten)
+        return {width: SizeSet(region) for width, region in found.items()}
+
+    @property
+    def scope(self) -> tuple[str, str]:
+        """The inputs, and how well the sizes are known, in words."""
+        known = "proved for all sizes" if self.exact else f"checked up to {self.limit}, not proved"
+        return " and ".join(map(str, self.inputs)), known

@@ -1,9 +1,10 @@
-"""Run torch's own op samples through the rules, and report where they disagree with the kernels.
+"""Hold every rule against all of torch's own op samples, of which the tests take a few.
 
-    python benchmarks/op_samples.py [--missing] [NAME ...]
+    python benchmarks/op_samples.py [--symbolic] [--missing] [NAME ...]
 
 Samples come from `op_db`, as they are and with their axes reversed in memory; its error inputs
-are included. Needs `expecttest`. Exits with 1 if a rule got a size, a dtype or a bound wrong.
+are included. Needs the `test` extra. Exits with 1 if a rule crashes or differs from torch, unless
+`tests/rules/gaps.py` lists that.
 """
 
 from __future__ import annotations
@@ -17,13 +18,11 @@ from typing import Any
 
 import click
 import torch
-from torch.utils._pytree import tree_leaves, tree_map_only
 
-sys.path.insert(0, str(Path(__file__).parents[1] / "tests" / "rules"))
+TESTS = Path(__file__).parents[1] / "tests"
+sys.path[:0] = [str(TESTS), str(TESTS / "rules")]
 
-from concrete import disagreement
-
-from sizesolver.rules.api import NoRule
+import samples  # noqa: E402
 
 
 def reversed_in_memory(tensor: torch.Tensor) -> torch.Tensor:
@@ -31,65 +30,45 @@ def reversed_in_memory(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.permute(order).contiguous().permute(order)
 
 
-def calls(op: Any) -> Iterator[tuple[str, tuple[Any, ...], dict[str, Any]]]:
-    """Each sample's kind, arguments and keywords."""
-    supported = op.supported_dtypes("cpu")
-    dtypes = [d for d in (torch.float32, torch.int64, torch.bool) if d in supported]
-    samples = [("sample", s) for dtype in dtypes for s in op.sample_inputs("cpu", dtype)]
-    if op.error_inputs_func is not None:
-        samples += [("error input", error.sample_input) for error in op.error_inputs("cpu")]
-    for kind, sample in samples:
-        args = (sample.input, *sample.args)
-        tensors = [x for x in tree_leaves((args, sample.kwargs)) if isinstance(x, torch.Tensor)]
-        if "out" in sample.kwargs or any(t.layout != torch.strided or t.is_meta for t in tensors):
-            continue
-        yield kind, args, sample.kwargs
-        if kind == "sample" and any(tensor.ndim > 1 for tensor in tensors):
-            yield kind, tree_map_only(torch.Tensor, reversed_in_memory, args), sample.kwargs
-
-
-def described(value: Any) -> Any:
-    return tree_map_only(torch.Tensor, lambda t: f"{str(t.dtype)[6:]}{list(t.shape)}", value)
+def comparisons(op: Any, *, symbolic: bool) -> Iterator[tuple[Any, samples.Call]]:
+    for call in samples.sample_calls(op, None):
+        yield samples.agrees_at_its_sizes, call
+    for dtype in samples.DTYPES:
+        for call in samples.sample_calls(op, dtype):
+            yield samples.agrees_at_its_sizes, call
+            if any(tensor.ndim > 1 for tensor in call.tensors()):
+                yield samples.agrees_at_its_sizes, call.with_tensors(reversed_in_memory)
+            if symbolic:
+                yield samples.agrees_at_symbolic_sizes, call
 
 
 @click.command(help=__doc__)
 @click.argument("names", nargs=-1)
-@click.option("--missing", is_flag=True, help="List the ops for which no sample reached a rule.")
-@click.option("--show", default=2, help="Disagreements to print per op and kind.")
-def main(names: tuple[str, ...], missing: bool, show: int) -> None:
-    from torch.testing._internal.common_methods_invocations import op_db
-
+@click.option("--symbolic", is_flag=True, help="Also trace each sample with a named size.")
+@click.option("--missing", is_flag=True, help="List the ops in op_db that have no rule.")
+@click.option("--show", default=2, help="Disagreements to print per op.")
+def main(names: tuple[str, ...], symbolic: bool, missing: bool, show: int) -> None:
     warnings.simplefilter("ignore")
     torch.set_num_threads(1)
-    torch.manual_seed(0)
     totals: Counter[str] = Counter()
-    without_rule = []
-    for op in op_db:
-        if names and op.name not in names:
+    for op in samples.OPS:
+        if names and {samples.spelling(op), samples.base_name(op)}.isdisjoint(names):
             continue
         counts: Counter[str] = Counter()
-        # `op.op` may be a wrapper that seeds the generator, which the rules cannot follow.
-        function = getattr(torch.nn.functional, op.name.removeprefix("nn.functional."), None)
-        function = function if op.name.startswith("nn.functional.") and function else op.op
-        for kind, args, kwargs in calls(op):
+        for check, call in comparisons(op, symbolic=symbolic):
             try:
-                fault = disagreement(function, args, kwargs)
-            except NoRule:
-                counts["left to the real op"] += 1
-                continue
-            outcome = "agree" if fault is None else f"{kind}s disagree"
-            if fault is not None and fault.startswith("strides"):
-                outcome = "strides differ"
-            counts[outcome] += 1
-            if fault is not None and counts[outcome] <= show:
-                print(f"{op.name} [{kind}] {described(args)} {described(kwargs)}: {fault}")
+                agrees = samples.verdict(check, op, call)
+            except AssertionError as fault:
+                counts["disagree"] += 1
+                if counts["disagree"] <= show:
+                    print(*reversed(fault.__notes__), fault, sep=": ")
+            else:
+                counts["agree" if agrees else "not compared, or a known gap"] += 1
         totals += counts
-        if set(counts) == {"left to the real op"}:
-            without_rule.append(op.name)
     if missing:
-        print("no rule:", *sorted(set(without_rule)))
+        print("no rule:", *samples.names_without_a_rule())
     print(", ".join(f"{count} {outcome}" for outcome, count in totals.most_common()))
-    sys.exit(1 if totals["samples disagree"] else 0)
+    sys.exit(1 if totals["disagree"] else 0)
 
 
 if __name__ == "__main__":

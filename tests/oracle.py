@@ -3,19 +3,48 @@
 import itertools
 from unittest.mock import patch
 
+import pytest
 import torch
 from torch.utils._pytree import tree_map
 
 from sizesolver.algebra.evaluate import evaluate
+from sizesolver.frontends.python.real_ops import run_for_real
 from sizesolver.frontends.python.subject import Subject
 from sizesolver.frontends.python.tracer import Tracer
 from sizesolver.ir.context import NeedsLimit, Untraceable
 from sizesolver.ir.tensor import shape_only, span, tensors_in
 from sizesolver.sets.region import Region
 
+_FALLBACK = "sizesolver.frontends.python.mode.run_for_real"
+
 
 class FellBack(AssertionError):
     """The trace did not get through on rules alone."""
+
+
+class RuleCrashed(AssertionError):
+    """A rule raised by mistake. Unlike `FellBack`, no test may pass over it."""
+
+
+def fail_on_crash(why):
+    """`why` is what the user would be told about an op that is left to the real kernel."""
+    if "hit a bug in sizesolver" in why:
+        raise RuleCrashed(why)
+
+
+@pytest.fixture(autouse=True)
+def fallbacks():
+    """Why each op was left to its kernel. That hides a crash from answers, but not from a test."""
+    reasons = _Shared()
+
+    def noted(run, func, args, kwargs, why):
+        reasons.append(f"{func} {why}")
+        return run_for_real(run, func, args, kwargs, why)
+
+    with patch(_FALLBACK, noted):
+        yield reasons
+    for reason in reasons:
+        fail_on_crash(reason)
 
 
 def _described(value):
@@ -36,6 +65,7 @@ def _trace(function, shapes):
         with _no_real_ops():
             trace = Tracer(subject).trace(Region.box(subject.names, {}))
     except (NeedsLimit, Untraceable) as signal:
+        fail_on_crash(str(signal))
         raise FellBack(str(signal)) from None
     trace.solver.prove()
     return subject, trace, dtypes[len(dtypes) - len(trace.outputs) :]
@@ -46,10 +76,11 @@ class _Shared(list):
 
 
 def _compare(trace, dtypes, point, call):
+    """Whether torch ran the call. It is not asked where the trace promises nothing."""
     values = dict(zip(trace.domain.names, point, strict=True))
     cuts = [cut for cut in trace.cuts if point in cut.lost]
     if any(not cut.certain for cut in cuts):
-        return
+        return False
     try:
         with torch.no_grad():
             expected, error = _described(call()), None
@@ -62,6 +93,7 @@ def _compare(trace, dtypes, point, call):
             claimed = list(zip(shapes, kinds, strict=True))
     why = [cut.reason.format(*[evaluate(v, values) for v in cut.values]) for cut in cuts]
     assert claimed == expected, f"at {values}: traced {claimed or why}, torch {expected or error!r}"
+    return error is None
 
 
 def assert_matches_torch(function, *shapes, upto=12):
@@ -76,6 +108,12 @@ def assert_matches_torch(function, *shapes, upto=12):
         )
         _compare(trace, dtypes, point, lambda a=args, k=kwargs: function(*a, **k))
     return trace
+
+
+def sizes_that_run(function, shapes, inputs_at, sizes):
+    """Those of `sizes` at which torch runs and the trace agrees; `shapes` have one name."""
+    _, trace, dtypes = _trace(function, shapes)
+    return [n for n in sizes if _compare(trace, dtypes, (n,), lambda n=n: function(*inputs_at(n)))]
 
 
 def assert_call_matches_torch(function, *args, **kwargs):
@@ -101,4 +139,4 @@ def _no_real_ops():
     def refuse(run, func, args, kwargs, why):
         raise NeedsLimit(f"{func} {why}")
 
-    return patch("sizesolver.frontends.python.mode.run_for_real", refuse)
+    return patch(_FALLBACK, refuse)

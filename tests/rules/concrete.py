@@ -3,10 +3,12 @@
 import warnings
 
 import torch
+from oracle import RuleCrashed, fail_on_crash
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 import sizesolver.rules  # noqa: F401 - registers the rules
+from sizesolver.frontends.python.mode import _why_no_rule
 from sizesolver.ir import context
 from sizesolver.rules.api import (
     RULES,
@@ -50,6 +52,9 @@ class PlainRun:
     def wants_integers(self):
         pass
 
+    def __getattr__(self, name):
+        raise NoRule(f"only a trace has {name}")
+
 
 class RulesOnly(TorchFunctionMode):
     def __torch_function__(self, func, types, args=(), kwargs=None):
@@ -58,7 +63,10 @@ class RulesOnly(TorchFunctionMode):
         kwargs = {name: value for name, value in (kwargs or {}).items() if name != "out"}
         try:
             return RULES[func](*args, **kwargs)
-        except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
+        except Rejected:
+            raise
+        except Exception as error:
+            fail_on_crash(_why_no_rule(RULES[func], error))
             raise NoRule(repr(error)) from error  # as in a trace, the real op would decide
 
 
@@ -74,7 +82,7 @@ def _by_rules(function, args, kwargs):
         args, kwargs = tree_map_only(torch.Tensor, shape_only, (args, kwargs))
         with RulesOnly():
             return function(*args, **kwargs)
-    except NoRule:
+    except (NoRule, RuleCrashed):
         raise
     except Exception as error:  # a rejection, or arguments that torch cannot parse
         return error

@@ -230,12 +230,14 @@ def test_a_rule_does_not_reject_for_a_missing_kernel():
     assert members(answer) == list(range(3, UP_TO, 3))
 
 
-def test_a_crash_in_a_built_in_rule_is_our_bug(monkeypatch):
+def test_a_crash_in_a_built_in_rule_is_our_bug(monkeypatch, fallbacks):
     monkeypatch.setitem(RULES, torch.tanh, RULES[torch.histc])
     monkeypatch.setattr("sizesolver.rules.reductions.result_dtype", lambda *_: {}["lost"])
     answer = answer_for(lambda x: torch.tanh(x).view(-1, 3), "1,L")
     assert "tanh hit a bug in sizesolver (its rule raised KeyError: 'lost'" in answer.obstacle
     assert members(answer) == list(range(3, UP_TO, 3))
+    assert "KeyError: 'lost'" in fallbacks[0]
+    fallbacks.clear()  # any other test fails for this
 
 
 def test_arguments_that_a_rule_does_not_take_are_no_bug(monkeypatch):

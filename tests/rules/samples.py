@@ -98,10 +98,9 @@ def _takes(op, call):
     """Samples are written for one spelling of an op; another may have other parameters."""
     args, kwargs = call.with_tensors(torch.clone)
     try:
-        op(*args, **kwargs)
+        return op(*args, **kwargs) is not NotImplemented
     except Exception as error:
         return not isinstance(error, TypeError)
-    return True
 
 
 def sample_calls(op, dtype):

@@ -11,11 +11,13 @@ if TYPE_CHECKING:
     from sizesolver.commands.check.diagnosis import Diagnosis
     from sizesolver.commands.design.design import design
     from sizesolver.commands.design.solutions import Designs, Solution
+    from sizesolver.commands.explain.explain import explain
     from sizesolver.commands.fit.fit import Fit
     from sizesolver.commands.solve.answer import Answer
     from sizesolver.commands.solve.solve import solve
     from sizesolver.commands.summary.summary import Summary, summary
     from sizesolver.frontends.loading.models import load
+    from sizesolver.ir.call import Unknown, Value
     from sizesolver.rules.custom import register_rule
     from sizesolver.solver.size_set import SizeSet
 
@@ -28,14 +30,20 @@ _HOMES = {
     "Fit": "commands.fit.fit",
     "SizeSet": "solver.size_set",
     "Solution": "commands.design.solutions",
+    "Unknown": "ir.call",
+    "Value": "ir.call",
+    "explain": "commands.explain.explain",
     "Summary": "commands.summary.summary",
     "check": "commands.check.check",
     "design": "commands.design.design",
+    "load_ipython_extension": "commands.explain.explain",
+    "unload_ipython_extension": "commands.explain.explain",
     "load": "frontends.loading.models",
     "register_rule": "rules.custom",
     "solve": "commands.solve.solve",
     "summary": "commands.summary.summary",
 }
+_LOADING = ("check", "design", "load", "solve", "summary")
 
 __all__ = [
     "Answer",
@@ -49,8 +57,11 @@ __all__ = [
     "Solution",
     "Summary",
     "UndecidedError",
+    "Unknown",
+    "Value",
     "check",
     "design",
+    "explain",
     "load",
     "register_rule",
     "solve",
@@ -61,7 +72,13 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+    found = getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+    if name in _LOADING:
+        from sizesolver.commands.explain.explain import explaining_loads
+
+        found = globals()[name] = explaining_loads(found)
+        found.__module__ = __name__
+    return found
 
 
 def __dir__() -> list[str]:

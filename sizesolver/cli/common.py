@@ -13,7 +13,7 @@ from sizesolver.budget import Budget
 from sizesolver.cli.program import WHOLE_PROCESS, interruptible
 from sizesolver.cli.streams import claim_stdout, write, write_error, write_json
 from sizesolver.errors import SizeSolverError
-from sizesolver.ir.call import parse_shapes
+from sizesolver.ir.call_syntax import parse_call
 
 Command = Callable[..., Any]
 
@@ -58,7 +58,7 @@ def model_command(answer: Callable[..., tuple[Any, ...]]) -> Command:
         printed = False
         try:
             with _working():
-                result, status, *afterwards = answer(shapes=parse_shapes(shapes), **options)
+                result, status, *afterwards = answer(shapes=parse_call(shapes), **options)
                 shown = result.to_dict() if as_json else result._report()
             printed = True
             if as_json:

@@ -8,7 +8,7 @@ import sizesolver
 from sizesolver.budget import Budget
 from sizesolver.cli.common import megabytes_option, model_command, where_option
 from sizesolver.engine.where import parse_where
-from sizesolver.ir.call import parse_shapes
+from sizesolver.ir.call_syntax import parse_call
 
 _COUNT = click.IntRange(min=1)
 
@@ -65,6 +65,6 @@ def design(model: str, shapes: tuple[Any, ...], **options: Any) -> tuple[Any, in
     parse_where(options["where"])  # a typing slip should not wait for torch
     limits = Budget(seconds=options.pop("seconds"), megabytes=options.pop("megabytes"))
     options["budget"] = Budget(seconds=limits.seconds / 3, megabytes=limits.megabytes)
-    options["also"] = [parse_shapes(call.split(";")) for call in options["also"]]
+    options["also"] = [parse_call(call.split(";")) for call in options["also"]]
     designs = sizesolver.design(model, *shapes, **options)
     return designs, 0 if designs else 1

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple, TypeVar
 
@@ -75,10 +75,11 @@ class Engine:
         model: Any,
         shapes: Sequence[object],
         *,
+        kwargs: Mapping[str, object] | None = None,
         train: bool | None = None,
         budget: Budget | None = None,
     ) -> Engine:
-        return Engine(Subject(model, shapes, train=train, budget=budget))
+        return Engine(Subject(model, shapes, kwargs=kwargs, train=train, budget=budget))
 
     # All sizes
 

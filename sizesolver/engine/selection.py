@@ -26,7 +26,7 @@ class Selection:
     def __init__(self, trace: Trace, spec: InputSpec, question: Question) -> None:
         self.trace = trace
         self.runs = self.sizes = trace.runs
-        self.input = tuple(Symbol(dim) if isinstance(dim, str) else dim for dim in spec.dims)
+        self.input = spec.symbolic
         self.spilled = Region(self.runs.names, [])
         self.spill_site: Site | None = None
         self.flattens = [] if question.flatten is None else head_flattens(trace)

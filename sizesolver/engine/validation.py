@@ -49,6 +49,9 @@ class Validator:
     def confirm_guesses(self) -> None:
         """Where no size works, that also takes a real run: the call itself may be wrong."""
         self.confirm_doubts()
+        given = any(spec.data is not None for spec in self.subject.specs)
+        if given and self.subject.data_checks and (point := search.member(self.trace.runs)):
+            self.run(point)  # the model's checks on its data need not pass for the user's own
         last = self.trace.cuts[-1:] if not self.trace.outputs else []
         if last and (point := search.member(last[0].lost)) and (run := self.run(point)).error:
             run.refuse_wrong_call()
@@ -62,7 +65,6 @@ class Validator:
             if any(not cut.certain and point in cut.lost for cut in self.trace.cuts):
                 raise Untraceable(f"the code at {site} fails with some random draws")
             first = self._needed_run(point, f"the failure at {site}")
-            first.refuse_unsuitable_inputs()
             if isinstance(first.error, ImportError) or type(first.error) is NameError:
                 raise InputError(f"the model's code is broken at {site}: {one_line(first.error)}")
             for run in (first, self.run(self._far(region) or point)):
@@ -177,7 +179,7 @@ class Validator:
 
 def affords(subject: Subject, trace: Trace, point: Point) -> bool:
     """Whether a real run at `point` is likely to stay within the memory budget."""
-    needed = max(_elements(trace, point)) * subject.float_dtype.itemsize * _LIVE_TENSORS
+    needed = max(_elements(trace, point), default=0) * subject.float_dtype.itemsize * _LIVE_TENSORS
     return needed <= subject.budget.megabytes * 2**20
 
 

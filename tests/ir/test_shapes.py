@@ -8,15 +8,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
 
+from sizesolver import solve
 from sizesolver.engine.where import parse_where
 from sizesolver.errors import InputError
 from sizesolver.frontends.loading.infer import infer_shape
 from sizesolver.frontends.loading.models import load
-from sizesolver.ir.call import InputSpec, parse_shapes, size_names
+from sizesolver.ir.call import InputSpec, size_names
+from sizesolver.ir.call_syntax import parse_call
 
 
 def parse(shape):
-    return parse_shapes([shape])[0]
+    return parse_call([shape])[0]
 
 
 @pytest.mark.parametrize(
@@ -94,11 +96,13 @@ def test_spatial_axes(shape, spatial):
 
 
 def test_names_keep_their_first_order():
-    assert size_names(parse_shapes(["N,3,W,H", "N,H,L"])) == ("N", "W", "H", "L")
+    assert size_names(parse_call(["N,3,W,H", "N,H,L"])) == ("N", "W", "H", "L")
 
 
-def test_several_shapes_in_one_list():
-    assert parse_shapes([[(1, "L"), "2,H,W"]]) == parse_shapes(["1,L", "2,H,W"])
+def test_one_list_is_several_inputs_only_where_forward_needs_that():
+    shapes = [(1, "L"), "1,L"]
+    assert str(solve(lambda x, y: (x + y).view(2, -1), shapes).sizes) == "multiples of 2"
+    assert str(solve(lambda both: torch.cat(both).view(4, -1), shapes).sizes) == "multiples of 2"
 
 
 @pytest.mark.parametrize(
@@ -111,7 +115,7 @@ def test_several_shapes_in_one_list():
         ([(None, 3)], "use a name in place of None"),
         (["1,3,2.5"], "whole number"),
         (["1,,H"], "empty"),
-        (["1,3,H,2*H"], "--where"),
+        (["1,3,H<9"], "--where"),
         (["(1,3),(1,4)"], "its own"),
         (["(1,3,H"], "brackets"),
         (["1,L:lnog"], "did you mean long"),
@@ -124,12 +128,11 @@ def test_several_shapes_in_one_list():
         ([",".join(f"A{i}" for i in range(17))], "limit is 16"),
         (["1," * 65], "limit is 64"),
         ([224], "one shape per input"),
-        ([[(1, 3), 4]], "separately"),
     ],
 )
 def test_bad_shapes_name_the_cause(shapes, cause):
     with pytest.raises(InputError, match=cause):
-        parse_shapes(shapes)
+        parse_call(shapes)
 
 
 def test_reading_shapes_needs_no_heavy_import():
@@ -227,7 +230,7 @@ def test_inference_asks_when_it_cannot_tell(model):
     ],
 )
 def test_axis_roles(text, batch, spatial):
-    (spec,) = parse_shapes([text])
+    (spec,) = parse_call([text])
     assert (spec.batch, spec.spatial) == (batch, spatial)
 
 

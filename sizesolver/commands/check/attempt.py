@@ -10,7 +10,7 @@ from sizesolver.commands.check.named_call import NamedCall
 from sizesolver.engine.engine import Obstacle
 from sizesolver.engine.question import Question
 from sizesolver.engine.selection import Selection
-from sizesolver.errors import InputError, UndecidedError
+from sizesolver.errors import UndecidedError
 from sizesolver.frontends.python.real_run import RealRun, Sizes
 from sizesolver.ir.records import Cut, Dims, Site, Step, Trace
 from sizesolver.sets.region import Point
@@ -94,6 +94,8 @@ class Checker:
         in_doubt = trace is None or trace.doubts or trace.assumptions
         if in_doubt and (skipped := self._run(attempt)):
             raise UndecidedError(f"only a real run can tell, and that {skipped}")
+        if attempt.run is None and attempt.call.rests_on_values:
+            self._run(attempt)
         return self.confirm(attempt)
 
     def confirm(self, attempt: Attempt) -> Attempt:
@@ -130,8 +132,6 @@ class Checker:
             if expected or not attempt.trace:
                 attempt.trace, attempt.failure = None, self._real_spill(attempt, run)
             return
-        if isinstance(run.error, TypeError) and not run.site.source and not run.site.op:
-            raise InputError(f"the inputs do not suit the model: {run.error}")
         message = one_line(f"{type(run.error).__name__}: {run.error}".removesuffix(": "))
         if expected is None or expected.spilled or expected.site.module != run.site.module:
             attempt.trace, attempt.failure = None, Failure(run.site, message)

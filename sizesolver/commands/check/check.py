@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -24,7 +25,8 @@ from sizesolver.commands.check.suggestions import corrections, larger_batch, res
 from sizesolver.errors import InputError
 from sizesolver.frontends.loading.printouts import confirming_printouts
 from sizesolver.frontends.python.subject import Subject
-from sizesolver.ir.call import parse_shapes, size_names
+from sizesolver.ir.call import size_names
+from sizesolver.ir.call_syntax import parse_call
 from sizesolver.solver.size_set import SizeSet
 
 _REPAIR_SECONDS = 2.0
@@ -34,6 +36,7 @@ _REPAIR_SECONDS = 2.0
 def check(
     model: Any,
     *shapes: object,
+    kwargs: Mapping[str, object] | None = None,
     verify: bool = True,
     repair: bool = True,
     train: bool | None = None,
@@ -43,13 +46,15 @@ def check(
 
     Args:
         model: A module, any callable, or MODEL text such as `"torchvision.models:alexnet"`.
-        shapes: One per input, all numbers: `"1,3,100,100"`, a tuple or a tensor.
+        shapes: One per argument, all numbers: `"1,3,100,100"`, a tuple or a tensor.
+            Tensors, plain values, and dicts, lists and dataclasses of these are taken too.
+        kwargs: The keyword arguments of the call, in the same forms.
         verify: Run the real model on this input and on each suggestion.
         repair: Also look for a change to the model that makes it take this input.
         train: Answer for training or eval mode. By default a module's own, and eval for text.
         budget: Limits on the memory of a real run, and on the search for sizes that work.
     """
-    specs = parse_shapes(shapes)
+    specs = parse_call(shapes, kwargs)
     if not specs:
         raise InputError("check needs the shape of each input, as in -i 1,3,224,224")
     if names := size_names(specs):
@@ -57,7 +62,7 @@ def check(
             f"check needs a number for {', '.join(names)}, as in 1,3,224,224; solve takes names"
         )
     subject = Subject(model, specs, train=train, budget=budget)
-    checker = Checker(verify)
+    checker, specs = Checker(verify), subject.specs
     attempt = checker.confirm(first_attempt(NamedCall(subject, specs), checker))
     if attempt.ok:
         return replace(_facts(attempt), notes=tuple(notes_on(attempt, checker)))

@@ -54,6 +54,12 @@ class NamedCall:
     def labelled(self) -> bool:
         return any(any(spec.labels[1:]) for spec in self.given)
 
+    @property
+    def rests_on_values(self) -> bool:
+        """Whether the tensors that were given may decide what their shapes do not."""
+        dtypes = [self.subject.dtype_of(spec) for spec in self.given if spec.data is not None]
+        return any(self.subject.data_checks or not dtype.is_floating_point for dtype in dtypes)
+
     def specs_at(self, point: Point) -> tuple[InputSpec, ...]:
         values = dict(zip(self.names, point, strict=True))
         return tuple(

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
@@ -13,6 +12,7 @@ from sizesolver.commands.check.diagnosis import Suggestion
 from sizesolver.commands.check.mistakes import Mistake
 from sizesolver.commands.check.named_call import NamedCall
 from sizesolver.errors import UndecidedError
+from sizesolver.frontends.loading.signatures import parameter_names
 from sizesolver.ir.call import InputSpec
 
 
@@ -74,13 +74,9 @@ def _resized(code: str, old: InputSpec, new: InputSpec) -> str:
 
 def _variables(call: NamedCall) -> list[str]:
     """What `forward` calls each input."""
-    model, names = call.subject.model, []
-    with suppress(TypeError, ValueError):
-        parameters = inspect.signature(getattr(model, "forward", model)).parameters.values()
-        names = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
-    positional = iter(["x" if name == "input" else name for name in names])
-    several = len(call.given) > 1
+    names, several = parameter_names(call.subject.model, call.given), len(call.given) > 1
     return [
-        spec.keyword or next(positional, f"x{index + 1}" if several else "x")
-        for index, spec in enumerate(call.given)
+        ("x" if name == "input" else name or (f"x{index + 1}" if several else "x"))
+        + "".join(f"[{key!r}]" for key in spec.place[1:])
+        for index, (name, spec) in enumerate(zip(names, call.given, strict=True))
     ]

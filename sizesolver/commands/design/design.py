@@ -23,7 +23,8 @@ from sizesolver.engine.where import Where, parse_where
 from sizesolver.errors import InputError, UndecidedError, whole_number
 from sizesolver.frontends.loading.printouts import confirming_printouts
 from sizesolver.frontends.python.subject import Subject
-from sizesolver.ir.call import InputSpec, parse_shapes, size_names
+from sizesolver.ir.call import InputSpec, size_names
+from sizesolver.ir.call_syntax import is_shape, parse_call
 from sizesolver.sets.region import Region
 from sizesolver.solver import search
 from sizesolver.solver.solver import Solver
@@ -36,6 +37,7 @@ USUAL_REPAIRS = 5
 def design(
     model: Any,
     *shapes: object,
+    kwargs: Mapping[str, object] | None = None,
     free: str | Iterable[str] | Mapping[str, Any] | None = None,
     where: str | Iterable[str] | None = None,
     also: Iterable[object] = (),
@@ -53,7 +55,9 @@ def design(
     Args:
         model: A module, MODEL text, or a class or factory whose arguments are among `free`.
             Layer text may hold unknowns: `"Conv2d(1,6,k), Flatten(), Linear(n,10)"`.
-        shapes: One per input. A name stands for every size: `"1,3,H,H"`.
+        shapes: One per argument. A name stands for every size: `"1,3,H,H"`.
+            Tensors, plain values, and dicts, lists and dataclasses of these are taken too.
+        kwargs: The keyword arguments of the call, in the same forms.
         free: Settings such as `"conv1.padding"` or `"*.stride"`. Give a range as `"depth=1..5"`,
             or pass a mapping such as `{"depth": range(1, 6)}`.
         where: Conditions on unknowns and shapes. One on size names alone picks the sizes to serve.
@@ -72,11 +76,11 @@ def design(
     """
     limit, conditions = whole_number("limit", limit), parse_where(where)
     goal = Question(flatten, same_size, lossless, _span(receptive_field))
-    calls = [parse_shapes(shapes), *_more_shapes(also, len(shapes))]
+    specs = parse_call(shapes, kwargs)
     families = families_of(model, parse_free(free), conditions, train)
     first = families.first
-    subject = Subject(first.model, calls[0], budget=budget)
-    calls[0], budget = subject.specs, subject.budget
+    subject = Subject(first.model, specs, budget=budget)
+    calls, budget = [subject.specs, *_more_shapes(also, subject.specs)], subject.budget
     problem = _problem(calls, goal, conditions, first, subject)
     problem = replace(problem, budget=budget, deadline=time.monotonic() + 3 * budget.seconds)
     designs = Designs(
@@ -165,16 +169,22 @@ def _problem(
     return Problem(goal, targets, everywhere)
 
 
-def _more_shapes(also: Any, inputs: int) -> list[Shapes]:
+def _more_shapes(also: Any, first: Shapes) -> list[Shapes]:
+    """The call `first` again, with other shapes for its inputs."""
     single = isinstance(also, str | InputSpec) or not isinstance(also, Iterable)
     calls = []
     for item in [also] if single else also:
-        is_call = isinstance(item, list | tuple) and (
-            inputs > 1 or (len(item) == 1 and not isinstance(item[0], int))
+        others = parse_call(
+            item if isinstance(item, list | tuple) and not is_shape(item) else [item]
         )
-        calls.append(parse_shapes(item if is_call else [item]))
-        if len(calls[-1]) != max(inputs, 1):
-            raise InputError(f"each further size needs {inputs} shapes, one per input")
+        if len(others) != len(first):
+            raise InputError(f"each further size needs {len(first)} shapes, one per input")
+        calls.append(
+            tuple(
+                replace(spec, dims=other.dims, labels=other.labels, dtype=other.dtype or spec.dtype)
+                for spec, other in zip(first, others, strict=True)
+            )
+        )
     return calls
 
 

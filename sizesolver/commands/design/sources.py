@@ -22,6 +22,7 @@ from torch import nn
 from sizesolver.algebra.expr import Symbol
 from sizesolver.commands.design import layers
 from sizesolver.commands.design.family import Changes, Family, Values
+from sizesolver.commands.design.functions import as_module
 from sizesolver.commands.design.unknowns import Unknown, joined, make_unknown, matching, usual_high
 from sizesolver.engine.where import Where
 from sizesolver.errors import InputError
@@ -104,8 +105,7 @@ def families_of(model: Any, free: Free, where: Sequence[Where], train: bool | No
 
     def make(chosen: Values) -> Family:
         made = construct(chosen) if construct and tried else resolve(model, train=train)
-        if not isinstance(made, nn.Module):
-            raise InputError(f"design changes a module's layers, but got a {type(made).__name__}")
+        made = made if isinstance(made, nn.Module) else as_module(made)
         made = getattr(made, "_orig_mod", made)  # inside torch.compile's wrapper
         made = made if train is None else in_mode(made, train=train)
         return Family(made, bounded(matching(made, rest)), chosen=chosen)

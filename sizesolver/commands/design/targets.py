@@ -21,9 +21,9 @@ class Target:
     @staticmethod
     def at(specs: Shapes, sizes: Mapping[str, int]) -> Target:
         def fixed(spec: InputSpec) -> InputSpec:
-            dims = tuple(sizes[dim] if isinstance(dim, str) else dim for dim in spec.dims)
+            dims = spec.at(sizes)
             pairs = zip(spec.dims, spec.labels, strict=True)
-            labels = tuple(dim if isinstance(dim, str) else label for dim, label in pairs)
+            labels = tuple(dim if type(dim) is str else label for dim, label in pairs)
             return replace(spec, dims=dims, labels=labels)
 
         return Target(tuple(map(fixed, specs)))

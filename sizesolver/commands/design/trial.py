@@ -61,7 +61,6 @@ def try_at(
 
 
 def _finished(run: RealRun, target: Target) -> RealRun:
-    run.refuse_unsuitable_inputs()
     if run.skipped:
         raise UndecidedError(f"running {target} in torch {run.skipped}")
     return run

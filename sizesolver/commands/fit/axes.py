@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from sizesolver.errors import InputError
-from sizesolver.ir.call import InputSpec, size_names, spatial_names
+from sizesolver.ir.call import Formula, InputSpec, size_names, spatial_names
 from sizesolver.spelling import did_you_mean, quoted
 
 Specs = tuple[InputSpec, ...]
@@ -42,7 +42,7 @@ def with_axes_apart(specs: Specs, names: Sequence[str]) -> Specs:
     def apart(spec: InputSpec) -> Iterable[int | str]:
         seen: Counter[int | str] = Counter()
         for dim in spec.dims:
-            yield f"{dim}{_AGAIN * seen[dim]}" if dim in names else dim
+            yield f"{dim}{_AGAIN * seen[dim]}" if dim in names or isinstance(dim, Formula) else dim
             seen[dim] += 1
 
     return tuple(replace(spec, dims=tuple(apart(spec))) for spec in specs)
@@ -62,7 +62,7 @@ def with_any_batch(specs: Specs) -> Specs:
         name += "_"
     return tuple(
         replace(spec, dims=(name, *spec.dims[1:]), labels=(None, *spec.labels[1:]))
-        if spec.dims[:1] == (batch,)
+        if spec.dims[:1] == (batch,) and not spec.is_number
         else spec
         for spec in specs
     )

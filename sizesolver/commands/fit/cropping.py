@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-import copy
-import dataclasses
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Sequence
 from itertools import combinations
 from typing import Any, NamedTuple
 
-import torch
 from torch import Tensor
 
 from sizesolver.algebra.expr import Dim, Expr
@@ -27,6 +24,7 @@ from sizesolver.geometry.moves import Known
 from sizesolver.geometry.order import Order, Orders, Track
 from sizesolver.geometry.order_links import joins
 from sizesolver.ir.records import Step, Trace
+from sizesolver.ir.structures import Place, mapped
 
 Crop = tuple[tuple[int, int], ...]  # axes of one tensor, each with the length to keep
 
@@ -219,29 +217,9 @@ def crop_all(value: Any, crops: list[Crop]) -> Any:
     """`value` with its tensors cropped, in the order of `tensors_in`."""
     remaining = iter(crops)
 
-    def crop(tensor: Tensor) -> Tensor:
-        for axis, length in next(remaining, ()):
+    def crop(tensor: Any, place: Place) -> Any:
+        for axis, length in next(remaining, ()) if isinstance(tensor, Tensor) else ():
             tensor = tensor.narrow(axis, 0, length)
         return tensor
 
-    return _map_tensors(crop, value)
-
-
-def _map_tensors(function: Callable[[Tensor], Tensor], value: Any) -> Any:
-    """Unlike torch's pytrees, this also enters dataclasses and subclasses never registered."""
-    if isinstance(value, torch.Tensor):
-        return function(value)
-    if isinstance(value, Mapping):
-        mapping: Any = copy.copy(value) if hasattr(value, "__setitem__") else {}
-        for key, item in value.items():
-            mapping[key] = _map_tensors(function, item)
-        return mapping
-    if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        record = copy.copy(value)
-        for field in dataclasses.fields(value):
-            item = _map_tensors(function, getattr(value, field.name, None))
-            object.__setattr__(record, field.name, item)  # it may be frozen
-        return record
-    if isinstance(value, tuple | list):
-        return getattr(value, "_make", type(value))([_map_tensors(function, v) for v in value])
-    return value
+    return mapped(crop, value)

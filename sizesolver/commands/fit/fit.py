@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, replace
 from numbers import Real
 from typing import Any
@@ -21,7 +21,10 @@ from sizesolver.errors import InputError
 from sizesolver.frontends.loading.infer import infer_shape
 from sizesolver.frontends.loading.models import layers_in, resolve
 from sizesolver.frontends.loading.printouts import confirm_printout
-from sizesolver.ir.call import InputSpec, parse_shapes
+from sizesolver.frontends.loading.signatures import suited
+from sizesolver.ir.call import InputSpec
+from sizesolver.ir.call_syntax import parse_call, spelt_call
+from sizesolver.ir.structures import parts_of, replaced
 from sizesolver.ir.tensor import tensors_in
 from sizesolver.spelling import did_you_mean, quoted
 
@@ -35,7 +38,9 @@ class Fit(nn.Module):
 
     Args:
         model: A module, any callable, or MODEL text. It becomes the attribute `model`.
-        shapes: One per input, such as `"N,3,H,W"`. With none, it is inferred from the first layer.
+        shapes: One per argument, such as `"N,3,H,W"`. With none, the first layer tells.
+            Tensors, plain values, and dicts, lists and dataclasses of these are taken too.
+        kwargs: The keyword arguments of the call, in the same forms.
         pad: The names that may grow. By default those on spatial axes, so never the batch.
         mode: What to pad with: "constant", "reflect", "replicate" or "circular".
         value: The constant; or one for each input.
@@ -51,6 +56,7 @@ class Fit(nn.Module):
         self,
         model: Any,
         *shapes: object,
+        kwargs: Mapping[str, object] | None = None,
         pad: str | Iterable[str] | None = None,
         mode: str = "constant",
         value: float | Sequence[float] = 0,
@@ -63,10 +69,12 @@ class Fit(nn.Module):
         if mode not in MODES:
             hint = did_you_mean(str(mode), MODES) or f"; use one of {', '.join(MODES)}"
             raise InputError(f"unknown padding mode {quoted(mode)}{hint}")
-        specs = parse_shapes(shapes)
+        specs = parse_call(shapes, kwargs)
         model = layers_in(model) or model
         self.model = resolve(model)
-        self.inputs: Specs = specs or (_any_rectangle(infer_shape(self.model)),)
+        self.inputs: Specs = suited(self.model, specs) or parse_call(
+            [_any_rectangle(infer_shape(self.model))]
+        )
         self.padded_names = names_to_pad(self.inputs, pad)
         self.mode, self.crop = mode, crop
         self.values = _one_for_each(value, self.inputs)
@@ -89,37 +97,24 @@ class Fit(nn.Module):
         return self._planner(any_batch=False).answer
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
-        places = self._places(args, kwargs)
         arguments: dict[Any, Any] = {**dict(enumerate(args)), **kwargs}
-        planner, plan = _eagerly(self._plan, [arguments[place] for place in places])
-        for place, amounts, value in zip(places, plan.amounts, self.values, strict=True):
+        inputs = [_input_at(spec, arguments) for spec in self.inputs]
+        planner, plan = _eagerly(self._plan, inputs)
+        for spec, given, amounts, value in zip(
+            self.inputs, inputs, plan.amounts, self.values, strict=True
+        ):
             if any(amounts):
-                arguments[place] = pad_end(arguments[place], amounts, self.mode, value)
+                padded = (
+                    given + amounts[0]
+                    if spec.is_number
+                    else pad_end(given, amounts, self.mode, value)
+                )
+                arguments = replaced(arguments, spec.place, padded)
         output = self.model(*[arguments.pop(index) for index in range(len(args))], **arguments)
         if not self.crop:
             return output
         crops: list[Crop] = _eagerly(_crops, planner, plan, tensors_in(output))
         return crop_all(output, crops) if any(crops) else output
-
-    def _places(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[int | str]:
-        """The position or the keyword of each input."""
-        places: list[int | str] = []
-        position = 0
-        for spec in self.inputs:
-            if spec.keyword:
-                places.append(spec.keyword)
-                found = kwargs.get(spec.keyword)
-            else:
-                places.append(position)
-                found = args[position] if position < len(args) else None
-                position += 1
-            if not isinstance(found, Tensor):
-                how = (
-                    f"as {spec.keyword}=" if spec.keyword else f"as positional argument {position}"
-                )
-                got = "nothing" if found is None else type(found).__name__
-                raise InputError(f"Fit expects a tensor of shape {spec} {how}, but got {got}")
-        return places
 
     def _plan(self, tensors: list[Tensor]) -> tuple[Planner, Plan]:
         shapes, stated = _shapes(tensors), self.inputs[0].dims[:1]
@@ -148,14 +143,18 @@ class Fit(nn.Module):
         budget = self._question["budget"]
         return {
             **super().__getstate__(),
-            "inputs": tuple(map(str, self.inputs)),
+            "inputs": dict(zip(("args", "kwargs"), spelt_call(self.inputs), strict=True)),
             "_question": {**self._question, "budget": budget and asdict(budget)},
             "_planners": {},
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """The first release stored the shapes and the budget as objects."""
-        inputs = parse_shapes(state["inputs"])
+        inputs = (
+            parse_call(**stored)
+            if isinstance(stored := state["inputs"], dict)
+            else parse_call(stored)
+        )
         budget = state["_question"]["budget"]
         if budget is not None:
             budget = Budget(**(budget if isinstance(budget, dict) else vars(budget)))
@@ -167,8 +166,22 @@ class Fit(nn.Module):
         return f"{shapes}, pad={','.join(self.padded_names)!r}, mode={self.mode!r}"
 
 
-def _shapes(tensors: Iterable[Tensor]) -> Shapes:
-    return tuple([tuple(map(int, tensor.shape)) for tensor in tensors])
+def _input_at(spec: InputSpec, arguments: dict[Any, Any]) -> Any:
+    found = arguments.get(spec.place[0])
+    for key in spec.place[1:]:
+        found = (parts_of(found) or {}).get(key)
+    if not isinstance(found, int if spec.is_number else Tensor):
+        how = (
+            f"as {spec.keyword}=" if spec.keyword else f"as positional argument {spec.place[0] + 1}"
+        )
+        got = "nothing" if found is None else type(found).__name__
+        what = "an int" if spec.is_number else "a tensor of shape"
+        raise InputError(f"Fit expects {what} {spec} {how}, but got {got}")
+    return found
+
+
+def _shapes(inputs: Iterable[Any]) -> Shapes:
+    return tuple([(n,) if isinstance(n, int) else tuple(map(int, n.shape)) for n in inputs])
 
 
 def _crops(planner: Planner, plan: Plan, tensors: list[Tensor]) -> list[Crop]:

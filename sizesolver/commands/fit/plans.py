@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any
@@ -14,7 +15,9 @@ from sizesolver.commands.fit.lengths import Sizes, kept_by_formula
 from sizesolver.commands.fit.padding import Targets
 from sizesolver.engine.engine import Engine, Obstacle
 from sizesolver.errors import InputError, SizeSolverError
+from sizesolver.ir.call import Formula
 from sizesolver.ir.records import Result, Trace
+from sizesolver.limits import MAX_INTEGER
 from sizesolver.sets.region import Region
 
 if TYPE_CHECKING:
@@ -37,8 +40,11 @@ class Planner:
     """Plans for one answer, which is one mode of the model."""
 
     def __init__(self, model: Any, answer: Answer, growing: tuple[str, ...]) -> None:
-        self.model, self.answer, self.growing = model, answer, growing
-        self.specs = with_axes_apart(answer.inputs, growing)
+        self.model, self.answer = model, answer
+        dims = [dim for spec in answer.inputs for dim in spec.dims]
+        self.formulas = {str(dim): dim.value for dim in dims if isinstance(dim, Formula)}
+        self.growing = (*growing, *[t for t, f in self.formulas.items() if f.names & {*growing}])
+        self.specs = with_axes_apart(answer.inputs, self.growing)
         self.targets = Targets(answer, growing)
         self.outputs = lru_cache(maxsize=MOST_PLANS)(self._outputs)
         self.plan = lru_cache(maxsize=MOST_PLANS)(self._plan)
@@ -47,9 +53,20 @@ class Planner:
         given = read_sizes(self.specs, shapes)
         needed = dict.fromkeys(self.answer.names, 1)
         for name, size in given.items():
-            needed[shared_name(name)] = max(needed[shared_name(name)], size)
+            if shared_name(name) in needed:
+                needed[shared_name(name)] = max(needed[shared_name(name)], size)
+        for name, size in given.items():
+            if (formula := self.formulas.get(shared_name(name))) is not None:
+                needed |= _reaching(formula, size, needed, self.growing)
+        given = needed | given
         target = dict(zip(needed, self.targets.next_valid(tuple(needed.values())), strict=True))
+        target |= {text: evaluate(formula, target) for text, formula in self.formulas.items()}
         padded = {name: target[shared_name(name)] for name in given}
+        for name, size in given.items():
+            if padded[name] != size and (
+                padded[name] < size or shared_name(name) not in self.growing
+            ):
+                raise InputError(f"an axis of {size} cannot be padded to {shared_name(name)}")
         amounts = [
             tuple(padded[dim] - given[dim] if isinstance(dim, str) else 0 for dim in spec.dims)
             for spec in self.specs
@@ -157,6 +174,14 @@ class Planner:
         hull = (region & self.answer.sizes.region).hull
         free = [name for name, (low, high) in hull.items() if low < high]
         return Solved(varying, free, bool(self.answer.selection.trace.stand_in))
+
+
+def _reaching(formula: Expr, size: int, sizes: Sizes, growing: tuple[str, ...]) -> dict[str, int]:
+    """The least value of one of its names at which `formula` is `size` or more."""
+    name = min(formula.names, key=lambda name: (name not in growing, sizes[name], name))
+    values = range(sizes[name], MAX_INTEGER)
+    place = bisect_left(values, size, key=lambda value: evaluate(formula, {**sizes, name: value}))
+    return {name: values[place]} if place < len(values) else {}
 
 
 def _match(outputs: list[Output], shapes: Shapes) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from sizesolver.budget import Budget
@@ -20,6 +20,7 @@ _USUAL_SEQUENCE_LIMIT = 65_536
 def solve(
     model: Any,
     *shapes: object,
+    kwargs: Mapping[str, object] | None = None,
     flatten: int | None = None,
     same_size: bool = False,
     lossless: bool = False,
@@ -32,7 +33,9 @@ def solve(
 
     Args:
         model: A module, any callable, or MODEL text such as `"torchvision.models:alexnet"`.
-        shapes: One per input, such as `"1,3,H,W"`. With none, it is inferred from the first layer.
+        shapes: One per argument, such as `"1,3,H,W"`. With none, the first layer tells.
+            Tensors, plain values, and dicts, lists and dataclasses of these are taken too.
+        kwargs: The keyword arguments of the call, in the same forms.
         flatten: The width that the flatten before the head must have. Later layers need not fit.
         same_size: Keep the sizes at which the output's spatial sizes equal the input's.
         lossless: Keep the sizes at which no border row or column is dropped before the output.
@@ -42,5 +45,5 @@ def solve(
         budget: Limits on validation, and on checking size by size where there is no proof.
     """
     question = Question(flatten, same_size, lossless, where=parse_where(where))
-    engine = Engine.of(model, shapes, train=train, budget=budget)
+    engine = Engine.of(model, shapes, kwargs=kwargs, train=train, budget=budget)
     return Answer(engine, question, engine.decide(question, verify=verify))

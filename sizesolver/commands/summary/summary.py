@@ -1,7 +1,7 @@
 """What does each layer do to the size?"""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import accumulate
 from typing import Any
 
@@ -132,17 +132,26 @@ class Summary(Reported):
 
 @confirming_printouts(Summary.to_dict)
 def summary(
-    model: Any, *shapes: object, depth: int | None = None, train: bool | None = None
+    model: Any,
+    *shapes: object,
+    kwargs: Mapping[str, object] | None = None,
+    depth: int | None = None,
+    train: bool | None = None,
 ) -> Summary:
     """Each layer's output shape, parameters, receptive field, stride and dropped border.
 
     Args:
         model: A module, any callable, or MODEL text such as `"torchvision.models:alexnet"`.
-        shapes: One per input: `"1,3,224,224"` for numbers, `"1,3,H,W"` for formulas.
+        shapes: One per argument: `"1,3,224,224"` for numbers, `"1,3,H,W"` for formulas.
+            Tensors, plain values, and dicts, lists and dataclasses of these are taken too.
+        kwargs: The keyword arguments of the call, in the same forms.
         depth: The levels of nesting to show. By default, as many as fit in 60 rows.
         train: Answer for training or eval mode. By default a module's own, and eval for text.
     """
-    depth, engine = whole_number("depth", depth), Engine.of(model, shapes, train=train)
+    depth, engine = (
+        whole_number("depth", depth),
+        Engine.of(model, shapes, kwargs=kwargs, train=train),
+    )
     subject, path = engine.subject, engine.follow(engine.typical())
     if subject.names and isinstance(path, Path) and path.trace.forked and not path.trace.outputs:
         path = engine.follow(engine.typical(engine.decide(Question()).selection.sizes))

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-import inspect
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import torch
+from torch.nn import functional as F
 
+from sizesolver.frontends.loading.signatures import parameter_names
 from sizesolver.frontends.python.subject import Subject
 from sizesolver.ir.call import InputSpec
 
@@ -23,16 +24,17 @@ FILLINGS: tuple[Callable[[torch.Tensor], torch.Tensor], ...] = (
 INDICES_AT_ZERO = -1  # the first filling, with integers that any table has a row for
 
 
-def made_up_inputs(
-    subject: Subject, sizes: Mapping[str, int], filling: int
-) -> tuple[list[torch.Tensor], dict[str, torch.Tensor]]:
+def made_up_inputs(subject: Subject, sizes: Mapping[str, int], filling: int) -> list[Any]:
     """A mask is all ones, and token ids are not the padding token: nothing shortens the input."""
     generator = torch.Generator().manual_seed(0)
-    parameters = iter(_parameter_names(subject.model))
+    parameters = iter(parameter_names(subject.model, subject.specs))
 
-    def make(spec: InputSpec, dtype: torch.dtype) -> torch.Tensor:
-        dims = spec.at(sizes)
-        name = spec.keyword or next(parameters, "")
+    def make(spec: InputSpec, dtype: torch.dtype) -> Any:
+        dims, name = spec.at(sizes), next(parameters) + spec.within
+        if spec.is_number:
+            return dims[0]
+        if (given := given_tensor(spec, dims)) is not None:
+            return given
         if dtype is torch.bool or "mask" in name:
             return torch.ones(dims, dtype=dtype)
         if dtype.is_floating_point or dtype.is_complex:
@@ -40,10 +42,15 @@ def made_up_inputs(
         zero = filling == INDICES_AT_ZERO or subject.pads_with_one
         return torch.full(dims, int(not zero), dtype=dtype)
 
-    return subject.arguments(make)
+    return subject.inputs(make)
 
 
-def _parameter_names(model: object) -> list[str]:
-    with suppress(TypeError, ValueError):
-        return list(inspect.signature(getattr(model, "forward", model)).parameters)  # type: ignore[arg-type]
-    return []
+def given_tensor(spec: InputSpec, dims: Sequence[int]) -> torch.Tensor | None:
+    """A copy of the user's own tensor; at other sizes, cropped or padded at its ends."""
+    tensor = None if spec.data is None else torch.as_tensor(spec.data).detach()
+    if tensor is None or tensor.is_meta or tensor.dim() != len(dims):
+        return None
+    if tensor.shape == tuple(dims):
+        return tensor.to("cpu", copy=True)
+    changes = [new - old for new, old in zip(dims, tensor.shape, strict=True)]
+    return F.pad(tensor.cpu(), [side for change in reversed(changes) for side in (0, change)])

@@ -27,6 +27,7 @@ from sizesolver.frontends.python.outside import Holder, Outside
 from sizesolver.frontends.python.sandbox import Interceptor
 from sizesolver.frontends.python.subject import Subject
 from sizesolver.frontends.python.writes import Journal, written_by
+from sizesolver.ir.call import arguments_of
 from sizesolver.ir.context import (
     OutOfMemory,
     OutOfTime,
@@ -103,7 +104,8 @@ class Isolation:
             if error is not self._ending:
                 self.raise_ending()
 
-    def call(self, mode: TorchFunctionMode, args: list[Any], kwargs: dict[str, Any]) -> Any:
+    def call(self, mode: TorchFunctionMode, inputs: list[Any]) -> Any:
+        args, kwargs = arguments_of(self.subject.specs).filled(inputs, self.sandbox.values)
         depth = torch._C._len_torch_function_stack()
         try:
             torch._C._push_on_torch_function_stack(mode)

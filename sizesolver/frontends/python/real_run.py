@@ -14,6 +14,7 @@ from torch import nn
 from torch.overrides import TorchFunctionMode
 
 from sizesolver.errors import InputError
+from sizesolver.frontends.loading.signatures import unsuitable
 from sizesolver.frontends.python import frames, kernels
 from sizesolver.frontends.python.devices import on_cpu
 from sizesolver.frontends.python.draws import TRIALS
@@ -63,15 +64,8 @@ class RealRun:
     results: dict[str, list[Sizes]] = field(default_factory=dict)  # of the watched modules
     reshapes: list[RealReshape] = field(default_factory=list)
 
-    def refuse_unsuitable_inputs(self) -> None:
-        """Raise InputError if the call failed on its arguments, before any line of the model."""
-        at_the_call = self.site is not None and self.site.source is None
-        if at_the_call and isinstance(self.error, TypeError) and "argument" in str(self.error):
-            raise InputError(f"the inputs do not suit the model: {self.error}")
-
     def refuse_wrong_call(self) -> None:
         """For a model that takes no size: raise InputError unless a shape is to blame."""
-        self.refuse_unsuitable_inputs()
         if self.wrong_call or self.checks_data:
             what = "rejects made-up data" if self.checks_data else "fails whatever the size"
             cause = one_line(f"{type(self.error).__name__}: {self.error}")
@@ -190,7 +184,8 @@ def run_model(
         filling, run = next((pair for pair in others if not pair[1].checks_data), (filling, run))
     if run.site is None and not run.skipped and subject.filling is None:
         subject.filling = 0 if filling == INDICES_AT_ZERO else filling
-    if run.site is not None and run.site.source in subject.data_checks:
+    made_up = all(spec.data is None for spec in subject.specs)
+    if made_up and run.site is not None and run.site.source in subject.data_checks:
         return RealRun(f"fails the check on the data at {run.site.source}")
     for trial in range(1, TRIALS) if every_draw and run.drew and run.site is None else ():
         if (other := attempt(filling, trial)).skipped or other.site:
@@ -208,6 +203,8 @@ def _run_once(
     trial: int,
 ) -> RealRun:
     sizes = dict(zip(subject.names, point, strict=True))
+    if any(size < 1 for spec in subject.specs for size in spec.at(sizes)):
+        return RealRun(None, ValueError("an input would be empty"), Site("input", "", None))
     taken = sum(
         math.prod(spec.at(sizes)) * subject.dtype_of(spec).itemsize for spec in subject.specs
     )
@@ -217,16 +214,28 @@ def _run_once(
     observer.isolation = isolation = Isolation(subject, observer.intercept, deadline, trial)
     isolation.guard.room -= taken
     isolation.guard.reserve(0)
-    args, kwargs = made_up_inputs(subject, sizes, filling)
-    inputs = tensors_in([args, kwargs])
-    observer.indices = {storage_key(t) for t in inputs if t.dtype in (torch.int64, torch.int32)}
+    inputs = made_up_inputs(subject, sizes, filling)
+    made_up = tensors_in(
+        [t for t, spec in zip(inputs, subject.specs, strict=True) if spec.data is None]
+    )
+    observer.indices = {storage_key(t) for t in made_up if t.dtype in (torch.int64, torch.int32)}
     with isolation:
         try:
-            observer.run.outputs = _shapes(isolation.call(observer, args, kwargs))
+            observer.run.outputs = _shapes(isolation.call(observer, inputs))
         except MODEL_ERRORS as error:
             observer.note_error(error)
-    observer.run.drew = isolation.draws.made or isolation.draws.missed
-    return observer.run
+    run = observer.run
+    if (
+        run.site
+        and not run.site.source
+        and isinstance(run.error, TypeError)
+        and "argument" in str(run.error)
+    ):
+        raise unsuitable(subject.model, subject.specs, run.error)
+    if any(spec.data is not None for spec in subject.specs):  # the user's own data is a verdict
+        run.wrong_call, run.checks_data = run.wrong_call and not run.checks_data, False
+    run.drew = isolation.draws.made or isolation.draws.missed
+    return run
 
 
 def _shapes(value: Any) -> list[Sizes]:

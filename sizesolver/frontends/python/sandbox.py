@@ -35,7 +35,11 @@ class Sandbox:
     """One copy. `on_cpu` keeps the CPU twins of other devices' tensors; without it, none move."""
 
     def __init__(
-        self, model: Any, on_cpu: dict[int, torch.Tensor] | None, intercept: Interceptor
+        self,
+        model: Any,
+        on_cpu: dict[int, torch.Tensor] | None,
+        intercept: Interceptor,
+        values: Any = (),
     ) -> None:
         self._on_cpu = on_cpu
         self._intercept = intercept
@@ -49,6 +53,8 @@ class Sandbox:
         self._within_module = False
         self._container_cells: list[CellType] = []
         self.model = self._copy(model, "", 0)
+        self._within_module = True
+        self.values = self._copy(values, "argument", 0)  # the call's plain ones
         for cell in self._container_cells:  # only now is it known which are part of the model
             cell.cell_contents = self._copies.get(id(cell.cell_contents), cell.cell_contents)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -15,13 +15,15 @@ from sizesolver.budget import Budget
 from sizesolver.errors import InputError
 from sizesolver.frontends.loading.infer import infer_shape
 from sizesolver.frontends.loading.models import resolve
+from sizesolver.frontends.loading.signatures import suited
 from sizesolver.frontends.python.draws import Draws
 from sizesolver.frontends.python.guard import Guard
 from sizesolver.frontends.python.sandbox import Interceptor, Sandbox
 from sizesolver.frontends.python.stand_ins import FILTERS
 from sizesolver.frontends.python.swaps import Swaps
 from sizesolver.frontends.python.writes import HeaderGuard, Journal
-from sizesolver.ir.call import InputSpec, parse_shapes, size_names
+from sizesolver.ir.call import InputSpec, arguments_of, size_names
+from sizesolver.ir.call_syntax import parse_call
 from sizesolver.ir.records import Source
 from sizesolver.spelling import quoted
 
@@ -49,14 +51,16 @@ class Subject:
         model: Any,
         shapes: Sequence[object],
         *,
+        kwargs: Mapping[str, object] | None = None,
         train: bool | None = None,
         budget: Budget | None = None,
     ) -> None:
         if not isinstance(budget, Budget | None):
             raise InputError(f"budget is a sizesolver.Budget, not {quoted(budget)}")
         self.budget = budget or Budget()
-        self.specs = parse_shapes(shapes)
+        self.specs = parse_call(shapes, kwargs)
         self.model = resolve(model, train=train, sizes_only=True)
+        self.specs = suited(self.model, self.specs)
         self.shape_assumed = not self.specs
         self.specs = self.specs or (infer_shape(self.model),)
         self.names = size_names(self.specs)
@@ -80,7 +84,7 @@ class Subject:
         self.model, self._latest = in_mode(self.model, train=train), None
 
     def sandbox(self, intercept: Interceptor) -> Sandbox:
-        self._latest = Sandbox(self.model, self._on_cpu, intercept)
+        self._latest = Sandbox(self.model, self._on_cpu, intercept, arguments_of(self.specs).values)
         return self._latest
 
     @property
@@ -131,9 +135,12 @@ class Subject:
         """In bytes, of those on the meta device, which a real run may have to allocate."""
         return max((t.numel() * t.element_size() for t in self._on_cpu.values()), default=0)
 
+    def inputs(self, make: Callable[[InputSpec, torch.dtype], Any]) -> list[Any]:
+        return [make(spec, self.dtype_of(spec)) for spec in self.specs]
+
     def arguments(
-        self, make: Callable[[InputSpec, torch.dtype], torch.Tensor]
-    ) -> tuple[list[torch.Tensor], dict[str, torch.Tensor]]:
-        """The positional and keyword arguments of a call, each built by `make`."""
-        made = [(spec.keyword, make(spec, self.dtype_of(spec))) for spec in self.specs]
-        return [t for keyword, t in made if not keyword], {k: t for k, t in made if k}
+        self, make: Callable[[InputSpec, torch.dtype], Any]
+    ) -> tuple[list[Any], dict[str, Any]]:
+        """The positional and keyword arguments of a call, with each input built by `make`."""
+        arguments = arguments_of(self.specs)
+        return arguments.filled(self.inputs(make), arguments.values)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import time
 from collections.abc import Callable, Collection
 from contextlib import suppress
@@ -11,22 +12,26 @@ from typing import Any
 import torch
 from torch import nn
 
-import sizesolver.rules  # noqa: F401 - registers the rules
 from sizesolver.algebra.expr import Symbol
+from sizesolver.frontends.python.fillings import given_tensor
 from sizesolver.frontends.python.fused import as_if_fused
 from sizesolver.frontends.python.isolation import Isolation
 from sizesolver.frontends.python.merging import ModuleCall
 from sizesolver.frontends.python.mode import ShapeMode
+from sizesolver.frontends.python.numbers import for_model
 from sizesolver.frontends.python.run import Fork, Run, Scope
 from sizesolver.frontends.python.subject import Subject
 from sizesolver.ir import context
-from sizesolver.ir.call import InputSpec
+from sizesolver.ir.call import Formula, InputSpec, size_names
 from sizesolver.ir.context import MODEL_ERRORS, Restart, Untraceable
 from sizesolver.ir.records import Call, Dims, Result, Site, Step, Trace
 from sizesolver.ir.tensor import new_tensor, shape, tensors_in
+from sizesolver.rules.api import require
 from sizesolver.sets.region import Point, Region
 from sizesolver.solver import search
 from sizesolver.solver.solver import Solver
+
+_FEW_VALUES = 16
 
 Explorer = Callable[["Tracer", Trace], Trace]
 
@@ -82,7 +87,7 @@ class Tracer:
         """Start again with token ids in the input most like `dims`, if the user gave no dtype."""
         specs = list(self.subject.specs)
         written = tuple(dim.name if isinstance(dim, Symbol) else dim for dim in dims)
-        if untyped := [spec for spec in specs if spec.dtype is None]:
+        if untyped := [spec for spec in specs if spec.dtype is None and not spec.is_number]:
             likest = min(untyped, key=lambda spec: (spec.dims != written, len(spec.dims)))
             specs[specs.index(likest)] = replace(likest, dtype="int64")
             self.subject.specs = tuple(specs)
@@ -112,10 +117,10 @@ class Tracer:
 
         with Isolation(self.subject, intercept, self.deadline) as isolation:
             run.isolation = isolation
-            args, kwargs = self.subject.arguments(lambda spec, dtype: self._input(run, spec, dtype))
             token = context.active.set(run)
             try:
-                value = isolation.call(ShapeMode(run), args, kwargs)
+                inputs = self.subject.inputs(lambda spec, dtype: self._input(run, spec, dtype))
+                value = isolation.call(ShapeMode(run), inputs)
                 run.raise_signal()
                 run.trace.outputs.append(_result("", run, value))
             except MODEL_ERRORS as error:
@@ -128,14 +133,35 @@ class Tracer:
         if isolation.draws.missed:
             raise Untraceable("the model draws random numbers in a way that is not followed")
 
-    def _input(self, run: Run, spec: InputSpec, dtype: torch.dtype) -> torch.Tensor:
-        tensor = new_tensor([Symbol(d) if isinstance(d, str) else d for d in spec.dims], dtype)
+    def _input(self, run: Run, spec: InputSpec, dtype: torch.dtype) -> Any:
+        if spec.is_number:
+            return for_model(spec.symbolic[0])
+        if (
+            self._reads_values(spec, dtype)
+            and (given := given_tensor(spec, spec.at({}))) is not None
+        ):
+            return given
+        for dim in spec.dims:
+            if isinstance(dim, Formula):
+                run.func = "input"
+                require(dim.value >= 1, "an input's axis must be at least 1, got {}", dim.value)
+        tensor = new_tensor(spec.symbolic, dtype)
         run.tensors.add(tensor.dims)
         if self.record:
             tensor.step = Step(Site("input", "", None), None, (spec,), {}, run.region, [], [])
             tensor.step.outputs.append(tensor.dims)
             run.trace.steps.append(tensor.step)
         return tensor
+
+    def _reads_values(self, spec: InputSpec, dtype: torch.dtype) -> bool:
+        """Of a tensor that the user gave: ids and counts may decide shapes, unlike an image."""
+        if (
+            spec.data is None
+            or size_names([spec])
+            or (self.record and spec is self.subject.specs[0])
+        ):
+            return False
+        return not dtype.is_floating_point or math.prod(spec.at({})) <= _FEW_VALUES
 
 
 def every_path(tracer: Tracer, trace: Trace) -> Trace:

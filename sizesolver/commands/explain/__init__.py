@@ -1,0 +1,1 @@
+"""`explain`: from a live error to the report that `check` gives."""

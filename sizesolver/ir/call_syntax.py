@@ -107,7 +107,7 @@ def is_shape(value: Any) -> bool:
     """Text, a tensor, or a flat list of axes."""
     if isinstance(value, tuple | list):
         axes = [item for item in value if item is not None]  # as Keras writes a free size
-        is_flat = all(map(_is_axis, axes)) and (len(axes) > 1 or len(axes) == len(value))
+        is_flat = all(map(_is_axis, axes)) and (bool(axes) or not value)
         return is_flat and not hasattr(value, "_fields")
     is_tensor = hasattr(value, "shape") and hasattr(value, "dtype")
     return isinstance(value, str | InputSpec) or (is_tensor and not isinstance(value, Number))

@@ -42,6 +42,45 @@ def test_spellings_of_one_model(text):
     assert str(load(text)) == str(load(CLEAN))
 
 
+CODE = "nn.Sequential(\n    nn.Conv2d(1, 6, 3),\n    nn.ReLU(),\n    nn.Linear(400, 10),\n)"
+PRINTED = str(eval(CODE))
+
+
+def prompted(first, rest, text):
+    return first + text.replace("\n", f"\n{rest}")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        prompted(">>> ", "... ", CODE),
+        prompted(">>> ", "... ", CODE) + f"\n{PRINTED}\n>>>",
+        prompted(">>> m = ", "... ", CODE) + f"\n>>> print(m)\n{PRINTED}",
+        f">>> model = build()\n>>> model.features\n{PRINTED}",
+        prompted("In [3]: net = ", "   ...: ", CODE) + f"\n\nIn [4]: net\nOut[4]: \n{PRINTED}",
+        f"In [ ]:\n%matplotlib inline\nnet = {CODE}\nnet",
+        f"Out[12]: {PRINTED}",
+        f"print(model)\n{PRINTED}",
+        f"```python\n{CODE}\n```",
+        f"```{CODE}```",
+        f"`{CLEAN}`",
+        f"\u201c{CLEAN}\u201d",
+        prompted("> ", "> ", CODE),
+        f"return {CODE}",
+        f"self.body: nn.Module = {CODE}.cuda().eval()",
+        f"{CODE}.to(torch.device('cuda' if torch.cuda.is_available() else 'cpu'))",
+        f"device = torch.device('cpu')\nm = {CODE}\nm = m.to(device)\nm.eval();\nprint(m)",
+        f"from torch.nn import (\n  Conv2d,\n  ReLU,\n)\nimport torch; {CLEAN}",
+        "stride = 1\nn = 3 + 2\nSequential(Conv2d(1,6,3,\nstride=stride\n),ReLU(),Linear(400,n*2))",
+        "Conv2d(1,6,3,padding_mode=\u2018zeros\u2019) \u2192 ReLU(),\u00a0Linear(20\u00d720,10)",
+        "Conv2d(1,6,3,device=device), ReLU().to(device), Linear(400,10,True)",
+    ],
+)
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+def test_pasted_text_is_the_model_that_python_builds(text, newline):
+    assert str(load(text.replace("\n", newline))) == PRINTED
+
+
 def common_layers():
     for n in (1, 2, 3):
 
@@ -142,7 +181,25 @@ def test_arithmetic_is_pythons(expression):
         ("Linear(1//0,2)", "divides by zero"),
         ("Sequential()", "no layers"),
         ("ModuleList([ReLU()])", "no forward"),
-        ("self.a = nn.ReLU()\nself.b = nn.ReLU()", "Python code"),
+        ("self.a = nn.ReLU()\nself.b = nn.ReLU()", "lines 1 and 2.*order.*Sequential"),
+        (">>> nn.Conv1d(1, 1, 3)\nConv1d(1, 1, kernel_size=(3,))", "lines 1 and 2"),
+        (f">>> m.features\n{PRINTED}\n>>> m.head\n{PRINTED}", "lines 2 and 8"),
+        (f">>> a = nn.ReLU()\n>>> print(b)\n{PRINTED}", "line 2 is Python code"),
+        (f"head = Sequential(ReLU())\n{PRINTED}", "lines 1 and 2"),
+        (f"m = {CODE}\nm.append(nn.ReLU())", "line 6 is Python code.*net.py:Net"),
+        (f"m = {CODE}\nm[0] = nn.ReLU()", "line 6 is Python code"),
+        ("class Net(nn.Module):\n  def forward(self, x):\n    return x", "Python code.*net.py:Net"),
+        (">>> print(m)\nSequential(\n  (0): ReLU()\n  ...\n)", "left out"),
+        ("```\n>>> import torch\n>>> Sequential(\n... Conv2D(1,6,3))", "line 4; did you mean"),
+        ("from same_padding import Conv2d\nConv2d(1,6,3)", "Conv2d is from 'same_padding'"),
+        (f"{CODE}.train()", "line 5; remove it and pass --train"),
+        (f"{CODE}.to(device, torch.float16)", "float32"),
+        (f"{CODE}.append(ReLU())", "cannot call .append"),
+        ("Linear(1,176, 10)", "bias.*thousands"),
+        ("Linear(9,216, 1)", "bias.*thousands"),
+        ("Linear(1,176, 1,000)", "thousands"),
+        (f"nn.DataParallel({CODE})", "without this wrapper"),
+        ("Linear(4,096, 10)", "thousands"),
         (str(LeNet()), "LeNet lists its layers but not how forward"),
         (str(nn.Sequential(LeNet())), "LeNet lists its layers but not how forward"),
         (str(LeNet())[7:-1], "do not show how forward"),

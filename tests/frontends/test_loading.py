@@ -178,7 +178,7 @@ def test_broken_files_name_the_line(write, source, cause):
         ("lenett", "did you mean lenet"),
         ("nett.py:Net", "no such file: nett.py; did you mean net.py"),
         ("layers (1).txt", "no such file"),
-        (".", "cannot read"),
+        (".", "cannot read ., a folder; name a file"),
         ("net.py:Nett", "did you mean Net"),
         ("net.py:Net(", "cannot read"),
         ("net.py:Net(width=3)", "unexpected keyword argument 'width'"),
@@ -189,11 +189,28 @@ def test_broken_files_name_the_line(write, source, cause):
         ("torch:nn.Relu", "did you mean ReLU"),
         ("torch.nn.ReLU", "did you mean torch.nn:ReLU"),
         ("torch.nn:", "after the colon"),
+        ("net", r"did you mean net.py\?"),
+        ("./net:Net", r"did you mean ./net.py:Net\?"),
+        ("v1.0/layers.txt", "no such file"),
+        ("My model (1).ipynb:Net", "notebook.*%load_ext sizesolver.*%%writefile net.py"),
+        ("microsoft/resnet-50", r"from_pretrained\('microsoft/resnet-50'\)"),
+        ("https://huggingface.co/org/m-1.5B/tree/main", r"from_pretrained\('org/m-1.5B'\)"),
+        ("bert-base-uncased", r"give an example.*from_pretrained\('bert-base-uncased'\)"),
+        ("timm/resnet18.a1_in1k", r"timm:create_model\('resnet18.a1_in1k'\)"),
     ],
 )
 def test_bad_models_name_the_cause(text, cause):
     with pytest.raises(InputError, match=cause):
         load(text)
+
+
+def test_the_form_offered_for_a_hugging_face_folder_loads():
+    transformers = pytest.importorskip("transformers")
+    transformers.ResNetConfig(hidden_sizes=[8], depths=[1]).save_pretrained("v1.0")
+    with pytest.raises(InputError, match="folder") as caught:
+        load("v1.0/")
+    model = load(str(caught.value).split('"')[1])
+    assert model(torch.zeros(1, 3, 32, 32)).last_hidden_state.shape == (1, 8, 8, 8)
 
 
 @pytest.mark.parametrize(("name", "cause"), [("m.pt", "never opened"), ("m.data", "not UTF-8")])

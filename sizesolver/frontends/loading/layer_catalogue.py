@@ -23,6 +23,8 @@ LAYERS: dict[str, type[nn.Module]] = {
 _LAZY_SIZES = ("in_channels", "in_features", "num_features")
 _NOT_FOR_TEXT = ("device", "dtype")
 
+NO_THOUSANDS = "write numbers without a thousands comma, as 1176 for 1,176"
+
 
 @cache
 def _parameters(kind: str) -> dict[str, inspect.Parameter]:
@@ -49,8 +51,13 @@ def name_arguments(kind: str, values: list[Value], keywords: dict[str, Value]) -
     parameters = _parameters(kind)
     names = [name for name in parameters if name not in _NOT_FOR_TEXT]
     if len(values) > len(names):
-        raise InputError(f"too many arguments; it takes {', '.join(names) or 'none'}")
+        hint = f"; {NO_THOUSANDS}" if "Linear" in kind else ""
+        raise InputError(f"too many arguments; it takes {', '.join(names) or 'none'}{hint}")
     arguments = dict(zip(names, values, strict=False))
+    if not isinstance(arguments.get("bias", True), bool):
+        raise InputError(
+            f"argument {names.index('bias') + 1} is bias, which is True or False; {NO_THOUSANDS}"
+        )
     for name, value in keywords.items():
         if name in arguments:
             raise InputError(f"{name} is given twice")

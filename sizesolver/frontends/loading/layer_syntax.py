@@ -4,16 +4,16 @@ import ast
 import re
 
 from sizesolver.errors import InputError
+from sizesolver.frontends.loading.layer_catalogue import NO_THOUSANDS
+from sizesolver.frontends.loading.pasted import LABEL, PASS_THE_CLASS, without_surroundings
 from sizesolver.limits import MAX_NESTING, MAX_TEXT_LENGTH
 from sizesolver.spelling import quoted
 
-PASS_THE_CLASS = "pass the class itself, as in net.py:Net"
 TOO_DEEP = f"the text is nested too deeply; the limit is {MAX_NESTING} levels"
+_THE_FORM = "layer text is a list of layers, such as Conv2d(1,6,3), ReLU()"
 
-_IGNORED = re.compile(r"#.*|^[ \t]*(?:import |from \S+ import |```).*", re.MULTILINE)
-_ASSIGNMENT = re.compile(r"\A(\s*)[\w.]+ *= *(?=[\w.]*Sequential\b)")
-_ATTRIBUTE_OR_CODE = re.compile(r"^[ \t]*(?:self\.\w+ *=|class |def )", re.MULTILINE)
-_LABEL = re.compile(r"\(([^()\"\\\n,]+)\): *(?:\d+ x )?")
+_ELISION = re.compile(r"\.\.\.|\u2026")
+_THOUSANDS = re.compile(r"\d,0\d\d\b|=\d+,\d{3}\b")
 _PRINTED_PARENT = re.compile(r"\b(\w+)\((?= *\n|\s*\([^()\n]+\):)")
 _MISSING_COMMA = re.compile(r'(?:(?<=[)\]])|(?<=\d)(?= *\n))(?=\s*[A-Za-z"]| *\n\s*\[)')
 
@@ -25,11 +25,10 @@ def layer_expressions(text: str) -> ast.List:
     """
     if len(text) > MAX_TEXT_LENGTH:
         raise InputError(f"the layer text is too long; the limit is {MAX_TEXT_LENGTH} characters")
-    lines = text.removeprefix("\ufeff").splitlines()
-    source = "\n".join(" ".join(line.split()) for line in lines)
-    source = _ASSIGNMENT.sub(r"\1", _IGNORED.sub("", source))
+    lines = text.splitlines()
+    source = without_surroundings(lines)
     _refuse_hidden_data_flow(source)
-    source = _LABEL.sub(r'"\1" @ ', source)
+    source = LABEL.sub(r'"\1" @ ', source)
     source = _MISSING_COMMA.sub(",", re.sub(r";|->", ",", source))
     try:
         tree = ast.parse(f"[{source}\n]", mode="eval").body
@@ -40,16 +39,16 @@ def layer_expressions(text: str) -> ast.List:
     except ValueError as error:
         raise InputError(f"cannot read the layer text: {error}") from None
     if not isinstance(tree, ast.List):
-        raise InputError("layer text is a list of layers, such as Conv2d(1,6,3), ReLU()")
+        raise InputError(_THE_FORM)
     return tree
 
 
 def _refuse_hidden_data_flow(source: str) -> None:
-    if _ATTRIBUTE_OR_CODE.search(source):
+    if _ELISION.search(source):
         raise InputError(
-            f"this is Python code, not a list of layers; save it as a .py file and {PASS_THE_CLASS}"
+            "the text has ... for something left out; paste all of it, from any >>> on"
         )
-    labels = _LABEL.findall(source)
+    labels = LABEL.findall(source)
     if not labels:
         return
     parents = _PRINTED_PARENT.findall(source)
@@ -59,7 +58,7 @@ def _refuse_hidden_data_flow(source: str) -> None:
                 f"print() of {parent} lists its layers but not how forward connects them; "
                 + PASS_THE_CLASS
             )
-    outermost = _LABEL.match(source.lstrip())
+    outermost = LABEL.match(source.lstrip())
     if outermost and not outermost[1][0].isdigit() and not (parents and _is_one_layer(source)):
         raise InputError(
             "these printed layers do not show how forward connects them; "
@@ -83,4 +82,6 @@ def _describe(error: SyntaxError, source: str, lines: list[str]) -> str:
     if opened != closed:
         return f"the layer text has {opened} opening and {closed} closing parentheses"
     number = min(error.lineno or 1, len(lines))
-    return f"cannot read line {number} of the layer text, {quoted(lines[number - 1])}: {error.msg}"
+    line = lines[number - 1]
+    cause = NO_THOUSANDS if _THOUSANDS.search(line) else f"{error.msg}; {_THE_FORM}"
+    return f"cannot read line {number} of the layer text, {quoted(line)}: {cause}"

@@ -26,6 +26,7 @@ from sizesolver.frontends.loading.layer_spec import (
     unknowns,
 )
 from sizesolver.frontends.loading.layer_syntax import TOO_DEEP, layer_expressions
+from sizesolver.frontends.loading.pasted import SAVE_THE_CODE
 from sizesolver.limits import (
     MAX_LAYERS,
     MAX_NESTING,
@@ -55,6 +56,10 @@ _WORDS: dict[str, Value] = {
     "false": False,
 }
 _TEXT_ARGUMENTS = ("padding_mode", "mode", "approximate", "nonlinearity", "activation")
+_INSTEAD_OF_METHOD = {
+    "train": "remove it and pass --train",
+    **dict.fromkeys(("to", "half", "double", "bfloat16"), "its weights are float32, so remove it"),
+}
 
 _Child = tuple[str | None, LayerSpec]
 
@@ -145,6 +150,8 @@ class _Parser:
             keywords: dict[str, Value] = {}
             for keyword in call.keywords:
                 name = keyword.arg or "**"
+                if name == "device":
+                    continue
                 if name in keywords:
                     raise InputError(f"{name} is given twice")
                 if name in _TEXT_ARGUMENTS and isinstance(keyword.value, ast.Name):
@@ -201,11 +208,16 @@ def _kind(node: ast.expr) -> str:
     kind = name.removeprefix("torch.").removeprefix("nn.")
     if kind in LAYERS:
         return kind
+    if not name and isinstance(node, ast.Attribute):
+        hint = _INSTEAD_OF_METHOD.get(node.attr, f"remove it, or {SAVE_THE_CODE}")
+        raise InputError(f"layer text cannot call .{node.attr} on line {node.end_lineno}; {hint}")
     if not name:
         raise InputError(f"{_shown(node)} on line {node.lineno} is not a layer")
     package, _, last = kind.rpartition(".")
     if kind in ("ModuleList", "ModuleDict"):
         hint = "; it has no forward, so use Sequential for layers that run in order"
+    elif last.endswith("DataParallel") or last == "compile":
+        hint = "; paste the layers without this wrapper"
     elif package and package not in ("F", "functional"):
         hint = f"; to load it from a module, write {package}:{last}"
     else:

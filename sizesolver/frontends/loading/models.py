@@ -29,7 +29,17 @@ _SAVED_MODEL = re.compile(
     r"[^\n#]*\.(pt|pt2|pth|ckpt|pkl|pickle|bin|safetensors|onnx|h5|npz|tar)(:\w*)?", re.IGNORECASE
 )
 _PYTHON_FILE = re.compile(r"([^\n]*?\.py)(?:::?(.*))?", re.DOTALL | re.IGNORECASE)
-_MODULE_PATH = re.compile(r"((?:[^\W\d]\w*\.)*[^\W\d]\w*):(?![\\/])(.*)", re.DOTALL)
+# The colon is not that of a drive, a heading or a type annotation.
+_MODULE_PATH = re.compile(
+    r"((?:[^\W\d]\w*\.)*[^\W\d]\w*):(?![\\/]| *[\r\n]| *[\w.]+ *=)(.*)", re.DOTALL
+)
+_NOTEBOOK = re.compile(r"[^\n#]*\.ipynb(:.*)?", re.IGNORECASE)
+_HUB_ID = re.compile(
+    r"((?:https?://)?(?:huggingface\.co|hf\.co)/)?(\w[\w.-]*/\w[\w.-]*)(?(1)(?:[/?#]\S*)?)"
+)
+_SHORT_HUB_ID = re.compile(r"[a-z]+[\d-][\w-]{0,90}")
+_FILE_ENDING = re.compile(r"\.[a-z]{1,4}\Z", re.IGNORECASE)
+_IN_QUOTES = re.compile(r"['\"\u2018\u201c](.*)['\"\u2019\u201d]", re.DOTALL)
 _LAYER_CALL = re.compile(r"\w ?\(")
 _NO_FORWARD = nn.Module.forward
 _PASS_THE_CODE = "pass the code that builds the model, as in net.py:Net; sizes need no weights"
@@ -44,7 +54,7 @@ def load(text: str | os.PathLike[str], *, train: bool = False) -> Model:
     """
     if not isinstance(text, str | os.PathLike):
         raise InputError(f"load takes text or a path, not {type(text).__name__}")
-    text = os.fsdecode(text).strip()
+    text = _unquoted(os.fsdecode(text))
     if (layers := layers_in(text)) is not None:
         return build_layers(layers).train(train)
     if text.lower() in EXAMPLES:
@@ -83,21 +93,41 @@ def layers_in(model: object) -> LayerSpec | None:
 
 def read_layer_text(text: str) -> str | None:
     """The layer text that MODEL holds or points to; None if it is another form of MODEL."""
-    text = text.strip()
+    text = _unquoted(text)
     if _SAVED_MODEL.fullmatch(text):
         raise InputError(f"{one_line(text)} is a saved model and is never opened; {_PASS_THE_CODE}")
+    if _NOTEBOOK.fullmatch(text):
+        raise InputError(
+            f"{one_line(text)} is a notebook, and its cells are never run; inside it, call "
+            "sizesolver.solve(model), or use %load_ext sizesolver to have size errors explained; "
+            "or start a cell that holds the model and its imports with %%writefile net.py, "
+            "and pass net.py"
+        )
     if text == "-":
         return _read(sys.stdin, "stdin")
     if text.lower() in EXAMPLES or _python_file(text) or _MODULE_PATH.fullmatch(text):
         return None
     # Unlike Path.exists, this is simply false for text too long to be a file's name.
     if os.path.exists(file := os.path.expanduser(text)):  # noqa: PTH110, PTH111
+        if os.path.isfile(Path(file, "config.json")):  # noqa: PTH113
+            raise InputError(f"{one_line(text)} is a folder; {_from_config(Path(file).as_posix())}")
+        if Path(file).is_dir():
+            inside = one_line(Path(text, "net.py"))
+            raise InputError(f"cannot read {one_line(text)}, a folder; name a file, as in {inside}")
         try:
             with Path(file).open(encoding="utf-8-sig") as stream:
                 return _read(stream, text)
         except OSError as error:
             raise InputError(f"cannot read {text}: {error.strerror}") from None
-    return text if _LAYER_CALL.search(text) and not re.fullmatch(r"[^#]*\.[a-z]+", text) else None
+    is_file_name = re.fullmatch(r"[^#\n]*\.[a-z]+", text)
+    return text if _LAYER_CALL.search(text) and not is_file_name else None
+
+
+def _unquoted(text: str) -> str:
+    """Without the quotes that cmd.exe, or a shell given curly ones, leaves in an argument."""
+    text = text.strip()
+    inside = _IN_QUOTES.fullmatch(text)
+    return inside[1] if inside else text
 
 
 def _read(stream: TextIO, name: str) -> str:
@@ -173,10 +203,33 @@ def _unknown_model(text: str) -> InputError:
     package, _, last = text.rpartition(".")
     if all(part.isidentifier() for part in text.split(".")) and package.count(".") >= 1:
         return InputError(f"unknown model {quoted(text)}; did you mean {package}:{last}?")
+    if os.path.isfile(f"{text.partition(':')[0]}.py"):  # noqa: PTH113
+        meant = re.sub(r":|\Z", r".py\g<0>", text, count=1)
+        return InputError(f"unknown model {quoted(text)}; did you mean {one_line(meant)}?")
+    hub = _HUB_ID.fullmatch(text)
+    if hub and not _FILE_ENDING.search(hub[2]) and not os.path.isdir(Path(text).parent):  # noqa: PTH112
+        return InputError(f"no such file: {one_line(text)}; {_from_hub(hub[2])}")
     if package or "/" in text or "\\" in text:
         return _missing_file(text)
     hint = did_you_mean(text, EXAMPLES) or (
         f"; give an example ({', '.join(EXAMPLES)}), net.py:Net, package.module:name "
         'or layers such as "Conv2d(1,6,3), ReLU()"'
     )
+    if _SHORT_HUB_ID.fullmatch(text) and not did_you_mean(text, EXAMPLES):
+        hint += f"; {_from_config(text)}"
     return InputError(f"unknown model {quoted(text)}{hint}")
+
+
+def _from_hub(name: str) -> str:
+    owner, _, model = name.partition("/")
+    if owner == "timm":
+        return f"for the timm model, pass \"timm:create_model('{model}')\""
+    return _from_config(name)
+
+
+def _from_config(name: str) -> str:
+    return (
+        "for a Hugging Face model, pass "
+        f'"transformers:AutoModel.from_config(AutoConfig.from_pretrained({name!r}))", '
+        "which fetches its config and no weights"
+    )

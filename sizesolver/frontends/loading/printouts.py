@@ -8,8 +8,8 @@ from typing import Any, NamedTuple, TypeVar, cast
 
 from sizesolver.errors import InputError, SizeSolverError
 from sizesolver.frontends.loading.layer_spec import LayerSpec
-from sizesolver.frontends.loading.layer_syntax import PASS_THE_CLASS
 from sizesolver.frontends.loading.models import layers_in
+from sizesolver.frontends.loading.pasted import PASS_THE_CLASS
 from sizesolver.limits import MAX_HIDDEN_SETTINGS
 from sizesolver.spelling import one_line
 

@@ -1,14 +1,12 @@
 """Expressions as sympy objects, as the text that sympy reads back, and as LaTeX."""
 
-from __future__ import annotations
-
 from collections import Counter
 from typing import Any, ClassVar
 
 from sizesolver.algebra.expr import Choice, Computed, Floor, Node, Product, Sum, Symbol, summands
 from sizesolver.algebra.logic import All, AnyOf, Compare, extremum
 
-_SIGNS = {"add": "+", "sub": "-", "mul": "*", "truediv": "/", "pow": "**"}
+SIGNS = {"add": "+", "sub": "-", "mul": "*", "truediv": "/", "pow": "**"}
 
 
 class _Text:
@@ -65,7 +63,7 @@ def to_sympy(value: Any) -> Any:
         name, arguments = value[0].__name__, [to_sympy(part) for part in value[1:]]
         if name == "isqrt":
             return sympy.floor(sympy.sqrt(*arguments))
-        if name in _SIGNS or name == "neg":
+        if name in SIGNS or name == "neg":
             return value[0](*arguments)
         return getattr(sympy, name, sympy.Function(name))(*arguments)
     return sympy.sympify(value)
@@ -113,7 +111,7 @@ def formula(value: Any, form: type[_Text] = _Text) -> str:
 
 
 def _call(name: str, arguments: tuple[Any, ...], form: type[_Text]) -> str:
-    if sign := _SIGNS.get(name):
+    if sign := SIGNS.get(name):
         left, right = (_operand(argument, form) for argument in arguments)
         if sign == "**" and form is _Latex:
             return form.power.format(left, right)
@@ -123,7 +121,7 @@ def _call(name: str, arguments: tuple[Any, ...], form: type[_Text]) -> str:
 
 
 def _operand(value: Any, form: type[_Text], group: str | None = None) -> str:
-    signed = isinstance(value, tuple) and value[0].__name__ in _SIGNS
+    signed = isinstance(value, tuple) and value[0].__name__ in SIGNS
     compound = signed or isinstance(value, Sum | Product | All | AnyOf)
     return (group or form.group).format(formula(value, form)) if compound else formula(value, form)
 
@@ -144,12 +142,9 @@ def _sum(value: Sum, form: type[_Text]) -> str:
     ]
     if value.constant:
         parts.append((value.constant < 0, str(abs(value.constant))))
-    text = " ".join(f"{'-' if minus else '+'} {part}" for minus, part in sorted(parts, key=_sign))
+    parts.sort(key=lambda part: (part[0], part[1].isdigit(), part[1]))
+    text = " ".join(f"{'-' if minus else '+'} {part}" for minus, part in parts)
     return text[2:] if text[0] == "+" else "-" + text[2:]
-
-
-def _sign(part: tuple[bool, str]) -> tuple[bool, bool, str]:
-    return part[0], part[1].isdigit(), part[1]
 
 
 Node.__repr__ = formula  # type: ignore[assignment, method-assign]

@@ -4,7 +4,7 @@ import sys
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout, suppress
-from functools import wraps
+from functools import partial, wraps
 from typing import Any
 
 import click
@@ -17,18 +17,9 @@ from sizesolver.ir.call_syntax import parse_call
 
 Command = Callable[..., Any]
 
-megabytes_option = click.option(
-    "--megabytes",
-    type=float,
-    default=Budget.megabytes,
-    show_default=True,
-    help="Memory for one real run.",
-)
-where_option = click.option(
-    "--where",
-    metavar="EXPR",
-    multiple=True,
-    help='A condition, such as "H <= 1024" or "layer4.shape[2] >= 7". Repeat for several.',
+amount_option = partial(click.option, type=float, show_default=True)
+megabytes_option = amount_option(
+    "--megabytes", default=Budget.megabytes, help="Memory for one real run."
 )
 
 
@@ -89,11 +80,9 @@ def _working() -> Iterator[None]:
 def budget_options(command: Command) -> Command:
     """Add --seconds, --megabytes and --up-to, which the function gets as one `budget`."""
 
-    @click.option(
+    @amount_option(
         "--seconds",
-        type=float,
         default=Budget.seconds,
-        show_default=True,
         help="Time for validation, and for checking size by size where there is no proof.",
     )
     @megabytes_option

@@ -1,7 +1,5 @@
 """What a report is made of. Its text is raw: only the renderers escape it."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterable, Sequence
 from typing import Literal, NamedTuple, Self
 

@@ -1,7 +1,5 @@
 """Sets of sizes as a person would say them."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable, Sequence
 from itertools import islice

@@ -176,10 +176,8 @@ class Diagnosis(Reported):
 
     def _report(self) -> Report:
         verdict = Phrase("ok:", style="good") if self.ok else Phrase("error:", style="bad")
-        before: list[Piece] = [
-            headline(Phrase(verdict, " ", _claim(self))),
-            Excerpt([*_place(self)]),
-        ]
+        claim = headline(Phrase(verdict, " ", _claim(self)))
+        before: list[Piece] = [claim, Excerpt([*_place(self)])]
         after: list[Piece] = [
             Labelled("rule:", [*_rules(self)]),
             *(Labelled("note:", [note.text]) for note in self.notes),
@@ -245,9 +243,8 @@ def _place(diagnosis: Diagnosis) -> Iterator[str]:
     if site is None:
         return
     module = f"layer {site.module} ({diagnosis.layer_type})" if site.module else diagnosis.model
-    yield Phrase(
-        Phrase("  -->", style="margin"), f" {site.source}," * bool(site.source), f" in {module}"
-    )
+    place = f"{site.source}, in {module}" if site.source else f"in {module}"
+    yield Phrase(Phrase("  --> ", style="margin"), place)
     text = site.source.text if site.source else ""
     number = str(site.source.line) if site.source and text else ""
     margin = Phrase(f"{'':{max(len(number), 3)}} |  ", style="margin")

@@ -155,7 +155,8 @@ def _values(size: Expr, block: Region) -> Line | None:
     if isinstance(size, Symbol):
         return line
     if line.count() <= _MOST_VALUES:
-        return _of_numbers({evaluate(size, {name: number}) for number in line})
+        found = sorted({evaluate(size, {name: number}) for number in line})
+        return Line.of_runs(join_runs((n, n + 1) for n in found)) if found[0] >= 1 else None
     scale, slopes, _, _ = trend(size)
     if list(slopes) != [Symbol(name)]:
         return None
@@ -181,9 +182,3 @@ def _values(size: Expr, block: Region) -> Line | None:
             residues = join_runs((r, r + 1) for r in sorted({value % rise for value in found}))
             values |= Line.between(found[0], last, Pattern.of(rise, residues))
     return values
-
-
-def _of_numbers(numbers: set[int]) -> Line | None:
-    if min(numbers) < 1:
-        return None
-    return Line.of_runs(join_runs((number, number + 1) for number in sorted(numbers)))

@@ -59,12 +59,11 @@ def _without_unit_axes(region: Region, dims: Iterable[Dim]) -> Region:
     So the few sizes that shrink a varying axis to 1 are left out. The input's own axes are exempt.
     """
     solver = Solver()
-    computed = [dim for dim in dims if isinstance(dim, Expr) and not isinstance(dim, Symbol)]
-    for dim in sorted(computed, key=lambda dim: (len(dim.names), dim.serial)):
+    # A product of several names is 1 only if its sides are, and those are seen to.
+    single = [dim for dim in dims if isinstance(dim, Expr) and len(dim.names) == 1 and dim.parts]
+    for dim in sorted(single, key=lambda dim: dim.serial):
         with suppress(TooIntricate):
-            # The sides of a product have been seen to; it is 1 only if the input's axes are.
-            if len(dim.names) == 1:
-                region = solver.restrict(region, at_least(dim, 2)) or region
+            region = solver.restrict(region, at_least(dim, 2)) or region
     return region
 
 

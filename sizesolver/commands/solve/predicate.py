@@ -1,12 +1,13 @@
 """A set of sizes as the source of a Python function that needs no third-party package."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from keyword import iskeyword
 from typing import Any
 
 from sizesolver.algebra.expr import Choice, Computed, Floor, Product, Sum, Symbol
 from sizesolver.algebra.logic import All, AnyOf, Compare
+from sizesolver.algebra.printing import SIGNS
 from sizesolver.commands.solve.verdict import Verdict
 from sizesolver.errors import InputError
 from sizesolver.sets.line import Line
@@ -15,15 +16,7 @@ from sizesolver.spelling import printable, quoted
 
 _WIDTH = 100
 _USED_NAMES = {"math", "round", "float", "abs", "ValueError"}
-_SIGNS = {
-    "add": "+",
-    "sub": "-",
-    "mul": "*",
-    "truediv": "/",
-    "floordiv": "//",
-    "mod": "%",
-    "pow": "**",
-}
+_SIGNS = SIGNS | {"floordiv": "//", "mod": "%"}
 
 
 def predicate(answer: Verdict, name: str) -> str:
@@ -32,11 +25,11 @@ def predicate(answer: Verdict, name: str) -> str:
     if name in _USED_NAMES:
         raise InputError(f"the predicate may need Python's own {name}; choose another name")
     writer = _Writer(answer.names)
+    parameters = list(writer.variables.values())
     blocks = [
-        " and ".join([*writer.box(box), *sorted(map(writer.value, relations))])
+        " and ".join([*map(_on_line, parameters, box), *sorted(map(writer.value, relations))])
         for relations, box in answer.sizes.region.boxes()
     ]
-    parameters = list(writer.variables.values())
     inputs, known = answer.scope
     comments = [f"For input {inputs} in {answer.mode} mode; {known}."]
     comments += [f"Where {where.text}" for where in answer.question.where]
@@ -96,9 +89,6 @@ class _Writer:
             while variable in _USED_NAMES or (variable != name and variable in names):
                 variable += "_"
             self.variables[name] = variable
-
-    def box(self, box: Sequence[Line]) -> Iterator[str]:
-        return map(_on_line, self.variables.values(), box)
 
     def value(self, node: Any) -> str:
         """Safe beside `and`, `or` and comparisons."""

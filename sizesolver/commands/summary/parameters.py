@@ -1,6 +1,7 @@
 """Counting parameters, each once however many layers share it."""
 
 from collections.abc import Iterable
+from functools import cache
 from typing import Any
 
 from torch import nn
@@ -10,16 +11,8 @@ Counts = dict[int, int]  # the number of elements of each parameter, by its id
 
 class Parameters:
     def __init__(self) -> None:
-        self._of_module: dict[nn.Module, Counts] = {}
+        self.of_module = cache(lambda module: sizes_of(nn.Module.parameters(module)))
         self.counted: Counts = {}
-
-    def of_module(self, module: nn.Module) -> Counts:
-        if module not in self._of_module:
-            found = self._of_module[module] = sizes_of(module._parameters.values())
-            for child in module._modules.values():
-                if child is not None:
-                    found |= self.of_module(child)
-        return self._of_module[module]
 
     def tally(self, sizes: Counts, *, is_leaf: bool) -> tuple[int, bool]:
         """Their number, and whether earlier leaves held them all."""

@@ -47,16 +47,8 @@ def picture_path(file: str | os.PathLike[str]) -> Path:
     raise InputError(f"cannot write a plot to {str(path)!r}: {problem}")
 
 
-def save(figure: Figure, path: Path) -> None:
-    try:
-        figure.savefig(path)
-    except OSError as error:
-        raise InputError(f"cannot write a plot to {str(path)!r}: {error.strerror}") from None
-
-
 def new_figure(width: float, height: float) -> Figure:
     """Sizes in inches. As the value of a notebook cell, it shows itself once."""
-    need_matplotlib()
     from matplotlib.figure import Figure
 
     figure = Figure((width, height), _DOTS_PER_INCH, layout="constrained")

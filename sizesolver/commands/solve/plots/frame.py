@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from itertools import islice
 
 from sizesolver.algebra.evaluate import substitute
@@ -103,10 +103,6 @@ class Frame:
         if stop == math.inf or self.zoomed:
             return periodic * (2 if region.related else 1)
         return int(line.ends[1]) if limit is None or stop <= limit else min(periodic, limit)
-
-
-def runs_up_to(line: Line, reach: int) -> Iterator[tuple[int, int]]:
-    return (line & Line.between(1, reach)).runs()
 
 
 def _at(names: tuple[str, ...], sizes: Mapping[str, int]) -> Region:

@@ -8,9 +8,10 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from sizesolver.commands.solve.plots import figures
-from sizesolver.commands.solve.plots.frame import Frame, TooDense, runs_up_to
+from sizesolver.commands.solve.plots.frame import Frame, TooDense
 from sizesolver.commands.solve.plots.staircase import layer_sizes
 from sizesolver.commands.solve.verdict import Verdict
+from sizesolver.errors import InputError
 from sizesolver.sets.line import Line
 from sizesolver.sets.pattern import ALWAYS
 from sizesolver.sets.region import Region
@@ -29,6 +30,7 @@ _MOST_ROWS = 4096
 _MOST_TICKS = 12
 _SMALL_MARK = 1 / 70  # of an axis; anything smaller gets a marker, so that it can be seen
 _UNCHECKED = {"facecolor": "none", "edgecolor": "#999999", "hatch": "///", "linewidth": 0}
+_LEGEND: dict[str, Any] = {"loc": "outside lower center", "frameon": False, "fontsize": "small"}
 
 Cell = tuple[int, int, int, int]  # start and stop across, then up
 
@@ -47,8 +49,8 @@ def plot(
     up_to: int | None,
     at: Mapping[str, int] | None,
 ) -> Figure:
-    path = None if file is None else figures.picture_path(file)
     figures.need_matplotlib()
+    path = None if file is None else figures.picture_path(file)
     frame = Frame(answer, up_to, at)
     try:
         figure = _draw(frame, layer)
@@ -59,7 +61,10 @@ def plot(
         figure = _draw(frame, layer)
     _title_and_legend(figure, answer, layer)
     if path is not None:
-        figures.save(figure, path)
+        try:
+            figure.savefig(path)
+        except OSError as error:
+            raise InputError(f"cannot write a plot to {str(path)!r}: {error.strerror}") from None
     return figure
 
 
@@ -84,7 +89,8 @@ def _line(axes: Axes, frame: Frame) -> None:
     (name,) = frame.names
     reach = frame.reach(name)
     for kind in _kinds(frame.answer):
-        runs = _limited(runs_up_to(frame.cut(kind.region, [name]).axis(name), reach))
+        line = frame.cut(kind.region, [name]).axis(name) & Line.between(1, reach)
+        runs = _limited(line.runs())
         if runs:
             height = 0.55 if kind.label != "valid" else 1
             bars = [(start - 0.5, stop - start) for start, stop in runs]
@@ -124,13 +130,8 @@ def _map(axes: Axes, frame: Frame, across: str, up: str) -> None:
         cells = _limited(_cells(frame, kind.region, across, up, reach))
         if not cells:
             continue
-        corners = [
-            [
-                (x - 0.5, y - 0.5)
-                for x, y in ((left, low), (right, low), (right, high), (left, high))
-            ]
-            for left, right, low, high in cells
-        ]
+        edges = ([edge - 0.5 for edge in cell] for cell in cells)
+        corners = [[(x0, y0), (x1, y0), (x1, y1), (x0, y1)] for x0, x1, y0, y1 in edges]
         axes.add_collection(PolyCollection(corners, color=kind.colour, linewidth=0.3))
         small = [c for c in cells if max(c[1] - c[0], c[3] - c[2]) < _SMALL_MARK * reach]
         marked = small if len(small) <= 1500 else []
@@ -225,14 +226,8 @@ def _title_and_legend(figure: Figure, answer: Verdict, layer: str | None) -> Non
         entries |= zip(labels, handles, strict=True)
     if entries and entries.keys() != {"valid"}:
         labels = sorted(entries, key=lambda label: label != "valid")
-        figure.legend(
-            [entries[label] for label in labels],
-            labels,
-            loc="outside lower center",
-            ncols=min(len(labels), 3),
-            frameon=False,
-            fontsize="small",
-        )
+        handles, columns = [entries[label] for label in labels], min(len(labels), 3)
+        figure.legend(handles, labels, ncols=columns, **_LEGEND)
 
 
 def _limited(marks: Iterator[Any]) -> list[Any]:

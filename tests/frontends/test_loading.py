@@ -137,11 +137,12 @@ def test_a_script_may_print_parse_arguments_and_import_siblings(write, capsys):
     assert tuple(capsys.readouterr()) == ("", "hello\nhello\n")
 
 
-def test_a_file_in_a_package_may_import_relatively(write):
-    write("zoo/__init__.py", "")
-    write("zoo/parts.py", NET)
-    write("zoo/top.py", "from .parts import Net\nmodel = Net(3)")
-    assert len(load("zoo/top.py")) == 3
+@pytest.mark.parametrize("zoo", ["zoo", "v1.0"])
+def test_a_file_in_a_package_may_import_relatively(write, zoo):
+    write(f"{zoo}/__init__.py", "")
+    write(f"{zoo}/parts.py", NET)
+    write(f"{zoo}/top.py", "from .parts import Net\nmodel = Net(3)")
+    assert len(load(f"{zoo}/top.py")) == 3
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig"])

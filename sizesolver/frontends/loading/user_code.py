@@ -47,6 +47,9 @@ def imported_file(file: Path) -> Iterator[ModuleType]:
 
     module = ModuleType(f"__{file.stem.replace('.', '_')}_model__")
     module.__file__, module.__package__ = str(location), ".".join(package)
+    if not package or any("." in folder for folder in package):
+        # A folder such as v1.0 has no name to import by, so the file stands in as the package.
+        module.__package__, module.__path__ = module.__name__, [str(location.parent)]
     with one_script_at_a_time, _fresh_siblings(folders), running(str(file), folders):
         sys.modules[module.__name__] = module
         tree = ast.parse(location.read_bytes(), location)
@@ -83,6 +86,8 @@ def _import_late_siblings(tree: ast.Module, folders: Sequence[Path]) -> None:
 def _lives_in(name: str, folders: Sequence[Path]) -> bool:
     file = getattr(sys.modules.get(name), "__dict__", {}).get("__file__") or ""
     top = name.partition(".")[0]
+    if top != name and top.endswith("_model__"):
+        return True
     return not file.startswith(_INSTALLED) and any(
         Path(file) == folder / f"{top}.py" or Path(file).is_relative_to(folder / top)
         for folder in folders

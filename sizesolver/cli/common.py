@@ -13,7 +13,8 @@ from sizesolver.budget import Budget
 from sizesolver.cli.program import WHOLE_PROCESS, interruptible
 from sizesolver.cli.streams import claim_stdout, write, write_error, write_json
 from sizesolver.errors import SizeSolverError
-from sizesolver.ir.call_syntax import parse_call
+from sizesolver.ir.call_syntax import parse_assignment, parse_call
+from sizesolver.report.structure import Report
 
 Command = Callable[..., Any]
 
@@ -24,7 +25,7 @@ megabytes_option = amount_option(
 
 
 def model_command(answer: Callable[..., tuple[Any, ...]]) -> Command:
-    """Add MODEL, -i, --train and --json to a function that returns a result and an exit status.
+    """Add MODEL, -i, --arg, --train and --json to a function that returns a result and an exit status.
 
     The function gets `model`, the parsed `shapes` and `train`. Its result has `to_dict()`
     and `_report()`. Functions that it returns after the status are called once that is printed.
@@ -37,19 +38,29 @@ def model_command(answer: Callable[..., tuple[Any, ...]]) -> Command:
         "shapes",
         metavar="SHAPE",
         multiple=True,
-        help="The shape of one input, such as 1,3,H,W or 1,L:long. Repeat for several inputs.",
+        help="The shape of one input, such as 1,3,H,W or batch[ids]:1,L:long. Repeat for several.",
+    )
+    @click.option(
+        "--arg",
+        "assignments",
+        metavar="NAME=VALUE",
+        multiple=True,
+        help="Another argument of the call: return_dict=False, or num_frames=T to solve for an int.",
     )
     @click.option("--train", is_flag=True, help="Put the model in training mode, not eval.")
     @click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
     @wraps(answer)
-    def command(shapes: tuple[str, ...], as_json: bool, **options: Any) -> None:
+    def command(
+        shapes: tuple[str, ...], assignments: tuple[str, ...], as_json: bool, **options: Any
+    ) -> None:
         context = click.get_current_context()
         name = context.command.name
         stdout = claim_stdout() if context.obj is WHOLE_PROCESS else sys.stdout
         printed = False
         try:
             with _working():
-                result, status, *afterwards = answer(shapes=parse_call(shapes), **options)
+                kwargs = dict(parse_assignment(text, shapes) for text in assignments)
+                result, status, *afterwards = answer(shapes=parse_call(shapes, kwargs), **options)
                 shown = result.to_dict() if as_json else result._report()
             printed = True
             if as_json:
@@ -61,6 +72,9 @@ def model_command(answer: Callable[..., tuple[Any, ...]]) -> Command:
                     action()
         except SizeSolverError as error:
             write_error(error)
+            for note in getattr(error, "__notes__", ()):
+                with suppress(SizeSolverError):
+                    write(Report(note.splitlines()), sys.stderr)
             if as_json and not printed:
                 with suppress(SizeSolverError):
                     write_json(name, {"error": str(error)}, stdout)

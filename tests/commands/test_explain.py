@@ -70,7 +70,9 @@ def test_forward_called_by_name():
 
 
 def test_a_failure_in_the_loss():
-    assert "a batch of 2 comes out as 8" in note_on(lambda: Trainer().step(torch.rand(2, 1, 14, 14)))
+    assert "a batch of 2 comes out as 8" in note_on(
+        lambda: Trainer().step(torch.rand(2, 1, 14, 14))
+    )
 
 
 @pytest.mark.parametrize(
@@ -116,7 +118,9 @@ def test_every_cell_of_a_notebook():
     shell, call = InteractiveShell.instance(), nn.Module.__call__
     shell.run_line_magic("load_ext", "sizesolver")
     with capture_output() as shown:
-        shell.run_cell("import sizesolver, torch; sizesolver.load('unet')(torch.rand(1, 3, 20, 20))")
+        shell.run_cell(
+            "import sizesolver, torch; sizesolver.load('unet')(torch.rand(1, 3, 20, 20))"
+        )
     shell.run_line_magic("unload_ext", "sizesolver")
     InteractiveShell.clear_instance()
     assert "multiples of 16" in shown.outputs[0].data["text/plain"]

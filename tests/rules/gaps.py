@@ -27,6 +27,24 @@ GAPS = [
         lambda: torch.arange(2).addmv_(torch.full((2, 2), 5), torch.full((2,), 5)),
     ),
     Gap(
+        "without padding, the layout of a spectrum follows that of a transposed signal",
+        "stft",
+        "^strides",
+        lambda: torch.stft(torch.ones(32, 2).mT, 16, center=False, return_complex=True),
+    ),
+    Gap(
+        "torch does not look at the rank of an empty tensor",
+        "batch_norm",
+        "needs a tensor with at least 2 axes",
+        lambda: torch.nn.functional.batch_norm(torch.ones(0), None, None, training=True),
+    ),
+    Gap(
+        "a truth value is taken for a position",
+        "narrow",
+        "start must be an 0-dim integral",
+        lambda: torch.ones(3).narrow(0, torch.ones((), dtype=torch.bool), 1),
+    ),
+    Gap(
         "the bare recurrent kernels, unlike their layers, stretch a batch of one over the state's",
         "rnn_tanh rnn_relu",
         "the given and the expected state",

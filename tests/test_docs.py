@@ -16,7 +16,7 @@ import pytest
 from click.testing import CliRunner
 
 from sizesolver.cli import main
-from sizesolver.frontends.python.writes import op_name
+from sizesolver.ir.ops import op_name
 from sizesolver.rules.api import RULES
 
 ROOT = Path(__file__).parents[1]
@@ -63,7 +63,7 @@ def test_links_lead_somewhere(page):
 
 def ops_by_family():
     families = defaultdict(set)
-    for op, rule in RULES.items():
+    for op, (rule, *_) in RULES.items():
         module = getattr(rule, "func", rule).__module__ or ""
         if module.startswith("sizesolver.rules."):
             name = op_name(op).removeprefix("linalg_").removeprefix("special_").removeprefix("fft_")

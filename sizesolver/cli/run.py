@@ -3,6 +3,7 @@
 import runpy
 import signal
 import sys
+from contextlib import suppress
 from pathlib import Path
 from types import TracebackType
 
@@ -10,6 +11,7 @@ import click
 
 from sizesolver.commands.explain.explain import diagnosis_of
 from sizesolver.commands.explain.recording import RECORDER
+from sizesolver.errors import InputError
 
 
 @click.command(context_settings={"ignore_unknown_options": True, "allow_interspersed_args": False})

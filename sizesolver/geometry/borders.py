@@ -8,9 +8,10 @@ from typing import NamedTuple
 from sizesolver.algebra.expr import Dim, Floor, summands
 from sizesolver.algebra.logic import Truth, all_of, any_of, eq, ne, negate
 from sizesolver.errors import UndecidedError
+from sizesolver.geometry.facts import Known
 from sizesolver.geometry.flow import Flow
 from sizesolver.geometry.graph import Graph, Origin
-from sizesolver.geometry.moves import Axes, Broadcast, Known, Slide, Table, Whole
+from sizesolver.ir.moves import Axes, Broadcast, Slide, Table, Whole
 from sizesolver.ir.records import Step
 
 _MOST_FORMULAS = 24

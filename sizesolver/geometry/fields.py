@@ -13,11 +13,11 @@ from functools import cache, reduce
 from typing import NamedTuple, TypeAlias
 
 from sizesolver.algebra.expr import Dim
+from sizesolver.geometry.facts import Known
 from sizesolver.geometry.flow import Flow, Strand
 from sizesolver.geometry.graph import Graph, Origin
-from sizesolver.geometry.moves import Broadcast, Known, Slide, Table
+from sizesolver.ir.moves import Broadcast, Slide, Table, Window
 from sizesolver.ir.records import Step
-from sizesolver.rules.windows import Window
 
 Span: TypeAlias = "tuple[Dim, Dim] | None"  # first and last; None for a gap that reads nothing
 

@@ -6,20 +6,9 @@ from collections.abc import Container, Iterable, Sequence
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
 from sizesolver.algebra.expr import Dim, cancel, product
+from sizesolver.geometry.facts import Known, keeps_all
 from sizesolver.geometry.graph import Graph, Origin
-from sizesolver.geometry.moves import (
-    Axes,
-    Broadcast,
-    Known,
-    Link,
-    Move,
-    Plain,
-    Regroup,
-    Slide,
-    Table,
-    Whole,
-    keeps_all,
-)
+from sizesolver.ir.moves import Axes, Broadcast, Link, Move, Plain, Regroup, Slide, Table, Whole
 from sizesolver.ir.records import Dims, Step
 
 Value = TypeVar("Value")
@@ -134,7 +123,7 @@ class Flow(Generic[Value]):
         if self._mixes(move):
             return Strand(None, _axes(loose), cargo.mixed(value, place.size))
         size, moved = place.size, value if move in (Plain.KEEP, Plain.SPREAD) else None
-        if not isinstance(move, Plain) and self.known.same(size, dims[place.axis]):
+        if isinstance(move, Slide | Table | Broadcast) and self.known.same(size, dims[place.axis]):
             size = len(move.taps) if isinstance(move, Table) else move.outputs
             moved = cargo.moved(value, move)
         if moved is None:

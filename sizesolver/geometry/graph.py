@@ -8,14 +8,12 @@ from functools import cache
 from typing import NamedTuple
 
 from sizesolver.errors import UndecidedError
-from sizesolver.frontends.python.writes import writes_first_argument
-from sizesolver.geometry.links import family_of, links_of
-from sizesolver.geometry.moves import Known, Link, Whole, link_keeps_all
+from sizesolver.geometry.facts import Known, link_keeps_all
+from sizesolver.geometry.links import links_of
+from sizesolver.ir.moves import Link, Whole
+from sizesolver.ir.ops import Role, writes_first_argument
 from sizesolver.ir.records import Dims, Result, Step, Trace
 from sizesolver.ir.tensor import ShapeTensor
-
-_SPLITS = {"chunk", "split", "split_with_sizes", "tensor_split", "unbind"}
-_ALIASING = {"view", "view_as", "reshape", "flatten", "unflatten", "detach", "data", "contiguous"}
 
 
 class Edge(NamedTuple):
@@ -113,13 +111,8 @@ class Graph:
         return writes_first_argument(step.func) and type(step.tensors[0]) is not ShapeTensor
 
     def _note_memory(self, step: Step, target: Step) -> None:
-        writes, op = writes_first_argument(step.func), step.site.op
-        if (
-            writes
-            or op in _SPLITS
-            or op in _ALIASING
-            or family_of(step.func) in ("axes", "indexing")
-        ):
+        writes = writes_first_argument(step.func)
+        if writes or step.op.may_alias or _is_view(step.results[0], step.tensors[0]):
             base = self._bases[step] = self._bases.get(target, target)
             if writes and any(source in self.edges for source in step.producers[1:]):
                 self._writes.setdefault(base, []).append(step)
@@ -136,12 +129,17 @@ class Graph:
             if step not in whole:
                 continue
             used = len(ends) if len(steps) == 1 else len(parts[step])
-            is_reunited = step.site.op in _SPLITS and used == len(step.outputs)
+            is_reunited = step.op.role is Role.SPLIT and used == len(step.outputs)
             for source, link, tensor in self.edges.get(step, ()):
                 if link is Whole.SAME or self.keeps_all(link) or (is_reunited and tensor):
                     whole.add(source)
                     parts[source].add(tensor)
         return whole
+
+
+def _is_view(result: object, base: object) -> bool:
+    aliases = getattr(result, "aliases", None)
+    return result is base or (aliases is not None and aliases is getattr(base, "aliases", None))
 
 
 def unrecorded(tensor: object, source: Step | None) -> bool:

@@ -13,17 +13,10 @@ from torch import Tensor
 from sizesolver.algebra.expr import Expr
 from sizesolver.geometry import coordinates
 from sizesolver.geometry.graph import Graph, output_index, unrecorded
-from sizesolver.geometry.links import argument
-from sizesolver.geometry.moves import Axes, Link, Plain, Regroup, Slide, Table, Whole
-from sizesolver.geometry.order_links import (
-    Chain,
-    chains_of,
-    joins,
-    only_moves,
-    resized_axes,
-    transformed_axes,
-)
+from sizesolver.geometry.links import Chain, joined_axis, moves_of_first, order_chains
 from sizesolver.geometry.replay import Replay
+from sizesolver.ir.moves import Axes, Link, Plain, Regroup, Resize, Slide, Spectrum, Table, Whole
+from sizesolver.ir.ops import Role
 from sizesolver.ir.records import Dims, Step
 
 
@@ -48,7 +41,7 @@ class Orders:
 
     def __init__(self, graph: Graph, sizes: Mapping[str, int]) -> None:
         self.graph, self.replay = graph, Replay(sizes)
-        self.chains = cache(lambda step: chains_of(step, graph.known))
+        self.chains = cache(lambda step: order_chains(step, graph.known))
 
 
 class Order:
@@ -119,9 +112,9 @@ class Order:
             self.escaped_by = step
         if self._split(step, given[0]) or 0 in self.replay.shape(step.outputs[0]):
             return []
-        if joins(step):
-            found = self._concatenated(step, given)
-        elif step.site.op == "__setitem__":
+        if (axis := joined_axis(step)) is not None:
+            found = self._concatenated(step, given, axis)
+        elif step.op.role is Role.ASSIGNMENT:
             found = self._assigned(step, given)
         else:
             found = [
@@ -130,7 +123,13 @@ class Order:
                 for track in tracks
                 for after in self._through(step, index, chain, track)
             ]
-            found = self._transformed(step, self._resized(step, found))
+            for axis, move in moves_of_first(step).items():
+                if isinstance(move, Resize):
+                    found = [self._resized(step, axis, move, track) for track in found]
+                elif isinstance(move, Spectrum):
+                    found = [
+                        t for track in found for t in self._transformed(step, axis, move, track)
+                    ]
         found = _joined(found, step)
         if not any(track.axes for track in found) and self.mixed_by is step:
             # A matrix as large as the axis maps it onto another: a transform, for all we know.
@@ -139,7 +138,7 @@ class Order:
 
     def _split(self, step: Step, tracks: list[Track]) -> bool:
         """Note the tracks of each piece, if the step cuts across the positions."""
-        if len(step.outputs) < 2 or len(step.inputs) > 1 or not only_moves(step):
+        if len(step.outputs) < 2 or len(step.inputs) > 1 or not step.op.copies:
             return False
         (chain,), rank = self.chains(step), len(step.outputs[0])
         if all(self._across(track.at, chain[0], rank) is not None for track in tracks):
@@ -165,7 +164,7 @@ class Order:
         for link in chain:
             rank = len(link.moves if len(chain) > 1 and type(link) is Axes else step.outputs[0])
             at = None if at is None else self._across(at, link, rank)
-        if at is None and index == 0 and only_moves(step):
+        if at is None and index == 0 and step.op.copies:
             at = self.replay.run(step, {0: track.at.expand(self.replay.shape(step.inputs[0]))})
             if at is not None:
                 return [_moved(track, coordinates.compact(at), step, is_cause=True)]
@@ -215,49 +214,30 @@ class Order:
         start, pace = (-centre / stride, 1 / stride) if window.transposed else (centre, stride)
         return coordinates.sampled(at, axis, start, pace, count)
 
-    def _resized(self, step: Step, tracks: list[Track]) -> list[Track]:
-        for axis in resized_axes(step):
-            dim = step.outputs[0][axis]
-            size, count = self.replay.shape((step.inputs[0][axis], dim))
-            pace = size / count
-            tracks = [
-                replace(
-                    track,
-                    at=coordinates.sampled(track.at, axis, (pace - 1) / 2, pace, count),
-                    resized=step if isinstance(dim, int) else None,
-                )
-                if axis in track.axes
-                else track
-                for track in tracks
-            ]
-        return tracks
+    def _resized(self, step: Step, axis: int, move: Resize, track: Track) -> Track:
+        if axis not in track.axes:
+            return track
+        size, count = self.replay.shape((move.size, move.outputs))
+        at = coordinates.sampled(track.at, axis, (size / count - 1) / 2, size / count, count)
+        return replace(track, at=at, resized=step if isinstance(move.outputs, int) else None)
 
-    def _transformed(self, step: Step, tracks: list[Track]) -> list[Track]:
+    def _transformed(self, step: Step, axis: int, move: Spectrum, track: Track) -> list[Track]:
         """A Fourier transform turns positions into frequencies, and its inverse turns them back."""
-        result = step.outputs[0]
+        if axis not in track.axes:
+            return [track]
+        lost = self._lost(step, step.outputs[0], track.axes)
+        if len(track.axes) > 1:
+            return lost
+        if not move.inverse:
+            at = coordinates.sampled(track.at, axis, 0, 1, self.replay.number(move.length))
+            return [replace(t, signal=None if track.lost else replace(track, at=at)) for t in lost]
+        shape = self._counted(step.outputs[0], axis).at.shape
+        if track.signal is None or track.signal.at.numel() != shape[axis]:
+            return lost
+        return [replace(track.signal, at=track.signal.at.view(shape))]
 
-        def along(axis: int, length: int, track: Track) -> list[Track]:
-            if axis not in track.axes:
-                return [track]
-            lost = self._lost(step, result, track.axes)
-            if len(track.axes) > 1:
-                return lost
-            if not step.site.op.startswith("fft_i"):
-                signal = replace(track, at=coordinates.sampled(track.at, axis, 0, 1, length))
-                return [replace(t, signal=None if track.lost else signal) for t in lost]
-            shape = self._counted(result, axis).at.shape
-            if track.signal is None or track.signal.at.numel() != shape[axis]:
-                return lost
-            return [replace(track.signal, at=track.signal.at.view(shape))]
-
-        for axis, asked in transformed_axes(step).items():
-            length = self.replay.number(step.inputs[0][axis] if asked in (None, -1) else asked)
-            tracks = [after for track in tracks for after in along(axis, length, track)]
-        return tracks
-
-    def _concatenated(self, step: Step, given: list[list[Track]]) -> list[Track]:
-        rank, op = len(step.outputs[0]), step.site.op
-        axis = {"hstack": int(rank > 1), "dstack": 2}.get(op, argument(step, 1, "dim", 0)) % rank
+    def _concatenated(self, step: Step, given: list[list[Track]], axis: int) -> list[Track]:
+        rank = len(step.outputs[0])
         pieces = []
         for dims, own in zip(step.inputs, given, strict=True):
             shape, tracks = self.replay.shape(dims), own

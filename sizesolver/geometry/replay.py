@@ -11,7 +11,7 @@ from torch import Tensor
 from sizesolver.algebra.evaluate import evaluate
 from sizesolver.algebra.expr import Dim, Expr
 from sizesolver.algebra.ratio import Ratio
-from sizesolver.frontends.python.writes import writes_first_argument
+from sizesolver.ir.ops import writes_first_argument
 from sizesolver.ir.records import Step
 from sizesolver.ir.tensor import ShapeTensor, tensors_in
 

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch.nn import functional as F
 
 from sizesolver.algebra.expr import Dim
-from sizesolver.geometry.moves import Known, Move, Plain, Slide, Table
-from sizesolver.rules.windows import Window
+from sizesolver.geometry.facts import Known
+from sizesolver.ir.moves import Move, Plain, Resize, Slide, Table, Window
 
 _LARGEST_TABLE = 2**22
 _LARGEST_FACTOR = 64
@@ -18,16 +18,8 @@ _NEAREST = ("nearest", "nearest-exact")
 _LINEAR = ("linear", "bilinear", "trilinear")
 
 
-class Resize(NamedTuple):
-    """The arguments of `F.interpolate` for one axis. Adaptive pooling is the mode "area"."""
-
-    mode: str = "area"
-    scale: Any = None  # where torch takes its coordinates from the factor, not from the sizes
-    align_corners: bool | None = None
-    antialias: bool = False
-
-
-def resized(size: Dim, count: Dim, how: Resize, known: Known) -> Move:
+def resized(how: Resize, known: Known) -> Move:
+    size, count = how.size, how.outputs
     if how.mode == "area" and count == 1:
         return Plain.MIX
     if size == 1:

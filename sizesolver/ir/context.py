@@ -1,23 +1,133 @@
-"""The run in progress on this thread, and the signals that interrupt it."""
+"""What rules may ask of the trace in progress on this thread, and the signals that interrupt it."""
 
 from __future__ import annotations
 
 from contextvars import ContextVar
-from typing import TYPE_CHECKING
+from typing import Any, Protocol
 
+from torch import Tensor
+
+from sizesolver.algebra.expr import Dim, Truth
 from sizesolver.errors import SizeSolverError
-
-if TYPE_CHECKING:
-    from sizesolver.frontends.python.run import Run
-
-active: ContextVar[Run | None] = ContextVar("sizesolver_run", default=None)
+from sizesolver.ir.ops import Concern
+from sizesolver.sets.region import Region
 
 
-def current() -> Run:
+class Tracing(Protocol):
+    """One path through a model, as a front end offers it to the rules.
+
+    The functions of the same names below say what the first methods do.
+    """
+
+    region: Region  # the sizes still in play
+    limited: bool  # only finitely many, so that a plain number may stand for a size
+    recording: bool  # whether anyone asks how positions move
+    signal: Signal | None  # the first that was raised
+    has_run_backward: bool
+    has_python_backward: bool  # a backward pass would run the model's own code
+
+    def require(
+        self,
+        condition: Truth,
+        reason: str,
+        values: Any,
+        axis: int | None,
+        certain: bool,
+        concern: Concern,
+    ) -> None: ...
+    def holds(self, condition: Truth) -> bool: ...
+    def branch(self, condition: Truth) -> bool: ...
+    def choose(self, condition: Truth, then: Dim, otherwise: Dim) -> Dim: ...
+    def pin(self, value: Dim, reason: str = "") -> int: ...
+    def assume(self, what: str) -> None: ...
+
+    def pieces(self, count: Dim) -> int:
+        """`pin` the number of results of the op in progress."""
+
+    def branch_on_data(self, *, from_data: bool) -> bool:
+        """Follow both outcomes of a test on a tensor's values; they must agree on the sizes."""
+
+    def untraceable(self, reason: str) -> Untraceable:
+        """The signal to raise where shapes alone cannot decide."""
+
+    def shown(self, sizes: Dim | tuple[Dim, ...]) -> Any:
+        """A size or a shape, as the model is to see it."""
+
+    def is_stale(self, tensor: Tensor) -> bool:
+        """Whether a real tensor no longer holds what the model has put there."""
+
+    def reshaping(self, tensor: Tensor, target: tuple[Dim, ...]) -> None:
+        """Note a reshape, as requested with its -1."""
+
+    # A front end that can grant one of these wishes raises Restart; any other does nothing.
+
+    def wants_integers(self, index: Tensor) -> None: ...
+    def wants_values(self) -> None: ...
+    def wants_autograd(self) -> None: ...
+    def leaving_symbols(self) -> None: ...
+
+
+active: ContextVar[Any] = ContextVar("sizesolver_tracing", default=None)
+
+
+def current() -> Tracing:
     run = active.get()
     if run is None:
         raise SizeSolverError("a symbolic size was used after its trace had ended")
     return run
+
+
+def require(
+    condition: Truth,
+    reason: str,
+    *values: Dim,
+    axis: int | None = None,
+    certain: bool = True,
+    concern: Concern = Concern.SIZE,
+) -> None:
+    """Record that the op raises unless `condition` holds.
+
+    `reason` says what is needed, in plain words, with a `{}` for each of `values`. `axis` is the
+    input axis concerned. With `certain=False`, torch may still run where the condition fails
+    (it depends on the data or the backend), but such a size is not promised as valid.
+    """
+    if condition is not True:
+        current().require(condition, reason, values, axis, certain, concern)
+
+
+def holds(condition: Truth) -> bool:
+    """Whether `condition` is true at every size still in play. False also means "not always"."""
+    return condition if isinstance(condition, bool) else current().holds(condition)
+
+
+def branch(condition: Truth) -> bool:
+    """Follow both outcomes, one after the other: for when more than sizes differ, such as rank."""
+    return condition if isinstance(condition, bool) else current().branch(condition)
+
+
+def choose(condition: Truth, then: Dim, otherwise: Dim) -> Dim:
+    """`then if condition else otherwise`, without branching."""
+    if isinstance(condition, bool):
+        return then if condition else otherwise
+    return current().choose(condition, then, otherwise)
+
+
+def smaller(left: Dim, right: Dim) -> Dim:
+    return choose(left <= right, left, right)
+
+
+def larger(left: Dim, right: Dim) -> Dim:
+    return choose(left >= right, left, right)
+
+
+def pin(value: Dim) -> int:
+    """Follow each value in turn. Unless there are few, the answer then holds up to a limit."""
+    return value if isinstance(value, int) else current().pin(value)
+
+
+def assume(what: str) -> None:
+    """Go on as if `what` were so at every size; one real run has to confirm it."""
+    current().assume(what)
 
 
 MODEL_ERRORS = (Exception, SystemExit)  # scripts reject a size with sys.exit() too

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import linecache
 import os
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from sizesolver.algebra.expr import Dim
 from sizesolver.algebra.logic import Truth
+from sizesolver.ir.moves import Passage, Window
+from sizesolver.ir.ops import NO_OP, Concern, Op
 from sizesolver.sets.region import Region
-
-if TYPE_CHECKING:
-    from sizesolver.solver.solver import Solver
+from sizesolver.solver.solver import Solver
 
 Dims = tuple[Dim, ...]
 
@@ -56,6 +57,7 @@ class Cut:
     certain: bool = True  # False: torch may run these sizes with some data or some backend
     step: Step | None = None  # the failing op, when steps are recorded
     drawn: bool = False  # on a path that random draws chose, and no data
+    concern: Concern | None = None  # None where Python code raised, in words of its own
 
 
 @dataclass(eq=False)
@@ -70,9 +72,15 @@ class Step:
     inputs: list[Dims]
     producers: list[Step | None]  # for each of `inputs`; None for a weight or a constant
     outputs: list[Dims] = field(default_factory=list)
-    facts: dict[str, Any] = field(default_factory=dict)  # what its rule annotated
     tensors: list[Any] = field(default_factory=list)  # the objects whose sizes are `inputs`
     results: list[Any] = field(default_factory=list)  # and those whose sizes are `outputs`
+    op: Op = NO_OP
+    passages: Sequence[Passage] | None = None  # what its rule stated; None if no rule answered
+
+    @property
+    def windows(self) -> Mapping[int, Window]:
+        """Those of a convolution, a pool or the like, by axis."""
+        return next((each.windows for each in self.passages or () if each.windows), {})
 
 
 class Need(NamedTuple):
@@ -166,17 +174,9 @@ class Trace:
     def extend(self, other: Trace) -> None:
         """Add what was learnt on other sizes."""
         self.domain |= other.domain
-        for name in (
-            "outputs",
-            "cuts",
-            "results",
-            "flattens",
-            "spills",
-            "reshapes",
-            "steps",
-            "tensors",
-        ):
-            getattr(self, name).extend(getattr(other, name))
+        for name, records in vars(self).items():
+            if isinstance(records, list):
+                records.extend(getattr(other, name))
         self.assumptions = other.assumptions | self.assumptions
         self.doubts = other.doubts | self.doubts
         self.stand_in = self.stand_in or other.stand_in

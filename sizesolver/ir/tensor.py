@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import torch
 
 from sizesolver.algebra.expr import Dim, product
-from sizesolver.frontends.python.numbers import Shape, Size, for_model
 from sizesolver.ir import context
-
-if TYPE_CHECKING:
-    from sizesolver.ir.records import Step
+from sizesolver.ir.moves import Passage
+from sizesolver.ir.records import Step
 
 CPU = torch.device("cpu")
 _SCALARS = {int, float, bool, str, type(None)}
@@ -62,13 +60,14 @@ class ShapeTensor(torch.Tensor):
     memory: Layout | None = None
     exact_layout: Callable[[], Layout | None] | None = None  # where `memory` is for large sizes
     span: Values | None = None
-    elements: tuple[Values, tuple[Dim, ...]] | None = None  # see trace.elements
+    elements: tuple[Values, tuple[Dim, ...]] | None = None  # see `elements_of`
     aliases: list[ShapeTensor] | None = None  # the tensors that share its memory
     expanded: bool = False  # some of its elements may share their memory
     from_data: bool = True  # its elements depend on the input or the weights, not on sizes alone
-    origin: Origin | None = None  # see trace.origins; None for an input that no op has read yet
-    draw: Callable[[], Any] | None = None  # see trace.drawn_tensors
+    origin: Origin | None = None  # None for an input that no op has read yet
+    draw: Callable[[], Any] | None = None  # gives its one element, if that is random
     step: Step | None = None  # what made it, when steps are recorded
+    passages: Sequence[Passage] = ()  # as its rule has stated them, until the step takes them
 
     __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
 
@@ -89,17 +88,17 @@ class ShapeTensor(torch.Tensor):
 
     @property
     def shape(self) -> torch.Size:  # type: ignore[override]
-        sizes = [for_model(dim) for dim in self.dims]
-        return Shape(sizes) if Size in map(type, sizes) else torch.Size(sizes)  # type: ignore[return-value]
+        is_plain = all(isinstance(dim, int) for dim in self.dims)
+        return torch.Size(self.dims) if is_plain else context.current().shown(self.dims)  # type: ignore[arg-type]
 
     def size(self, dim: int | None = None) -> Any:  # type: ignore[override]
-        return self.shape if dim is None else for_model(self.dims[dim])
+        return self.shape if dim is None else _shown(self.dims[dim])
 
     def dim(self) -> int:
         return len(self.dims)
 
     def numel(self) -> Any:
-        return for_model(product(self.dims))
+        return _shown(product(self.dims))
 
     ndimension, nelement = dim, numel
     ndim = property(dim)
@@ -136,6 +135,10 @@ class ShapeTensor(torch.Tensor):
         return self.clone()
 
     __hash__ = object.__hash__
+
+
+def _shown(size: Dim) -> Any:
+    return size if isinstance(size, int) else context.current().shown(size)
 
 
 def new_tensor(
@@ -199,6 +202,18 @@ def only_value(tensor: torch.Tensor) -> Dim | None:
     if (values is None or values.low != values.high) and source.full and not source.from_floats:
         values = source.at_ones
     return values.low if values is not None and values.low == values.high else None
+
+
+def elements_of(value: Any) -> tuple[Dim, ...] | None:
+    """Those of a vector of sizes, while it keeps its first span: a write replaces that."""
+    known = value.elements if type(value) is ShapeTensor else None
+    return known[1] if known is not None and known[0] is value.span else None
+
+
+def with_elements(tensor: Any, elements: Iterable[Dim]) -> torch.Tensor:
+    if tensor.dtype is torch.int64 and tensor.span is not None:
+        tensor.elements = tensor.span, tuple(elements)
+    return tensor
 
 
 def tensors_in(value: Any) -> list[torch.Tensor]:

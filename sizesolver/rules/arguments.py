@@ -7,20 +7,11 @@ from typing import Any
 
 from torch import Tensor
 
-from sizesolver.rules.api import (
-    Dim,
-    Expr,
-    NoRule,
-    Truth,
-    any_of,
-    axis_index,
-    eq,
-    holds,
-    negate,
-    only_value,
-    require,
-    shape,
-)
+from sizesolver.algebra.expr import Dim, Expr, Truth
+from sizesolver.algebra.logic import any_of, eq, negate
+from sizesolver.ir.context import NoRule, holds, require
+from sizesolver.ir.tensor import only_value, shape
+from sizesolver.rules.api import axis_index
 
 
 def as_dim(value: Any) -> Dim:

@@ -8,26 +8,20 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from sizesolver.rules.api import (
-    UNKNOWN_LAYOUT,
-    Dim,
-    NoRule,
-    all_of,
-    branch,
-    divides,
-    eq,
-    layout,
-    new_tensor,
-    require,
-    require_same,
-    rule,
-    shape,
-)
+from sizesolver.algebra.expr import Dim
+from sizesolver.algebra.logic import all_of, divides, eq
+from sizesolver.ir.context import NoRule, branch, require
+from sizesolver.ir.ops import Growth
+from sizesolver.ir.tensor import UNKNOWN_LAYOUT, layout, new_tensor, shape
+from sizesolver.rules.api import require_channels, require_same, rules_with
 from sizesolver.rules.arguments import is_empty
 from sizesolver.rules.broadcasting import broadcast, require_stretches
 from sizesolver.rules.layouts import Decide, Layouts, laid_out
+from sizesolver.rules.links import CAUSAL, SHUFFLE, follows, recording
 from sizesolver.rules.operands import float_dtype, require_rank
 from sizesolver.rules.strides import order_and_strides, preserved
+
+rule = rules_with(growth=Growth.NEVER)
 
 
 @rule("F.scaled_dot_product_attention")
@@ -53,7 +47,9 @@ def scaled_dot_product_attention(
     if enable_gqa:
         keys, values = _share_heads(keys, queries[-3]), _share_heads(values, queries[-3])
     reason = "the queries have {} features, but the keys have {}"
-    require(eq(queries[-1], keys[-1]), reason, queries[-1], keys[-1], axis=len(queries) - 1)
+    require_channels(
+        eq(queries[-1], keys[-1]), reason, queries[-1], keys[-1], axis=len(queries) - 1
+    )
     # The fused kernel does not compare these two, and reads whatever lies there.
     may_fuse = len(queries) == len(keys) == len(values) in (3, 4) and dropout_p == 0
     reason = "there are {} keys, but {} values"
@@ -65,6 +61,8 @@ def scaled_dot_product_attention(
         require_stretches(shape(attn_mask), (*batch, queries[-2], keys[-2]))
     output = (*broadcast(batch, values[:-2]), queries[-2], values[-1])
     result = new_tensor(output, dtype)
+    if recording():
+        _attends(result, query, key, value, is_causal=is_causal, shares_heads=enable_gqa)
     if not may_fuse:
         return result
     is_usual = len(output) == 4 and output == queries and keys == values and keys[:2] == output[:2]
@@ -78,6 +76,27 @@ def scaled_dot_product_attention(
         return [*preserved(decide, query), *[None] * (not in_rows)]
 
     return laid_out(result, derive, query, key, value) if layout(query) else result
+
+
+def _attends(
+    result: Tensor,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    *,
+    is_causal: bool,
+    shares_heads: bool,
+) -> None:
+    rows = len(shape(result)) - 2
+    seen = rows if is_causal else None
+    ends = ((rows, None), (seen, None), (seen, rows + 1))
+    for place, (tensor, last) in enumerate(zip((query, key, value), ends, strict=True)):
+        moves = {-2: CAUSAL} if is_causal and place else {}
+        to = [*range(rows + 2 - len(shape(tensor)), rows), *last]
+        if shares_heads and shape(tensor)[-3] != shape(result)[-3]:
+            moves[-3] = SHUFFLE
+        follows(result, tensor, moves, to=to, stretches=True)
+    follows(result, query, to=[*range(rows + 2 - len(shape(query)), rows + 1), None], exact=False)
 
 
 def _has_rows(decide: Decide, tensor: Tensor) -> bool:

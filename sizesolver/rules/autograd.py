@@ -11,18 +11,11 @@ import torch
 from torch import Tensor
 from torch.utils.hooks import RemovableHandle
 
-from sizesolver.ir.context import current
-from sizesolver.rules.api import (
-    UNKNOWN_LAYOUT,
-    assume,
-    eq,
-    new_tensor,
-    product,
-    require,
-    require_same,
-    rule,
-    shape,
-)
+from sizesolver.algebra.expr import product
+from sizesolver.algebra.logic import eq
+from sizesolver.ir.context import assume, current, require
+from sizesolver.ir.tensor import UNKNOWN_LAYOUT, new_tensor, shape
+from sizesolver.rules.api import require_same, rule
 
 
 def _as_list(given: Any) -> Sequence[Any]:
@@ -30,13 +23,13 @@ def _as_list(given: Any) -> Sequence[Any]:
 
 
 def _needs_a_graph() -> None:
-    current().isolation.need_autograd()
+    current().wants_autograd()
     assume("autograd has a graph to follow")
 
 
 def _differentiate(outputs: Any, seeds: Any) -> None:
     _needs_a_graph()
-    if current().isolation.has_python_backward:
+    if current().has_python_backward:
         raise current().untraceable("the backward pass runs hooks or functions of the model's own")
     for output, seed in zip_longest(_as_list(outputs), _as_list(seeds)):
         if seed is None:
@@ -68,7 +61,7 @@ def backward(tensors: Any, gradient: Any = None, grad_tensors: Any = None, **opt
 @rule("Tensor.register_hook")
 def register_hook(input: Tensor, hook: Any) -> RemovableHandle:
     _needs_a_graph()
-    current().isolation.has_python_backward = True
+    current().has_python_backward = True
     return RemovableHandle(OrderedDict())
 
 

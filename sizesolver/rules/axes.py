@@ -2,40 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from typing import Any
 
 from torch import Tensor
 
+from sizesolver.algebra.expr import Dim
+from sizesolver.algebra.logic import all_of, eq
+from sizesolver.ir.context import NoRule, branch, choose, require
+from sizesolver.ir.moves import Move, Slide, Window
+from sizesolver.ir.ops import Growth
+from sizesolver.ir.tensor import Layout, ShapeTensor, Values, layout, new_tensor, shape, span
 from sizesolver.rules import spans
-from sizesolver.rules.api import (
-    Dim,
-    Layout,
-    NoRule,
-    ShapeTensor,
-    Values,
-    all_of,
-    annotate,
-    axis_index,
-    branch,
-    choose,
-    eq,
-    layout,
-    new_tensor,
-    require,
-    rule,
-    shape,
-    span,
-)
+from sizesolver.rules.api import axis_index, require_axes, rules_with
 from sizesolver.rules.arguments import as_dim, as_dims, distinct_axes
 from sizesolver.rules.layouts import as_view
+from sizesolver.rules.links import KEEP, PICK, follows, recording
 from sizesolver.rules.strides import dense, order_and_strides, strided
 
-Axes = Sequence[int | None]  # for each output axis its input axis, or None for a new one
+rule = rules_with(growth=Growth.NEVER, copies=True)
+
+Sources = Sequence[int | None]  # for each output axis its input axis, or None for a new one
 Slices = Mapping[int, tuple[Dim, Dim, Dim]]  # start, length and step, by input axis
 
 
-def window(input: Tensor, axes: Axes, slices: Slices | None = None) -> ShapeTensor:
+def window(input: Tensor, axes: Sources, slices: Slices | None = None) -> ShapeTensor:
     """A view of `input`. An input axis that `axes` leaves out is read at one position."""
     slices = slices or {}
     old = shape(input)
@@ -46,15 +37,27 @@ def window(input: Tensor, axes: Axes, slices: Slices | None = None) -> ShapeTens
     return spans.share_memory(view, input)
 
 
-def annotated_window(input: Tensor, axes: Axes, slices: Slices | None = None) -> ShapeTensor:
-    if slices:
-        annotate(axes=tuple(axes), slices=dict(slices))
-    else:
-        annotate(axes=tuple(axes))
-    return window(input, axes, slices)
+def followed_window(input: Tensor, axes: Sources, slices: Slices | None = None) -> ShapeTensor:
+    return shows(window(input, axes, slices), input, axes, slices or {})
 
 
-def _window_layout(input: Tensor, axes: Axes, slices: Slices, dims: Sequence[Dim]) -> Layout | None:
+def shows(
+    result: ShapeTensor, input: Tensor, axes: Sources, slices: Slices, picked: Container[int] = ()
+) -> ShapeTensor:
+    """State the moves of a `window`, but for the `picked` axes, which are read who knows where."""
+    if not recording():
+        return result
+    dims = shape(input)
+    moves: dict[int, Move] = {a: PICK if a in picked else KEEP for a in range(len(dims))}
+    for axis, (start, count, step) in slices.items():
+        if axis not in picked:
+            moves[axis] = Slide(Window(1, step, before=-start), dims[axis], count)
+    return follows(result, input, moves, to=[axes.index(a) if a in axes else None for a in moves])
+
+
+def _window_layout(
+    input: Tensor, axes: Sources, slices: Slices, dims: Sequence[Dim]
+) -> Layout | None:
     memory = layout(input)
     # A new axis lies just outside the axis that follows it, as `unsqueeze` has it.
     groups: dict[int | None, list[int]] = {}
@@ -78,7 +81,9 @@ def _window_layout(input: Tensor, axes: Axes, slices: Slices, dims: Sequence[Dim
     return strided(dims, order, strides)
 
 
-def _window_values(input: Tensor, axes: Axes, slices: Slices, dims: Sequence[Dim]) -> Values | None:
+def _window_values(
+    input: Tensor, axes: Sources, slices: Slices, dims: Sequence[Dim]
+) -> Values | None:
     found = spans.ramp_of(input)
     if found is None:
         return spans.some_of(span(input)) if slices else span(input)
@@ -94,15 +99,15 @@ def _window_values(input: Tensor, axes: Axes, slices: Slices, dims: Sequence[Dim
 @rule("permute")
 def permute(input: Tensor, *order: Any, dims: Any = None) -> Tensor:
     rank, given = len(shape(input)), as_dims(*order or [dims])
-    require(len(given) == rank, "{} axes are listed for a tensor of rank {}", len(given), rank)
-    return annotated_window(input, distinct_axes(given, rank))
+    require_axes(len(given) == rank, "{} axes are listed for a tensor of rank {}", len(given), rank)
+    return followed_window(input, distinct_axes(given, rank))
 
 
 @rule("transpose", "swapdims")
 def transpose(input: Tensor, dim0: Dim, dim1: Dim) -> Tensor:
     rank = len(shape(input))
     one, other = axis_index(dim0, rank), axis_index(dim1, rank)
-    return annotated_window(input, [{one: other, other: one}.get(a, a) for a in range(rank)])
+    return followed_window(input, [{one: other, other: one}.get(a, a) for a in range(rank)])
 
 
 @rule("swapaxes")
@@ -112,20 +117,20 @@ def swapaxes(input: Tensor, axis0: Dim, axis1: Dim) -> Tensor:
 
 @rule("Tensor.T.__get__")
 def reversed_axes(input: Tensor) -> Tensor:
-    return annotated_window(input, range(len(shape(input)))[::-1])
+    return followed_window(input, range(len(shape(input)))[::-1])
 
 
 @rule("t")
 def t(input: Tensor) -> Tensor:
     rank = len(shape(input))
-    require(rank <= 2, "t() needs rank 2 or less, got {}", rank)
+    require_axes(rank <= 2, "t() needs rank 2 or less, got {}", rank)
     return reversed_axes(input)
 
 
 @rule("Tensor.H.__get__")
 def hermitian(input: Tensor) -> Tensor:
     rank = len(shape(input))
-    require(rank in (0, 2), "H needs a matrix, got rank {}", rank)
+    require_axes(rank in (0, 2), "H needs a matrix, got rank {}", rank)
     return reversed_axes(input)
 
 
@@ -141,7 +146,7 @@ def movedim(input: Tensor, source: Any, destination: Any) -> Tensor:
     require(len(sources) == len(places), "each axis that is moved needs one destination")
     moved = dict(zip(places, sources, strict=True))
     others = (axis for axis in range(rank) if axis not in sources)
-    return annotated_window(input, [moved[a] if a in moved else next(others) for a in range(rank)])
+    return followed_window(input, [moved[a] if a in moved else next(others) for a in range(rank)])
 
 
 def with_new_axis(rank: int, place: int) -> list[int | None]:
@@ -151,7 +156,7 @@ def with_new_axis(rank: int, place: int) -> list[int | None]:
 @rule("unsqueeze")
 def unsqueeze(input: Tensor, dim: Dim) -> Tensor:
     rank = len(shape(input))
-    return annotated_window(input, with_new_axis(rank, axis_index(dim, rank + 1)))
+    return followed_window(input, with_new_axis(rank, axis_index(dim, rank + 1)))
 
 
 @rule("squeeze")
@@ -160,7 +165,7 @@ def squeeze(input: Tensor, *axes: Any, dim: Any = None) -> Tensor:
     given = as_dims(*axes) if axes else dim
     named = range(len(dims)) if given is None else distinct_axes(given, len(dims))
     kept = [a for a, size in enumerate(dims) if not (a in named and branch(eq(size, 1)))]
-    return annotated_window(input, kept)
+    return followed_window(input, kept)
 
 
 def at_least_rank(input: Tensor, rank: int) -> Tensor:
@@ -188,7 +193,7 @@ for _rank in (1, 2, 3):
 
 def existing_axis(dim: Dim, rank: int) -> int:
     """Like `axis_index`, for ops that do not take scalars."""
-    require(rank >= 1, "a tensor of rank 0 has no axis to work on")
+    require_axes(rank >= 1, "a tensor of rank 0 has no axis to work on")
     return axis_index(dim, rank)
 
 
@@ -201,12 +206,12 @@ def position(index: Dim, size: Dim, axis: int) -> Dim:
     return choose(index >= 0, index, index + size)
 
 
-@rule("select")
+@rule("select", raises=IndexError)
 def select(input: Tensor, dim: Dim, index: Any) -> Tensor:
     dims = shape(input)
     axis = existing_axis(dim, len(dims))
     slices = {axis: (position(as_dim(index), dims[axis], axis), 1, 1)}
-    return annotated_window(input, [a for a in range(len(dims)) if a != axis], slices)
+    return followed_window(input, [a for a in range(len(dims)) if a != axis], slices)
 
 
 @rule("narrow")
@@ -219,7 +224,7 @@ def narrow(input: Tensor, dim: Dim, start: Any, length: Any) -> Tensor:
     start = choose(start >= 0, start, start + size)
     end = start + length
     require(end <= size, "the range ends at {}, past an axis of size {}", end, size, axis=axis)
-    return annotated_window(input, range(len(dims)), {axis: (start, length, 1)})
+    return followed_window(input, range(len(dims)), {axis: (start, length, 1)})
 
 
 def _in_place(reshaper: Callable[..., Any]) -> Callable[..., Tensor]:
@@ -228,7 +233,7 @@ def _in_place(reshaper: Callable[..., Any]) -> Callable[..., Tensor]:
             raise NoRule
         view = reshaper(input, *args, **kwargs)
         input.dims, input.memory, input.span = view.dims, view.memory, view.span
-        input.exact_layout = view.exact_layout
+        input.exact_layout, input.passages = view.exact_layout, view.passages
         return input
 
     return apply

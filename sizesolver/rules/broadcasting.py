@@ -4,7 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from sizesolver.rules.api import Dim, any_of, choose, eq, holds, require
+from sizesolver.algebra.expr import Dim
+from sizesolver.algebra.logic import any_of, eq
+from sizesolver.ir.context import choose, holds, require
+from sizesolver.ir.ops import Concern
+from sizesolver.rules.api import require_axes
 
 
 def broadcast(*shapes: Sequence[Dim]) -> tuple[Dim, ...]:
@@ -30,13 +34,9 @@ def _common_size(one: Dim, other: Dim, axis: int) -> Dim:
     if one == 1:
         return other
     same, one_stretches, other_stretches = eq(one, other), eq(one, 1), eq(other, 1)
-    require(
-        any_of(same, one_stretches, other_stretches),
-        "sizes {} and {} do not broadcast: they must be equal, or one of them 1",
-        one,
-        other,
-        axis=axis,
-    )
+    reason = "sizes {} and {} do not broadcast: they must be equal, or one of them 1"
+    agree = any_of(same, one_stretches, other_stretches)
+    require(agree, reason, one, other, axis=axis, concern=Concern.BROADCAST)
     if isinstance(other, int):
         return other
     if isinstance(one, int) or holds(any_of(same, other_stretches)):
@@ -51,7 +51,9 @@ def require_stretches(dims: Sequence[Dim], target: Sequence[Dim]) -> None:
     if dims == target:
         return
     added = len(target) - len(dims)
-    require(added >= 0, "a tensor of rank {} does not fit into rank {}", len(dims), len(target))
+    require_axes(
+        added >= 0, "a tensor of rank {} does not fit into rank {}", len(dims), len(target)
+    )
     for axis, size in enumerate(dims, added):
         if size not in (1, target[axis]):
             require(

@@ -9,31 +9,22 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from sizesolver.ir.context import current
-from sizesolver.rules import spans
-from sizesolver.rules.api import (
+from sizesolver.algebra.expr import Dim, Truth, product
+from sizesolver.algebra.logic import all_of, any_of, eq, ne
+from sizesolver.ir.context import NoRule, branch, current, holds, larger, require
+from sizesolver.ir.ops import Growth
+from sizesolver.ir.tensor import (
     UNKNOWN_LAYOUT,
-    Dim,
     Layout,
-    NoRule,
     ShapeTensor,
-    Truth,
-    all_of,
-    any_of,
-    axis_index,
-    branch,
-    eq,
-    holds,
-    larger,
     layout,
-    ne,
     new_tensor,
-    product,
-    require,
-    rule,
     shape,
     span,
+    tensors_in,
 )
+from sizesolver.rules import spans
+from sizesolver.rules.api import axis_index, require_axes, rules_with
 from sizesolver.rules.broadcasting import require_stretches
 from sizesolver.rules.formats import suggested
 from sizesolver.rules.layouts import (
@@ -48,6 +39,7 @@ from sizesolver.rules.layouts import (
     settle_later,
     settled,
 )
+from sizesolver.rules.links import broadcasts, follows, ignores
 from sizesolver.rules.pointwise import require_writable
 from sizesolver.rules.strides import (
     channels_last,
@@ -60,6 +52,9 @@ from sizesolver.rules.strides import (
     preserving_copy,
     strided,
 )
+
+rule = rules_with(growth=Growth.GIVEN)
+cast_rule = rules_with(growth=Growth.GIVEN, elementwise=True, reads=slice(1))
 
 _CASTS = {
     "bfloat16": torch.bfloat16,
@@ -84,7 +79,7 @@ def format_layout(tensor: Tensor, memory_format: torch.memory_format | None) -> 
     if memory_format == torch.contiguous_format:
         return None
     rank, needed = len(shape(tensor)), 4 if memory_format == torch.channels_last else 5
-    require(rank == needed, "this memory format needs rank {}, got {}", needed, rank)
+    require_axes(rank == needed, "this memory format needs rank {}, got {}", needed, rank)
     return channels_last(rank)
 
 
@@ -97,12 +92,12 @@ def _copy(
     return new_tensor(shape(input), dtype, format_layout(input, memory_format), values)
 
 
-@rule("clone")
+@cast_rule("clone")
 def clone(input: Tensor, *, memory_format: torch.memory_format | None = None) -> Tensor:
     return _copy(input, input.dtype, memory_format)
 
 
-@rule("Tensor.to")
+@cast_rule("Tensor.to")
 def to(input: Tensor, *targets: Any, **options: Any) -> Tensor:
     dtype, memory_format = options.get("dtype") or input.dtype, options.get("memory_format")
     for target in (*targets, options.get("other"), options.get("tensor")):
@@ -132,26 +127,26 @@ def _cast_to(dtype: torch.dtype) -> Callable[..., Tensor]:
 
 
 for _name, _dtype in _CASTS.items():
-    rule(f"Tensor.{_name}")(_cast_to(_dtype))
+    cast_rule(f"Tensor.{_name}")(_cast_to(_dtype))
 
 
-@rule("Tensor.type_as")
+@cast_rule("Tensor.type_as")
 def type_as(input: Tensor, other: Tensor) -> Tensor:
     return to(input, other.dtype)
 
 
-@rule("Tensor.type")
+@cast_rule("Tensor.type")
 def type_(input: Tensor, dtype: Any = None, non_blocking: bool = False) -> Tensor | str:
     sample = torch.empty(0, dtype=input.dtype, device="cpu")
     return sample.type() if dtype is None else to(input, sample.type(dtype).dtype)
 
 
-@rule("Tensor.cpu", "Tensor.cuda")
+@cast_rule("Tensor.cpu", "Tensor.cuda")
 def moved(input: Tensor, *device: Any, memory_format: Any = None, **options: Any) -> Tensor:
     return to(input, memory_format=memory_format)
 
 
-@rule("Tensor.contiguous")
+@cast_rule("Tensor.contiguous", may_alias=True)
 def contiguous(input: Tensor, memory_format: Any = torch.contiguous_format) -> Tensor:
     memory = format_layout(input, memory_format)
     if layout(input) == memory:
@@ -166,13 +161,13 @@ def contiguous(input: Tensor, memory_format: Any = torch.contiguous_format) -> T
     return copy
 
 
-@rule("detach", "Tensor.data.__get__", "conj")
+@cast_rule("detach", "Tensor.data.__get__", "conj")
 def alias(input: Tensor) -> Tensor:
     view = new_tensor(shape(input), input.dtype, None, span(input))
     return spans.share_memory(as_view(view, input, layout), input)
 
 
-@rule("detach_", "requires_grad_", "positive", "resolve_conj", "resolve_neg", "pin_memory")
+@cast_rule("detach_", "requires_grad_", "positive", "resolve_conj", "resolve_neg", "pin_memory")
 def unchanged(input: Tensor, requires_grad: bool = True) -> Tensor:
     return input
 
@@ -182,7 +177,8 @@ def copy_(input: Tensor, other: Any, non_blocking: bool = False) -> Tensor:
     if isinstance(other, Tensor):
         require_stretches(shape(other), shape(input))
     require_writable(input)
-    return fill_with(input, other)
+    ignores(fill_with(input, other), input)
+    return broadcasts(input, *tensors_in(other))
 
 
 def fill_with(input: Tensor, source: Any) -> Tensor:
@@ -196,31 +192,23 @@ def fill_with(input: Tensor, source: Any) -> Tensor:
 @rule("fill_")
 def fill_(input: Tensor, value: Any) -> Tensor:
     if isinstance(value, Tensor):
-        require(not shape(value), "the fill value needs rank 0, got {}", len(shape(value)))
-    return fill_with(input, value)
+        require_axes(not shape(value), "the fill value needs rank 0, got {}", len(shape(value)))
+    return ignores(fill_with(input, value), input)
 
 
 @rule("zero_")
 def zero_(input: Tensor) -> Tensor:
-    return fill_with(input, 0)
+    return fill_(input, 0)
 
 
-@rule(
-    "bernoulli_",
-    "cauchy_",
-    "exponential_",
-    "geometric_",
-    "log_normal_",
-    "normal_",
-    "random_",
-    "uniform_",
-)
+@rule("bernoulli_", "cauchy_", "exponential_", "geometric_")
+@rule("log_normal_", "normal_", "random_", "uniform_")
 def fill_randomly(input: Tensor, *args: Any, **options: Any) -> Tensor:
     require_writable(input)
     for argument in (*args, *options.values()):
         if isinstance(argument, Tensor):
             require_stretches(shape(argument), shape(input))
-    return spans.overwrite(input, None)
+    return ignores(spans.overwrite(input, None), input)
 
 
 @rule("Tensor.is_contiguous")
@@ -294,10 +282,11 @@ def view_as_real(input: Tensor) -> Tensor:
         order, strides = order_and_strides(known)
         return strided(dims, (*order, len(order)), [*(2 * step for step in strides), 1])
 
-    return as_view(new_tensor(dims, input.dtype.to_real()), input, in_pairs)
+    view = as_view(new_tensor(dims, input.dtype.to_real()), input, in_pairs)
+    return follows(view, input, exact=False)
 
 
-@rule("torch.imag", "Tensor.imag.__get__")
+@cast_rule("torch.imag", "Tensor.imag.__get__", may_alias=True)
 def imag(input: Tensor) -> Tensor:
     require(input.dtype.is_complex, "the input must be complex")
 
@@ -308,7 +297,7 @@ def imag(input: Tensor) -> Tensor:
     return as_view(new_tensor(shape(input), input.dtype.to_real()), input, every_other)
 
 
-@rule("torch.real", "Tensor.real.__get__")
+@cast_rule("torch.real", "Tensor.real.__get__", may_alias=True)
 def real(input: Tensor) -> Tensor:
     return imag(input) if input.dtype.is_complex else input
 
@@ -335,9 +324,10 @@ def view_as_complex(input: Tensor) -> Tensor:
 
     paired = agreed(input, is_paired, "whether view_as_complex works")[1]
     require(paired, "the pairs must be adjacent in memory, at even strides")
-    return as_view(new_tensor(dims[:-1], input.dtype.to_complex()), input, halved)
+    view = as_view(new_tensor(dims[:-1], input.dtype.to_complex()), input, halved)
+    return follows(view, input, to=[*range(len(dims) - 1), None], exact=False)
 
 
 @rule("torch.fill")
 def fill(input: Tensor, value: Any) -> Tensor:
-    return fill_(clone(input), value)
+    return ignores(fill_(clone(input), value), input)

@@ -11,25 +11,19 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from sizesolver.ir.context import current
-from sizesolver.rules.api import (
-    UNKNOWN_LAYOUT,
-    Dim,
-    NoRule,
-    axis_index,
-    eq,
-    layout,
-    ne,
-    new_tensor,
-    require,
-    rule,
-    shape,
-)
+from sizesolver.algebra.expr import Dim
+from sizesolver.algebra.logic import eq, ne
+from sizesolver.ir.context import NoRule, current, require
+from sizesolver.ir.tensor import UNKNOWN_LAYOUT, layout, new_tensor, shape
+from sizesolver.rules.api import axis_index, require_axes, require_channels, rules_with
 from sizesolver.rules.axes import window
 from sizesolver.rules.broadcasting import broadcast, with_rank
 from sizesolver.rules.layouts import Decide, Layouts, is_plain, loose, settle_later
+from sizesolver.rules.links import follows, recording
 from sizesolver.rules.operands import float_dtype, shared_dtype
 from sizesolver.rules.strides import dense, elementwise, following_strides
+
+rule = rules_with(keeps_axes=True)
 
 Label = str | int  # a letter, or an axis under the ellipsis, counted from the end
 
@@ -46,7 +40,7 @@ def _labels(subscripts: str, rank: int | None, hidden: int = 0) -> list[Label]:
         named = len(head) + len(tail)
         hidden = rank - named
         fits = hidden >= 0 if ellipsis else hidden == 0
-        require(fits, "the equation names {} axes of a tensor that has {}", named, rank)
+        require_axes(fits, "the equation names {} axes of a tensor that has {}", named, rank)
     return [*head, *range(-hidden if ellipsis else 0, 0), *tail]
 
 
@@ -78,6 +72,10 @@ def einsum(equation: str, *operands: Any) -> Tensor:
     product = new_tensor([sizes[label] for label in output], dtype, UNKNOWN_LAYOUT)
     if len(operands) == 2 and list(map(len, own_sizes)) == list(map(len, labelled)):
         settle_later(product, partial(_pair_layouts, labelled, output, product.dims), *operands)
+    for operand, labels in zip(operands, labelled, strict=True) if recording() else ():
+        if len(set(labels)) == len(labels):
+            to = [output.index(label) if label in output else None for label in labels]
+            follows(product, operand, to=to, stretches=True)
     return product
 
 
@@ -156,11 +154,11 @@ def inner(input: Tensor, other: Tensor) -> Tensor:
             raise NoRule
         return following_strides(new_tensor(left + right, input.dtype), input, other)
     reason = "the last axes need one size, got {} and {}"
-    require(eq(left[-1], right[-1]), reason, left[-1], right[-1], axis=len(left) - 1)
+    require_channels(eq(left[-1], right[-1]), reason, left[-1], right[-1], axis=len(left) - 1)
     return new_tensor(left[:-1] + right[:-1], shared_dtype(input, other))
 
 
-@rule("kron")
+@rule("kron", keeps_axes=False)
 def kron(input: Tensor, other: Tensor) -> Tensor:
     if input.dtype is not other.dtype:
         raise NoRule

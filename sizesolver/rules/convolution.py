@@ -2,33 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 
 from torch import Tensor
 
-from sizesolver.rules.api import (
-    UNKNOWN_LAYOUT,
-    Dim,
-    Layout,
-    NoRule,
-    Truth,
-    all_of,
-    annotate,
-    any_of,
-    choose,
-    divides,
-    eq,
-    layout,
-    new_tensor,
-    product,
-    require,
-    rule,
-    shape,
-)
+from sizesolver.algebra.expr import Dim, Truth, product
+from sizesolver.algebra.logic import all_of, any_of, divides, eq
+from sizesolver.ir.context import NoRule, choose, require
+from sizesolver.ir.moves import Axes, Link, Move, Passage, Regroup, Slide, Window
+from sizesolver.ir.ops import Growth, Role
+from sizesolver.ir.tensor import UNKNOWN_LAYOUT, Layout, layout, new_tensor, shape
+from sizesolver.rules.api import require_channels, rules_with
 from sizesolver.rules.arguments import as_dims, is_empty
 from sizesolver.rules.formats import image_format
 from sizesolver.rules.layouts import Decide, Layouts, full_layout, settle_later
+from sizesolver.rules.links import KEEP, MIX, SHUFFLE, follows, on_last_axes, passes, slide
 from sizesolver.rules.operands import (
     Sizes,
     float_dtype,
@@ -38,7 +27,8 @@ from sizesolver.rules.operands import (
     shared_dtype,
 )
 from sizesolver.rules.strides import contiguous_copy
-from sizesolver.rules.windows import Window, slide
+
+rule = rules_with(growth=Growth.NEVER)
 
 
 def conv(
@@ -63,7 +53,9 @@ def conv(
     sizes = slide(dims, windows)
     require_filled(dims, len(dims) - spatial, unless=empty)
     channels = choose(eq(filters[1], 0), 0, filters[0])
-    return _convolved((*dims[: -spatial - 1], channels, *sizes), input, weight, bias, groups)
+    return _convolved(
+        (*dims[: -spatial - 1], channels, *sizes), windows, input, weight, bias, groups
+    )
 
 
 def conv_transpose(
@@ -102,15 +94,15 @@ def conv_transpose(
         require(size >= 0, reason, size, dims[axis], axis=axis)
         # oneDNN returns an empty output where torch's own kernel raises.
         require(any_of(empty, size >= 1), reason, size, dims[axis], axis=axis, certain=False)
-    return _convolved((*dims[: first - 1], channels, *sizes), input, weight, bias, groups)
+    return _convolved((*dims[: first - 1], channels, *sizes), windows, input, weight, bias, groups)
 
 
 for _spatial in (1, 2, 3):
-    rule(f"conv{_spatial}d")(partial(conv, _spatial))
-    rule(f"conv_transpose{_spatial}d")(partial(conv_transpose, _spatial))
+    rule(f"conv{_spatial}d", role=Role.CONVOLUTION)(partial(conv, _spatial))
+    rule(f"conv_transpose{_spatial}d", role=Role.CONVOLUTION)(partial(conv_transpose, _spatial))
 
 
-@rule("torch.convolution")
+@rule("torch.convolution", role=Role.CONVOLUTION)
 def convolution(
     input: Tensor,
     weight: Tensor,
@@ -145,8 +137,8 @@ def _require_operands(
     require_rank(dims, spatial + 1, spatial + 2)
     require_rank(filters, spatial + 2, spatial + 2)
     require(groups >= 1, "needs at least one group, got {}", groups)
-    require(filters[0] >= groups, "{} channels cannot fill {} groups", filters[0], groups)
-    require(
+    require_channels(filters[0] >= groups, "{} channels cannot fill {} groups", filters[0], groups)
+    require_channels(
         divides(groups, filters[0]), "{} channels do not split into {} groups", filters[0], groups
     )
     return is_empty(dims[:-spatial])
@@ -156,23 +148,30 @@ def _require_channels(
     dims: Sequence[Dim], spatial: int, expected: Dim, produced: Dim, bias: Tensor | None
 ) -> None:
     axis = len(dims) - spatial - 1
-    require(
+    require_channels(
         eq(dims[axis], expected), "expects {} channels, got {}", expected, dims[axis], axis=axis
     )
     if bias is not None:
         biases = shape(bias)
         require_rank(biases, 1, 1)
-        require(eq(biases[0], produced), "has {} biases for {} channels", biases[0], produced)
+        require_channels(
+            eq(biases[0], produced), "has {} biases for {} channels", biases[0], produced
+        )
 
 
 def _convolved(
-    dims: Sequence[Dim], input: Tensor, weight: Tensor, bias: Tensor | None, groups: Dim
+    dims: Sequence[Dim],
+    windows: Sequence[Window],
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    groups: Dim,
 ) -> Tensor:
     result = new_tensor(dims, shared_dtype(input, weight, bias))
     if layout(input) or full_layout(weight):
         result.memory = UNKNOWN_LAYOUT
         settle_later(result, partial(_conv_layouts, result.dims, groups), input, weight)
-    return result
+    return follows(result, input, on_last_axes([MIX if groups == 1 else SHUFFLE, *windows]))
 
 
 def _conv_layouts(
@@ -215,9 +214,22 @@ def unfold(
     require_rank(dims, 3, 4)
     require_filled(dims, len(dims) - 3)
     windows = _patch_windows(kernel_size, dilation, padding, stride)
-    patches = product(slide(dims, windows))
+    counts = slide(dims, windows)
     width = product([dims[-3], *[window.kernel for window in windows]])
-    return new_tensor((*dims[:-3], width, patches), float_dtype(input))
+    columns = (*dims[:-3], width, product(counts))
+    grid = (*columns[:-1], *counts)
+    chain = _sliding(dims, grid, windows), Regroup(grid, columns)
+    placed = dict(enumerate(windows, len(dims) - 2))
+    return passes(new_tensor(columns, float_dtype(input)), Passage(input, chain, False, placed))
+
+
+def _sliding(dims: Sequence[Dim], result: Sequence[Dim], windows: Iterable[Window]) -> Link:
+    moves: list[Move] = [
+        *[KEEP] * (len(dims) - 3),
+        MIX,
+        *map(Slide, windows, dims[-2:], result[-2:]),
+    ]
+    return Axes(tuple(enumerate(moves)))
 
 
 @rule("F.fold")
@@ -233,7 +245,7 @@ def fold(
     require_rank(dims, 2, 3)
     require_filled(dims, len(dims) - 2)
     windows = _patch_windows(kernel_size, dilation, padding, stride)
-    counts, spreading = [], {}
+    counts, spreading = [], {}  # by output axis, as the input has all patches on one axis
     for axis, (window, size) in enumerate(zip(windows, target, strict=True), len(dims) - 1):
         window.require_valid()
         require(size >= 1, "the output needs a size of at least 1, got {}", size)
@@ -241,7 +253,6 @@ def fold(
         counts.append(window.output(size))
         back = window._replace(transposed=True)
         spreading[axis] = back._replace(output_padding=size - back.output(counts[-1]))
-    annotate(windows=spreading)  # by output axis, as the input has all patches on one axis
     width, patches = dims[-2:]
     area = product([window.kernel for window in windows])
     require(
@@ -256,4 +267,6 @@ def fold(
         *(*counts, patches),
         axis=len(dims) - 1,
     )
-    return new_tensor((*dims[:-2], width // area, *target), float_dtype(input))
+    image, grid = (*dims[:-2], width // area, *target), (*dims[:-1], *counts)
+    chain = Regroup(dims, grid), _sliding(grid, image, spreading.values())
+    return passes(new_tensor(image, float_dtype(input)), Passage(input, chain, False, spreading))

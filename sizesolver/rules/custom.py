@@ -21,7 +21,7 @@ def register_rule(op: Any) -> Callable[[Rule], Rule]:
     op = getattr(op, "_opoverload", op)  # what torch.library.custom_op returns
     op = getattr(op, "overloadpacket", op)
     if isinstance(op, torch._ops.OpOverloadPacket):
-        return rule(op, *[getattr(op, name) for name in op.overloads()])
+        return rule(op, *[getattr(op, name) for name in op.overloads()], by_user=True)
     if isinstance(op, type):
         seen = issubclass(op, torch.nn.Module)
     elif isinstance(op, FunctionType):
@@ -33,4 +33,4 @@ def register_rule(op: Any) -> Callable[[Rule], Rule]:
             f"calls to {getattr(op, '__name__', op)} do not pass through torch: register the "
             "nn.Module class that makes them, or define the op with torch.library.custom_op"
         )
-    return rule(op)
+    return rule(op, by_user=True)

@@ -7,25 +7,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from sizesolver.algebra.expr import Dim, product
+from sizesolver.algebra.logic import eq
+from sizesolver.ir.context import NoRule, branch, larger, require, smaller
+from sizesolver.ir.moves import Slide, Window
+from sizesolver.ir.ops import Growth
+from sizesolver.ir.tensor import Layout, Values, layout, new_tensor, shape, span
 from sizesolver.rules import spans
-from sizesolver.rules.api import (
-    Dim,
-    Layout,
-    NoRule,
-    Values,
-    branch,
-    eq,
-    larger,
-    layout,
-    new_tensor,
-    product,
-    require,
-    require_same,
-    rule,
-    shape,
-    smaller,
-    span,
-)
+from sizesolver.rules.api import require_axes, require_same, rules_with
 from sizesolver.rules.arguments import as_dim, distinct_axes, new_sizes, with_size
 from sizesolver.rules.axes import existing_axis, window
 from sizesolver.rules.broadcasting import with_rank
@@ -33,16 +22,15 @@ from sizesolver.rules.casts import clone
 from sizesolver.rules.dtypes import common_dtype, result_dtype
 from sizesolver.rules.joining import cat
 from sizesolver.rules.layouts import as_view
-from sizesolver.rules.strides import (
-    order_and_strides,
-    pointwise_result,
-    strided,
-)
+from sizesolver.rules.links import PICK, follows
+from sizesolver.rules.strides import order_and_strides, pointwise_result, strided
+
+rule = rules_with(growth=Growth.GIVEN)
 
 
 def _require_matrices(input: Tensor) -> None:
     rank = len(shape(input))
-    require(rank >= 2, "the tensor needs rank 2 or more, got {}", rank)
+    require_axes(rank >= 2, "the tensor needs rank 2 or more, got {}", rank)
 
 
 def _among_zeros(input: Tensor) -> Values | None:
@@ -52,13 +40,14 @@ def _among_zeros(input: Tensor) -> Values | None:
 @rule("tril", "triu")
 def triangle(input: Tensor, diagonal: Dim = 0) -> Tensor:
     _require_matrices(input)
-    return new_tensor(shape(input), input.dtype, None, _among_zeros(input))
+    result = new_tensor(shape(input), input.dtype, None, _among_zeros(input))
+    return follows(result, input, exact=False)
 
 
 @rule("tril_", "triu_")
 def triangle_(input: Tensor, diagonal: Dim = 0) -> Tensor:
     _require_matrices(input)
-    return spans.overwrite_some(input, 0)
+    return follows(spans.overwrite_some(input, 0), input, exact=False)
 
 
 @rule("torch.tril_indices")
@@ -91,7 +80,7 @@ def fill_diagonal_(input: Tensor, fill_value: float | Dim, wrap: bool = False) -
     return spans.overwrite_some(input, fill_value)
 
 
-@rule("diagonal")
+@rule("diagonal", copies=True)
 def diagonal(input: Tensor, offset: Dim = 0, dim1: Dim = 0, dim2: Dim = 1) -> Tensor:
     old = shape(input)
     rows, columns = distinct_axes((dim1, dim2), len(old))
@@ -131,15 +120,15 @@ def diagflat(input: Tensor, offset: Dim = 0) -> Tensor:
 @rule("diag")
 def diag(input: Tensor, diagonal: Dim = 0) -> Tensor:
     rank = len(shape(input))
-    require(rank in (1, 2), "diag needs a vector or a matrix, got rank {}", rank)
+    require_axes(rank in (1, 2), "diag needs a vector or a matrix, got rank {}", rank)
     if rank == 1:
         return diag_embed(input, diagonal)
     return new_tensor(shape(last_diagonal(input, offset=diagonal)), input.dtype)
 
 
-@rule("trace")
+@rule("trace", growth=Growth.ANY)
 def trace(input: Tensor) -> Tensor:
-    require(len(shape(input)) == 2, "trace needs a matrix, got rank {}", len(shape(input)))
+    require_axes(len(shape(input)) == 2, "trace needs a matrix, got rank {}", len(shape(input)))
     return new_tensor((), result_dtype(torch.sum, input))
 
 
@@ -157,13 +146,20 @@ def diff(
     require(n >= 0, "the order cannot be negative, got {}", n)
     parts = [part for part in (prepend, input, append) if part is not None]
     for part in parts:
-        require(len(shape(part)) == len(shape(input)), "what is added must have the input's rank")
+        require_axes(
+            len(shape(part)) == len(shape(input)), "what is added must have the input's rank"
+        )
     whole = cat(parts, axis) if len(parts) > 1 else input
     if branch(eq(n, 0)):
         return clone(input)
     dims = with_size(shape(whole), axis, larger(shape(whole)[axis] - n, 0))
     part = window(whole, range(len(dims)), {axis: (0, dims[axis], 1)}) if layout(whole) else whole
-    return pointwise_result(dims, whole.dtype, None, part, part)
+    result = pointwise_result(dims, whole.dtype, None, part, part)
+    size = shape(input)[axis]
+    move = Slide(Window(1 + size - dims[axis]), size, dims[axis]) if whole is input else PICK
+    for operand in parts:
+        follows(result, operand, {axis: move}, exact=False)
+    return result
 
 
 @rule("torch.block_diag")
@@ -171,6 +167,8 @@ def block_diag(*tensors: Tensor) -> Tensor:
     if not tensors:
         raise NoRule
     for tensor in tensors:
-        require(len(shape(tensor)) <= 2, "a block needs rank 2 or less, got {}", len(shape(tensor)))
+        require_axes(
+            len(shape(tensor)) <= 2, "a block needs rank 2 or less, got {}", len(shape(tensor))
+        )
     sides = zip(*[with_rank(shape(tensor), 2) for tensor in tensors], strict=True)
     return new_tensor([sum(side) for side in sides], common_dtype(tensors))

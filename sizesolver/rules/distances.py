@@ -2,25 +2,39 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 import torch
 from torch import Tensor
 
-from sizesolver.rules.api import Dim, NoRule, axis_index, eq, new_tensor, require, rule, shape
+from sizesolver.algebra.expr import Dim
+from sizesolver.algebra.logic import eq
+from sizesolver.ir.context import NoRule, require
+from sizesolver.ir.tensor import new_tensor, shape
+from sizesolver.rules.api import axis_index, rules_with
 from sizesolver.rules.broadcasting import broadcast
 from sizesolver.rules.linear import dot
+from sizesolver.rules.links import follows
 from sizesolver.rules.operands import float_dtype, promoted_float, require_rank
 
+rule = rules_with(keeps_axes=True)
 
-def _reduced(dims: Sequence[Dim], axis: Dim, keepdim: bool = False) -> tuple[Dim, ...]:
+
+def _reduced(
+    one: Tensor, other: Tensor, dtype: torch.dtype, axis: Dim, keepdim: bool = False
+) -> Tensor:
+    dims = broadcast(shape(one), shape(other))
     index = axis_index(axis, len(dims))
-    return (*dims[:index], *([1] if keepdim and dims else []), *dims[index + 1 :])
+    result = new_tensor(
+        (*dims[:index], *([1] if keepdim and dims else []), *dims[index + 1 :]), dtype
+    )
+    to = [None if a == index else a - (a > index and not keepdim) for a in range(len(dims))]
+    for operand in (one, other):
+        follows(result, operand, to=to[len(dims) - len(shape(operand)) :], stretches=True)
+    return result
 
 
 @rule("cosine_similarity")
 def cosine_similarity(x1: Tensor, x2: Tensor, dim: Dim = 1, eps: float = 1e-8) -> Tensor:
-    return new_tensor(_reduced(broadcast(shape(x1), shape(x2)), dim), promoted_float(x1, x2))
+    return _reduced(x1, x2, promoted_float(x1, x2), dim)
 
 
 @rule("torch.linalg.vecdot")
@@ -28,7 +42,7 @@ def vecdot(x: Tensor, y: Tensor, *, dim: Dim = -1) -> Tensor:
     dtype = float_dtype(x, y)
     if len(shape(x)) == len(shape(y)) == 1:
         return dot(x, y)
-    return new_tensor(_reduced(broadcast(shape(x), shape(y)), dim), dtype)
+    return _reduced(x, y, dtype, dim)
 
 
 @rule("pairwise_distance")
@@ -38,7 +52,7 @@ def pairwise_distance(
     dims = broadcast(shape(x1), shape(x2))
     if dims and not 0 <= p < torch.inf:
         require(dims[-1] >= 1, "this norm needs at least one value", axis=len(dims) - 1)
-    return new_tensor(_reduced(dims, -1, keepdim), promoted_float(x1, x2))
+    return _reduced(x1, x2, promoted_float(x1, x2), -1, keepdim)
 
 
 @rule("torch.cdist")
@@ -54,7 +68,7 @@ def cdist(x1: Tensor, x2: Tensor, p: float = 2.0, compute_mode: str = "") -> Ten
     return new_tensor((*broadcast(left[:-2], right[:-2]), left[-2], right[-2]), float_dtype(x1))
 
 
-@rule("pdist")
+@rule("pdist", keeps_axes=False)
 def pdist(input: Tensor, p: float = 2.0) -> Tensor:
     require_rank(shape(input), 2, 2)
     require(p >= 0, "p must not be negative")

@@ -9,8 +9,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from sizesolver.frontends.python import kernels
-from sizesolver.rules.api import Expr, NoRule, Ratio, ShapeTensor, Values, all_of, require, shape
+from sizesolver.algebra.expr import Expr
+from sizesolver.algebra.logic import all_of
+from sizesolver.algebra.ratio import Ratio
+from sizesolver.ir import kernels
+from sizesolver.ir.context import NoRule, require
+from sizesolver.ir.tensor import ShapeTensor, Values, shape
 from sizesolver.rules.spans import values_of
 
 _LARGEST = {torch.uint8: 255, torch.int8: 127, torch.int16: 32767, torch.float16: 65504}

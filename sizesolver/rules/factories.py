@@ -9,27 +9,23 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from sizesolver.algebra.expr import Dim, Expr
+from sizesolver.algebra.logic import ne, negate
+from sizesolver.algebra.ratio import Ratio
+from sizesolver.ir.context import NoRule, branch, holds, require
+from sizesolver.ir.ops import ALL_ARGUMENTS, Growth, Role
+from sizesolver.ir.tensor import ShapeTensor, Values, new_tensor, shape, with_elements
 from sizesolver.rules import spans
-from sizesolver.rules.api import (
-    Dim,
-    Expr,
-    NoRule,
-    Ratio,
-    ShapeTensor,
-    Values,
-    branch,
-    holds,
-    ne,
-    negate,
-    new_tensor,
-    require,
-    rule,
-    shape,
-)
+from sizesolver.rules.api import rules_with
 from sizesolver.rules.arguments import as_dim, new_sizes
 from sizesolver.rules.broadcasting import broadcast
 from sizesolver.rules.casts import clone, format_layout, to
 from sizesolver.rules.dtypes import is_integral, require_storable, result_dtype
+from sizesolver.rules.links import ignores
+
+rule = rules_with(growth=Growth.NEVER)
+
+_BUT_THE_FIRST = slice(1, None)
 
 
 def _made(
@@ -57,27 +53,30 @@ def _like(input: Tensor, values: Values | None, options: dict[str, Any]) -> Shap
     memory = format_layout(input, options.pop("memory_format", None))
     made = _made(shape(input), input.dtype, values, options)
     made.memory = memory
-    return made
+    return ignores(made, input)
 
 
-def _register_filled(name: str, fill: int | None) -> None:
+def _register_filled(name: str, fill: int | None = None, role: Role | None = None) -> None:
     values = spans.values_of(fill)
 
-    @rule(f"torch.{name}")
+    @rule(f"torch.{name}", role=role)
     def plain(*sizes: Any, size: Any = None, **options: Any) -> Tensor:
         return _made(new_sizes(*sizes or [size]), None, values, options)
 
-    @rule(f"torch.{name}_like")
+    @rule(f"torch.{name}_like", role=role, reads=ALL_ARGUMENTS if role else _BUT_THE_FIRST)
     def like(input: Tensor, **options: Any) -> Tensor:
         return _like(input, values, options)
 
-    @rule(f"Tensor.new_{name}")
+    @rule(f"Tensor.new_{name}", reads=_BUT_THE_FIRST)
     def new(input: Tensor, *sizes: Any, size: Any = None, **options: Any) -> Tensor:
         return _made(new_sizes(*sizes or [size]), input.dtype, values, options)
 
 
-for _name, _fill in {"zeros": 0, "ones": 1, "empty": None, "rand": None, "randn": None}.items():
-    _register_filled(_name, _fill)
+_register_filled("zeros", 0)
+_register_filled("ones", 1)
+_register_filled("empty")
+_register_filled("rand", role=Role.UNIFORM_DRAW)
+_register_filled("randn", role=Role.DRAW)
 
 
 def _dtype_of(value: Any) -> torch.dtype:
@@ -104,12 +103,12 @@ def _fill_values(fill_value: Any) -> Values | None:
     return spans.shuffled(spans.values_of(fill_value))
 
 
-@rule("torch.full_like")
+@rule("torch.full_like", reads=_BUT_THE_FIRST)
 def full_like(input: Tensor, fill_value: Any, **options: Any) -> Tensor:
     return _holding(_like(input, _fill_values(fill_value), options), fill_value)
 
 
-@rule("Tensor.new_full")
+@rule("Tensor.new_full", reads=_BUT_THE_FIRST)
 def new_full(input: Tensor, size: Any, fill_value: Any, **options: Any) -> Tensor:
     made = _made(new_sizes(size), input.dtype, _fill_values(fill_value), options)
     return _holding(made, fill_value)
@@ -137,20 +136,20 @@ def _drawn(bounds: Sequence[Any], options: dict[str, Any]) -> Values:
     return Values(low, high - 1, attained=False)
 
 
-@rule("torch.randint")
+@rule("torch.randint", role=Role.DRAW)
 def randint(*args: Any, size: Any = None, **options: Any) -> Tensor:
     *bounds, size = args if size is None else (*args, size)
     values = _drawn(bounds, options)
     return _holding(_made(new_sizes(size), torch.int64, values, options), values.high)
 
 
-@rule("torch.randint_like")
+@rule("torch.randint_like", role=Role.DRAW)
 def randint_like(input: Tensor, *bounds: Any, **options: Any) -> Tensor:
     values = _drawn(bounds, options)
     return _holding(_like(input, values, options), values.high)
 
 
-@rule("torch.randperm")
+@rule("torch.randperm", role=Role.DRAW)
 def randperm(n: Any, **options: Any) -> Tensor:
     (size,) = new_sizes(n)
     made = _made((size,), torch.int64, Values(0, size - 1), options)
@@ -245,7 +244,9 @@ def tensor_of(data: Any, dtype: Any = None, device: Any = None, **options: Any) 
         return torch.as_tensor(data, dtype=dtype)
     default = reduce(torch.promote_types, map(_dtype_of, leaves))
     values = spans.union([spans.values_of(leaf) for leaf in leaves], attained=True)
-    return _holding(_made(dims, default, values, {"dtype": dtype}), *leaves)
+    made = _holding(_made(dims, default, values, {"dtype": dtype}), *leaves)
+    are_sizes = len(dims) == 1 and all(isinstance(leaf, int | Expr) for leaf in leaves)
+    return with_elements(made, leaves) if are_sizes else made
 
 
 @rule("torch.tensor")
@@ -254,6 +255,6 @@ def tensor(data: Any, *, dtype: Any = None, **options: Any) -> Tensor:
     return clone(made) if isinstance(data, Tensor) else made
 
 
-@rule("Tensor.new_tensor")
+@rule("Tensor.new_tensor", reads=_BUT_THE_FIRST)
 def new_tensor_of(input: Tensor, data: Any, *, dtype: Any = None, **options: Any) -> Tensor:
     return tensor(data, dtype=dtype or input.dtype)

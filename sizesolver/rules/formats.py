@@ -6,19 +6,9 @@ from itertools import combinations, pairwise
 
 from torch import Tensor
 
-from sizesolver.rules.api import (
-    UNKNOWN_LAYOUT,
-    Layout,
-    ShapeTensor,
-    Truth,
-    all_of,
-    any_of,
-    eq,
-    layout,
-    ne,
-    negate,
-    shape,
-)
+from sizesolver.algebra.expr import Truth
+from sizesolver.algebra.logic import all_of, any_of, eq, ne, negate
+from sizesolver.ir.tensor import UNKNOWN_LAYOUT, Layout, ShapeTensor, layout, shape
 from sizesolver.rules.arguments import is_empty
 from sizesolver.rules.axes import window
 from sizesolver.rules.layouts import Decide, Layouts, Loose, if_decidable, laid_out, layout_now

@@ -9,19 +9,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from sizesolver.rules.api import (
-    UNKNOWN_LAYOUT,
-    Dim,
-    NoRule,
-    axis_index,
-    holds,
-    new_tensor,
-    require,
-    rule,
-    shape,
-)
+from sizesolver.algebra.expr import Dim
+from sizesolver.ir.context import NoRule, holds, require
+from sizesolver.ir.moves import Spectrum
+from sizesolver.ir.tensor import UNKNOWN_LAYOUT, new_tensor, shape
+from sizesolver.rules.api import axis_index, rule
 from sizesolver.rules.arguments import as_dim, as_dims
 from sizesolver.rules.layouts import is_plain, loose
+from sizesolver.rules.links import follows
 from sizesolver.rules.operands import require_rank
 from sizesolver.rules.strides import following_strides
 
@@ -49,12 +44,14 @@ def _transform(
     if norm not in (None, "forward", "backward", "ortho"):
         raise NoRule
     require(not (name in _FROM_REAL and input.dtype.is_complex), "needs a real input")
+    moves = {}
     for axis, length in zip(indices, lengths, strict=True):
         halved = name in _TO_REAL and axis == indices[-1]
         points = 2 * (dims[axis] - 1) if halved else dims[axis]
         if length is not None:
             points = length
         require(points >= 1, "needs at least one point to transform, got {}", points, axis=axis)
+        moves[axis] = Spectrum(dims[axis] if length is None else length, name.startswith("i"))
         dims[axis] = points
     for axis, size in enumerate(dims):
         if axis not in indices:  # MKL refuses an empty batch, and other backends take it
@@ -63,6 +60,7 @@ def _transform(
         dims[indices[-1]] = dims[indices[-1]] // 2 + 1
     dtype = complex_dtype(input)
     result = new_tensor(dims, dtype.to_real() if name in _TO_REAL else dtype)
+    follows(result, input, moves, exact=False)
     if indices == [len(dims) - 1]:
         return following_strides(result, input)
     trailing = indices == [*range(len(dims) - len(indices), len(dims))]
@@ -100,7 +98,7 @@ for _name in ("fft", "ifft", *_FROM_REAL, *_TO_REAL):
     rule(f"torch.fft.{_name}n")(partial(along_axes, _name))
 
 
-@rule("torch.fft.fftshift", "torch.fft.ifftshift")
+@rule("torch.fft.fftshift", "torch.fft.ifftshift", copies=True)
 def fftshift(input: Tensor, dim: Any = None) -> Tensor:
     dims = shape(input)
     axes = range(len(dims)) if dim is None else as_dims(dim)

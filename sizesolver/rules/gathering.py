@@ -2,52 +2,46 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from sizesolver.algebra.expr import Dim, Truth, product
+from sizesolver.algebra.logic import all_of, any_of, eq, negate
+from sizesolver.ir.context import NoRule, branch, holds, pin, require
+from sizesolver.ir.ops import Growth
+from sizesolver.ir.tensor import ShapeTensor, layout, new_tensor, origin, shape, span, tensors_in
 from sizesolver.rules import spans
-from sizesolver.rules.api import (
-    Dim,
-    NoRule,
-    ShapeTensor,
-    Truth,
-    all_of,
-    any_of,
-    axis_index,
-    branch,
-    eq,
-    holds,
-    layout,
-    negate,
-    new_tensor,
-    origin,
-    product,
-    require,
-    require_same,
-    rule,
-    shape,
-    span,
-)
+from sizesolver.rules.api import axis_index, require_axes, require_same, rules_with
 from sizesolver.rules.arguments import as_dim, is_empty, with_size
 from sizesolver.rules.axes import existing_axis, position
 from sizesolver.rules.broadcasting import broadcast, require_stretches
 from sizesolver.rules.casts import clone
 from sizesolver.rules.indexing import require_index_dtype, slice_range
+from sizesolver.rules.links import PICK, follows
 from sizesolver.rules.pointwise import require_writable
+
+rule = rules_with(growth=Growth.GIVEN)
 
 
 def _taken(input: Tensor, dims: tuple[Dim, ...]) -> Tensor:
     return new_tensor(dims, input.dtype, None, spans.some_of(span(input)))
 
 
+def _gathered(input: Tensor, axis: Dim, index: Tensor, dims: tuple[Dim, ...]) -> Tensor:
+    """The result lies where the index does."""
+    result = _taken(input, dims)
+    if len(shape(input)) == len(dims):
+        follows(result, input, {pin(axis): PICK}, exact=False)
+    return follows(result, index, exact=False)
+
+
 def _require_within(index: Tensor, other: Tensor, apart_from: int | None, empty: Truth) -> None:
     """Require `index` to be no larger than `other`; a scalar counts as a vector."""
     own, limits = shape(index) or (1,), shape(other) or (1,)
     reason = "the index has rank {}, but the tensor has rank {}"
-    require(any_of(empty, len(own) == len(limits)), reason, len(own), len(limits))
+    require_axes(any_of(empty, len(own) == len(limits)), reason, len(own), len(limits))
     for axis, (size, limit) in enumerate(zip(own, limits, strict=False)):
         if axis != apart_from:
             reason = "the index has size {}, but the tensor has only {}"
@@ -63,26 +57,26 @@ def _require_addresses(input: Tensor, dim: Dim, index: Tensor) -> None:
     spans.require_in_range(index, dims[axis], wraps=False, axis=axis)
 
 
-@rule("gather")
+@rule("gather", copies=True, picks_from=0)
 def gather(input: Tensor, dim: Dim, index: Tensor, *, sparse_grad: bool = False) -> Tensor:
     _require_addresses(input, dim, index)
-    return _taken(input, shape(index))
+    return _gathered(input, dim, index, shape(index))
 
 
-@rule("take_along_dim")
+@rule("take_along_dim", copies=True, picks_from=0)
 def take_along_dim(input: Tensor, indices: Tensor, dim: Dim | None = None) -> Tensor:
     own, wanted = shape(input), shape(indices)
     if dim is None or not own or indices.dtype != torch.int64:
         raise NoRule
     reason = "the index has rank {}, but the tensor has rank {}"
-    require(len(own) == len(wanted), reason, len(wanted), len(own))
+    require_axes(len(own) == len(wanted), reason, len(wanted), len(own))
     axis = axis_index(dim, len(own))
     dims = broadcast(with_size(own, axis, wanted[axis]), wanted)
     values = span(indices)
     if values is not None and not holds(all_of(values.low >= 0, values.high < own[axis])):
         raise NoRule  # whether an index wraps around differs between versions of torch
     spans.require_in_range(indices, own[axis], wraps=False, unread=is_empty(dims), axis=axis)
-    return _taken(input, dims)
+    return _gathered(input, axis, indices, dims)
 
 
 @rule("take")
@@ -97,7 +91,8 @@ def _require_same_dtype(input: Tensor, source: Tensor) -> None:
     require(input.dtype == source.dtype, "the source must have the dtype of the tensor written to")
 
 
-@rule("scatter_", "scatter_add_", "scatter_reduce_")
+@rule("scatter_")
+@rule("scatter_add_", "scatter_reduce_", growth=Growth.ANY)
 def scatter_(
     input: Tensor, dim: Dim, index: Tensor, src: Any = None, *reduce: Any, **options: Any
 ) -> Tensor:
@@ -106,7 +101,14 @@ def scatter_(
     if isinstance(src, Tensor):
         _require_same_dtype(input, src)
         _require_within(index, src, None, is_empty(shape(index)))
-    return spans.overwrite(input, None)
+    return _scattered(spans.overwrite(input, None), dim, input, index, src)
+
+
+def _scattered(result: Tensor, dim: Dim, *operands: Any) -> Tensor:
+    for operand in tensors_in(operands):
+        if len(shape(operand)) == len(shape(result)):
+            follows(result, operand, {pin(dim): PICK}, exact=False)
+    return result
 
 
 def _selected(input: Tensor, dim: Dim, index: Tensor, *, wraps: bool = False) -> tuple[Dim, ...]:
@@ -115,17 +117,22 @@ def _selected(input: Tensor, dim: Dim, index: Tensor, *, wraps: bool = False) ->
         raise NoRule
     axis = axis_index(dim, len(dims))
     require_index_dtype(index)
-    require(len(shape(index)) <= 1, "the index must be a vector, got rank {}", len(shape(index)))
+    require_axes(
+        len(shape(index)) <= 1, "the index must be a vector, got rank {}", len(shape(index))
+    )
     spans.require_in_range(index, dims[axis], wraps=wraps, axis=axis)
     return with_size(dims, axis, product(shape(index)))
 
 
-@rule("index_select")
+@rule("index_select", copies=True, picks_from=0, raises=IndexError)
 def index_select(input: Tensor, dim: Dim, index: Tensor) -> Tensor:
-    return _taken(input, _selected(input, dim, index))
+    result, axis = _taken(input, _selected(input, dim, index)), axis_index(dim, len(shape(input)))
+    follows(result, input, {axis: PICK}, exact=False)
+    return follows(result, index, to=[axis] * len(shape(index)), exact=False)
 
 
-@rule("index_add_", "index_copy_", "index_reduce_")
+@rule("index_copy_")
+@rule("index_add_", "index_reduce_", growth=Growth.ANY)
 def index_add_(
     input: Tensor, dim: Dim, index: Tensor, source: Tensor, *reduce: Any, **options: Any
 ) -> Tensor:
@@ -145,16 +152,22 @@ def index_fill_(input: Tensor, dim: Dim, index: Tensor, value: Any) -> Tensor:
     return spans.overwrite_some(input, value)
 
 
-def _on_a_copy(write: Callable[..., Tensor], memory_format: Any) -> Callable[..., Tensor]:
-    def apply(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-        return write(clone(input, memory_format=memory_format), *args, **kwargs)
+@rule("scatter")
+@rule("scatter_add", "scatter_reduce", growth=Growth.ANY)
+def scatter(input: Tensor, dim: Dim, *args: Any, **kwargs: Any) -> Tensor:
+    copy = clone(input, memory_format=torch.contiguous_format)
+    return _scattered(scatter_(copy, dim, *args, **kwargs), dim, input)
 
-    return apply
+
+@rule("index_copy")
+@rule("index_add", "index_reduce", growth=Growth.ANY)
+def index_add(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    return index_add_(clone(input, memory_format=torch.contiguous_format), *args, **kwargs)
 
 
-rule("scatter", "scatter_add", "scatter_reduce")(_on_a_copy(scatter_, torch.contiguous_format))
-rule("index_add", "index_copy", "index_reduce")(_on_a_copy(index_add_, torch.contiguous_format))
-rule("index_fill")(_on_a_copy(index_fill_, torch.preserve_format))
+@rule("index_fill")
+def index_fill(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    return index_fill_(clone(input), *args, **kwargs)
 
 
 @rule("masked_scatter_")
@@ -202,26 +215,26 @@ def slice_scatter(
     return new_tensor(dims, input.dtype, layout(input))
 
 
-@rule("F.embedding")
+@rule("F.embedding", picks_from=1, raises=IndexError)
 def embedding(
     input: Tensor, weight: Tensor, padding_idx: Dim | None = None, *args: Any, **options: Any
 ) -> Tensor:
     require_index_dtype(input)
     table = shape(weight)
-    require(len(table) == 2, "the table needs rank 2, got {}", len(table))
+    require_axes(len(table) == 2, "the table needs rank 2, got {}", len(table))
     if padding_idx is not None and padding_idx != 0:
         position(padding_idx, table[0], 0)
     reason = "position {} is past the end of a table of {} rows"
     spans.require_in_range(input, table[0], wraps=False, reason=reason)
-    return _taken(weight, (*shape(input), table[1]))
+    return follows(_taken(weight, (*shape(input), table[1])), input)
 
 
-@rule("torch.embedding")
+@rule("torch.embedding", picks_from=0, raises=IndexError)
 def raw_embedding(weight: Tensor, indices: Tensor, *args: Any, **options: Any) -> Tensor:
     return embedding(indices, weight)
 
 
-@rule("F.embedding_bag")
+@rule("F.embedding_bag", growth=Growth.ANY)
 def embedding_bag(
     input: Tensor, weight: Tensor, offsets: Tensor | None = None, **options: Any
 ) -> Tensor:
@@ -273,4 +286,5 @@ def one_hot(input: Tensor, num_classes: Any = -1) -> Tensor:
         classes = values.high + 1
     require(classes >= 1, "there must be at least one class, got {}", classes)
     spans.require_in_range(input, classes, wraps=False)
-    return new_tensor((*dims, classes), torch.int64, None, spans.ANY_BOOL)
+    result = new_tensor((*dims, classes), torch.int64, None, spans.ANY_BOOL)
+    return follows(result, input, exact=False)

@@ -12,36 +12,25 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sizesolver.ir.context import current
+from sizesolver.algebra.expr import Dim, Expr
+from sizesolver.algebra.logic import any_of, eq
+from sizesolver.algebra.ratio import Ratio
+from sizesolver.ir.context import NoRule, choose, current, holds, larger, require, smaller
+from sizesolver.ir.ops import Growth, Role
+from sizesolver.ir.tensor import ShapeTensor, elements_of, layout, new_tensor, shape, span
 from sizesolver.rules import spans
-from sizesolver.rules.api import (
-    Dim,
-    Expr,
-    NoRule,
-    Ratio,
-    ShapeTensor,
-    annotate,
-    any_of,
-    choose,
-    eq,
-    holds,
-    larger,
-    layout,
-    new_tensor,
-    require,
-    rule,
-    shape,
-    smaller,
-    span,
-)
+from sizesolver.rules.api import require_axes, rules_with
 from sizesolver.rules.arguments import as_dim, is_empty
-from sizesolver.rules.axes import annotated_window, position, window
+from sizesolver.rules.axes import position, shows, window
 from sizesolver.rules.broadcasting import broadcast, require_stretches
 from sizesolver.rules.casts import clone, fill_with
 from sizesolver.rules.dtypes import is_integral
 from sizesolver.rules.factories import tensor_of
+from sizesolver.rules.links import follows, recording
 from sizesolver.rules.pointwise import require_writable
 from sizesolver.rules.strides import pointwise_layout
+
+rule = rules_with(growth=Growth.GIVEN)
 
 _OPEN_END = 2**62  # exported code writes "to the end" as the largest int64
 _MASKS = (torch.bool, torch.uint8)
@@ -97,7 +86,9 @@ def _axes_read(entry: Any) -> int:
 def _parse(dims: Sequence[Dim], index: Any) -> _Index:
     entries = _entries(index)
     read = sum(map(_axes_read, entries))
-    require(read <= len(dims), "{} indices are too many for a tensor of rank {}", read, len(dims))
+    require_axes(
+        read <= len(dims), "{} indices are too many for a tensor of rank {}", read, len(dims)
+    )
     if sum(entry is ... for entry in entries) > 1:
         raise NoRule
     axes, slices, tensors = parsed = _Index([], {}, {})
@@ -182,17 +173,18 @@ def _picked(
     return result, [*kept[:place], *[None] * len(common), *kept[place:]]
 
 
-@rule("Tensor.__getitem__")
+@rule("Tensor.__getitem__", copies=True, picks_from=0, raises=IndexError)
 def getitem(input: Tensor, index: Any) -> Tensor:
     axes, slices, tensors = _parse(shape(input), index)
-    view = annotated_window(input, axes, slices) if not tensors else window(input, axes, slices)
-    if view.span is not None and not _positions_known(index):
-        view.span = spans.some_of(span(input))
+    view, picked = window(input, axes, slices), set[int]()
+    if (view.span is not None or recording()) and not _positions_known(index):
+        view.span, picked = view.span and spans.some_of(span(input)), slices.keys() - axes
+    if type(index) is int and (elements := elements_of(input)):
+        view.span = spans.values_of(elements[index])
     if not tensors:
-        return view
+        return shows(view, input, axes, slices, picked)
     indices = _without_masks(view.dims, tensors, count_matters=True)
     dims, sources = _picked(view.dims, indices)
-    annotate(axes=tuple(None if axis is None else axes[axis] for axis in sources), slices=slices)
     memory = None
     if view.memory is not None or any(layout(tensor) for tensor in indices.values()):
         after = sources[::-1].index(None)
@@ -201,7 +193,12 @@ def getitem(input: Tensor, index: Any) -> Tensor:
             own = [*range(len(shape(tensor))), *[None] * after]
             spread.append(window(tensor, [*[None] * (len(dims) - len(own)), *own]))
         memory = pointwise_layout(dims, window(view, sources), *spread)
-    return new_tensor(dims, input.dtype, memory, spans.some_of(view.span))
+    result = new_tensor(dims, input.dtype, memory, spans.some_of(view.span))
+    if index is indices.get(0) and getattr(input, "step", None) is None:  # a look-up in a table
+        return follows(result, indices[0], exact=False)
+    if all(view.dims[axis] == 1 for axis in indices):
+        shows(result, input, [None if a is None else axes[a] for a in sources], slices, picked)
+    return result
 
 
 def _positions_known(index: Any) -> bool:
@@ -216,7 +213,7 @@ def _without_leading_ones(dims: Sequence[Dim], rank: int) -> Sequence[Dim]:
     return dims[extra:]
 
 
-@rule("Tensor.__setitem__")
+@rule("Tensor.__setitem__", role=Role.ASSIGNMENT, raises=IndexError)
 def setitem(input: Tensor, index: Any, value: Any) -> None:
     if not isinstance(value, Tensor | int | float | complex | Expr | Ratio):
         raise NoRule
@@ -248,7 +245,7 @@ def _put(view: Tensor, tensors: Mapping[int, Tensor], value: Any) -> None:
     require_stretches(given, dims)
 
 
-@rule("index_put_")
+@rule("index_put_", growth=Growth.ANY)
 def index_put_(
     input: Tensor, indices: Sequence[Tensor], values: Tensor, accumulate: bool = False
 ) -> Tensor:
@@ -258,7 +255,7 @@ def index_put_(
     return spans.overwrite(input, None) if accumulate else spans.overwrite_some(input, values)
 
 
-@rule("index_put")
+@rule("index_put", growth=Growth.ANY)
 def index_put(
     input: Tensor, indices: Sequence[Tensor], values: Tensor, accumulate: bool = False
 ) -> Tensor:

@@ -8,37 +8,25 @@ from typing import Any
 
 from torch import Tensor
 
-from sizesolver.ir.context import current
+from sizesolver.algebra.expr import Dim, product
+from sizesolver.algebra.logic import any_of, divides, eq
+from sizesolver.ir.context import NoRule, branch, current, holds, larger, pin, require
+from sizesolver.ir.moves import Slide, Window
+from sizesolver.ir.ops import Growth, Role
+from sizesolver.ir.tensor import ShapeTensor, Values, layout, new_tensor, shape, span
 from sizesolver.rules import spans
-from sizesolver.rules.api import (
-    Dim,
-    NoRule,
-    ShapeTensor,
-    Values,
-    any_of,
-    axis_index,
-    branch,
-    divides,
-    eq,
-    holds,
-    larger,
-    layout,
-    new_tensor,
-    pin,
-    product,
-    require,
-    require_same,
-    rule,
-    shape,
-    span,
-)
+from sizesolver.rules.api import axis_index, require_axes, require_same, rules_with
 from sizesolver.rules.arguments import as_dim, as_dims, is_empty, new_sizes, with_size
 from sizesolver.rules.axes import at_least_rank, existing_axis, window, with_new_axis
 from sizesolver.rules.dtypes import common_dtype
 from sizesolver.rules.formats import shared_format
 from sizesolver.rules.indexing import slice_range
 from sizesolver.rules.layouts import laid_out
+from sizesolver.rules.links import KEEP, PICK, SHUFFLE, follows, recording, without
 from sizesolver.rules.reshape import regrouped
+
+join_rule = rules_with(growth=Growth.NEVER, role=Role.JOIN)
+split_rule = rules_with(growth=Growth.NEVER, role=Role.SPLIT, copies=True)
 
 _FEW_PIECES = 4
 
@@ -54,12 +42,12 @@ def _joined_values(tensors: Sequence[Tensor]) -> Values | None:
     return spans.union(parts, attained=empty_together)
 
 
-@rule("torch.cat", "torch.concat", "torch.concatenate")
+@join_rule("torch.cat", "torch.concat", "torch.concatenate")
 def cat(tensors: Sequence[Tensor], dim: Dim = 0) -> Tensor:
     require(len(tensors) >= 1, "there is nothing to join")
     shapes = [shape(tensor) for tensor in tensors]
     rank = max(map(len, shapes))
-    require(all(shapes), "tensors of rank 0 cannot be joined")
+    require_axes(all(shapes), "tensors of rank 0 cannot be joined")
     if rank > 1:  # an empty vector is skipped, whatever the rank of the others
         shapes = [dims for dims in shapes if len(dims) > 1 or not branch(eq(dims[0], 0))]
     elif dim not in (0, -1):
@@ -67,7 +55,7 @@ def cat(tensors: Sequence[Tensor], dim: Dim = 0) -> Tensor:
     axis = axis_index(dim, rank)
     dims = list(shapes[0])
     for other in shapes[1:]:
-        require(
+        require_axes(
             len(other) == len(dims),
             "tensors of rank {} and {} cannot be joined",
             len(dims),
@@ -81,7 +69,16 @@ def cat(tensors: Sequence[Tensor], dim: Dim = 0) -> Tensor:
                 require(eq(dims[place], size), reason, dims[place], size, axis=place)
                 if isinstance(size, int):
                     dims[place] = size
-    return _joined(dims, tensors)
+    result = _joined(dims, tensors)
+    parts = [part for part in tensors if len(shape(part)) == rank] if recording() else []
+    alone = sum(getattr(part, "from_data", False) for part in parts) == 1
+    start: Dim = 0
+    for part in parts:
+        shift = Slide(Window(1, before=start), shape(part)[axis], dims[axis])
+        moves = dict.fromkeys(range(rank), KEEP) | {axis: shift if alone else SHUFFLE}
+        follows(result, part, moves, uneven=[axis])
+        start += shape(part)[axis]
+    return result
 
 
 def _joined(dims: Sequence[Dim], tensors: Sequence[Tensor]) -> Tensor:
@@ -91,7 +88,7 @@ def _joined(dims: Sequence[Dim], tensors: Sequence[Tensor]) -> Tensor:
     return result
 
 
-@rule("torch.stack")
+@join_rule("torch.stack")
 def stack(tensors: Sequence[Tensor], dim: Dim = 0) -> Tensor:
     require(len(tensors) >= 1, "there is nothing to stack")
     dims = shape(tensors[0])
@@ -99,28 +96,35 @@ def stack(tensors: Sequence[Tensor], dim: Dim = 0) -> Tensor:
     for tensor in tensors[1:]:
         require_same(dims, shape(tensor), "the tensors to stack")
     if axis == len(dims):
-        return cat([window(tensor, with_new_axis(axis, axis)) for tensor in tensors], axis)
-    whole = _joined(with_size(dims, axis, len(tensors) * dims[axis]), tensors)
-    return regrouped(whole, (*dims[:axis], len(tensors), *dims[axis:]))
+        result = _joined(
+            (*dims, len(tensors)), [window(t, with_new_axis(axis, axis)) for t in tensors]
+        )
+    else:
+        whole = _joined(with_size(dims, axis, len(tensors) * dims[axis]), tensors)
+        result = regrouped(whole, (*dims[:axis], len(tensors), *dims[axis:]))
+    to = [place + (place >= axis) for place in range(len(dims))]
+    for tensor in tensors if recording() else ():
+        follows(result, tensor, dict.fromkeys(range(len(dims)), KEEP), to=to, uneven=[axis])
+    return result
 
 
-@rule("torch.hstack")
+@join_rule("torch.hstack")
 def hstack(tensors: Sequence[Tensor]) -> Tensor:
     parts = [at_least_rank(tensor, 1) for tensor in tensors]
     return cat(parts, 1 if parts and len(shape(parts[0])) > 1 else 0)
 
 
-@rule("torch.vstack", "torch.row_stack")
+@join_rule("torch.vstack", "torch.row_stack")
 def vstack(tensors: Sequence[Tensor]) -> Tensor:
     return cat([at_least_rank(tensor, 2) for tensor in tensors], 0)
 
 
-@rule("torch.dstack")
+@join_rule("torch.dstack")
 def dstack(tensors: Sequence[Tensor]) -> Tensor:
     return cat([at_least_rank(tensor, 3) for tensor in tensors], 2)
 
 
-@rule("torch.column_stack")
+@join_rule("torch.column_stack")
 def column_stack(tensors: Sequence[Tensor]) -> Tensor:
     return cat(
         [t if len(shape(t)) > 1 else regrouped(t, (product(shape(t)), 1)) for t in tensors], 1
@@ -134,7 +138,7 @@ def _pieces(input: Tensor, axis: int, lengths: Sequence[Dim]) -> tuple[Tensor, .
     for length in lengths:
         pieces.append(window(input, axes, {axis: (start, length, 1)}))
         start += length
-    return tuple(pieces)
+    return follows(tuple(pieces), input, {axis: PICK}) if pieces else ()
 
 
 def _even_pieces(input: Tensor, axis: int, length: Dim, count: int) -> tuple[Tensor, ...]:
@@ -144,7 +148,7 @@ def _even_pieces(input: Tensor, axis: int, length: Dim, count: int) -> tuple[Ten
     return _pieces(input, axis, [*[length] * (count - 1), last])
 
 
-@rule("split_with_sizes", "unsafe_split_with_sizes")
+@split_rule("split_with_sizes", "unsafe_split_with_sizes")
 def split_with_sizes(input: Tensor, split_sizes: Any, dim: Dim = 0) -> tuple[Tensor, ...]:
     dims, lengths = shape(input), new_sizes(split_sizes)
     axis, total = existing_axis(dim, len(dims)), sum(lengths)
@@ -153,7 +157,7 @@ def split_with_sizes(input: Tensor, split_sizes: Any, dim: Dim = 0) -> tuple[Ten
     return _pieces(input, axis, lengths)
 
 
-@rule("split", "unsafe_split")
+@split_rule("split", "unsafe_split")
 def split(
     input: Tensor, split_size: Any = None, dim: Dim = 0, split_size_or_sections: Any = None
 ) -> tuple[Tensor, ...]:
@@ -175,7 +179,7 @@ def split(
     )
 
 
-@rule("chunk", "unsafe_chunk")
+@split_rule("chunk", "unsafe_chunk")
 def chunk(input: Tensor, chunks: Any, dim: Dim = 0) -> tuple[Tensor, ...]:
     axis, count = existing_axis(dim, len(shape(input))), pin(as_dim(chunks))
     require(count >= 1, "there must be at least one chunk, got {}", count)
@@ -188,7 +192,7 @@ def chunk(input: Tensor, chunks: Any, dim: Dim = 0) -> tuple[Tensor, ...]:
     return _even_pieces(input, axis, length, count)
 
 
-@rule("tensor_split")
+@split_rule("tensor_split")
 def tensor_split(
     input: Tensor, indices_or_sections: Any = None, dim: Dim = 0, **named: Any
 ) -> tuple[Tensor, ...]:
@@ -202,7 +206,8 @@ def tensor_split(
         cuts = cuts.tolist()
     if isinstance(cuts, tuple | list):
         ranges = [slice_range(size, *ends) for ends in pairwise([0, *as_dims(cuts), None])]
-        return tuple(window(input, range(len(dims)), {axis: found}) for found in ranges)
+        pieces = tuple(window(input, range(len(dims)), {axis: found}) for found in ranges)
+        return follows(pieces, input, {axis: PICK})
     count = pin(cuts)
     require(count >= 1, "there must be at least one piece, got {}", count)
     return _pieces(input, axis, [(size + count - 1 - piece) // count for piece in range(count)])
@@ -210,7 +215,7 @@ def tensor_split(
 
 def _split_evenly(input: Tensor, cuts: Any, axis: int, rank: int) -> tuple[Tensor, ...]:
     dims = shape(input)
-    require(len(dims) >= rank, "the tensor needs rank {} or more, got {}", rank, len(dims))
+    require_axes(len(dims) >= rank, "the tensor needs rank {} or more, got {}", rank, len(dims))
     if not isinstance(cuts, tuple | list):
         require(cuts >= 1, "there must be at least one piece, got {}", cuts)
         reason = "size {} does not split into {} equal pieces"
@@ -218,26 +223,27 @@ def _split_evenly(input: Tensor, cuts: Any, axis: int, rank: int) -> tuple[Tenso
     return tensor_split(input, cuts, axis)
 
 
-@rule("hsplit")
+@split_rule("hsplit")
 def hsplit(input: Tensor, sections: Any) -> tuple[Tensor, ...]:
     return _split_evenly(input, sections, 1 if len(shape(input)) > 1 else 0, 1)
 
 
-@rule("vsplit")
+@split_rule("vsplit")
 def vsplit(input: Tensor, sections: Any) -> tuple[Tensor, ...]:
     return _split_evenly(input, sections, 0, 2)
 
 
-@rule("dsplit")
+@split_rule("dsplit")
 def dsplit(input: Tensor, sections: Any) -> tuple[Tensor, ...]:
     return _split_evenly(input, sections, 2, 3)
 
 
-@rule("unbind")
+@split_rule("unbind")
 def unbind(input: Tensor, dim: Dim = 0) -> tuple[Tensor, ...]:
     dims = shape(input)
     axis = existing_axis(dim, len(dims))
     kept = [other for other in range(len(dims)) if other != axis]
-    return tuple(
-        window(input, kept, {axis: (index, 1, 1)}) for index in range(current().pieces(dims[axis]))
+    pieces = tuple(
+        window(input, kept, {axis: (i, 1, 1)}) for i in range(current().pieces(dims[axis]))
     )
+    return pieces and follows(pieces, input, {axis: PICK}, to=without(len(dims), [axis]))

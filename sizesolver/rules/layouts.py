@@ -17,24 +17,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from sizesolver.algebra.expr import Symbol
-from sizesolver.algebra.logic import All, AnyOf, Compare
-from sizesolver.ir.context import current
-from sizesolver.rules.api import (
-    UNKNOWN_LAYOUT,
-    Dim,
-    Layout,
-    ShapeTensor,
-    Truth,
-    all_of,
-    any_of,
-    branch,
-    holds,
-    layout,
-    negate,
-    new_tensor,
-    shape,
-)
+from sizesolver.algebra.expr import Dim, Symbol, Truth
+from sizesolver.algebra.logic import All, AnyOf, Compare, all_of, any_of, negate
+from sizesolver.ir.context import branch, current, holds
+from sizesolver.ir.tensor import UNKNOWN_LAYOUT, Layout, ShapeTensor, layout, new_tensor, shape
 from sizesolver.sets.line import Line
 from sizesolver.sets.region import Region
 

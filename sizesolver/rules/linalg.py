@@ -8,21 +8,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from sizesolver.ir.context import current
-from sizesolver.rules.api import (
-    UNKNOWN_LAYOUT,
-    Dim,
-    NoRule,
-    all_of,
-    axis_index,
-    branch,
-    eq,
-    new_tensor,
-    require,
-    rule,
-    shape,
-    smaller,
-)
+from sizesolver.algebra.expr import Dim
+from sizesolver.algebra.logic import all_of, eq
+from sizesolver.ir.context import NoRule, branch, current, require, smaller
+from sizesolver.ir.tensor import UNKNOWN_LAYOUT, new_tensor, shape
+from sizesolver.rules.api import axis_index, rule
 from sizesolver.rules.broadcasting import broadcast
 from sizesolver.rules.layouts import is_plain
 from sizesolver.rules.operands import require_rank, shared_dtype

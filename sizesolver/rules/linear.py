@@ -9,27 +9,26 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from sizesolver.rules.api import (
-    Dim,
-    NoRule,
-    eq,
-    new_tensor,
-    require,
-    require_same,
-    rule,
-    shape,
-)
+from sizesolver.algebra.expr import Dim
+from sizesolver.algebra.logic import eq
+from sizesolver.ir.context import NoRule, require
+from sizesolver.ir.ops import Growth, Role
+from sizesolver.ir.tensor import new_tensor, shape
+from sizesolver.rules.api import require_channels, require_same, rules_with
 from sizesolver.rules.broadcasting import broadcast, require_stretches
 from sizesolver.rules.layouts import loose
+from sizesolver.rules.links import MIX, broadcasts, follows, passes, recording
 from sizesolver.rules.operands import require_features, require_rank, shared_dtype
+
+rule = rules_with(keeps_axes=True)
 
 
 def _require_inner(left: Sequence[Dim], rows: Dim) -> None:
     reason = "multiplies {} columns with {} rows"
-    require(eq(left[-1], rows), reason, left[-1], rows, axis=len(left) - 1)
+    require_channels(eq(left[-1], rows), reason, left[-1], rows, axis=len(left) - 1)
 
 
-@rule("F.linear")
+@rule("F.linear", role=Role.FEATURES, growth=Growth.PRODUCT, rows=0)
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     dims, weights = shape(input), shape(weight)
     require_rank(weights, 1, 2)
@@ -39,7 +38,8 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         if len(weights) == 1 or len(shape(bias)) > 1:
             raise NoRule  # what such a bias may be depends on the kernel that torch picks
         require_stretches(shape(bias), output)
-    return new_tensor(output, shared_dtype(input, weight, bias))
+    result = new_tensor(output, shared_dtype(input, weight, bias))
+    return follows(result, input, {-1: MIX}) if len(weights) == 2 else result
 
 
 @rule("bilinear")
@@ -51,10 +51,11 @@ def bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None
     require_same(left[:-1], right[:-1], "the inputs")
     if bias is not None:
         require_same(shape(bias), weights[:1], "the bias and the output features")
-    return new_tensor((*left[:-1], weights[0]), shared_dtype(input1, input2, weight, bias))
+    result = new_tensor((*left[:-1], weights[0]), shared_dtype(input1, input2, weight, bias))
+    return follows(result, input1, {-1: MIX}, exact=False)
 
 
-@rule("matmul", "torch.linalg.matmul", "Tensor.__matmul__")
+@rule("matmul", "torch.linalg.matmul", "Tensor.__matmul__", growth=Growth.PRODUCT, rows=0)
 def matmul(input: Tensor, other: Tensor) -> Tensor:
     left, right = shape(input), shape(other)
     require_rank(left, 1)
@@ -65,7 +66,12 @@ def matmul(input: Tensor, other: Tensor) -> Tensor:
     dims = (*batch, *left[-2:-1], *columns)
     # A matrix times a batch may be computed transposed, and then made contiguous.
     memory = loose(None, dims) if len(left) == 2 < len(right) else None
-    return new_tensor(dims, shared_dtype(input, other), memory)
+    result, rows = new_tensor(dims, shared_dtype(input, other), memory), len(batch)
+    if recording() and min(len(left), len(right)) >= 2:
+        for operand, last in ((input, (rows, None)), (other, (None, rows + 1))):
+            to = [*range(len(dims) - len(shape(operand)), rows), *last]
+            follows(result, operand, to=to, stretches=True)
+    return result
 
 
 @rule("Tensor.__rmatmul__")
@@ -80,12 +86,12 @@ def _product_of_ranks(left: Tensor, left_rank: int, right: Tensor, right_rank: i
     return matmul(left, right)
 
 
-@rule("mm")
+@rule("mm", growth=Growth.PRODUCT, rows=0)
 def mm(input: Tensor, mat2: Tensor) -> Tensor:
     return _product_of_ranks(input, 2, mat2, 2)
 
 
-@rule("bmm")
+@rule("bmm", growth=Growth.PRODUCT)
 def bmm(input: Tensor, mat2: Tensor) -> Tensor:
     return _product_of_ranks(input, 3, mat2, 3)
 
@@ -123,10 +129,10 @@ def multi_dot(tensors: Sequence[Tensor]) -> Tensor:
 def _added(input: Tensor, result: Tensor) -> Tensor:
     require_stretches(shape(input), shape(result))
     shared_dtype(input, result)
-    return result
+    return broadcasts(result, input)
 
 
-@rule("addmm")
+@rule("addmm", rows=1)
 def addmm(input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: Any = 1, alpha: Any = 1) -> Tensor:
     return _added(input, mm(mat1, mat2))
 
@@ -153,8 +159,9 @@ def addbmm(
 
 def _in_place(added: Callable[..., Tensor]) -> Callable[..., Tensor]:
     def add_in_place(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-        require_same(shape(input), shape(added(input, *args, **kwargs)), "the sum and the product")
-        return input
+        total = added(input, *args, **kwargs)
+        require_same(shape(input), shape(total), "the sum and the product")
+        return passes(input, *getattr(total, "passages", ()))
 
     return add_in_place
 

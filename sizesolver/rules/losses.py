@@ -8,25 +8,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from sizesolver.algebra.expr import Dim, product
+from sizesolver.algebra.logic import all_of, any_of, eq
+from sizesolver.ir.context import NoRule, holds, require
+from sizesolver.ir.tensor import Layout, Values, new_tensor, origin, shape, span
 from sizesolver.rules import spans
-from sizesolver.rules.api import (
-    Dim,
-    Layout,
-    NoRule,
-    Values,
-    all_of,
-    any_of,
-    eq,
-    holds,
-    new_tensor,
-    origin,
-    product,
-    require,
-    require_same,
-    rule,
-    shape,
-    span,
-)
+from sizesolver.rules.api import require_same, rules_with
 from sizesolver.rules.arguments import as_dims, is_empty
 from sizesolver.rules.broadcasting import broadcast, require_stretches
 from sizesolver.rules.distances import pairwise_distance
@@ -37,6 +24,8 @@ from sizesolver.rules.operands import (
     require_filled,
     require_rank,
 )
+
+rule = rules_with(keeps_axes=True)
 
 _PAIR = "the input and the target"
 

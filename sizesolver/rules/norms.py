@@ -8,28 +8,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from sizesolver.rules.api import (
-    UNKNOWN_LAYOUT,
-    Dim,
-    NoRule,
-    Truth,
-    all_of,
-    any_of,
-    axis_index,
-    divides,
-    eq,
-    holds,
-    layout,
-    ne,
-    new_tensor,
-    product,
-    require,
-    rule,
-    shape,
-)
+from sizesolver.algebra.expr import Dim, Truth, product
+from sizesolver.algebra.logic import all_of, any_of, divides, eq, ne
+from sizesolver.ir.context import NoRule, holds, require
+from sizesolver.ir.ops import Growth, Role
+from sizesolver.ir.tensor import UNKNOWN_LAYOUT, layout, new_tensor, shape
+from sizesolver.rules.api import axis_index, require_channels, rules_with
 from sizesolver.rules.arguments import as_dims, is_empty
 from sizesolver.rules.formats import keeping_format, suggested
 from sizesolver.rules.layouts import Decide, Layouts, is_plain, laid_out
+from sizesolver.rules.links import BLEND, SHUFFLE, Moves, follows, on_last_axes
 from sizesolver.rules.operands import (
     STRICT_ON_EMPTY,
     Sizes,
@@ -44,6 +32,8 @@ from sizesolver.rules.strides import (
     is_packed,
     preserving_copy,
 )
+
+rule = rules_with(growth=Growth.NEVER)
 
 
 def _norm_dtype(input: Tensor, *parameters: Tensor | None) -> torch.dtype:
@@ -65,7 +55,7 @@ def _require_per_channel(
         if parameter is not None and (sizes := shape(parameter)) != (channels,):
             count = product(sizes)
             matches = any_of(unless, eq(channels, count))
-            require(matches, "expects {} channels, got {}", count, channels, axis=1)
+            require_channels(matches, "expects {} channels, got {}", count, channels, axis=1)
 
 
 def _require_several(sizes: Sequence[Dim], reason: str) -> None:
@@ -82,7 +72,7 @@ def _require_statistics(
     require(from_input or mean is not None or unless, "needs running statistics in eval mode")
 
 
-@rule("F.batch_norm")
+@rule("F.batch_norm", raises=ValueError)
 def batch_norm(
     input: Tensor,
     running_mean: Tensor | None,
@@ -101,7 +91,7 @@ def batch_norm(
     return torch_batch_norm(input, weight, bias, running_mean, running_var, training)
 
 
-@rule("torch.batch_norm")
+@rule("torch.batch_norm", raises=ValueError)
 def torch_batch_norm(
     input: Tensor,
     weight: Tensor | None,
@@ -120,7 +110,8 @@ def torch_batch_norm(
         _require_per_channel(dims, *parameters, unless=is_empty(dims))
     if running_mean is None or running_var is None:
         _require_statistics(running_mean, running_var, training, unless=is_empty(dims))
-    result = new_tensor(dims, _norm_dtype(input, running_mean, weight))
+    # By custom, the statistics of a batch do not count towards a receptive field.
+    result = follows(new_tensor(dims, _norm_dtype(input, running_mean, weight)), input)
     if len(dims) not in (4, 5) or is_plain(input):
         return result
     return laid_out(result, _batch_norm_layouts, input)
@@ -137,7 +128,7 @@ def _batch_norm_layouts(decide: Decide, input: Tensor) -> Layouts:
     return suggested(decide, input)
 
 
-@rule("F.instance_norm")
+@rule("F.instance_norm", raises=ValueError)
 def instance_norm(
     input: Tensor,
     running_mean: Tensor | None = None,
@@ -153,7 +144,7 @@ def instance_norm(
     return torch_instance_norm(input, weight, bias, running_mean, running_var, use_input_stats)
 
 
-@rule("torch.instance_norm")
+@rule("torch.instance_norm", raises=ValueError)
 def torch_instance_norm(
     input: Tensor,
     weight: Tensor | None,
@@ -173,10 +164,15 @@ def torch_instance_norm(
     _require_per_channel(dims, weight, bias, unless=is_empty(dims))
     skipped = not use_input_stats and is_empty(dims)
     _require_per_channel(dims, running_mean, running_var, unless=skipped)
-    return new_tensor(dims, _norm_dtype(input, running_mean, weight))
+    result = new_tensor(dims, _norm_dtype(input, running_mean, weight))
+    return _per_sample(result, input) if use_input_stats else follows(result, input)
 
 
-@rule("F.group_norm")
+def _per_sample(result: Tensor, input: Tensor) -> Tensor:
+    return follows(result, input, on_last_axes([SHUFFLE, *[BLEND] * (len(shape(input)) - 2)]))
+
+
+@rule("F.group_norm", raises=ValueError)
 def group_norm(
     input: Tensor,
     num_groups: Dim,
@@ -191,7 +187,7 @@ def group_norm(
     return output
 
 
-@rule("torch.group_norm")
+@rule("torch.group_norm", raises=ValueError)
 def torch_group_norm(
     input: Tensor,
     num_groups: Dim,
@@ -204,33 +200,35 @@ def torch_group_norm(
     require_rank(dims, 2)
     require(num_groups >= 1, "needs at least one group, got {}", num_groups)
     reason = "{} channels do not split into {} groups"
-    require(divides(num_groups, dims[1]), reason, dims[1], num_groups, axis=1)
+    require_channels(divides(num_groups, dims[1]), reason, dims[1], num_groups, axis=1)
     for parameter in (weight, bias):
         if parameter is not None:
             require_rank(shape(parameter), 1, 1)
     _require_per_channel(dims, weight, bias)
     if STRICT_ON_EMPTY:
         require_filled(dims, 1)
-    return keeping_format(new_tensor(dims, _norm_dtype(input, weight, bias)), input)
+    result = keeping_format(new_tensor(dims, _norm_dtype(input, weight, bias)), input)
+    return _per_sample(result, input)
 
 
-def _require_trailing(
+def _normalised_axes(
     dims: Sequence[Dim], normalized_shape: Sizes, *parameters: Tensor | None
-) -> None:
+) -> Moves:
     expected = as_dims(normalized_shape)
     require_rank(expected, 1)
     require_rank(dims, len(expected))
     for axis, size in enumerate(expected, len(dims) - len(expected)):
         reason = "normalises over a size of {}, got {}"
-        require(eq(dims[axis], size), reason, size, dims[axis], axis=axis)
+        require_channels(eq(dims[axis], size), reason, size, dims[axis], axis=axis)
     for parameter in parameters:
         if parameter is not None and (sizes := shape(parameter)) != expected:
             require_rank(sizes, len(expected), len(expected))
             same = all_of(*map(eq, sizes, expected))
             require(same, "the weight and bias need the shape that is normalised")
+    return on_last_axes([BLEND] * len(expected))
 
 
-@rule("layer_norm")
+@rule("layer_norm", role=Role.FEATURES)
 def layer_norm(
     input: Tensor,
     normalized_shape: Sizes,
@@ -240,17 +238,17 @@ def layer_norm(
     cudnn_enable: bool = False,
 ) -> Tensor:
     dims = shape(input)
-    _require_trailing(dims, normalized_shape, weight, bias)
-    return new_tensor(dims, _norm_dtype(input, weight, bias))
+    moves = _normalised_axes(dims, normalized_shape, weight, bias)
+    return follows(new_tensor(dims, _norm_dtype(input, weight, bias)), input, moves)
 
 
-@rule("rms_norm")
+@rule("rms_norm", role=Role.FEATURES)
 def rms_norm(
     input: Tensor, normalized_shape: Sizes, weight: Tensor | None = None, eps: float | None = None
 ) -> Tensor:
     dims = shape(input)
-    _require_trailing(dims, normalized_shape, weight)
-    return following_strides(new_tensor(dims, float_dtype(input)), input)
+    moves = _normalised_axes(dims, normalized_shape, weight)
+    return follows(following_strides(new_tensor(dims, float_dtype(input)), input), input, moves)
 
 
 @rule("prelu")
@@ -259,8 +257,8 @@ def prelu(input: Tensor, weight: Tensor) -> Tensor:
     require_rank(slopes, 0, 1)
     count, channels = product(slopes), dims[1] if len(dims) > 1 else 1
     fits = any_of(eq(count, 1), all_of(bool(dims), eq(count, channels)))
-    require(fits, "has slopes for {} channels, got {}", count, channels, axis=1)
-    return preserving_copy(input, float_dtype(input, weight), None)
+    require_channels(fits, "has slopes for {} channels, got {}", count, channels, axis=1)
+    return follows(preserving_copy(input, float_dtype(input, weight), None), input)
 
 
 @rule("F.glu")
@@ -270,4 +268,5 @@ def glu(input: Tensor, dim: Dim = -1) -> Tensor:
     axis = axis_index(dim, len(dims))
     require(divides(2, dims[axis]), "needs an even size to halve, got {}", dims[axis], axis=axis)
     dims[axis] //= 2
-    return following_strides(new_tensor(dims, float_dtype(input)), input)
+    result = following_strides(new_tensor(dims, float_dtype(input)), input)
+    return follows(result, input, {axis: SHUFFLE})

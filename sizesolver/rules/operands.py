@@ -8,18 +8,11 @@ from typing import Any, TypeAlias
 import torch
 from torch import Tensor
 
-from sizesolver.rules.api import (
-    UNKNOWN_LAYOUT,
-    Dim,
-    Layout,
-    NoRule,
-    Truth,
-    any_of,
-    eq,
-    layout,
-    require,
-    shape,
-)
+from sizesolver.algebra.expr import Dim, Truth
+from sizesolver.algebra.logic import any_of, eq
+from sizesolver.ir.context import NoRule, require
+from sizesolver.ir.tensor import UNKNOWN_LAYOUT, Layout, layout, shape
+from sizesolver.rules.api import require_axes, require_channels
 from sizesolver.rules.arguments import as_dims
 
 Sizes: TypeAlias = "Dim | Sequence[Dim]"
@@ -40,11 +33,13 @@ def per_axis(values: Any, count: int) -> tuple[Dim, ...]:
 def require_rank(dims: Sequence[Dim], low: int, high: int | None = None) -> None:
     rank = len(dims)
     if high is None:
-        require(rank >= low, "needs a tensor with at least {} axes, got {}", low, rank)
+        require_axes(rank >= low, "needs a tensor with at least {} axes, got {}", low, rank)
     elif low == high:
-        require(rank == low, "needs a tensor with {} axes, got {}", low, rank)
+        require_axes(rank == low, "needs a tensor with {} axes, got {}", low, rank)
     else:
-        require(low <= rank <= high, "needs a tensor with {} to {} axes, got {}", low, high, rank)
+        require_axes(
+            low <= rank <= high, "needs a tensor with {} to {} axes, got {}", low, high, rank
+        )
 
 
 def require_filled(dims: Sequence[Dim], start: int, unless: Truth = False) -> None:
@@ -59,7 +54,7 @@ def require_filled(dims: Sequence[Dim], start: int, unless: Truth = False) -> No
 def require_features(dims: Sequence[Dim], expected: Dim) -> None:
     require_rank(dims, 1)
     reason = "expects {} features, got {}"
-    require(eq(dims[-1], expected), reason, expected, dims[-1], axis=len(dims) - 1)
+    require_channels(eq(dims[-1], expected), reason, expected, dims[-1], axis=len(dims) - 1)
 
 
 def shared_dtype(first: Tensor, *others: Tensor | None) -> torch.dtype:

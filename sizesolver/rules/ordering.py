@@ -8,26 +8,21 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from sizesolver.algebra.expr import Dim
+from sizesolver.algebra.logic import negate
+from sizesolver.ir.context import NoRule, holds, pin, require
+from sizesolver.ir.ops import Growth
+from sizesolver.ir.tensor import UNKNOWN_LAYOUT, Values, new_tensor, shape, span
 from sizesolver.rules import spans
-from sizesolver.rules.api import (
-    RULES,
-    UNKNOWN_LAYOUT,
-    Dim,
-    NoRule,
-    Values,
-    axis_index,
-    holds,
-    negate,
-    new_tensor,
-    require,
-    rule,
-    shape,
-    span,
-)
+from sizesolver.rules.api import axis_index, require_axes, rules_with
 from sizesolver.rules.arguments import as_dim, is_empty, with_size
 from sizesolver.rules.dtypes import result_dtype
-from sizesolver.rules.reductions import reduced_axes, reduced_count, reduced_sizes, require_elements
+from sizesolver.rules.links import CAUSAL, PICK, broadcasts, follows
+from sizesolver.rules.pointwise import maximum, minimum
+from sizesolver.rules.reductions import reduced, reduced_axes, reduced_count, require_elements
 from sizesolver.rules.strides import preserved_layout
+
+rule = rules_with(growth=Growth.NEVER)
 
 _MOST_CATEGORIES = 2**24  # float32 counts no further
 
@@ -42,7 +37,7 @@ def _picked(input: Tensor, dim: Any, keepdim: bool, end: str | None = None) -> T
     whole = all(size == 1 or axis in axes for axis, size in enumerate(shape(input)))
     if values is not None and values.attained and whole and end is not None:
         values = spans.values_of(getattr(values, end))
-    return new_tensor(reduced_sizes(input, axes, keepdim), input.dtype, None, spans.some_of(values))
+    return reduced(input, axes, keepdim, input.dtype, spans.some_of(values))
 
 
 def positions_among(dims: Sequence[Dim], count: Dim) -> Tensor:
@@ -51,14 +46,20 @@ def positions_among(dims: Sequence[Dim], count: Dim) -> Tensor:
 
 def _with_positions(name: str, input: Tensor, dim: Dim, keepdim: bool, end: str | None) -> Any:
     picked = _picked(input, as_dim(dim), keepdim, end)
-    positions = positions_among(shape(picked), reduced_count(input, reduced_axes(input, dim)))
-    return getattr(torch.return_types, name)((picked, positions))
+    return getattr(torch.return_types, name)((picked, _positions(input, dim, keepdim)))
+
+
+def _positions(input: Tensor, dim: Any, keepdim: bool) -> Tensor:
+    axes = reduced_axes(input, dim)
+    values = spans.some_of(Values(0, reduced_count(input, axes) - 1))
+    return reduced(input, axes, keepdim, torch.int64, values)
 
 
 def _extreme(name: str, end: str, elementwise: Callable[..., Tensor]) -> Callable[..., Any]:
     def apply(input: Tensor, dim: Any = None, keepdim: bool = False, other: Any = None) -> Any:
         if isinstance(dim, Tensor) or other is not None:
-            return RULES[elementwise](input, dim if other is None else other)
+            operands = input, dim if other is None else other
+            return broadcasts(elementwise(*operands), *operands)
         if dim is None:
             return _picked(input, None, False, end)
         return _with_positions(name, input, dim, keepdim, end)
@@ -66,8 +67,8 @@ def _extreme(name: str, end: str, elementwise: Callable[..., Tensor]) -> Callabl
     return apply
 
 
-rule("max")(_extreme("max", "high", torch.maximum))
-rule("min")(_extreme("min", "low", torch.minimum))
+rule("max")(_extreme("max", "high", maximum))
+rule("min")(_extreme("min", "low", minimum))
 
 
 @rule("amax")
@@ -88,16 +89,15 @@ def aminmax(input: Tensor, *, dim: Any = None, keepdim: bool = False) -> Any:
 @rule("argmax", "argmin")
 def argmax(input: Tensor, dim: Any = None, keepdim: bool = False) -> Tensor:
     result_dtype(torch.argmax, input)
-    return positions_among(
-        shape(_picked(input, dim, keepdim)), reduced_count(input, reduced_axes(input, dim))
-    )
+    _picked(input, dim, keepdim)
+    return _positions(input, dim, keepdim)
 
 
 def _middle(name: str) -> Callable[..., Any]:
     def apply(input: Tensor, dim: Any = None, keepdim: bool = False) -> Any:
         dtype = result_dtype(torch.median, input)
         if dim is None:
-            return new_tensor((), dtype)
+            return reduced(input, reduced_axes(input, None), False, dtype)
         return _with_positions(name, input, dim, keepdim, None)
 
     return apply
@@ -134,17 +134,19 @@ def topk(input: Tensor, k: Any, dim: Dim = -1, largest: bool = True, sorted: boo
     dtype = result_dtype(torch.topk, input, 1)
     kept = with_size(dims, axis, k) if dims else ()
     picked = new_tensor(kept, dtype, None, spans.some_of(span(input)))
+    follows(picked, input, {axis: PICK}, exact=False)
     return torch.return_types.topk((picked, positions_among(kept, dims[axis] if dims else 1)))
 
 
 @rule("sort")
 def sort(input: Tensor, dim: Dim = -1, descending: bool = False, *, stable: Any = None) -> Any:
     dims, memory = shape(input), preserved_layout(input)
-    size = (dims or (1,))[axis_index(dim, len(dims))]
+    axis = axis_index(dim, len(dims))
     ordered = new_tensor(dims, result_dtype(torch.sort, input), memory, spans.shuffled(span(input)))
-    return torch.return_types.sort(
-        (ordered, new_tensor(dims, torch.int64, memory, Values(0, size - 1)))
-    )
+    positions = new_tensor(dims, torch.int64, memory, Values(0, (dims or (1,))[axis] - 1))
+    for made in (ordered, positions):
+        follows(made, input, {axis: PICK}, exact=False)
+    return torch.return_types.sort((ordered, positions))
 
 
 @rule("argsort")
@@ -157,12 +159,12 @@ def msort(input: Tensor) -> Tensor:
     return sort(input, 0)[0]
 
 
-@rule("quantile", "nanquantile")
+@rule("quantile", "nanquantile", keeps_axes=True)
 def quantile(
     input: Tensor, q: Any, dim: Any = None, keepdim: bool = False, *, interpolation: str = "linear"
 ) -> Tensor:
     levels = shape(q) if isinstance(q, Tensor) else ()
-    require(len(levels) <= 1, "q must be a number or a vector, got rank {}", len(levels))
+    require_axes(len(levels) <= 1, "q must be a number or a vector, got rank {}", len(levels))
     dtype = result_dtype(torch.quantile, input, q, interpolation=interpolation)
     axes = reduced_axes(input, dim)
     require(negate(is_empty(shape(input))), "an empty tensor has no quantiles")
@@ -170,8 +172,8 @@ def quantile(
     require(
         count <= 2**24, "quantile takes at most {} elements, got {}", 2**24, count, certain=False
     )
-    dims = (*levels, *reduced_sizes(input, axes, keepdim))
-    return new_tensor(dims, dtype, UNKNOWN_LAYOUT if levels else None)
+    each = reduced(input, axes, keepdim, dtype)
+    return new_tensor((*levels, *shape(each)), dtype, UNKNOWN_LAYOUT) if levels else each
 
 
 def _running_extreme(name: str) -> Callable[..., Any]:
@@ -180,6 +182,7 @@ def _running_extreme(name: str) -> Callable[..., Any]:
         size = (dims or (1,))[axis_index(dim, len(dims))]
         dtype = result_dtype(torch.cummax, input, 0)
         picked = new_tensor(dims, dtype, None, spans.some_of(span(input)))
+        follows(picked, input, {pin(dim): CAUSAL}, exact=False)
         return getattr(torch.return_types, name)((picked, positions_among(dims, size)))
 
     return apply
@@ -194,7 +197,7 @@ def multinomial(
     input: Tensor, num_samples: Dim, replacement: bool = False, *, generator: Any = None
 ) -> Tensor:
     dims = shape(input)
-    require(len(dims) in (1, 2), "the probabilities need rank 1 or 2, got {}", len(dims))
+    require_axes(len(dims) in (1, 2), "the probabilities need rank 1 or 2, got {}", len(dims))
     if not input.dtype.is_floating_point or not holds(negate(is_empty(dims))):
         raise NoRule
     require(num_samples >= 1, "at least one sample must be drawn, got {}", num_samples)

@@ -8,27 +8,22 @@ from typing import Any
 
 from torch import Tensor
 
-from sizesolver.rules.api import (
-    UNKNOWN_LAYOUT,
-    Dim,
-    NoRule,
-    all_of,
-    annotate,
-    any_of,
-    holds,
-    layout,
-    new_tensor,
-    require,
-    rule,
-    shape,
-    smaller,
-)
+from sizesolver.algebra.expr import Dim
+from sizesolver.algebra.logic import all_of, any_of
+from sizesolver.ir.context import NoRule, holds, require, smaller
+from sizesolver.ir.moves import Slide, Window
+from sizesolver.ir.ops import Growth
+from sizesolver.ir.tensor import UNKNOWN_LAYOUT, layout, new_tensor, shape
+from sizesolver.rules.api import require_axes, rules_with
 from sizesolver.rules.arguments import as_dims
 from sizesolver.rules.axes import window
 from sizesolver.rules.formats import keeping_format, suggested
 from sizesolver.rules.layouts import Decide, Layouts, loose, settle_later
+from sizesolver.rules.links import follows
 from sizesolver.rules.operands import STRICT_ON_EMPTY, require_filled, require_rank
 from sizesolver.rules.strides import preserved
+
+rule = rules_with(growth=Growth.GIVEN)
 
 Margins = dict[int, tuple[Dim, Dim]]
 
@@ -49,17 +44,20 @@ def pad_tensor(
         len(dims) - 1 - pair: (amounts[2 * pair], amounts[2 * pair + 1])
         for pair in reversed(range(count))
     }
-    annotate(padding=margins)
     padded = list(dims)
     for axis, (before, after) in margins.items():
         padded[axis] += before + after
     if mode != "constant":
         if value is not None and value != 0:
             raise NoRule
-        require(1 <= count <= 3, "this mode pads 1 to 3 axes, got {}", count)
+        require_axes(1 <= count <= 3, "this mode pads 1 to 3 axes, got {}", count)
         require_rank(dims, count + 1, count + 2)
     _MODES[mode](dims, margins, padded)
-    result = new_tensor(padded, input.dtype)
+    moves = {
+        axis: Slide(Window(1, before=before, after=after), dims[axis], padded[axis], mode)
+        for axis, (before, after) in margins.items()
+    }
+    result = follows(new_tensor(padded, input.dtype), input, moves)
     if mode == "constant":
         if layout(input) or not holds(all_of(*[amount >= 0 for amount in amounts])):
             result.memory = UNKNOWN_LAYOUT if layout(input) else loose(None, padded)

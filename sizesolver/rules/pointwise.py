@@ -2,39 +2,38 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from sizesolver.ir.context import current
-from sizesolver.rules import spans
-from sizesolver.rules.api import (
-    RULES,
+from sizesolver.algebra.expr import Dim
+from sizesolver.algebra.logic import any_of, ne
+from sizesolver.algebra.ratio import Ratio
+from sizesolver.ir.context import NoRule, current, larger, require, smaller
+from sizesolver.ir.ops import Growth, Role
+from sizesolver.ir.tensor import (
     UNKNOWN_LAYOUT,
-    Dim,
-    NoRule,
-    Ratio,
     Values,
-    any_of,
-    axis_index,
-    functions_named,
-    larger,
+    elements_of,
     layout,
-    ne,
     new_tensor,
-    require,
-    require_same,
-    rule,
     shape,
-    smaller,
+    with_elements,
 )
+from sizesolver.rules import spans
+from sizesolver.rules.api import axis_index, functions_named, require_axes, require_same, rules_with
 from sizesolver.rules.arguments import is_empty
 from sizesolver.rules.broadcasting import broadcast, require_stretches
 from sizesolver.rules.dtypes import constant_result, is_integral, require_storable, result_dtype
+from sizesolver.rules.links import BLEND, follows
 from sizesolver.rules.strides import pointwise_layout, pointwise_result, preserved_layout
+
+rule = rules_with(growth=Growth.COMPUTED, elementwise=True)
 
 Bounds = Callable[..., Values | None]  # from the result's sizes and the op's arguments
 
@@ -43,8 +42,8 @@ _WITHOUT_BOUNDS = """
     atan atan2 atanh bitwise_left_shift bitwise_right_shift bitwise_xor ceil celu complex
     conj_physical copysign cos cosh deg2rad digamma elu erf erfc erfinv exp exp2 expm1 fix
     float_power floor fmax fmin frac gcd gelu hardshrink hardsigmoid hardswish hardtanh heaviside
-    hypot i0 igamma igammac isclose isfinite isinf isnan isneginf isposinf isreal lcm leaky_relu
-    lerp lgamma log log10 log1p log2 logaddexp logaddexp2 logical_and logical_not logical_or
+    hypot i0 igamma igammac isclose isneginf isposinf isreal lcm leaky_relu
+    lgamma log log10 log1p log2 logaddexp logaddexp2 logical_and logical_not logical_or
     logical_xor logit mish nan_to_num nextafter polar polygamma pow rad2deg reciprocal relu
     relu6 round rsqrt selu sgn sigmoid sign signbit silu sin sinc sinh softplus softshrink softsign
     sqrt square tan tanh tanhshrink threshold true_divide trunc xlogy __pow__ __rpow__ __truediv__
@@ -80,7 +79,9 @@ def require_writable(tensor: Tensor) -> None:
             )
 
 
-def _elementwise(op: Any, bounds: Bounds | None, *, in_place: bool) -> Callable[..., Tensor]:
+def _elementwise(
+    op: Any, bounds: Bounds | None, on_numbers: Any = None, *, in_place: bool = False
+) -> Callable[..., Tensor]:
     def apply(*args: Any, **kwargs: Any) -> Tensor:
         tensors = [value for value in (*args, *kwargs.values()) if isinstance(value, Tensor)]
         dtype = result_dtype(op, *args, **kwargs)
@@ -107,21 +108,35 @@ def _elementwise(op: Any, bounds: Bounds | None, *, in_place: bool) -> Callable[
             and (op is Tensor.__rpow__ or tensors[0] is not args[0])
         ):
             return new_tensor(dims, dtype, None, values)
-        return pointwise_result(
+        result = pointwise_result(
             dims, dtype, values, *(tensors[::-1] if op in _SWAPPING else tensors)
         )
+        if (
+            on_numbers
+            and dtype is torch.int64
+            and not kwargs
+            and (elements := elements_of(args[0]))
+            and type(args[1]) is int
+        ):
+            with suppress(ZeroDivisionError):
+                with_elements(result, [on_numbers(element, args[1]) for element in elements])
+        return result
 
     return apply
 
 
-def _register(names: str, bounds: Bounds | None = None) -> None:
+def _register(names: str, bounds: Bounds | None = None, **traits: Any) -> None:
     """Give each named op its rule, and its in-place form too."""
     for name in names.split():
         in_place = f"__i{name[2:]}" if name.startswith("__") else f"{name}_"
         for op in functions_named(name):
-            RULES[op] = _elementwise(op, bounds, in_place=False)
+            rule(op, **traits)(_elementwise(op, bounds, traits.get("on_numbers")))
         for op in functions_named(in_place):
-            RULES[op] = _elementwise(op, bounds, in_place=True)
+            rule(op, **traits)(_elementwise(op, bounds, in_place=True))
+
+
+_arithmetic = partial(_register, role=Role.ARITHMETIC)
+_threshold = partial(_register, growth=Growth.THRESHOLD)
 
 
 def _sum(dims: Sequence[Dim], input: Any, other: Any, alpha: Any = 1) -> Values | None:
@@ -153,6 +168,10 @@ def _quotient(
     return spans.quotient(dims, input, other, rounding_mode)
 
 
+def _floored(dims: Sequence[Dim], input: Any, other: Any) -> Values | None:
+    return _quotient(dims, input, other, "floor")
+
+
 def _remainder(dims: Sequence[Dim], input: Any, other: Any) -> Values | None:
     _require_divisor(dims, input, other)
     return spans.remainder(dims, input, other)
@@ -170,6 +189,10 @@ def _comparison(*outcomes: int) -> Bounds:
     return lambda dims, input, other: spans.compared(input, other, *outcomes)
 
 
+def _extreme(pick: Callable[[Dim, Dim], Dim]) -> Bounds:
+    return lambda dims, input, other: spans.extreme(pick, input, other)
+
+
 def _logical(pick: Callable[[Dim, Dim], Dim]) -> Bounds:
     def bounds(dims: Sequence[Dim], input: Any, other: Any) -> Values | None:
         if all(getattr(operand, "dtype", None) is torch.bool for operand in (input, other)):
@@ -185,43 +208,47 @@ def _inverted(dims: Sequence[Dim], input: Tensor) -> Values | None:
 
 _register(_WITHOUT_BOUNDS)
 _register(" ".join(f"torch.special.{name}" for name in _SPECIAL.split()))
-_register("add __add__ __radd__", _sum)
-_register("sub subtract __sub__", _difference)
-_register("rsub __rsub__", _reflected(_difference))
-_register("mul multiply __mul__ __rmul__", spans.times)
-_register("div divide", _quotient)
-_register("floor_divide __floordiv__", partial(_quotient, rounding_mode="floor"))
-_register("__rfloordiv__", partial(_reflected(_quotient), rounding_mode="floor"))
-_register("remainder __mod__", _remainder)
+_register("isfinite isinf isnan", growth=Growth.CHECK)
+_arithmetic("lerp")
+_arithmetic("add __add__ __radd__", _sum, on_numbers=operator.add)
+_arithmetic("sub subtract __sub__", _difference, on_numbers=operator.sub)
+_arithmetic("rsub __rsub__", _reflected(_difference))
+_arithmetic("mul multiply __mul__ __rmul__", spans.times, on_numbers=operator.mul)
+_arithmetic("div divide", _quotient)
+_register("floor_divide __floordiv__", _floored, on_numbers=operator.floordiv)
+_register("__rfloordiv__", _reflected(_floored))
+_register("remainder __mod__", _remainder, on_numbers=operator.mod)
 _register("__rmod__", _reflected(_remainder))
 _register("fmod", _signed_remainder)
 _register("neg negative", lambda dims, input: spans.plus(dims, 0, input, -1))
 _register("abs absolute", spans.absolute)
 _register("clamp clip clamp_min", spans.clamped)
 _register("clamp_max", lambda dims, input, max: spans.clamped(dims, input, None, max))
-_register("maximum", lambda dims, input, other: spans.extreme(larger, input, other))
-_register("minimum", lambda dims, input, other: spans.extreme(smaller, input, other))
+_arithmetic("maximum", _extreme(larger))
+_arithmetic("minimum", _extreme(smaller))
 _register("bitwise_and __and__ __rand__", _logical(smaller))
 _register("bitwise_or __or__ __ror__", _logical(larger))
 _register("bitwise_not __invert__", _inverted)
-_register("eq __eq__", _comparison(0))
-_register("ne not_equal __ne__", _comparison(-1, 1))
-_register("lt less __lt__", _comparison(-1))
-_register("le less_equal __le__", _comparison(-1, 0))
-_register("gt greater __gt__", _comparison(1))
-_register("ge greater_equal __ge__", _comparison(0, 1))
+_register("eq __eq__", _comparison(0), on_numbers=operator.eq)
+_register("ne not_equal __ne__", _comparison(-1, 1), on_numbers=operator.ne)
+_threshold("lt less __lt__", _comparison(-1), on_numbers=operator.lt)
+_threshold("le less_equal __le__", _comparison(-1, 0), on_numbers=operator.le)
+_threshold("gt greater __gt__", _comparison(1), on_numbers=operator.gt)
+_threshold("ge greater_equal __ge__", _comparison(0, 1), on_numbers=operator.ge)
 
-_select = _elementwise(torch.where, spans.selected, in_place=False)
+maximum = _elementwise(torch.maximum, _extreme(larger))
+minimum = _elementwise(torch.minimum, _extreme(smaller))
+_select = _elementwise(torch.where, spans.selected)
 
 
-@rule("torch.where")
+@rule("torch.where", role=Role.ARITHMETIC)
 def where(condition: Tensor, input: Any = None, other: Any = None) -> Tensor:
     if input is None:
         raise NoRule  # the result's size depends on the data
     return _select(condition, input, other)
 
 
-@rule("Tensor.where")
+@rule("Tensor.where", role=Role.ARITHMETIC)
 def where_method(input: Tensor, condition: Tensor, other: Any) -> Tensor:
     return where(condition, input, other)
 
@@ -249,10 +276,11 @@ def logsigmoid(input: Tensor) -> Tensor:
 
 @rule("softmax", "log_softmax", "F.softmin", "torch.special.softmax", "torch.special.log_softmax")
 def softmax(input: Tensor, dim: Dim | None = None, *rest: Any, **options: Any) -> Tensor:
-    if dim is not None:
-        axis_index(dim, len(shape(input)))
+    rank = len(shape(input))
+    axis = int(rank not in (0, 1, 3)) if dim is None else axis_index(dim, rank)
     dtype = rest[-1] if rest and isinstance(rest[-1], torch.dtype) else options.get("dtype")
-    return new_tensor(shape(input), result_dtype(torch.softmax, input, 0, dtype=dtype))
+    result = new_tensor(shape(input), result_dtype(torch.softmax, input, 0, dtype=dtype))
+    return follows(result, input, {axis: BLEND})
 
 
 def _noisy(input: Tensor, inplace: bool) -> Tensor:
@@ -288,7 +316,7 @@ def channel_dropout(
 ) -> Tensor:
     dims = shape(input)
     if training and 0 < p < 1 and len(dims) < 2:
-        require(is_empty(dims), "dropping channels needs rank 2 or more, got {}", len(dims))
+        require_axes(is_empty(dims), "dropping channels needs rank 2 or more, got {}", len(dims))
     result = dropout(input, p, training, inplace)
     if result is input:
         return input
@@ -316,14 +344,15 @@ def sample_each(input: Tensor, p: float | None = None, *, generator: Any = None)
     return new_tensor(shape(input), input.dtype)
 
 
-@rule("torch.bucketize")
+@rule("torch.bucketize", elementwise=False)
 def bucketize(
     input: Tensor, boundaries: Tensor, *, out_int32: bool = False, right: bool = False
 ) -> Tensor:
     edges = shape(boundaries)
-    require(len(edges) == 1, "the boundaries need rank 1, got {}", len(edges))
+    require_axes(len(edges) == 1, "the boundaries need rank 1, got {}", len(edges))
     dtype = torch.int32 if out_int32 else torch.int64
-    return new_tensor(shape(input), dtype, None, Values(0, edges[0], attained=False))
+    result = new_tensor(shape(input), dtype, None, Values(0, edges[0], attained=False))
+    return follows(result, input, exact=False)
 
 
 @rule("frexp")
@@ -340,7 +369,7 @@ def ldexp(input: Tensor, other: Tensor) -> Tensor:
     return new_tensor(dims, result_dtype(torch.ldexp, input, other), memory)
 
 
-@rule("torch.searchsorted")
+@rule("torch.searchsorted", elementwise=False)
 def searchsorted(
     sorted_sequence: Tensor,
     input: Any,
@@ -361,7 +390,9 @@ def searchsorted(
     return new_tensor(dims, dtype, None, Values(0, rows[-1], attained=False))
 
 
-@rule("torch.isin")
+@rule("torch.isin", elementwise=False)
 def isin(elements: Any, test_elements: Any, **options: bool) -> Tensor:
     dtype = result_dtype(torch.isin, elements, test_elements)
-    return new_tensor(shape(elements) if isinstance(elements, Tensor) else (), dtype)
+    if not isinstance(elements, Tensor):
+        return new_tensor((), dtype)
+    return follows(new_tensor(shape(elements), dtype), elements, exact=False)

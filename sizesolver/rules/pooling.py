@@ -9,42 +9,21 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from sizesolver.ir.context import current
-from sizesolver.rules.api import (
-    Dim,
-    Expr,
-    NoRule,
-    Truth,
-    Values,
-    all_of,
-    annotate,
-    any_of,
-    eq,
-    holds,
-    layout,
-    ne,
-    new_tensor,
-    product,
-    require,
-    require_same,
-    rule,
-    scaled,
-    shape,
-    smaller,
-    span,
-)
+from sizesolver.algebra.expr import Dim, Expr, Truth, product
+from sizesolver.algebra.logic import all_of, any_of, eq, ne
+from sizesolver.ir.context import NoRule, current, holds, require, smaller
+from sizesolver.ir.moves import Move, Resize, Window
+from sizesolver.ir.ops import Growth, Role
+from sizesolver.ir.tensor import Values, layout, new_tensor, shape, span
+from sizesolver.rules.api import require_channels, require_same, rules_with, scaled
 from sizesolver.rules.arguments import as_dims, is_empty
 from sizesolver.rules.formats import image_format, may_be_channels_last
 from sizesolver.rules.layouts import Decide, Layouts, as_view, laid_out
-from sizesolver.rules.operands import (
-    Sizes,
-    float_dtype,
-    per_axis,
-    require_filled,
-    require_rank,
-)
+from sizesolver.rules.links import follows, ignores, on_last_axes, slide
+from sizesolver.rules.operands import Sizes, float_dtype, per_axis, require_filled, require_rank
 from sizesolver.rules.strides import pointwise_result
-from sizesolver.rules.windows import Window, slide
+
+rule = rules_with(growth=Growth.NEVER, role=Role.POOL)
 
 
 class Positions(Values):
@@ -63,7 +42,9 @@ def _with_indices(pooled: Any, sizes: Sequence[Dim], reach: Sequence[Dim]) -> tu
     return pooled, as_view(new_tensor(pooled.dims, torch.int64, None, positions), pooled, layout)
 
 
-def _pooled(input: Tensor, sizes: Sequence[Dim], sliding_max: bool = False) -> Tensor:
+def _pooled(
+    input: Tensor, sizes: Sequence[Dim], moves: Sequence[Move | Window], sliding_max: bool = False
+) -> Tensor:
     spatial, rank = len(sizes), len(shape(input))
 
     def derive(decide: Decide, input: Tensor) -> Layouts:
@@ -73,7 +54,11 @@ def _pooled(input: Tensor, sizes: Sequence[Dim], sliding_max: bool = False) -> T
         return formats if keeps else [*formats, None]
 
     result = new_tensor((*shape(input)[:-spatial], *sizes), float_dtype(input))
-    return laid_out(result, derive, input)
+    return follows(laid_out(result, derive, input), input, on_last_axes(moves))
+
+
+def _adapted(input: Tensor, sizes: Sequence[Dim]) -> Tensor:
+    return _pooled(input, sizes, list(map(Resize, shape(input)[-len(sizes) :], sizes)))
 
 
 def _pool_windows(
@@ -120,7 +105,7 @@ def max_pool(
     windows = _pool_windows(spatial, kernel_size, stride, padding, dilation, ceil_mode)
     if spatial == 3 and len(shape(input)) == 4 and may_be_channels_last(input):
         raise current().untraceable("max_pool3d may refuse a channels-last volume without a batch")
-    pooled = _pooled(input, _pool(shape(input), windows), sliding_max=True)
+    pooled = _pooled(input, _pool(shape(input), windows), windows, sliding_max=True)
     if not (indexed or return_indices):
         return pooled
     sizes = shape(input)[-spatial:]
@@ -144,7 +129,7 @@ def avg_pool(
     if divisor_override is not None:
         require(ne(divisor_override, 0), "the divisor must not be 0")
     windows = _pool_windows(spatial, kernel_size, stride, padding, 1, ceil_mode)
-    pooled = _pooled(input, _pool(shape(input), windows))
+    pooled = _pooled(input, _pool(shape(input), windows), windows)
     if spatial == 3:  # this kernel alone counts neither the padding nor ceil_mode
         dims = shape(input)
         for axis, window in enumerate(windows, len(dims) - spatial):
@@ -164,11 +149,15 @@ def lp_pool(
         raise NoRule
     require(norm_type != 0, "the norm must not be 0")
     dims = shape(input)
-    input = pointwise_result(dims, input.dtype, None, input)  # raised to the power
+    powers = pointwise_result(dims, input.dtype, None, input)
     if norm_type in (float("inf"), -float("inf")):
-        return max_pool(spatial, False, input, kernel_size, stride, ceil_mode=ceil_mode)
-    sums = avg_pool(spatial, input, kernel_size, stride, ceil_mode=ceil_mode)
-    return pointwise_result(shape(sums), sums.dtype, None, sums)
+        result = max_pool(spatial, False, powers, kernel_size, stride, ceil_mode=ceil_mode)
+    else:
+        sums = avg_pool(spatial, powers, kernel_size, stride, ceil_mode=ceil_mode)
+        result = pointwise_result(shape(sums), sums.dtype, None, sums)
+    return follows(
+        result, input, on_last_axes(_pool_windows(spatial, kernel_size, stride, 0, 1, ceil_mode))
+    )
 
 
 def _target(dims: Sequence[Dim], output_size: Any, spatial: int) -> tuple[Dim, ...]:
@@ -190,7 +179,7 @@ def adaptive_avg_pool(spatial: int, input: Tensor, output_size: Any) -> Tensor:
     require_rank(dims, spatial + 1, spatial + 2)
     plain_mean = all_of(*[eq(size, 1) for size in target])
     require_filled(dims, 1 if spatial == 3 else len(dims) - spatial, unless=plain_mean)
-    return _pooled(input, target)
+    return _adapted(input, target)
 
 
 def adaptive_max_pool(
@@ -200,7 +189,7 @@ def adaptive_max_pool(
     target = _target(dims, output_size, spatial)
     require_rank(dims, spatial + 1, spatial + 2)
     require_filled(dims, 1)
-    pooled = _pooled(input, target)
+    pooled = _adapted(input, target)
     if indexed or return_indices:
         return _with_indices(pooled, dims[-spatial:], dims[-spatial:])
     return pooled
@@ -251,7 +240,7 @@ def _require_samples(
     batch, channels = (1, *leading)[-2:]
     enough = all_of(samples[0] >= batch, eq(samples[1], channels), eq(samples[2], spatial))
     reason = "needs random samples for {} inputs of {} channels, got them for {} of {}"
-    require(any_of(unless, enough), reason, batch, channels, *samples[:2])
+    require_channels(any_of(unless, enough), reason, batch, channels, *samples[:2])
 
 
 def max_unpool(
@@ -276,7 +265,7 @@ def max_unpool(
         if len(given) not in (spatial, spatial + 2):
             raise NoRule
         target = list(given[-spatial:])
-    placed = {}
+    placed = []
     for axis, (window, default, size) in enumerate(
         zip(windows, defaults, target, strict=True), len(dims) - spatial
     ):
@@ -284,10 +273,9 @@ def max_unpool(
         reason = "the output size must lie between {} and {}, got {}"
         require(all_of(size >= low, size <= high), reason, low, high, size, axis=axis)
         require(size >= 0, "the padding leaves an output of size {}", size, axis=axis)
-        placed[axis] = window._replace(output_padding=size - default)
-    annotate(windows=placed)
+        placed.append(window._replace(output_padding=size - default))
     _require_indices_inside(span(indices), target, is_empty((dims[0], *target)))
-    return _pooled(input, target)
+    return ignores(_pooled(input, target, placed), indices)
 
 
 def _require_indices_inside(values: Values | None, target: Sequence[Dim], unless: Truth) -> None:

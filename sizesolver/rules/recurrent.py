@@ -7,22 +7,16 @@ from typing import Any
 
 from torch import Tensor
 
-from sizesolver.rules.api import (
-    Dim,
-    Layout,
-    NoRule,
-    new_tensor,
-    require,
-    require_same,
-    rule,
-    shape,
-)
-from sizesolver.rules.operands import (
-    float_dtype,
-    require_features,
-    require_rank,
-)
+from sizesolver.algebra.expr import Dim
+from sizesolver.ir.context import NoRule, require
+from sizesolver.ir.ops import Growth, Role
+from sizesolver.ir.tensor import Layout, new_tensor, shape
+from sizesolver.rules.api import require_same, rules_with
+from sizesolver.rules.links import MIX, follows
+from sizesolver.rules.operands import float_dtype, require_features, require_rank
 from sizesolver.rules.strides import following_strides
+
+rule = rules_with(growth=Growth.NEVER)
 
 _LSTM_GATES = 4
 
@@ -36,7 +30,7 @@ def _state_widths(hx: Any, hidden_weight: Tensor) -> list[tuple[Tensor, Dim]]:
     return [(hidden, width), (cell, gates // _LSTM_GATES)]
 
 
-@rule("torch.lstm", "torch.gru", "torch.rnn_tanh", "torch.rnn_relu")
+@rule("torch.lstm", "torch.gru", "torch.rnn_tanh", "torch.rnn_relu", role=Role.FEATURES)
 def recurrent(
     input: Tensor,
     hx: Any,
@@ -63,7 +57,8 @@ def recurrent(
         states.append(new_tensor(expected, float_dtype(input, params[0], state)))
     features = directions * shape(params[1])[1]
     memory = Layout((1, 0, 2)) if batch_first else None  # computed time step by time step
-    return new_tensor((*dims[:2], features), states[0].dtype, memory), *states
+    output = new_tensor((*dims[:2], features), states[0].dtype, memory)
+    return follows(output, input, {-1: MIX}, exact=False), *states
 
 
 @rule("torch.lstm_cell", "torch.gru_cell", "torch.rnn_tanh_cell", "torch.rnn_relu_cell")
@@ -83,4 +78,5 @@ def cell(
         require_same(shape(state), (dims[0], width), "the given and the expected state")
         result = new_tensor((dims[0], width), float_dtype(input, w_ih, state))
         states.append(following_strides(result, state))
+    follows(states[0], input, {-1: MIX}, exact=False)
     return states[0] if isinstance(hx, Tensor) else tuple(states)

@@ -9,27 +9,25 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from sizesolver.rules import spans
-from sizesolver.rules.api import (
+from sizesolver.algebra.expr import Dim, product
+from sizesolver.algebra.logic import negate
+from sizesolver.ir.context import NoRule, holds, pin, require
+from sizesolver.ir.ops import Growth
+from sizesolver.ir.tensor import (
     UNKNOWN_LAYOUT,
-    Dim,
-    NoRule,
     Values,
-    annotate,
-    axis_index,
-    holds,
+    elements_of,
     layout,
-    negate,
     new_tensor,
-    product,
-    require,
-    rule,
     shape,
     span,
 )
+from sizesolver.rules import spans
+from sizesolver.rules.api import axis_index, require_axes, rule
 from sizesolver.rules.arguments import as_dims, distinct_axes, is_empty
 from sizesolver.rules.broadcasting import broadcast, require_stretches
 from sizesolver.rules.dtypes import result_dtype
+from sizesolver.rules.links import CAUSAL, follows, without
 
 
 def reduced_axes(input: Tensor, dim: Any) -> Sequence[int]:
@@ -39,11 +37,21 @@ def reduced_axes(input: Tensor, dim: Any) -> Sequence[int]:
     return named if named and rank else range(rank)
 
 
-def reduced_sizes(input: Tensor, axes: Sequence[int], keepdim: bool) -> list[Dim]:
+def reduced(
+    input: Tensor,
+    axes: Sequence[int],
+    keepdim: bool,
+    dtype: torch.dtype,
+    values: Values | None = None,
+) -> Tensor:
     dims = shape(input)
-    kept = [None if a in axes else a for a in range(len(dims)) if keepdim or a not in axes]
-    annotate(axes=tuple(kept))
-    return [1 if axis is None else dims[axis] for axis in kept]
+    sizes = [1 if a in axes else size for a, size in enumerate(dims) if keepdim or a not in axes]
+    to = (
+        [None if a in axes else a for a in range(len(dims))]
+        if keepdim
+        else without(len(dims), axes)
+    )
+    return follows(new_tensor(sizes, dtype, None, values), input, to=to)
 
 
 def require_elements(input: Tensor, axes: Sequence[int]) -> None:
@@ -55,43 +63,53 @@ def reduced_count(input: Tensor, axes: Sequence[int]) -> Dim:
     return product(shape(input)[axis] for axis in axes)
 
 
-@rule("sum", "nansum")
+@rule("sum", "nansum", growth=Growth.SUM)
 def total(input: Tensor, dim: Any = None, keepdim: bool = False, *, dtype: Any = None) -> Tensor:
     axes, dtype = reduced_axes(input, dim), result_dtype(torch.sum, input, dtype=dtype)
     values = spans.values_of(input) if dtype in spans.TRACKED - {torch.bool} else None
-    if values is not None:
+    if dtype is torch.int64 and (elements := elements_of(input)):
+        values = spans.values_of(sum(elements))
+    elif values is not None:
         count = reduced_count(input, axes)
         values = spans.some_of(Values(count * values.low, count * values.high))
-    return new_tensor(reduced_sizes(input, axes, keepdim), dtype, None, values)
+    return reduced(input, axes, keepdim, dtype, values)
 
 
-def _accumulating(op: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    def apply(
-        input: Tensor, dim: Any = None, keepdim: bool = False, *, dtype: Any = None
-    ) -> Tensor:
-        dims = reduced_sizes(input, reduced_axes(input, dim), keepdim)
-        return new_tensor(dims, result_dtype(op, input, dtype=dtype))
-
-    return apply
+@rule("mean", growth=Growth.GIVEN)
+def mean(input: Tensor, dim: Any = None, keepdim: bool = False, *, dtype: Any = None) -> Tensor:
+    return reduced(
+        input, reduced_axes(input, dim), keepdim, result_dtype(torch.mean, input, dtype=dtype)
+    )
 
 
-rule("mean")(_accumulating(torch.mean))
-rule("nanmean")(_accumulating(torch.nanmean))
-rule("prod")(_accumulating(torch.prod))
+@rule("nanmean", growth=Growth.GIVEN)
+def nanmean(input: Tensor, dim: Any = None, keepdim: bool = False, *, dtype: Any = None) -> Tensor:
+    return reduced(
+        input, reduced_axes(input, dim), keepdim, result_dtype(torch.nanmean, input, dtype=dtype)
+    )
+
+
+@rule("prod")
+def prod(input: Tensor, dim: Any = None, keepdim: bool = False, *, dtype: Any = None) -> Tensor:
+    axes, dtype = reduced_axes(input, dim), result_dtype(torch.prod, input, dtype=dtype)
+    elements = elements_of(input) if dtype is torch.int64 else None
+    return reduced(input, axes, keepdim, dtype, spans.values_of(elements and product(elements)))
 
 
 @rule("logsumexp", "torch.special.logsumexp")
 def logsumexp(input: Tensor, dim: Any, keepdim: bool = False) -> Tensor:
     if dim in ((), []):
         raise NoRule
-    dims = reduced_sizes(input, reduced_axes(input, dim), keepdim)
-    return new_tensor(dims, result_dtype(torch.logsumexp, input, 0))
+    return reduced(
+        input, reduced_axes(input, dim), keepdim, result_dtype(torch.logsumexp, input, 0)
+    )
 
 
 @rule("count_nonzero")
 def count_nonzero(input: Tensor, dim: Any = None) -> Tensor:
     values = spans.compared(input, 0, -1, 1)
-    return total(new_tensor(shape(input), torch.bool, None, values), dim)
+    counts = total(new_tensor(shape(input), torch.bool, None, values), dim)
+    return reduced(input, reduced_axes(input, dim), False, counts.dtype, span(counts))
 
 
 def _quantifier(neutral: int) -> Callable[..., Tensor]:
@@ -104,16 +122,16 @@ def _quantifier(neutral: int) -> Callable[..., Tensor]:
             known = values.low == values.high or (whole and values.attained)
             filled = known and holds(negate(is_empty(shape(input))))
             values = spans.values_of(values.low if neutral else values.high) if filled else None
-        return new_tensor(reduced_sizes(input, axes, keepdim), dtype, None, spans.shuffled(values))
+        return reduced(input, axes, keepdim, dtype, spans.shuffled(values))
 
     return apply
 
 
-rule("all", "_is_all_true")(_quantifier(1))
-rule("any", "_is_any_true")(_quantifier(0))
+rule("all", "_is_all_true", growth=Growth.GIVEN)(_quantifier(1))
+rule("any", "_is_any_true", growth=Growth.GIVEN)(_quantifier(0))
 
 
-@rule("var", "std")
+@rule("var", "std", growth=Growth.GIVEN)
 def spread(
     input: Tensor,
     dim: Any = None,
@@ -122,21 +140,18 @@ def spread(
     *,
     correction: Any = None,
 ) -> Tensor:
-    axes = reduced_axes(
-        input, None if isinstance(dim, bool) else dim
-    )  # var(x, True) sets `unbiased`
-    return new_tensor(
-        reduced_sizes(input, axes, keepdim), result_dtype(torch.var, input, correction=0)
-    )
+    dim = None if isinstance(dim, bool) else dim  # var(x, True) sets `unbiased`
+    dtype = result_dtype(torch.var, input, correction=0)
+    return reduced(input, reduced_axes(input, dim), keepdim, dtype)
 
 
-@rule("var_mean", "std_mean")
+@rule("var_mean", "std_mean", growth=Growth.GIVEN)
 def spread_and_mean(input: Tensor, *args: Any, **kwargs: Any) -> tuple[Tensor, Tensor]:
     first = spread(input, *args, **kwargs)
     return first, new_tensor(shape(first), input.dtype)
 
 
-@rule("torch.linalg.vector_norm")
+@rule("torch.linalg.vector_norm", growth=Growth.SUM)
 def vector_norm(
     x: Tensor, ord: Any = 2, dim: Any = None, keepdim: bool = False, *, dtype: Any = None
 ) -> Tensor:
@@ -144,10 +159,10 @@ def vector_norm(
     dtype = result_dtype(torch.linalg.vector_norm, x, dtype=dtype)
     if ord < 0 or ord == math.inf:
         require_elements(x, axes)
-    return new_tensor(reduced_sizes(x, axes, keepdim), dtype)
+    return reduced(x, axes, keepdim, dtype)
 
 
-@rule("norm")
+@rule("norm", growth=Growth.SUM)
 def norm(
     input: Tensor, p: Any = "fro", dim: Any = None, keepdim: bool = False, dtype: Any = None
 ) -> Tensor:
@@ -165,7 +180,7 @@ def matrix_norm(
     *,
     dtype: Any = None,
 ) -> Tensor:
-    require(len(distinct_axes(dim, len(shape(input)))) == 2, "a matrix norm needs two axes")
+    require_axes(len(distinct_axes(dim, len(shape(input)))) == 2, "a matrix norm needs two axes")
     if ord not in ("fro", "nuc", 1, -1, 2, -2, math.inf, -math.inf) or (
         ord != "fro" and not holds(negate(is_empty(shape(input))))
     ):
@@ -173,7 +188,7 @@ def matrix_norm(
     return vector_norm(input, 2, dim, keepdim, dtype=dtype)
 
 
-@rule("torch.linalg.norm")
+@rule("torch.linalg.norm", growth=Growth.SUM)
 def linalg_norm(
     input: Tensor, ord: Any = None, dim: Any = None, keepdim: bool = False, *, dtype: Any = None
 ) -> Tensor:
@@ -197,36 +212,42 @@ def cumsum(input: Tensor, dim: Dim, *, dtype: Any = None) -> Tensor:
         values = Values(values.low, values.high * dims[axis], attained=False)
     else:
         values = None
-    return new_tensor(dims, dtype, None, spans.as_dtype(values, dtype))
+    return _running(input, axis, dtype, spans.as_dtype(values, dtype))
+
+
+def _running(input: Tensor, dim: Dim, dtype: torch.dtype, values: Values | None = None) -> Tensor:
+    moves = {axis_index(dim, len(shape(input))): CAUSAL}
+    return follows(new_tensor(shape(input), dtype, None, values), input, moves)
 
 
 @rule("cumprod")
 def cumprod(input: Tensor, dim: Dim, *, dtype: Any = None) -> Tensor:
-    axis_index(dim, len(shape(input)))
-    return new_tensor(shape(input), result_dtype(torch.cumprod, input, 0, dtype=dtype))
+    return _running(input, dim, result_dtype(torch.cumprod, input, 0, dtype=dtype))
 
 
 @rule("cumsum_")
 def cumsum_(input: Tensor, dim: Dim) -> Tensor:
-    return spans.overwrite(input, span(cumsum(input, dim)))
+    return follows(spans.overwrite(input, span(cumsum(input, dim))), input, {pin(dim): CAUSAL})
 
 
 @rule("cumprod_")
 def cumprod_(input: Tensor, dim: Dim) -> Tensor:
-    axis_index(dim, len(shape(input)))
-    return spans.overwrite(input, None)
+    moves = {axis_index(dim, len(shape(input))): CAUSAL}
+    return follows(spans.overwrite(input, None), input, moves)
 
 
 @rule("logcumsumexp")
 def logcumsumexp(input: Tensor, dim: Dim) -> Tensor:
-    axis_index(dim, len(shape(input)))
-    return new_tensor(shape(input), result_dtype(torch.logcumsumexp, input, 0))
+    return _running(input, dim, result_dtype(torch.logcumsumexp, input, 0))
 
 
 @rule("dist")
 def dist(input: Tensor, other: Tensor, p: Any = 2) -> Tensor:
     dims = broadcast(shape(input), shape(other))
-    return vector_norm(new_tensor(dims, result_dtype(torch.sub, input, other)), p)
+    result = vector_norm(new_tensor(dims, result_dtype(torch.sub, input, other)), p)
+    for operand in (input, other):
+        follows(result, operand, to=[None] * len(shape(operand)))
+    return result
 
 
 @rule("Tensor.sum_to_size")

@@ -7,28 +7,22 @@ from typing import Any
 
 from torch import Tensor
 
-from sizesolver.rules import spans
-from sizesolver.rules.api import (
+from sizesolver.algebra.expr import Dim, product
+from sizesolver.algebra.logic import any_of, divides, eq
+from sizesolver.ir.context import NoRule, choose, holds, pin, require
+from sizesolver.ir.moves import Slide, Window
+from sizesolver.ir.ops import Growth
+from sizesolver.ir.tensor import (
     UNKNOWN_LAYOUT,
-    Dim,
     Layout,
-    NoRule,
     ShapeTensor,
-    annotate,
-    any_of,
-    axis_index,
-    choose,
-    divides,
-    eq,
-    holds,
     layout,
     new_tensor,
-    product,
-    require,
-    rule,
     shape,
     span,
 )
+from sizesolver.rules import spans
+from sizesolver.rules.api import axis_index, require_axes, rules_with
 from sizesolver.rules.arguments import (
     as_dim,
     as_dims,
@@ -50,8 +44,10 @@ from sizesolver.rules.layouts import (
     settle_later,
     settled,
 )
+from sizesolver.rules.links import SHUFFLE, broadcasts, follows
 from sizesolver.rules.strides import channels_last, order_and_strides, preserving_copy, strided
-from sizesolver.rules.windows import Window
+
+rule = rules_with(growth=Growth.NEVER, copies=True)
 
 
 def stretched(input: Tensor, dims: Sequence[Dim]) -> Tensor:
@@ -89,15 +85,15 @@ def expand(input: Tensor, *sizes: Any, size: Any = None, implicit: bool = False)
         if not holds(dims[axis] >= 0):
             dims[axis] = choose(eq(dims[axis], -1), own, dims[axis])
     require_stretches(old, new_sizes(dims))
-    return stretched(input, dims)
+    return broadcasts(stretched(input, dims), input)
 
 
-@rule("expand_as")
+@rule("expand_as", reads=slice(1))
 def expand_as(input: Tensor, other: Tensor) -> Tensor:
     return expand(input, shape(other))
 
 
-@rule("torch.broadcast_tensors")
+@rule("torch.broadcast_tensors", keeps_axes=True)
 def broadcast_tensors(*tensors: Tensor) -> tuple[Tensor, ...]:
     dims = broadcast(*map(shape, tensors))
     return tuple(stretched(tensor, dims) for tensor in tensors)
@@ -112,7 +108,7 @@ def meshgrid(*given: Any, indexing: str | None = None) -> tuple[Tensor, ...]:
     if indexing == "xy":
         places[:2] = places[:2][::-1]
     for tensor in tensors:
-        require(
+        require_axes(
             len(shape(tensor)) <= 1, "a grid is made of vectors, got rank {}", len(shape(tensor))
         )
     dims = [product(shape(tensors[place])) for place in places]
@@ -128,13 +124,18 @@ def meshgrid(*given: Any, indexing: str | None = None) -> tuple[Tensor, ...]:
 @rule("repeat")
 def repeat(input: Tensor, *counts: Any, repeats: Any = None) -> Tensor:
     old, times = shape(input), as_dims(*counts or [repeats])
-    require(len(times) >= len(old), "{} counts are too few for rank {}", len(times), len(old))
+    require_axes(len(times) >= len(old), "{} counts are too few for rank {}", len(times), len(old))
     dims = []
     for size, count in zip(with_rank(old, len(times)), times, strict=True):
         if not holds(count >= 0):
             require(any_of(count >= 0, eq(size, 0)), "a count cannot be negative, got {}", count)
         dims.append(size * count)
-    return new_tensor(dims, input.dtype, None, spans.shuffled(span(input)))
+    result, added = (
+        new_tensor(dims, input.dtype, None, spans.shuffled(span(input))),
+        len(dims) - len(old),
+    )
+    moves = {axis: SHUFFLE for axis, size in enumerate(old) if size not in (1, dims[added + axis])}
+    return follows(result, input, moves, to=range(added, len(dims)), stretches=True)
 
 
 @rule("tile")
@@ -163,7 +164,14 @@ def repeat_interleave(
         total = dims[axis] * new_sizes(as_dim(repeats))[0]
     if output_size is not None:
         require(eq(total, output_size), "the result has size {}, not {}", total, output_size)
-    return new_tensor(with_size(dims, axis, total), input.dtype, None, values)
+    result = new_tensor(with_size(dims, axis, total), input.dtype, None, values)
+    if dim is not None and isinstance(repeats, int) and repeats >= 1:
+        follows(
+            result,
+            input,
+            {axis: Slide(Window(repeats, repeats, transposed=True), dims[axis], total)},
+        )
+    return result
 
 
 @rule("Tensor.unfold")
@@ -178,7 +186,6 @@ def unfold(input: Tensor, dimension: Dim, size: Dim, step: Dim) -> Tensor:
     )
     if not old:
         return new_tensor((size,), input.dtype)
-    annotate(windows={axis: Window(size, step)})
     dims = (*with_size(old, axis, (length - size) // step + 1), size)
 
     def sliding(known: Tensor) -> Layout | None:
@@ -188,6 +195,7 @@ def unfold(input: Tensor, dimension: Dim, size: Dim, step: Dim) -> Tensor:
         return strided(dims, (*order[:place], len(old), *order[place:]), steps)
 
     view = new_tensor(dims, input.dtype, None, spans.some_of(span(input)))
+    follows(view, input, {axis: Window(size, step)}, uneven=[len(old)])
     return spans.share_memory(as_view(view, input, sliding), input)
 
 
@@ -232,14 +240,14 @@ def flip(input: Tensor, *axes: Any, dims: Any = None) -> Tensor:
     if values is not None and values.steps is not None:
         steps = [-step if axis in flipped else step for axis, step in enumerate(values.steps)]
         values = values._replace(steps=tuple(steps))
-    slices = {axis: (size - 1, size, -1) for axis, size in enumerate(sizes) if axis in flipped}
-    annotate(axes=tuple(range(len(sizes))), slices=slices)
-    return preserving_copy(input, input.dtype, values)
+    return follows(
+        preserving_copy(input, input.dtype, values), input, dict.fromkeys(flipped, SHUFFLE)
+    )
 
 
 @rule("flipud")
 def flipud(input: Tensor) -> Tensor:
-    require(len(shape(input)) >= 1, "flipud needs rank 1 or more")
+    require_axes(len(shape(input)) >= 1, "flipud needs rank 1 or more")
     return flip(input, 0)
 
 
@@ -252,7 +260,7 @@ def fliplr(input: Tensor) -> Tensor:
 def rot90(input: Tensor, k: int = 1, dims: Any = (0, 1)) -> Tensor:
     rank = len(shape(input))
     plane = distinct_axes(dims, rank)
-    require(len(plane) == 2, "a rotation needs two axes, got {}", len(plane))
+    require_axes(len(plane) == 2, "a rotation needs two axes, got {}", len(plane))
     if k % 4 == 0:
         return new_tensor(shape(input), input.dtype, None, span(input))
     copy = preserving_copy(input, input.dtype, spans.shuffled(span(input)))
@@ -263,11 +271,13 @@ def rot90(input: Tensor, k: int = 1, dims: Any = (0, 1)) -> Tensor:
 @rule("roll")
 def roll(input: Tensor, shifts: Any, dims: Any = ()) -> Tensor:
     sizes, count, axes = shape(input), len(as_dims(shifts)), as_dims(() if dims is None else dims)
-    require(count == max(len(axes), 1), "{} shifts are given for {} axes", count, len(axes))
+    require_axes(count == max(len(axes), 1), "{} shifts are given for {} axes", count, len(axes))
     for axis in axes:
         if not sizes or not isinstance(axis, int) or not -len(sizes) <= axis < len(sizes):
             raise NoRule  # an empty tensor skips this check
     result = new_tensor(sizes, input.dtype, None, spans.shuffled(span(input)))
+    if axes:
+        follows(result, input, dict.fromkeys(map(pin, axes), SHUFFLE))
     if not axes or len(sizes) not in (4, 5):
         return result
 
@@ -285,12 +295,12 @@ def roll(input: Tensor, shifts: Any, dims: Any = ()) -> Tensor:
     return laid_out(result, derive, input)
 
 
-@rule("torch.cartesian_prod")
+@rule("torch.cartesian_prod", copies=False)
 def cartesian_prod(*tensors: Tensor) -> Tensor:
     if len({tensor.dtype for tensor in tensors}) != 1:
         raise NoRule
     for tensor in tensors:
-        require(len(shape(tensor)) == 1, "the factors need rank 1, got {}", len(shape(tensor)))
+        require_axes(len(shape(tensor)) == 1, "the factors need rank 1, got {}", len(shape(tensor)))
     if len(tensors) == 1:
         return tensors[0]
     dims = (product(shape(tensor)[0] for tensor in tensors), len(tensors))

@@ -8,33 +8,22 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from sizesolver.ir.context import current
-from sizesolver.rules.api import (
-    Dim,
-    Expr,
-    NoRule,
-    Ratio,
-    choose,
-    divides,
-    eq,
-    new_tensor,
-    require,
-    require_same,
-    rule,
-    scaled,
-    shape,
-)
+from sizesolver.algebra.expr import Dim, Expr
+from sizesolver.algebra.logic import divides, eq
+from sizesolver.algebra.ratio import Ratio
+from sizesolver.ir.context import NoRule, choose, current, require
+from sizesolver.ir.moves import Resize, Slide, Window
+from sizesolver.ir.ops import Growth
+from sizesolver.ir.tensor import new_tensor, shape
+from sizesolver.rules.api import require_axes, require_channels, require_same, rules_with, scaled
 from sizesolver.rules.arguments import as_dims, is_empty
 from sizesolver.rules.formats import keeping_format, may_be_channels_last
-from sizesolver.rules.operands import (
-    Sizes,
-    float_dtype,
-    per_axis,
-    require_filled,
-    require_rank,
-)
+from sizesolver.rules.links import PICK, SHUFFLE, follows, on_last_axes
+from sizesolver.rules.operands import Sizes, float_dtype, per_axis, require_filled, require_rank
 from sizesolver.rules.pooling import adaptive_avg_pool
 from sizesolver.rules.strides import following_strides
+
+rule = rules_with(growth=Growth.NEVER)
 
 _ANY_RANK_MODES = ("nearest", "nearest-exact", "area")
 _RANK_OF_MODE = {"linear": 3, "bilinear": 4, "bicubic": 4, "lanczos": 4, "trilinear": 5}
@@ -56,7 +45,8 @@ def interpolate(
     spatial = len(dims) - 2
     given = scale_factor if size is None else size
     if isinstance(given, Sequence):
-        require(len(given) == spatial, "got {} output sizes for {} axes", len(given), spatial)
+        require_axes(len(given) == spatial, "got {} output sizes for {} axes", len(given), spatial)
+    factors: Sequence[Any] = [None] * spatial
     if size is None:
         factors = given if isinstance(given, Sequence) else [given] * spatial
         target = tuple(map(_rescaled, dims[2:], factors))
@@ -70,7 +60,12 @@ def interpolate(
         require(new >= 1, "resizing {} gives {}, which is empty", dims[axis], new, axis=axis)
     is_image = input.dtype is torch.uint8 and spatial == 2
     dtype = input.dtype if is_image else float_dtype(input)
-    return keeping_format(new_tensor((*dims[:2], *target), dtype), input)
+    moves = [
+        Resize(old, new, mode, None if recompute_scale_factor else factor, align_corners, antialias)
+        for old, new, factor in zip(dims[2:], target, factors, strict=True)
+    ]
+    result = keeping_format(new_tensor((*dims[:2], *target), dtype), input)
+    return follows(result, input, on_last_axes(moves))
 
 
 def _require_mode(
@@ -98,13 +93,17 @@ def _rescaled(size: Dim, factor: Any) -> Dim:
     return scaled(size, float(factor) if isinstance(factor, float) else factor)
 
 
-def _shuffled(dims: Sequence[Dim], input: Tensor) -> Tensor:
+def _shuffled(dims: Sequence[Dim], input: Tensor, window: Window) -> Tensor:
     if len(dims) == 5 and may_be_channels_last(input):
         raise current().untraceable("shuffling pixels refuses a volume that is channels-last")
-    return keeping_format(new_tensor(dims, input.dtype), input)
+    result = keeping_format(new_tensor(dims, input.dtype), input)
+    slides = [Slide(window, shape(input)[axis], dims[axis]) for axis in (-2, -1)]
+    if window.transposed:  # channels that differ go to different rows, which PICK leaves in doubt
+        return follows(result, input, on_last_axes([PICK, *slides]))
+    return follows(result, input, on_last_axes([SHUFFLE, *slides]), uneven=[len(dims) - 3])
 
 
-@rule("pixel_shuffle")
+@rule("pixel_shuffle", copies=True)
 def pixel_shuffle(input: Tensor, upscale_factor: Dim) -> Tensor:
     dims, factor = shape(input), upscale_factor
     require_rank(dims, 3)
@@ -112,12 +111,12 @@ def pixel_shuffle(input: Tensor, upscale_factor: Dim) -> Tensor:
     *leading, channels, height, width = dims
     block = factor * factor
     reason = "{} channels do not split into blocks of {}"
-    require(divides(block, channels), reason, channels, block, axis=len(leading))
+    require_channels(divides(block, channels), reason, channels, block, axis=len(leading))
     shuffled = (*leading, channels // block, height * factor, width * factor)
-    return _shuffled(shuffled, input)
+    return _shuffled(shuffled, input, Window(factor, factor, transposed=True))
 
 
-@rule("pixel_unshuffle")
+@rule("pixel_unshuffle", copies=True)
 def pixel_unshuffle(input: Tensor, downscale_factor: Dim) -> Tensor:
     dims, factor = shape(input), downscale_factor
     require_rank(dims, 3)
@@ -129,18 +128,18 @@ def pixel_unshuffle(input: Tensor, downscale_factor: Dim) -> Tensor:
     stacked = (*leading, channels * factor * factor, height // factor, width // factor)
     empty = is_empty(dims)  # torch hands an empty input back as it is
     sizes = [choose(empty, old, new) for old, new in zip(dims, stacked, strict=True)]
-    return _shuffled(sizes, input)
+    return _shuffled(sizes, input, Window(factor, factor))
 
 
-@rule("channel_shuffle", "native_channel_shuffle")
+@rule("channel_shuffle", "native_channel_shuffle", copies=True)
 def channel_shuffle(input: Tensor, groups: Dim) -> Tensor:
     dims = shape(input)
     require_rank(dims, 3)
     require(groups >= 1, "needs at least one group, got {}", groups)
     reason = "{} channels do not split into {} groups"
-    require(divides(groups, dims[1]), reason, dims[1], groups, axis=1)
-    follow = keeping_format if len(dims) in (4, 5) else following_strides
-    return follow(new_tensor(dims, input.dtype), input)
+    require_channels(divides(groups, dims[1]), reason, dims[1], groups, axis=1)
+    lay_out = keeping_format if len(dims) in (4, 5) else following_strides
+    return follows(lay_out(new_tensor(dims, input.dtype), input), input, {1: SHUFFLE})
 
 
 @rule("F.grid_sample")

@@ -10,33 +10,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from sizesolver.algebra.expr import cancel
+from sizesolver.algebra.expr import Dim, Truth, cancel, product
+from sizesolver.algebra.logic import all_of, any_of, divides, eq, ne
 from sizesolver.algebra.proportions import cancel_proportional
-from sizesolver.ir.context import current
+from sizesolver.ir.context import NoRule, branch, current, holds, require
+from sizesolver.ir.moves import Passage, Regroup, Whole
+from sizesolver.ir.ops import Growth, Role
+from sizesolver.ir.tensor import UNKNOWN_LAYOUT, Layout, Values, layout, new_tensor, shape, span
 from sizesolver.rules import spans
-from sizesolver.rules.api import (
-    UNKNOWN_LAYOUT,
-    Dim,
-    Layout,
-    NoRule,
-    Truth,
-    Values,
-    all_of,
-    any_of,
-    axis_index,
-    branch,
-    divides,
-    eq,
-    holds,
-    layout,
-    ne,
-    new_tensor,
-    product,
-    require,
-    rule,
-    shape,
-    span,
-)
+from sizesolver.rules.api import axis_index, rules_with
 from sizesolver.rules.arguments import as_dims, is_empty
 from sizesolver.rules.layouts import (
     Decide,
@@ -48,6 +30,7 @@ from sizesolver.rules.layouts import (
     loose,
     settle_later,
 )
+from sizesolver.rules.links import passes
 from sizesolver.rules.strides import (
     continues,
     continues_after,
@@ -57,6 +40,8 @@ from sizesolver.rules.strides import (
     order_and_strides,
     strided,
 )
+
+rule = rules_with(growth=Growth.NEVER)
 
 
 def _resolve(count: Dim, target: Sequence[Dim]) -> tuple[tuple[Dim, ...], int | None]:
@@ -241,13 +226,20 @@ def regrouped(
     return result
 
 
+def _stated(result: Tensor, input: Tensor) -> Tensor:
+    before, after = shape(input), shape(result)
+    return passes(
+        result, Passage(input, (Whole.SAME if before == after else Regroup(before, after),))
+    )
+
+
 def _reshape(input: Tensor, target: tuple[Dim, ...], *, may_copy: bool) -> Tensor:
     current().reshaping(input, target)
     dims, inferred = _resolve(product(shape(input)), target)
-    return regrouped(input, dims, inferred, may_copy=may_copy)
+    return _stated(regrouped(input, dims, inferred, may_copy=may_copy), input)
 
 
-@rule("Tensor.view")
+@rule("Tensor.view", role=Role.RESHAPE, may_alias=True)
 def view(input: Tensor, *sizes: Any, size: Any = None, dtype: Any = None) -> Tensor:
     if sizes and isinstance(sizes[0], torch.dtype):
         dtype = sizes[0]
@@ -258,36 +250,37 @@ def view(input: Tensor, *sizes: Any, size: Any = None, dtype: Any = None) -> Ten
     return as_view(new_tensor(shape(input), dtype), input, layout)
 
 
-@rule("reshape")
+@rule("reshape", role=Role.RESHAPE)
 def reshape(input: Tensor, *sizes: Any, shape: Any = None) -> Tensor:
     return _reshape(input, as_dims(*sizes or [shape]), may_copy=True)
 
 
-@rule("view_as")
+@rule("view_as", reads=slice(1))
 def view_as(input: Tensor, other: Tensor) -> Tensor:
     return _reshape(input, shape(other), may_copy=False)
 
 
-@rule("reshape_as")
+@rule("reshape_as", reads=slice(1))
 def reshape_as(input: Tensor, other: Tensor) -> Tensor:
     return _reshape(input, shape(other), may_copy=True)
 
 
-@rule("flatten")
+@rule("flatten", role=Role.FLATTEN)
 def flatten(input: Tensor, start_dim: Dim = 0, end_dim: Dim = -1) -> Tensor:
     old = shape(input)
     first, last = axis_index(start_dim, len(old)), axis_index(end_dim, len(old))
     require(first <= last, "the first axis to flatten, {}, comes after the last, {}", first, last)
     dims = (*old[:first], product(old[first : last + 1]), *old[last + 1 :])
     current().reshaping(input, dims)
-    return input if old and first == last else regrouped(input, dims)
+    return _stated(input if old and first == last else regrouped(input, dims), input)
 
 
 @rule("ravel")
 def ravel(input: Tensor) -> Tensor:
     dims = (product(shape(input)),)
     current().reshaping(input, dims)
-    return spans.share_memory(new_tensor(dims, input.dtype, None, _values(input, dims)), input)
+    result = new_tensor(dims, input.dtype, None, _values(input, dims))
+    return _stated(spans.share_memory(result, input), input)
 
 
 @rule("unflatten")
@@ -297,4 +290,4 @@ def unflatten(input: Tensor, dim: Dim, sizes: Any) -> Tensor:
     axis = axis_index(dim, len(old))
     parts, inferred = _resolve(old[axis], parts)
     dims = (*old[:axis], *parts, *old[axis + 1 :])
-    return regrouped(input, dims, None if inferred is None else axis + inferred)
+    return _stated(regrouped(input, dims, None if inferred is None else axis + inferred), input)

@@ -9,28 +9,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from sizesolver.ir.context import current
-from sizesolver.rules.api import (
-    Dim,
-    Expr,
-    NoRule,
-    Ratio,
-    ShapeTensor,
-    Truth,
-    Values,
-    all_of,
-    any_of,
-    choose,
-    eq,
-    holds,
-    larger,
-    negate,
-    origin,
-    require,
-    shape,
-    smaller,
-    span,
-)
+from sizesolver.algebra.expr import Dim, Expr, Truth
+from sizesolver.algebra.logic import all_of, any_of, eq, negate
+from sizesolver.algebra.ratio import Ratio
+from sizesolver.ir.context import NoRule, choose, current, holds, larger, require, smaller
+from sizesolver.ir.tensor import ShapeTensor, Values, origin, shape, span
 from sizesolver.rules.arguments import is_empty
 
 # Narrower types wrap around or round. A float tensor has bounds only if it holds whole numbers.
@@ -215,7 +198,7 @@ def require_of_elements(
             demand(limits(source.at_ones)[:1])  # an offset may put any data out of range
         return None
     # A limited trace has plain numbers for sizes, so nothing there is seen to grow.
-    full = 1 if source.full is None and current().tracer.limited else source.full
+    full = 1 if source.full is None and current().limited else source.full
     unmasked = source.bounds_at(full)
     if unmasked is not None and (unmasked.attained or met(limits(unmasked))):
         return demand(limits(unmasked), certain=full == 1 and not source.from_floats)

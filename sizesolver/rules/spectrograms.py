@@ -7,28 +7,18 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from sizesolver.ir.context import current
-from sizesolver.rules.api import (
-    Dim,
-    NoRule,
-    ShapeTensor,
-    all_of,
-    annotate,
-    any_of,
-    eq,
-    ne,
-    new_tensor,
-    require,
-    require_same,
-    rule,
-    shape,
-)
+from sizesolver.algebra.expr import Dim
+from sizesolver.algebra.logic import all_of, any_of, eq, ne
+from sizesolver.ir.context import NoRule, current, require
+from sizesolver.ir.moves import Window
+from sizesolver.ir.tensor import ShapeTensor, new_tensor, shape
+from sizesolver.rules.api import require_same, rule
 from sizesolver.rules.arguments import as_dim
 from sizesolver.rules.fourier import complex_dtype
+from sizesolver.rules.links import follows, without
 from sizesolver.rules.operands import require_filled, require_rank
 from sizesolver.rules.padding import pad_tensor
 from sizesolver.rules.strides import dense
-from sizesolver.rules.windows import Window
 
 _SILENT = 1e-11  # torch refuses to divide by a sum of squared windows below this
 _NO_OVERLAP = "the windows leave sample {} uncovered, but the output has {} samples"
@@ -80,15 +70,16 @@ def stft(
     require_filled(dims[:time], 0)
     if center:
         pad_tensor(new_tensor((1, dims[time]), input.dtype), [frames.before] * 2, pad_mode)
-    annotate(windows={time: frames}, padding={})  # the window includes the padding
     frames.require_fits(dims[time], time)
     bins = frames.kernel if is_complex or onesided is False else frames.kernel // 2 + 1
     spectrum = (*dims[:time], bins, frames.output(dims[time]))
     order = (*range(time), time + 1, time)
     dtype = torch.promote_types(complex_dtype(input), complex_dtype(operands[-1]))
     if return_complex is False:
-        return new_tensor((*spectrum, 2), dtype.to_real(), dense((*order, time + 2)))
-    return new_tensor(spectrum, dtype, dense(order))
+        result = new_tensor((*spectrum, 2), dtype.to_real(), dense((*order, time + 2)))
+    else:
+        result = new_tensor(spectrum, dtype, dense(order))
+    return follows(result, input, {time: frames}, to=order[:-1], exact=False)
 
 
 @rule("istft")
@@ -121,12 +112,12 @@ def istft(
     )
     require(not (onesided and return_complex), "a one-sided spectrum has no complex signal")
     require(fits, "{} bins do not match n_fft = {}", bins, frames.kernel, axis=len(batch))
-    annotate(windows={len(dims) - 1: frames})
     samples = frames.output(count) if length is None else as_dim(length)
     require(samples >= 1, "the output would have {} samples", samples, axis=len(dims) - 1)
     _require_overlap(frames, taper, window, count, samples)
     dtype = input.dtype if return_complex else input.dtype.to_real()
-    return new_tensor((*batch, samples), dtype)
+    to = without(len(dims), [len(batch)])
+    return follows(new_tensor((*batch, samples), dtype), input, {-1: frames}, to=to, exact=False)
 
 
 def _require_overlap(

@@ -9,21 +9,15 @@ from itertools import combinations
 import torch
 from torch import Tensor
 
-from sizesolver.algebra.expr import cancel, factorise
-from sizesolver.rules.api import (
+from sizesolver.algebra.expr import Dim, Truth, cancel, factorise
+from sizesolver.algebra.logic import all_of, any_of, eq, ne, negate
+from sizesolver.ir.context import holds
+from sizesolver.ir.tensor import (
     UNKNOWN_LAYOUT,
-    Dim,
     Layout,
     ShapeTensor,
-    Truth,
     Values,
-    all_of,
-    any_of,
-    eq,
-    holds,
     layout,
-    ne,
-    negate,
     new_tensor,
     shape,
 )

@@ -4,24 +4,16 @@ from typing import Any
 
 import torch
 
-from sizesolver.frontends.python.elements import elements_of
-from sizesolver.ir.context import current
-from sizesolver.rules.api import (
-    NoRule,
-    Ratio,
-    all_of,
-    eq,
-    ne,
-    new_tensor,
-    only_value,
-    origin,
-    pin,
-    product,
-    require,
-    rule,
-    shape,
-)
+from sizesolver.algebra.expr import product
+from sizesolver.algebra.logic import all_of, eq, ne
+from sizesolver.algebra.ratio import Ratio
+from sizesolver.ir.context import NoRule, current, pin, require
+from sizesolver.ir.ops import Growth, Role
+from sizesolver.ir.tensor import elements_of, new_tensor, only_value, origin, shape
+from sizesolver.rules.api import rules_with
 from sizesolver.rules.broadcasting import broadcast
+
+rule = rules_with(growth=Growth.GIVEN)
 
 
 def _only_element(tensor: torch.Tensor) -> Any:
@@ -31,7 +23,7 @@ def _only_element(tensor: torch.Tensor) -> Any:
     return only_value(tensor)
 
 
-@rule("Tensor.item")
+@rule("Tensor.item", role=Role.READ, on_numbers=lambda number: number)
 def item(tensor: torch.Tensor) -> Any:
     element = _only_element(tensor)
     if element is not None and tensor.dtype is not torch.bool:
@@ -45,13 +37,18 @@ def item(tensor: torch.Tensor) -> Any:
     raise NoRule("its value is read")
 
 
-@rule("Tensor.__int__", "Tensor.__index__")
+@rule("Tensor.__int__", "Tensor.__index__", on_numbers=int)
 def integer(tensor: torch.Tensor) -> int:
     element = _only_element(tensor)
     if element is None:
         raise NoRule("its value is read")
     current().leaving_symbols()
     return pin(element)
+
+
+@rule("Tensor.__float__", role=Role.READ)
+def real_number(tensor: torch.Tensor) -> float:
+    return float(integer(tensor))
 
 
 @rule("Tensor.tolist")
@@ -62,14 +59,14 @@ def tolist(tensor: torch.Tensor) -> Any:
     return item(tensor) if elements is None else list(elements)
 
 
-@rule("equal")
+@rule("equal", role=Role.READ)
 def equal(input: torch.Tensor, other: torch.Tensor) -> bool:
     one, two = shape(input), shape(other)
     alike = len(one) == len(two) and current().branch(all_of(*map(eq, one, two)))
     return alike and _test_of_values(input, other)
 
 
-@rule("allclose")
+@rule("allclose", role=Role.READ)
 def allclose(input: torch.Tensor, other: torch.Tensor, *args: Any, **tolerances: Any) -> bool:
     broadcast(shape(input), shape(other))
     return _test_of_values(input, other)
@@ -87,10 +84,10 @@ def _tells_size(tensor: torch.Tensor) -> bool:
         return False
     values = source.bounds_at(1 if source.full is None else source.full)
     settled = values is not None and values.low == values.high and isinstance(values.low, int)
-    return not settled or current().tracer.limited  # where a plain number may be a size
+    return not settled or current().limited  # where a plain number may be a size
 
 
-@rule("Tensor.__bool__", "is_nonzero")
+@rule("Tensor.__bool__", "is_nonzero", role=Role.READ, on_numbers=bool)
 def truth(input: torch.Tensor) -> bool:
     element = _only_element(input)
     if element is not None:

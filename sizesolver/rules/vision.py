@@ -6,23 +6,14 @@ from typing import Any
 
 from torch import Tensor
 
-from sizesolver.rules.api import (
-    Dim,
-    NoRule,
-    all_of,
-    annotate,
-    divides,
-    eq,
-    holds,
-    larger,
-    new_tensor,
-    require,
-    require_same,
-    rule,
-    shape,
-)
+from sizesolver.algebra.expr import Dim
+from sizesolver.algebra.logic import all_of, divides, eq
+from sizesolver.ir.context import NoRule, holds, larger, require
+from sizesolver.ir.moves import Window
+from sizesolver.ir.tensor import new_tensor, shape
+from sizesolver.rules.api import require_channels, require_same, rule
+from sizesolver.rules.links import MIX, follows, on_last_axes
 from sizesolver.rules.operands import float_dtype, require_rank
-from sizesolver.rules.windows import Window
 
 
 @rule("torchvision::deform_conv2d")
@@ -39,10 +30,13 @@ def deform_conv2d(
         window.require_valid()
     if not holds(all_of(groups >= 1, offset_groups >= 1, *[size >= 1 for size in dims[1:]])):
         raise NoRule
-    require(eq(dims[1], weights[1] * groups), "expects {} channels, got {}", weights[1], dims[1])
+    require_channels(
+        eq(dims[1], weights[1] * groups), "expects {} channels, got {}", weights[1], dims[1]
+    )
     for channels, parts in ((weights[0], groups), (dims[1], offset_groups)):
-        require(divides(parts, channels), "{} channels do not form {} groups", channels, parts)
-    annotate(windows=dict(enumerate(windows, 2)))
+        require_channels(
+            divides(parts, channels), "{} channels do not form {} groups", channels, parts
+        )
     sizes = []
     for axis, window in enumerate(windows, 2):
         # This kernel rounds towards zero: its only window may overhang by less than a stride.
@@ -55,7 +49,8 @@ def deform_conv2d(
     if use_mask:
         require_same(shape(mask), (dims[0], taps, *sizes), "the mask and the output")
     require_same(shape(bias), weights[:1], "the bias and the output channels")
-    return new_tensor((dims[0], weights[0], *sizes), float_dtype(input, weight, offset))
+    result = new_tensor((dims[0], weights[0], *sizes), float_dtype(input, weight, offset))
+    return follows(result, input, on_last_axes([MIX, *windows]), exact=False)
 
 
 @rule("torchvision::roi_align")

@@ -9,7 +9,7 @@ from torch import nn
 from torch.nn import functional as F
 
 from sizesolver import Budget, UndecidedError, solve, summary
-from sizesolver.geometry.moves import Known
+from sizesolver.geometry.facts import Known
 from sizesolver.solver import smt
 
 

@@ -10,15 +10,9 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 import sizesolver.rules  # noqa: F401 - registers the rules
 from sizesolver.frontends.python.mode import _why_no_rule
 from sizesolver.ir import context
-from sizesolver.rules.api import (
-    RULES,
-    UNKNOWN_LAYOUT,
-    NoRule,
-    ShapeTensor,
-    layout,
-    new_tensor,
-    span,
-)
+from sizesolver.ir.context import NoRule
+from sizesolver.ir.tensor import UNKNOWN_LAYOUT, ShapeTensor, layout, new_tensor, span
+from sizesolver.rules.api import RULES
 from sizesolver.rules.strides import order_and_strides
 
 
@@ -30,8 +24,9 @@ class PlainRun:
     """Stands in for a trace. With plain sizes, a condition that gets here is false."""
 
     region = None
+    recording = False
 
-    def require(self, condition, reason, values, axis, certain):
+    def require(self, condition, reason, values, axis, certain, concern):
         raise Rejected(reason.format(*values)) if certain else NoRule
 
     def assume(self, what):
@@ -42,9 +37,6 @@ class PlainRun:
 
     def is_stale(self, tensor):
         return False
-
-    def annotate(self, facts):
-        pass
 
     def reshaping(self, tensor, target):
         pass
@@ -62,7 +54,7 @@ class RulesOnly(TorchFunctionMode):
             raise NoRule
         kwargs = {name: value for name, value in (kwargs or {}).items() if name != "out"}
         try:
-            return RULES[func](*args, **kwargs)
+            return RULES[func].rule(*args, **kwargs)
         except Rejected:
             raise
         except Exception as error:

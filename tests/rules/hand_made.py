@@ -8,7 +8,7 @@ import pytest
 import torch
 from torch import ones
 
-from sizesolver.rules.api import ShapeTensor
+from sizesolver.ir.tensor import ShapeTensor
 
 
 def recurrent(op, x):
@@ -119,6 +119,7 @@ _CASES = {
     "cuda pin_memory": (on_an_accelerator, "2,L"),
     "item tolist": (lambda op, x: x.new_ones(op(count(x))), "2,L"),
     "__int__ __index__": (sized_by(lambda op, x: op(count(x) % 3)), "L"),
+    "__float__": (sized_by(lambda op, x: int(op(count(x) % 3))), "L"),
     "__bool__ is_nonzero": (sized_by(lambda op, x: op(count(x) - 3)), "L"),
     "torch.autograd.grad": (with_gradients(lambda op, x: op(x.sum(), x)), "2,L"),
     "backward": (with_gradients(lambda op, x: op(x * 2)), "L"),

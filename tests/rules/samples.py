@@ -14,7 +14,8 @@ from torch.overrides import resolve_name
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_map_only, tree_unflatten
 
 import sizesolver.rules  # noqa: F401 - registers the rules
-from sizesolver.rules.api import RULES, NoRule
+from sizesolver.ir.context import NoRule
+from sizesolver.rules.api import RULES
 
 DTYPES = (torch.float32, torch.int64, torch.bool)
 

@@ -5,7 +5,7 @@ from concrete import disagreement
 from hypothesis import reject
 from hypothesis import strategies as st
 
-from sizesolver.rules.api import NoRule
+from sizesolver.ir.context import NoRule
 
 sizes = st.sampled_from([2, 3, 1, 4, 2, 3, 6, 1, 0])
 axes = st.integers(-3, 3)

@@ -6,7 +6,7 @@ from torch import nn
 from torch.nn import functional as F
 
 from sizesolver import Budget, InputError, register_rule, solve
-from sizesolver.frontends.python import kernels
+from sizesolver.ir import kernels
 from sizesolver.rules.api import RULES
 
 ROWS, UP_TO = 12, 20

@@ -5,14 +5,15 @@ from torch import nn
 
 from sizesolver.frontends.python.subject import Subject
 from sizesolver.frontends.python.tracer import Tracer
-from sizesolver.rules.windows import Window
+from sizesolver.geometry.links import moves_of_first
+from sizesolver.ir.moves import Window
 from sizesolver.sets.region import Region
 
 
-def facts(function, shape):
+def last_step(function, shape):
     subject = Subject(function, [shape])
     *_, step = Tracer(subject, record=True).trace(Region.box(subject.names, {})).steps
-    return step.facts
+    return step
 
 
 @pytest.mark.parametrize(
@@ -29,14 +30,15 @@ def facts(function, shape):
     ],
 )
 def test_steps_carry_their_windows(layer, window):
-    assert facts(layer, "1,L")["windows"] == {1: window}
+    assert last_step(layer, "1,L").windows == {1: window}
 
 
 def test_fold_carries_windows_by_output_axis():
-    windows = facts(nn.Fold((4, 5), 2, stride=2), "1,4,L")["windows"]
+    windows = last_step(nn.Fold((4, 5), 2, stride=2), "1,4,L").windows
     spread = Window(2, 2, transposed=True)
     assert windows == {2: spread, 3: spread._replace(output_padding=1)}
 
 
 def test_steps_carry_their_padding():
-    assert facts(lambda x: F.pad(x, (1, 2, 3, 4)), "1,1,H,W") == {"padding": {2: (3, 4), 3: (1, 2)}}
+    moves = moves_of_first(last_step(lambda x: F.pad(x, (1, 2, 3, 4)), "1,1,H,W"))
+    assert [(moves[a].window.before, moves[a].window.after) for a in (2, 3)] == [(3, 4), (1, 2)]

@@ -13,8 +13,8 @@ from sizesolver.algebra.logic import Compare
 from sizesolver.algebra.ratio import Ratio
 from sizesolver.commands.check.attempt import Attempt
 from sizesolver.commands.check.diagnosis import Link
+from sizesolver.ir.moves import Window
 from sizesolver.ir.records import Cut, Dims, Step
-from sizesolver.rules.windows import Window
 
 
 class _Change(NamedTuple):
@@ -105,7 +105,7 @@ def _plain(attempt: Attempt, changes: list[_Change]) -> list[_Change]:
         before, after = (frozenset(attempt.sizes(dims)) for dims in (change.before, change.after))
         starts.setdefault(before, len(kept))
         kept.append(change)
-        if "windows" in change.step.facts:
+        if change.step.windows:
             starts.clear()
         elif after in starts:
             del kept[starts[after] :]
@@ -121,7 +121,7 @@ def _shared_length(one: list[_Change], other: list[_Change]) -> int:
 def _rounding(attempt: Attempt, change: _Change) -> str:
     """How a strided op lost track of a size, if it did."""
     step = change.step
-    for axis, symbolic in step.facts.get("windows", {}).items():
+    for axis, symbolic in step.windows.items():
         window = Window(*map(attempt.number, symbolic))
         if window.transposed or window.stride == 1 or step.inputs[0][axis] not in change.before:
             continue
@@ -132,9 +132,9 @@ def _rounding(attempt: Attempt, change: _Change) -> str:
                 return f"{_indivisible(size, stride)}, so this rounds {way}"
         elif left := (size + window.before + window.after - window.extent) % stride:
             return f"the last window {'overhangs' if window.ceil_mode else f'leaves {left} over'}"
-    if len(change.before) == len(change.after) == 1 and "windows" not in step.facts:
+    if len(change.before) == len(change.after) == 1 and not step.windows:
         size, result = attempt.sizes(change.before + change.after)
-        if 0 < result < size and size % result and "slices" not in step.facts:
+        if 0 < result < size and size % result and not step.op.copies:
             return f"{size} does not scale to {result} by a whole factor"
     return ""
 

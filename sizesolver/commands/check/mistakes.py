@@ -16,11 +16,14 @@ from sizesolver.commands.check.attempt import Attempt, Checker
 from sizesolver.commands.check.named_call import NamedCall, Order
 from sizesolver.errors import UndecidedError
 from sizesolver.ir.call import InputSpec
+from sizesolver.ir.ops import Concern, Role
 from sizesolver.ir.records import Step
 
-_ON_FEATURES = {"linear", "layer_norm", "rms_norm", "lstm", "gru", "rnn_tanh", "rnn_relu"}
-_ABOUT_FEATURES = re.compile(r"channel|feature|embed|input_size|normali[sz]ed|mat1")
-_ABOUT_RANK = re.compile(r"rank|axes|dimension(s|al)|out of range|\d-?D\b|unpack")
+# Torch's Python layers and the model's own code raise errors that have nothing but their words.
+_WORDS = {
+    Concern.FEATURES: r"channel|feature|embed|input_size|normali[sz]ed|mat1",
+    Concern.RANK: r"rank|axes|dimension(s|al)|out of range|\d-?D\b|unpack",
+}
 
 
 class Edit(NamedTuple):
@@ -60,9 +63,9 @@ def _is_read_as_channels(size: Symbol, steps: list[Step]) -> bool:
             continue
         if _is_convolution(step):
             return dims[: 2 - len(step.inputs[1])][-1:] == (size,)
-        if step.site.op in _ON_FEATURES or step.site.op == "multi_head_attention_forward":
+        if step.op.role is Role.FEATURES:
             return dims[-1] == size
-        if "windows" in step.facts:
+        if step.windows:
             return False
     return False
 
@@ -72,11 +75,18 @@ def _fails_as_channels(size: Symbol, attempt: Attempt) -> bool:
     failure = attempt.failure
     test = failure and failure.cut and failure.cut.condition
     bare = isinstance(test, Compare) and test.operator == "==" and size in (test.left, test.right)
-    return bool(bare and failure and _ABOUT_FEATURES.search(failure.message))
+    return bare and _is_about(Concern.FEATURES, attempt)
+
+
+def _is_about(concern: Concern, attempt: Attempt) -> bool:
+    failure = attempt.failure
+    if failure and failure.cut and failure.cut.concern:
+        return failure.cut.concern is concern
+    return bool(failure and re.search(_WORDS[concern], failure.message))
 
 
 def _is_convolution(step: Step) -> bool:
-    return bool(re.fullmatch(r"conv(_transpose)?\dd", step.site.op)) and len(step.inputs) > 1
+    return step.op.role is Role.CONVOLUTION and len(step.inputs) > 1
 
 
 def unbatched_step(attempt: Attempt) -> Step | None:
@@ -116,16 +126,16 @@ def _complaint(attempt: Attempt) -> object:
 
 
 def _edits(attempt: Attempt) -> Iterator[Edit]:
-    assert attempt.failure is not None
-    message = attempt.failure.message
     # An extra axis makes much else run by broadcasting, so something has to point at the rank.
     rank_in_doubt = (
-        unbatched_step(attempt) or _ABOUT_RANK.search(message) or _ABOUT_FEATURES.search(message)
+        unbatched_step(attempt)
+        or _is_about(Concern.RANK, attempt)
+        or _is_about(Concern.FEATURES, attempt)
     )
     for index, spec in enumerate(attempt.call.given):
         yield from _reorderings(index, spec)
         if rank_in_doubt:
-            yield from _new_ranks(index, spec, message)
+            yield from _new_ranks(index, spec, attempt)
     for index in range(len(attempt.call.given)):
         yield from _new_channels(index, attempt)
 
@@ -150,20 +160,20 @@ def _reorderings(index: int, spec: InputSpec) -> Iterator[Edit]:
     yield Edit("order", index, (1, dims[-1], *dims[:-1]), code, words)
 
 
-def _new_ranks(index: int, spec: InputSpec, message: str) -> Iterator[Edit]:
+def _new_ranks(index: int, spec: InputSpec, attempt: Attempt) -> Iterator[Edit]:
     dims = spec.dims
     yield Edit("rank", index, (1, *dims), "{}.unsqueeze(0)", "has no batch axis")
     if len(dims) > 1:
         with_channel = (dims[0], 1, *dims[1:])
         yield Edit("rank", index, with_channel, "{}.unsqueeze(1)", "has no channel axis")
     yield Edit("rank", index, (1, 1, *dims), "{}[None, None]", "has no batch and no channel axis")
-    if _ABOUT_RANK.search(message):
+    if _is_about(Concern.RANK, attempt):
         for axis in (axis for axis, size in enumerate(dims) if size == 1):
             fewer = dims[:axis] + dims[axis + 1 :]
             yield Edit("rank", index, fewer, f"{{}}.squeeze({axis})", "has an axis too many")
-    if len(dims) > 2 and _ABOUT_FEATURES.search(message):
+    if len(dims) > 2 and _is_about(Concern.FEATURES, attempt):
         width = math.prod(map(int, dims[1:]))
-        if str(width) in re.findall(r"\d+", message):
+        if attempt.failure and str(width) in re.findall(r"\d+", attempt.failure.message):
             yield Edit("rank", index, (dims[0], width), "{}.flatten(1)", "is not flattened")
 
 
@@ -172,7 +182,7 @@ def _new_channels(index: int, attempt: Attempt) -> Iterator[Edit]:
     assert attempt.failure is not None
     call, message = attempt.call, attempt.failure.message
     dims, named = call.given[index].dims, call.subject.specs[index].dims
-    if len(dims) < 4 and not _ABOUT_FEATURES.search(message):
+    if len(dims) < 4 and not _is_about(Concern.FEATURES, attempt):
         return
     counts = dict.fromkeys(int(number) for number in re.findall(r"\b\d{1,6}\b", message))
     for axis in (axis for axis in range(1, len(dims)) if isinstance(named[axis], int)):

@@ -13,9 +13,9 @@ from sizesolver.commands.check.mistakes import unbatched_step
 from sizesolver.commands.check.named_call import NamedCall
 from sizesolver.commands.check.report import shapes_text, site_text
 from sizesolver.errors import SizeSolverError
+from sizesolver.ir.ops import Role
 from sizesolver.rules.broadcasting import with_rank
 
-_ELEMENTWISE = {"add", "sub", "rsub", "mul", "div", "maximum", "minimum", "where", "lerp"}
 _NEAR = 1.25  # an output within this factor of the input was probably meant to equal it
 
 
@@ -34,7 +34,7 @@ def notes_on(attempt: Attempt, checker: Checker) -> Iterator[Note]:
 def _broadcast(attempt: Attempt) -> Iterator[Note]:
     """An axis that is 1 at this size only, unlike that of a bias or a pooled gate."""
     for step in attempt.steps:
-        if step.site.op.strip("_") not in _ELEMENTWISE:
+        if step.op.role is not Role.ARITHMETIC:
             continue
         result = step.outputs[0]
         for dims in step.inputs:

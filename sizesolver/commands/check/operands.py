@@ -35,7 +35,7 @@ def operands_of(attempt: Attempt) -> tuple[Operand, ...]:
 def _origin(step: Step | None) -> Site | None:
     """The op that gave a tensor its shape, rather than an activation or a norm after it."""
     while step and step.producers and step.producers[0] and step.inputs[0] in step.outputs:
-        if "windows" in step.facts:
+        if step.windows:
             break
         step = step.producers[0]
     return step.site if step else None

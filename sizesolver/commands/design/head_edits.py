@@ -17,9 +17,9 @@ from sizesolver.commands.design.paths import PathFinder, Valuation
 from sizesolver.commands.design.targets import Target
 from sizesolver.commands.design.unknowns import joined, make_unknown, plain_attributes
 from sizesolver.engine.engine import Obstacle
+from sizesolver.ir.ops import Role
 from sizesolver.ir.records import Flatten, Site
-
-_FLATTENING = ("view", "reshape", "flatten")
+from sizesolver.rules.api import names_with
 
 
 class Head(NamedTuple):
@@ -46,7 +46,7 @@ def with_fitting_width(model: nn.Module, head: Head) -> Family | None:
     """The model with its reshape's hard-coded width set to what arrives there."""
     site, width = head.flatten.site, int(product(head.dims[1:]))  # type: ignore[arg-type]
     call = _Call.at(model, site)
-    if call is None or call.op == "flatten" or not call.node.args:
+    if call is None or site.op not in names_with(Role.RESHAPE) or not call.node.args:
         return None
     last = call.node.args[-1]
     last = last.elts[-1] if isinstance(last, ast.Tuple | ast.List) and last.elts else last
@@ -100,17 +100,14 @@ class _Call(NamedTuple):
             if isinstance(function, FunctionType) and function.__code__.co_filename == file
             if any(line == number for _, _, number in function.__code__.co_lines())
         ]
+        is_known = holders and site.op in names_with(Role.RESHAPE, Role.FLATTEN)
         calls = [
             node
-            for node in (ast.walk(ast.parse(text)) if holders and site.op in _FLATTENING else ())
+            for node in (ast.walk(ast.parse(text)) if is_known else ())
             if isinstance(node, ast.Call) and getattr(node.func, "attr", "") == site.op
             if node.lineno <= line <= (node.end_lineno or 0)
         ]
         return _Call(site, owner, *holders[0], text, calls[0]) if len(calls) == 1 else None
-
-    @property
-    def op(self) -> str:
-        return self.site.op
 
     @property
     def tensor(self) -> str:

@@ -28,6 +28,7 @@ from sizesolver.frontends.python.sandbox import Interceptor, Sandbox
 from sizesolver.frontends.python.subject import Subject
 from sizesolver.frontends.python.tracer import Tracer
 from sizesolver.ir.context import OutOfTime
+from sizesolver.ir.ops import Concern
 from sizesolver.ir.records import Cut, Need, Trace
 from sizesolver.sets.line import Line
 from sizesolver.sets.region import Region
@@ -183,11 +184,10 @@ class _Collector(Run):
         """No size is negative, and a sliding window has a position: intervals cannot see that."""
         steps = self.trace.steps
         for step in steps[self._steps_read :]:
-            windows = step.facts.get("windows", ())
             for axis, size in enumerate(step.outputs[0]):
                 if isinstance(size, Expr):
                     low, high = bounds(size, self.finder.hull, self._bounds)
-                    self._bounds[size] = min(max(low, int(axis in windows)), high), high
+                    self._bounds[size] = min(max(low, int(axis in step.windows)), high), high
         self._steps_read = len(steps)
 
     def _known(self, condition: Truth) -> bool | None:
@@ -220,7 +220,13 @@ class _Collector(Run):
         return self.at_guide(value.recipe if isinstance(value, Ratio) else value)
 
     def require(
-        self, condition: Truth, reason: str, values: Any, axis: int | None, certain: bool
+        self,
+        condition: Truth,
+        reason: str,
+        values: Any,
+        axis: int | None,
+        certain: bool,
+        concern: Concern,
     ) -> None:
         if self.finder.no_stretching and isinstance(condition, AnyOf) and len(values) == 2:
             varying = all(isinstance(value, Expr) for value in values)
@@ -229,7 +235,17 @@ class _Collector(Run):
         if known is None:
             self._learn(Need(condition, self.site(), reason, values))
         elif not known:
-            cut = Cut(condition, reason, values, self.site(), self.region, axis, certain, self.step)
+            cut = Cut(
+                condition,
+                reason,
+                values,
+                self.site(),
+                self.region,
+                axis,
+                certain,
+                self.step,
+                concern=concern,
+            )
             raise self.rejection(cut)
 
     def branch(self, condition: Truth) -> bool:

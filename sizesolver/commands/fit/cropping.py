@@ -19,10 +19,10 @@ from sizesolver.commands.fit.lengths import (
 )
 from sizesolver.errors import UndecidedError
 from sizesolver.geometry import coordinates
+from sizesolver.geometry.facts import Known
 from sizesolver.geometry.graph import Graph
-from sizesolver.geometry.moves import Known
 from sizesolver.geometry.order import Order, Orders, Track
-from sizesolver.geometry.order_links import joins
+from sizesolver.ir.ops import Role
 from sizesolver.ir.records import Step, Trace
 from sizesolver.ir.structures import Place, mapped
 
@@ -139,7 +139,7 @@ class _Reader:
             reason = f"positions cannot be followed through {where}"
             return None if is_kept else Doubt(axis, self.name, reason)
         if isinstance(dim, int) and track.resized:
-            is_pooled = track.resized.site.op.startswith("adaptive")
+            is_pooled = track.resized.op.role is Role.POOL
             if self._is_constant(axis) or (is_pooled and axis not in self.solved.varying):
                 return None
         line = coordinates.line_along(track.at, axis)
@@ -209,7 +209,9 @@ def _is_flattened(readers: Sequence[_Reader], axis: int) -> bool:
 def _holds_copies(track: Track) -> bool:
     """Whether one tensor runs over the positions several times, as its channels do if flattened."""
     cause = track.cause
-    has_one_source = not (cause and joins(cause)) or len(set(map(id, cause.tensors))) == 1
+    has_one_source = (
+        not (cause and cause.op.role is Role.JOIN) or len(set(map(id, cause.tensors))) == 1
+    )
     return has_one_source and coordinates.repeats(track.at)
 
 

@@ -17,9 +17,9 @@ from sizesolver.engine.layers import Layer, function_layer, layers_of
 from sizesolver.errors import UndecidedError
 from sizesolver.frontends.python.subject import Subject
 from sizesolver.geometry.borders import Borders
+from sizesolver.geometry.facts import Known
 from sizesolver.geometry.fields import Field, Fields
 from sizesolver.geometry.graph import Graph, Origin
-from sizesolver.geometry.moves import Known
 from sizesolver.ir.records import Site, Trace
 from sizesolver.sets.pattern import TooIntricate
 from sizesolver.sets.region import Region
@@ -117,7 +117,7 @@ class _Geometry:
             return ((0, 0),) * len(self.spatial)
         axes = self.fields.axes_of(source)
         dims = layer.given.shapes[layer.given.steps.index(source)]
-        windows = [[*step.facts["windows"]] for step in layer.steps if "windows" in step.facts]
+        windows = [[*step.windows] for step in layer.steps if step.windows]
         if None in axes and windows[:1] == [self.spatial] and len(dims) == self.spatial[-1] + 1:
             axes = [*self.spatial]
         if {*axes} == {None} and {*(self.fields.of(source) or ())} == {Field(math.inf)}:

@@ -13,10 +13,11 @@ from torch import nn
 
 from sizesolver.errors import InputError
 from sizesolver.ir.call import InputSpec
+from sizesolver.ir.ops import Role
+from sizesolver.rules.api import names_with
 
 _TOKENS = InputSpec((1, "L"), dtype="int64")
 _NAMED_INPUTS = {"input_ids": _TOKENS, "input_values": InputSpec((1, "L"))}
-_FLATTENING = ("flatten", "view", "reshape")
 _WAVEFORM_READER = re.compile(r"^(stft|\w*spectrogram|mfcc)$", re.IGNORECASE)
 _SEQUENCE_LAYERS = (nn.RNNBase, nn.MultiheadAttention)
 _CHANNEL_COUNTS = ("in_channels", "num_features", "num_channels")
@@ -58,7 +59,9 @@ def _from_layers(model: nn.Module) -> InputSpec:
         rank = rank or _spatial_rank(step)
         rearranged |= name.lower() in ("rearrange", "unfold")
         if isinstance(step, str | nn.Flatten):
-            flattened |= step in _FLATTENING or isinstance(step, nn.Flatten)
+            flattened |= step in names_with(Role.RESHAPE, Role.FLATTEN) or isinstance(
+                step, nn.Flatten
+            )
             continue
         if isinstance(step, nn.Embedding | nn.EmbeddingBag):
             return _TOKENS

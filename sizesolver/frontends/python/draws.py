@@ -16,7 +16,8 @@ import numpy as np
 import torch
 
 from sizesolver.frontends.python.numbers import Scalar
-from sizesolver.ir.context import active, current
+from sizesolver.frontends.python.running import current
+from sizesolver.ir.context import active
 from sizesolver.ir.tensor import UNKNOWN_ORIGIN, new_tensor
 
 TRIALS = 48  # real runs at one size, where no trace has followed the draws

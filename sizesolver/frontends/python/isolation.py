@@ -26,7 +26,7 @@ from sizesolver.frontends.python.instrumenting import is_instrumented
 from sizesolver.frontends.python.outside import Holder, Outside
 from sizesolver.frontends.python.sandbox import Interceptor
 from sizesolver.frontends.python.subject import Subject
-from sizesolver.frontends.python.writes import Journal, written_by
+from sizesolver.frontends.python.writes import Journal
 from sizesolver.ir.call import arguments_of
 from sizesolver.ir.context import (
     OutOfMemory,
@@ -37,6 +37,7 @@ from sizesolver.ir.context import (
     Untraceable,
     active,
 )
+from sizesolver.ir.ops import written_by
 from sizesolver.ir.tensor import tensors_in
 
 AUTOGRAD = {

@@ -11,8 +11,8 @@ from torch import nn
 
 from sizesolver.algebra.logic import Truth, all_of, eq
 from sizesolver.frontends.python.numbers import Real, Size, from_model
+from sizesolver.frontends.python.running import current
 from sizesolver.frontends.python.text import SizeText
-from sizesolver.ir.context import current
 from sizesolver.ir.tensor import ShapeTensor
 
 TABLES: tuple[type, ...] = (
@@ -62,7 +62,7 @@ def keyed(table: Any, method: str, /, *args: Any, **kwargs: Any) -> Any:
     """Call a method of a dict or set, with the key of its own that equals the one given."""
     run = current()
     call = getattr(table, method, None) or _unsupported(table, method)
-    if not args or run.tracer.pins_keys or not (is_symbolic(args[0]) or id(table) in run.caches):
+    if not args or run.pins_keys or not (is_symbolic(args[0]) or id(table) in run.caches):
         return call(*args, **kwargs)
     key = _equal_among(list(table), args[0])
     if key is _MISSING:

@@ -94,7 +94,7 @@ class ModuleCall:
         run, given = self.run, (self.args, self.kwargs)
         reshaped = {id(tensor) for tensor in run.reshaped_in_place[self.changes[0] :]}
         return (
-            run.tracer.merge
+            run.lessons.merge
             and not run.on_stand_in
             and run.journal.writes == self.changes[1]
             and (self.arguments is None or self.arguments == _frozen(given))

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 from functools import lru_cache
 from types import FunctionType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,31 +16,25 @@ from torch.overrides import TorchFunctionMode
 from sizesolver.algebra.expr import Expr
 from sizesolver.algebra.ratio import Ratio
 from sizesolver.errors import InputError
-from sizesolver.frontends.python import drawn_tensors, elements, frames, kernels, origins
+from sizesolver.frontends.python import drawn_tensors, frames, origins
 from sizesolver.frontends.python.devices import on_cpu
 from sizesolver.frontends.python.numbers import Real, Shape, Size, for_model
-from sizesolver.frontends.python.origins import Derivation, data_sources, is_data
+from sizesolver.frontends.python.origins import Derivation, is_data
 from sizesolver.frontends.python.real_ops import error_of, run_for_real
-from sizesolver.frontends.python.writes import (
-    op_name,
-    storage_key,
-    writes_first_argument,
-    written_by,
-)
+from sizesolver.frontends.python.run import Run
+from sizesolver.frontends.python.writes import storage_key
+from sizesolver.ir import kernels
 from sizesolver.ir.context import NoRule, Signal
+from sizesolver.ir.moves import Passage
+from sizesolver.ir.ops import ALL_ARGUMENTS, Op, Role, op_name, writes_first_argument, written_by
 from sizesolver.ir.records import Step
 from sizesolver.ir.tensor import UNKNOWN_ORIGIN, Origin, ShapeTensor, layout, shape, tensors_in
-from sizesolver.rules.api import RULES
+from sizesolver.rules.api import op_of
 from sizesolver.rules.spans import overwrite
-
-if TYPE_CHECKING:
-    from sizesolver.frontends.python.run import Run
 
 _PLAIN = {int, float, bool, str, type(None), torch.dtype, torch.device, type(...)}
 _NUMPY_KEYWORDS = {"axis": "dim", "keepdims": "keepdim"}
-_RANDOM = {torch.rand, torch.randn, torch.randint, torch.rand_like, torch.randn_like}
-_RANDOM |= {torch.randint_like, torch.randperm}
-_LINEAR = {nn.functional.linear, torch.addmm, torch.matmul, torch.Tensor.matmul, torch.mm}
+_DRAWS = (Role.DRAW, Role.UNIFORM_DRAW)
 _OWN_ATTRIBUTES = {"shape", "size", "dim", "ndim", "numel", "dtype", "device", "__len__"}
 _LARGE_WEIGHT = 1024  # elements; arithmetic on larger weights is not worth doing for real
 _UNBOUND = re.compile(r"\(\) (got (an unexpected|multiple|some)|missing \d|takes .* positional)")
@@ -54,39 +49,39 @@ class ShapeMode(TorchFunctionMode):
         super().__init__()
         self.run = run
         self.entered: list[Any] = []
-        self.symbolic = self.from_data = self.heavy = False  # of the arguments last unwrapped
+        # Of the arguments last unwrapped:
+        self.operands: list[ShapeTensor] = []
+        self.sized = self.from_data = self.heavy = False
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         return self.run.isolation.unwatched(self._call, func, args, kwargs or {})
 
     def _call(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-        self.symbolic = self.from_data = self.heavy = False
+        self.operands, self.sized, self.from_data, self.heavy = [], False, False, False
         plain_args = self._unwrap(args)
         plain_kwargs = dict(zip(kwargs, self._unwrap(kwargs.values()), strict=True))
-        rule = RULES.get(func) or RULES.get(getattr(func, "_qualified_op_name", None))
-        run = self.run
-        drawn = func in _RANDOM and run.isolation.draws.is_chance(kwargs.get("generator"))
+        run, op = self.run, op_of(func)
+        drawn = op.role in _DRAWS and run.isolation.draws.is_chance(kwargs.get("generator"))
         self.from_data |= drawn
-        is_real = not (self.symbolic or drawn or isinstance(func, type))
-        if is_real and (rule is None or not self.heavy or written_by(func, args, kwargs)):
+        is_real = not (self.operands or self.sized or drawn or isinstance(func, type))
+        if is_real and (op.rule is None or not self.heavy or written_by(func, args, kwargs)):
             return self._run_on_real_tensors(func, args, kwargs)
         run.ops += 1
         if not self.entered:
             run.func = func
-        if rule is None:
+        if op.rule is None:
             return self._without_rule(func, args, kwargs, plain_args, plain_kwargs)
-        if func in _LINEAR:
-            weight = plain_args[1] if len(plain_args) > 1 else plain_kwargs.get("weight")
-            rows = shape(tensors_in([plain_args, plain_kwargs])[func is torch.addmm])
-            run.entering_linear(weight if func is nn.functional.linear else None, *rows[-1:])
+        if op.rows is not None and run.flattens:
+            rows, *others = tensors_in([plain_args, plain_kwargs])[op.rows :]
+            run.entering_linear(others[0] if op.role is Role.FEATURES else None, *shape(rows)[-1:])
         if not (drawn or run.has_drawn):
-            return self._apply(rule, func, plain_args, plain_kwargs)
-        run.has_drawn, name = True, op_name(func)
-        if read := drawn_tensors.reader_of(name, plain_args[0] if plain_args else None):
+            return self._apply(op, func, plain_args, plain_kwargs)
+        run.has_drawn = True
+        if read := drawn_tensors.reader_of(op, plain_args):
             return read()
-        result = self._apply(rule, func, plain_args, plain_kwargs)
+        result = self._apply(op, func, plain_args, plain_kwargs)
         if type(result) is ShapeTensor and not writes_first_argument(func):
-            result.draw = drawn_tensors.draw_of(name, plain_args, result)
+            result.draw = drawn_tensors.draw_of(op, plain_args, result)
             result.origin = UNKNOWN_ORIGIN if drawn else result.origin  # any value may come up
         return result
 
@@ -95,7 +90,7 @@ class ShapeMode(TorchFunctionMode):
         for value in values:
             kind = type(value)
             if kind is ShapeTensor:
-                self.symbolic = True
+                self.operands.append(value)
                 self.from_data |= value.from_data
                 value.origin = value.origin or origins.of_input(value)
                 plain.append(value)
@@ -109,14 +104,16 @@ class ShapeMode(TorchFunctionMode):
                 return self._unwrap([twin])[0]
             if kind is nn.Parameter:
                 self.from_data = True
-                self.heavy = self.heavy or self.symbolic or value.numel() > _LARGE_WEIGHT
+                self.heavy = (
+                    self.heavy or bool(self.operands) or self.sized or value.numel() > _LARGE_WEIGHT
+                )
             return value
         if kind is tuple or kind is Shape:
             return kind(self._unwrap(value))
         if kind is torch.Size:  # one that the model built may hold sizes
             return Shape(self._unwrap(value))
         if kind is Size or kind is Real:
-            self.symbolic = True
+            self.sized = True
             return value.value
         if kind is list:
             return self._unwrap(value)
@@ -176,10 +173,10 @@ class ShapeMode(TorchFunctionMode):
         tensor.origin = UNKNOWN_ORIGIN
         self.run.reshaped_in_place.append(tensor)
 
-    def _apply(self, rule: Any, func: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
-        run, from_data = self.run, self.from_data
-        if from_data and (sources := data_sources(func)) != slice(None):
-            from_data = any(map(is_data, [*args[sources], *kwargs.values()]))
+    def _apply(self, op: Op, func: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
+        run, from_data, operands = self.run, self.from_data, self.operands
+        if from_data and op.reads is not ALL_ARGUMENTS:
+            from_data = any(map(is_data, [*args[op.reads], *kwargs.values()]))
         out: Any = None
         if kwargs:
             kwargs = {_NUMPY_KEYWORDS.get(key, key): value for key, value in kwargs.items()}
@@ -191,15 +188,23 @@ class ShapeMode(TorchFunctionMode):
         before = (target.dims, target.span, target.origin) if type(target) is ShapeTensor else None
         if target is not None and torch.is_grad_enabled() and _may_be_guarded(target):
             run.assume("autograd allows this write")
-        derivation, by_rule = Derivation(rule, func, args, kwargs), True
+        # For activations a derivation can wait, as no write changes what it would read.
+        inherited = (
+            origins.of_activations(op, operands, self.sized)
+            if from_data and not run.limited
+            else None
+        )
+        derivation, by_rule = None if inherited else Derivation(op, args, kwargs), True
         try:
-            if run.real_factories and not from_data:
+            if op.rule is None or (run.real_factories and not from_data):
                 raise NoRule
-            result = rule(*args, **kwargs)
+            result = op.rule(*args, **kwargs)
+            if run.step is not None:
+                run.step.passages = _stated_for(target if result is None else result)
         except Exception as error:  # a rule that breaks must not pass for a size that fails
             if run.is_failure(error):
                 raise self._as_torch_raises(error, func, args, kwargs) from None
-            why, by_rule = _why_no_rule(rule, error), False
+            why, by_rule = _why_no_rule(op, error), False
             if run.real_factories and not from_data:
                 why = f"builds values that {run.real_factories.source} reads"
             result = run_for_real(run, func, args, kwargs, why)
@@ -209,23 +214,25 @@ class ShapeMode(TorchFunctionMode):
             elif not by_rule:
                 overwrite(target, None)
             target.from_data = from_data
-        elif isinstance(target, torch.Tensor) and (
-            by_rule or target is out or ShapeTensor in map(type, derivation.operands)
-        ):
+        elif isinstance(target, torch.Tensor) and (by_rule or target is out or operands):
             run.stale[storage_key(target)] = target  # it now holds values that we lack
-        made = tensors_in(result) if before is None else [target]
-        if before is None:  # an operand that is handed back, as by `x.cpu()`, stays what it was
-            made = [t for t in made if all(t is not given for given in derivation.operands)]
+        # An operand that is handed back, as by `x.cpu()`, stays what it was.
+        made = (
+            [target]
+            if before
+            else [t for t in tensors_in(result) if id(t) not in map(id, operands)]
+        )
         for tensor in made:
             if type(tensor) is ShapeTensor:
                 tensor.from_data = from_data
         if type(result) is ShapeTensor:
             run.tensors.add(result.dims)
-            if not from_data and not kwargs and op_name(func) in elements.FOLLOWED:
-                elements.follow(op_name(func), args, result)
         else:
             result = _wrap(result)
-        derivation.mark(made, by_rule=by_rule)
+        if inherited and by_rule and type(result) is ShapeTensor and made and result.span is None:
+            result.origin = inherited
+        else:
+            (derivation or Derivation(op, args, kwargs)).mark(made, by_rule=by_rule)
         if before is not None:
             self._note_write(target, changed=before != (target.dims, target.span, target.origin))
         if run.recording:
@@ -266,9 +273,11 @@ class ShapeMode(TorchFunctionMode):
         site = self.run.site(op_name(func))
         producers = [getattr(tensor, "step", None) for tensor in tensors]
         inputs = [shape(tensor) for tensor in tensors]
-        return Step(
-            site, func, tuple(args), kwargs, self.run.region, inputs, producers, tensors=tensors
-        )
+        for operand in self.operands:
+            operand.passages = ()
+        step = Step(site, func, tuple(args), kwargs, self.run.region, inputs, producers)
+        step.tensors, step.op = tensors, op_of(func)
+        return step
 
     def _end_step(self, result: Any) -> None:
         step, self.run.step = self.run.step, None
@@ -282,21 +291,28 @@ class ShapeMode(TorchFunctionMode):
             self.run.trace.steps.append(step)
 
 
+def _stated_for(result: Any) -> Sequence[Passage]:
+    """What a rule has stated of tensors that it does not return is not about its op."""
+    return next(filter(None, (getattr(made, "passages", ()) for made in tensors_in(result))), ())
+
+
 def _may_be_guarded(tensor: torch.Tensor) -> bool:
     """Autograd refuses a write to a leaf that it follows, and to some views."""
     with torch._C.DisableTorchFunction():
         return bool(getattr(tensor, "aliases", None)) or tensor.requires_grad
 
 
-def _why_no_rule(rule: Any, error: Exception) -> str:
+def _why_no_rule(op: Op, error: Exception) -> str:
     """Completes a sentence about the op whose rule raised `error`."""
     if isinstance(error, NoRule) and str(error):
         return f"is not covered here ({error})"
     if isinstance(error, NoRule) or (isinstance(error, TypeError) and _UNBOUND.search(str(error))):
         return "has no rule for these arguments"
     cause = f"{type(error).__name__}: {error}".partition("\n")[0]
-    if origins.family_of(rule) is None:
-        raise BrokenRule(f"your rule {getattr(rule, '__name__', rule)} raised {cause}") from error
+    if op.by_user:
+        raise BrokenRule(
+            f"your rule {getattr(op.rule, '__name__', op.rule)} raised {cause}"
+        ) from error
     return f"hit a bug in sizesolver (its rule raised {cause}; please report this)"
 
 

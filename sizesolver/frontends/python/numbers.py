@@ -19,7 +19,7 @@ from sizesolver.algebra.expr import Computed, Dim, Expr, product
 from sizesolver.algebra.logic import Truth, all_of, at_least, divides, either, eq, negate
 from sizesolver.algebra.ratio import Ratio
 from sizesolver.frontends.python import frames, text
-from sizesolver.ir.context import current
+from sizesolver.frontends.python.running import current
 
 Number = Any  # a Dim, a float or a Ratio
 

@@ -9,8 +9,7 @@ tensors with the bounds that they have when the inputs are all ones, and all zer
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from functools import lru_cache, partial
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -19,8 +18,8 @@ from torch import nn
 from sizesolver.algebra.expr import Expr
 from sizesolver.algebra.logic import Truth, negate
 from sizesolver.algebra.ratio import Ratio
-from sizesolver.frontends.python.writes import op_name
 from sizesolver.ir import context
+from sizesolver.ir.ops import ALL_ARGUMENTS, Growth, Op
 from sizesolver.ir.tensor import (
     DATA,
     UNKNOWN_ORIGIN,
@@ -35,26 +34,10 @@ from sizesolver.ir.tensor import (
 from sizesolver.rules.spans import TRACKED
 
 _ZERO, _ONE = Values(0, 0), Values(1, 1)
-_ALL = slice(None)
 _POSITIONS = (torch.int64, torch.int32)
 
-# Families of rules whose results are as large as their operands at any size. Positions, such as
-# those of a maximum, are told by their bounds.
-_SIZES_ONLY_PLACE = {"attention", "axes", "convolution", "factories", "joining", "norms"}
-_SIZES_ONLY_PLACE |= {"ordering", "pooling", "recurrent", "repeating", "resampling", "reshape"}
-_SIZES_MAY_BE_VALUES = {"casts", "diagonals", "gathering", "indexing", "padding", "pointwise"}
-_SIZES_MAY_BE_VALUES |= {"values"}
-_KEEP_DATA = _SIZES_ONLY_PLACE | _SIZES_MAY_BE_VALUES
-_AVERAGES = {"all", "any", "mean", "nanmean", "std", "std_mean", "var", "var_mean"}
-_AVERAGES |= {"_is_all_true", "_is_any_true"}
-_SUMS = {"sum", "nansum", "norm", "linalg_norm", "linalg_vector_norm"}
-_PRODUCTS = {"linear", "matmul", "__matmul__", "mm", "bmm"}
-_TALLIES = {"scatter_add", "scatter_reduce", "index_add", "index_reduce", "index_put"}
-_TALLIES |= {"embedding_bag"}
-_CHECKS = {"isnan", "isinf", "isfinite"}
-_THRESHOLDS = {"gt", "ge", "lt", "le"}
-_SELECTED_FROM = {"__getitem__": 0, "gather": 0, "index_select": 0, "take_along_dim": 0}
-_SELECTED_FROM |= {"embedding": 1}
+_ACTIVATION, _GROWN_ACTIVATION = Origin(False, from_floats=True), Origin(True, from_floats=True)
+_MAY_ADD_UP = (Growth.SUM, Growth.PRODUCT, Growth.ANY)
 
 
 def of_input(tensor: ShapeTensor) -> Origin:
@@ -63,13 +46,18 @@ def of_input(tensor: ShapeTensor) -> Origin:
     return Origin(False, _ZERO, _ONE, from_floats=tensor.is_floating_point())
 
 
-@lru_cache(maxsize=4096)
-def data_sources(func: Any) -> slice:
-    """The arguments whose values reach the result: some lend only a shape or a dtype."""
-    name = op_name(func)
-    if name.startswith("new_") or (name.endswith("_like") and not name.startswith("rand")):
-        return slice(1, None)
-    return slice(1) if name == "to" or name.endswith("_as") else _ALL
+def of_activations(op: Op, operands: Sequence[ShapeTensor], sized: bool) -> Origin | None:
+    """A short cut for most ops: the origin of a result without bounds, where that is plain."""
+    found = {operand.origin for operand in operands}
+    is_special = (
+        op.reads is not ALL_ARGUMENTS or op.picks_from is not None or op.growth is Growth.CHECK
+    )
+    if is_special or not found or not found <= {_ACTIVATION, _GROWN_ACTIVATION}:
+        return None
+    if _GROWN_ACTIVATION in found:
+        return _GROWN_ACTIVATION
+    may_grow = op.growth in _MAY_ADD_UP or (sized and op.growth is not Growth.NEVER)
+    return None if may_grow else _ACTIVATION
 
 
 def is_data(value: Any) -> bool:
@@ -79,23 +67,24 @@ def is_data(value: Any) -> bool:
 class Derivation:
     """One op's operands as they are before it, from which its results get their origins."""
 
-    def __init__(self, rule: Any, func: Any, args: list[Any], kwargs: dict[str, Any]) -> None:
-        self.rule, self.name, self.family = rule, op_name(func), family_of(rule)
-        self.limited = context.current().tracer.limited  # then plain values may come from sizes
+    def __init__(self, op: Op, args: list[Any], kwargs: dict[str, Any]) -> None:
+        self.rule: Any = op.rule
+        self.growth = op.growth
+        self.limited = context.current().limited  # then plain values may come from sizes
         given = [*args, *kwargs.values()]
         self.operands = read = tensors_in(given)
-        source = _SELECTED_FROM.get(self.name, len(args))
+        source = len(args) if op.picks_from is None else op.picks_from
         if source < len(args) and is_data(args[source]):
             given = read = [args[source]]
-        elif (sources := data_sources(func)) != _ALL:
-            given = [*args[sources], *kwargs.values()]
+        elif op.reads is not ALL_ARGUMENTS:
+            given = [*args[op.reads], *kwargs.values()]
             read = tensors_in(given)
         self.origins = {origin(tensor) for tensor in read}
         self.grows = (
             any(each.grows for each in self.origins)
             or (self.limited and any(type(tensor) is torch.Tensor for tensor in read))
             or (
-                self.family not in _SIZES_ONLY_PLACE
+                op.growth is not Growth.NEVER
                 and any(isinstance(value, Expr | Ratio) for value in given)
             )
         )
@@ -119,8 +108,8 @@ class Derivation:
             if type(result) is not ShapeTensor:
                 continue
             grows = self.grows or counts or _has_size(result.span) or not result.from_data
-            grows |= self.limited and self.family == "pointwise" and result.dtype in _POSITIONS
-            if _is_constant(result.span) or (self.name in _CHECKS and result.from_data):
+            grows |= self.limited and self.growth is Growth.COMPUTED and result.dtype in _POSITIONS
+            if _is_constant(result.span) or (self.growth is Growth.CHECK and result.from_data):
                 grows = False
             if not result.from_data:
                 result.origin = UNKNOWN_ORIGIN if grows else DATA
@@ -139,23 +128,20 @@ class Derivation:
             if full == 0 and at_ones is None:  # ones may be what makes it grow
                 full = 1
             result.origin = Origin(grows, at_zeros, at_ones, full, from_floats)
-            if self.name.strip("_") in _THRESHOLDS and not grows and at_zeros == at_ones == _ZERO:
+            if self.growth is Growth.THRESHOLD and not grows and at_zeros == at_ones == _ZERO:
                 # No mask passes `ids > 3`, but most tokens do.
                 result.origin = result.origin._replace(at_zeros=_ONE)
 
     def _adds_up(self, result: torch.Tensor) -> bool:
         """Whether the op may combine more elements as a size grows."""
-        name = self.name.removesuffix("_")
-        if name in _TALLIES:
-            return True
-        if name in _AVERAGES or self.family in _KEEP_DATA:
+        if self.growth not in _MAY_ADD_UP:
             return False
         if not self.operands or not result.is_floating_point() or self.limited:
             return True
         dims = shape(self.operands[0])
-        if name in _SUMS:
+        if self.growth is Growth.SUM:
             return _sizes_in(dims) != _sizes_in(shape(result))
-        return self.name not in _PRODUCTS or bool(_sizes_in(dims[-1:]))
+        return self.growth is Growth.ANY or bool(_sizes_in(dims[-1:]))
 
     def _bounds(self, call: Any, count: int) -> list[Values | None]:
         """Bounds on each result, from the rule applied to the arguments in `call`."""
@@ -163,7 +149,7 @@ class Derivation:
         if call is None:
             return unknown
         args, kwargs = call
-        token = context.active.set(_Rehearsal(context.current()))  # type: ignore[arg-type]
+        token = context.active.set(_Rehearsal(context.current()))
         try:
             result = self.rule(*args, **kwargs)
         except Exception:  # the rule has answered for the op; only these bounds are lost
@@ -178,6 +164,8 @@ class Derivation:
 class _Rehearsal:
     """Stands for the run while a rule is applied again: it answers, and records nothing."""
 
+    recording = False
+
     def __init__(self, run: Any) -> None:
         self.holds, self.choose, self.is_stale = run.holds, run.choose, run.is_stale
         self.pin = self.pieces = run.pin
@@ -190,7 +178,7 @@ class _Rehearsal:
     def _ignore(self, *args: Any) -> None:
         pass
 
-    require = assume = annotate = reshaping = _ignore
+    require = assume = reshaping = _ignore
 
 
 def _with_bounds(value: Any, fill: int) -> Any:
@@ -205,14 +193,6 @@ def _with_bounds(value: Any, fill: int) -> Any:
     if type(value) in (tuple, list):
         return type(value)([_with_bounds(item, fill) for item in value])
     return value
-
-
-@lru_cache(maxsize=4096)
-def family_of(rule: Callable[..., Any]) -> str | None:
-    """The file of `sizesolver.rules` that holds `rule`; None for a rule of the user's."""
-    module = getattr(rule.func if isinstance(rule, partial) else rule, "__module__", None) or ""
-    package, _, family = module.rpartition(".")
-    return family if package == "sizesolver.rules" else None
 
 
 def _has_size(values: Values | None) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch.utils._pytree import tree_leaves, tree_map
@@ -12,25 +12,16 @@ from torch.utils._pytree import tree_leaves, tree_map
 from sizesolver.algebra.evaluate import evaluate
 from sizesolver.algebra.expr import Expr
 from sizesolver.algebra.ratio import Ratio
-from sizesolver.frontends.python import kernels
 from sizesolver.frontends.python.devices import on_cpu
 from sizesolver.frontends.python.numbers import Shape, concrete
-from sizesolver.frontends.python.origins import data_sources
-from sizesolver.frontends.python.writes import written_by
-from sizesolver.ir.tensor import (
-    UNKNOWN_LAYOUT,
-    ShapeTensor,
-    Values,
-    origin,
-    shape_only,
-    tensors_in,
-)
+from sizesolver.frontends.python.run import Run
+from sizesolver.ir import kernels
+from sizesolver.ir.ops import written_by
+from sizesolver.ir.tensor import UNKNOWN_LAYOUT, ShapeTensor, Values, origin, shape_only, tensors_in
+from sizesolver.rules.api import op_of
 from sizesolver.rules.dtypes import is_integral
 from sizesolver.rules.spans import ramp
 from sizesolver.solver import search
-
-if TYPE_CHECKING:
-    from sizesolver.frontends.python.run import Run
 
 _MOST_ELEMENTS_TO_ASK = 2**24  # in an operand that is only made to learn an exception's type
 
@@ -39,11 +30,10 @@ def run_for_real(run: Run, func: Any, args: list[Any], kwargs: dict[str, Any], w
     """`why` completes a sentence about the op, such as "has no rule"."""
     site = run.site()
     reason = f"{site.op} {why}"
-    run.annotate({"fallback": True})  # what a rule had annotated so far is not the whole story
     slices = [entry for entry in tree_leaves(args) if isinstance(entry, slice)]
     ends = tensors_in([(entry.start, entry.stop, entry.step) for entry in slices])
     shapes_only = [t for t in tensors_in([args, kwargs, ends]) if type(t) is ShapeTensor]
-    read = tensors_in([args[data_sources(func)], kwargs, ends])
+    read = tensors_in([args[op_of(func).reads], kwargs, ends])
     read = [tensor for tensor in read if type(tensor) is ShapeTensor]
     originals: dict[int, ShapeTensor] = {}
 
@@ -62,9 +52,7 @@ def run_for_real(run: Run, func: Any, args: list[Any], kwargs: dict[str, Any], w
     unseen = [] if run.on_stand_in else [tensor for tensor in read if _grows_unseen(tensor)]
     if any(is_integral(tensor.dtype) and tensor.dtype is not torch.bool for tensor in unseen):
         raise run.untraceable(f"{site.op} reads positions that may grow with a size")
-    for tensor in written_by(func, real_args, real_kwargs):
-        run.journal.protect(tensor)
-    result = kernels.call(func, real_args, real_kwargs)
+    result = _call(run, func, real_args, real_kwargs)
     if not shapes_only or (run.real_factories and not read):
         return result
     if ShapeTensor in map(type, ends) or not _shapes_follow_from_shapes(
@@ -108,14 +96,17 @@ def error_of(run: Run, func: Any, args: list[Any], kwargs: dict[str, Any]) -> Ex
     if any(math.prod(map(number, t.dims)) > _MOST_ELEMENTS_TO_ASK for t in operands):
         return None
     call = _made_real((args, kwargs), number, lambda tensor: _stand_in(tensor, number))
-    func, real_args, real_kwargs = on_cpu(func, *call)
-    for tensor in written_by(func, real_args, real_kwargs):
-        run.journal.protect(tensor)
     try:
-        kernels.call(func, real_args, real_kwargs)
+        _call(run, *on_cpu(func, *call))
     except Exception as error:
         return error.with_traceback(None)
     return None
+
+
+def _call(run: Run, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    for tensor in written_by(func, args, kwargs):
+        run.journal.protect(tensor)
+    return kernels.call(func, args, kwargs)
 
 
 def _made_real(

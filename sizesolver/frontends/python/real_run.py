@@ -15,7 +15,7 @@ from torch.overrides import TorchFunctionMode
 
 from sizesolver.errors import InputError
 from sizesolver.frontends.loading.signatures import unsuitable
-from sizesolver.frontends.python import frames, kernels
+from sizesolver.frontends.python import frames
 from sizesolver.frontends.python.devices import on_cpu
 from sizesolver.frontends.python.draws import TRIALS
 from sizesolver.frontends.python.fillings import FILLINGS, INDICES_AT_ZERO, made_up_inputs
@@ -23,10 +23,13 @@ from sizesolver.frontends.python.fused import as_if_fused
 from sizesolver.frontends.python.isolation import AUTOGRAD, Isolation
 from sizesolver.frontends.python.sandbox import LARGEST_WEIGHT_BYTES
 from sizesolver.frontends.python.subject import Subject
-from sizesolver.frontends.python.writes import op_name, storage_key
+from sizesolver.frontends.python.writes import storage_key
+from sizesolver.ir import kernels
 from sizesolver.ir.context import MODEL_ERRORS, OutOfMemory, OverBudget, Restart
+from sizesolver.ir.ops import Role, op_name
 from sizesolver.ir.records import Site
 from sizesolver.ir.tensor import tensors_in
+from sizesolver.rules.api import op_of
 from sizesolver.spelling import one_line
 
 Sizes = tuple[int, ...]
@@ -34,9 +37,6 @@ Sizes = tuple[int, ...]
 OVER_MEMORY = "is over the memory budget"
 OVER_TIME = "is over the time budget"
 
-_RESHAPES = {"view", "reshape", "flatten"}
-_LINEAR = {"linear", "addmm", "matmul", "mm"}
-_READS = {"__bool__", "__float__", "item", "equal", "allclose", "is_nonzero"}
 _CALL_ERRORS = (TypeError, AttributeError, NotImplementedError, NameError, ImportError)
 _WRONG_DTYPE = re.compile(r"dtype|[sS]calar ?[tT]ype|Input type|not implemented for|Found dtype")
 
@@ -81,7 +81,7 @@ class _Observer(TorchFunctionMode):
         self.run = RealRun()
         self.paths = [""]
         self.indices: set[int] = set()  # the storages of the integer inputs
-        self.latest = ""  # op
+        self.has_read = False  # whether the latest op handed a tensor's values to Python
 
     def intercept(self, module: nn.Module, path: str, /, *args: Any, **kwargs: Any) -> Any:
         self.paths.append(path)
@@ -103,15 +103,15 @@ class _Observer(TorchFunctionMode):
         return self.isolation.unwatched(self._call, func, args, kwargs or {})
 
     def _call(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-        name = op_name(func)
+        name, op = op_name(func), op_of(func)
         # The ops that make a message are not what the model has tested.
-        if self.latest not in _READS or not (func is torch._assert or frames.about_to_raise()):
-            self.latest = name
+        if not self.has_read or not (func is torch._assert or frames.about_to_raise()):
+            self.has_read = op.role is Role.READ
         self.isolation.before_call(func, args, kwargs)
-        if name in _RESHAPES and args:
-            self._note_reshape(name, args, kwargs)
-        elif name in _LINEAR and self.run.reshapes and self.run.reshapes[-1].features is None:
-            rows = tensors_in([args, kwargs])[name == "addmm"]
+        if op.role in (Role.RESHAPE, Role.FLATTEN) and args:
+            self._note_reshape(func, args, kwargs)
+        elif op.rows is not None and self.run.reshapes and self.run.reshapes[-1].features is None:
+            rows = tensors_in([args, kwargs])[op.rows]
             self.run.reshapes[-1].features = rows.shape[-1] if rows.dim() else 1
         try:
             return kernels.call(*on_cpu(func, args, kwargs))
@@ -121,16 +121,16 @@ class _Observer(TorchFunctionMode):
             self.run.bad_index = not self.indices.isdisjoint(given)
             raise
 
-    def _note_reshape(self, name: str, args: Any, kwargs: dict[str, Any]) -> None:
+    def _note_reshape(self, func: Any, args: Any, kwargs: dict[str, Any]) -> None:
         before = tuple(args[0].shape)
         target: Sequence[Any]
-        if name == "flatten":
+        if op_of(func).role is Role.FLATTEN:
             target = torch.empty(before, device="meta").flatten(*args[1:], **kwargs).shape
         else:
             given = [*args[1:], *kwargs.values()]
             target = given[0] if given and isinstance(given[0], Sequence) else given
         if all(isinstance(size, int) for size in target):
-            site = Site(name, self.paths[-1], frames.current_source())
+            site = Site(op_name(func), self.paths[-1], frames.current_source())
             self.run.reshapes.append(RealReshape(site, before, tuple(target)))
 
     def note_error(self, error: BaseException) -> None:
@@ -140,7 +140,7 @@ class _Observer(TorchFunctionMode):
             return
         op = vars(error).get("op_name", "raise" if deliberate else "")
         run.site = Site(op, vars(error).get("module_path", ""), source)
-        run.checks_data = op == "raise" and self.latest in _READS
+        run.checks_data = op == "raise" and self.has_read
         if op == "raise":
             run.wrong_call = not frames.compares_numbers(error)
         else:

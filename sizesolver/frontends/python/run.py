@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 
@@ -17,26 +17,25 @@ from sizesolver.algebra.expr import Dim, Expr
 from sizesolver.algebra.logic import Truth, either, eq, negate
 from sizesolver.algebra.ratio import Ratio
 from sizesolver.frontends.python import frames, text
-from sizesolver.frontends.python.writes import Journal, op_name, storage_key
+from sizesolver.frontends.python.isolation import Isolation
+from sizesolver.frontends.python.lessons import Lessons
+from sizesolver.frontends.python.numbers import Shape, Size, for_model
+from sizesolver.frontends.python.running import PythonTracing
+from sizesolver.frontends.python.writes import Journal, storage_key
 from sizesolver.ir import reshapes
 from sizesolver.ir.context import NeedsLimit, Restart, Signal, Untraceable
+from sizesolver.ir.ops import Concern, Role, op_name
 from sizesolver.ir.records import Cut, Dims, Flatten, Reshape, Site, Step, Trace
 from sizesolver.ir.tensor import ShapeTensor, shape, shape_only
+from sizesolver.rules.api import op_of
 from sizesolver.sets.pattern import TooIntricate
 from sizesolver.sets.region import Region
 from sizesolver.solver import search
-
-if TYPE_CHECKING:
-    from sizesolver.frontends.python.isolation import Isolation
-    from sizesolver.frontends.python.tracer import Tracer
 
 MOST_VALUES_TO_PIN = 256  # without giving up on an answer for all sizes
 _MOST_DATA_TESTS = 200
 _MOST_PARTINGS = 32  # on one path, between merges
 _MOST_CHOICES = 128  # ways that data and draws can fall, within one module at one size
-
-_INDEXING = {"__getitem__", "__setitem__", "embedding", "select", "index_select"}
-_NORMS = {"batch_norm", "instance_norm", "group_norm"}
 
 
 class Chance(NamedTuple):
@@ -65,12 +64,13 @@ class Scope:
     attempts: Counter[Region] = field(default_factory=Counter)
 
 
-class Run:
+class Run(PythonTracing):
     isolation: Isolation
 
-    def __init__(self, tracer: Tracer, trace: Trace, root: Scope, fork: Fork) -> None:
-        self.tracer, self.trace, self.solver = tracer, trace, trace.solver
-        self.recording, self.real_factories = tracer.record, tracer.real_factories
+    def __init__(self, lessons: Lessons, trace: Trace, root: Scope, fork: Fork) -> None:
+        self.lessons, self.trace, self.solver = lessons, trace, trace.solver
+        self.recording, self.real_factories = lessons.record, lessons.real_factories
+        self.limited, self.pins_keys = lessons.limited, lessons.pins_keys
         self.scopes = [root]
         self.func: Any = None  # the op in progress
         self.step: Step | None = None
@@ -105,6 +105,14 @@ class Run:
     def journal(self) -> Journal:
         return self.isolation.journal
 
+    @property
+    def has_python_backward(self) -> bool:
+        return self.isolation.has_python_backward
+
+    @has_python_backward.setter
+    def has_python_backward(self, value: bool) -> None:
+        self.isolation.has_python_backward = value
+
     def here(self) -> Fork:
         """The current path, as something to come back to."""
         return Fork(self.region, self.because, self.data_choices)
@@ -127,10 +135,16 @@ class Run:
 
     def settled(self, value: Expr) -> Dim:
         """`value` as a number, if bounds leave it only one."""
-        if self.tracer.keep_formulas:
+        if self.lessons.keep_formulas:
             return value
         low, high = bounds(value, self.region.hull, self.region.known_bounds)
         return low if low == high else value  # type: ignore[no-any-return]
+
+    def shown(self, sizes: Dim | Dims) -> Any:
+        if not isinstance(sizes, tuple):
+            return for_model(sizes)
+        shown = [for_model(size) for size in sizes]
+        return Shape(shown) if Size in map(type, shown) else torch.Size(shown)
 
     def example_of(self, value: Expr | Ratio) -> Any:
         """A value that it takes, for text that only people read."""
@@ -146,13 +160,21 @@ class Run:
     # Requirements and branches
 
     def require(
-        self, condition: Truth, reason: str, values: Any, axis: int | None, certain: bool
+        self,
+        condition: Truth,
+        reason: str,
+        values: Any,
+        axis: int | None,
+        certain: bool,
+        concern: Concern,
     ) -> None:
         kept = self._restrict(condition)
         if kept is self.region:
             return
         lost = self.solver.outside(self.region, kept)
-        cut = Cut(condition, reason, values, self.site(), lost, axis, certain, self.step)
+        cut = Cut(
+            condition, reason, values, self.site(), lost, axis, certain, self.step, concern=concern
+        )
         if not kept:
             if not certain and frames.inside_try():  # whether the handler runs is open too
                 self._lose(cut)
@@ -171,7 +193,7 @@ class Run:
         self.after_data_test = self.after_data_test and frames.about_to_raise()
         if kept and kept is not self.region:
             self._partings += 1
-            if self._partings > _MOST_PARTINGS and not self.tracer.limited:
+            if self._partings > _MOST_PARTINGS and not self.limited:
                 raise NeedsLimit(f"a loop keeps testing a size, at {self.site('')}")
             rest = self.solver.outside(self.region, kept)
             self.postpone(Fork(rest, negate(condition), self.data_choices))
@@ -183,13 +205,12 @@ class Run:
         self.scopes[-1].tests.append(fork.because)
 
     def branch_on_data(self, *, from_data: bool) -> bool:
-        """Follow both outcomes of a test on a tensor's values; they must agree on the sizes."""
         self._data_tests += 1
         if self._data_tests > _MOST_DATA_TESTS:
             raise self.untraceable("a loop runs until a tensor's values end it")
-        if not from_data and self.tracer.data_tests_disagree:
+        if not from_data and self.lessons.data_tests_disagree:
             self.wants_values()
-        self.tracer.data_test = self.site("")
+        self.lessons.data_test = self.site("")
         outcome = bool(self._choose(2, drawn=False))
         self.after_data_test = from_data
         return outcome
@@ -222,11 +243,11 @@ class Run:
         if low == high:
             return int(low)
         points = search.samples(self.region)
-        if not points and self.tracer.limited and (point := search.member(self.region)):
+        if not points and self.limited and (point := search.member(self.region)):
             points = [dict(zip(self.region.names, point, strict=True))]  # relations hid it
         if points and self.holds(eq(value, number := int(evaluate(value, points[0])))):
             return number
-        if not points or (high - low >= MOST_VALUES_TO_PIN and not self.tracer.limited):
+        if not points or (high - low >= MOST_VALUES_TO_PIN and not self.limited):
             site = self.site("" if reason else None)
             raise NeedsLimit(f"{reason or 'the number of results depends on a size'}, at {site}")
         kept = self._restrict(eq(value, number))
@@ -236,8 +257,8 @@ class Run:
         return number
 
     def pieces(self, count: Dim) -> int:
-        """How many results the op in progress has. Unpacking them leaves only one choice."""
-        if not isinstance(count, int) and op_name(self.func) in ("split", "unbind"):
+        """Unpacking the results leaves only one choice."""
+        if not isinstance(count, int) and op_of(self.func).role is Role.SPLIT:
             wanted = frames.unpacked_into(op_name(self.func))
             if wanted is not None and not self.branch(eq(count, wanted)):
                 raise self.failure(f"{wanted} names cannot take that many pieces", ValueError)
@@ -252,9 +273,7 @@ class Run:
 
     def rejection(self, cut: Cut) -> Exception:
         """What torch raises for an op's unmet requirement."""
-        op = cut.site.op
-        kind = IndexError if op in _INDEXING else ValueError if op in _NORMS else RuntimeError
-        return self._failure(kind, cut)
+        return self._failure(op_of(self.func).raises, cut)
 
     def _failure(self, kind: type[Exception], cut: Cut) -> Exception:
         error = kind(cut.reason.format(*cut.values))
@@ -283,7 +302,7 @@ class Run:
             raise Untraceable("TorchScript code cannot be traced")
         source, deliberate = frames.origin_of(error)
         if deliberate and self.after_data_test:  # a check on the data, not on its size
-            self.tracer.subject.data_checks.update(filter(None, [source]))
+            self.lessons.subject.data_checks.update(filter(None, [source]))
             return
         site = Site("raise" if deliberate else "", getattr(error, "module_path", ""), source)
         reason = message.replace("{", "{{").replace("}", "}}")
@@ -323,15 +342,15 @@ class Run:
 
     def storing_symbolic_key(self, table: Any) -> None:
         """Any function may now look for that key with a plain number."""
-        if not self.tracer.subject.instruments_all:
-            self.tracer.subject.instruments_all = True
+        if not self.lessons.subject.instruments_all:
+            self.lessons.subject.instruments_all = True
             raise Restart
         self._stored_symbolic_key = True
         self.isolation.outside.keep(table)
 
     def _pin_keys(self) -> None:
-        if not self.tracer.pins_keys:
-            self.tracer.pins_keys = True
+        if not self.lessons.pins_keys:
+            self.lessons.pins_keys = True
             raise Restart
 
     # Where symbols end
@@ -342,23 +361,26 @@ class Run:
     def leaving_symbols(self) -> None:
         """Begin again, if instrumenting the calling function may keep it symbolic."""
         frame = next(frames.foreign_frames(), None)
-        if frame is not None and self.tracer.subject.swaps.request(frame):
+        if frame is not None and self.lessons.subject.swaps.request(frame):
             raise Restart
 
     def wants_integers(self, index: torch.Tensor) -> None:
-        self.tracer.use_integer_input(shape(index))
+        self.lessons.use_integer_input(shape(index))
 
     def wants_values(self) -> None:
         """From now on build tensors such as `arange(h)` for real, as their values are read."""
         if not self.real_factories:
-            self.tracer.real_factories = self.site("")
+            self.lessons.real_factories = self.site("")
             raise Restart
+
+    def wants_autograd(self) -> None:
+        self.isolation.need_autograd()
 
     def use_stand_in(self, reason: str) -> None:
         reason = f"{reason}, at {self.site('')}"
         if self.has_drawn:  # one made-up value cannot stand for every draw
             raise Untraceable(reason)
-        if not self.tracer.limited:
+        if not self.limited:
             raise NeedsLimit(reason)
         self.on_stand_in = True
         self.trace.stand_in = self.trace.stand_in or reason
@@ -379,10 +401,6 @@ class Run:
     def assume(self, what: str) -> None:
         _, before = self.trace.assumptions.get(site := self.site(), (what, self.region))
         self.trace.assumptions[site] = what, before | self.region
-
-    def annotate(self, facts: dict[str, Any]) -> None:
-        if self.step is not None:
-            self.step.facts.update(facts)
 
     def reshaping(self, tensor: torch.Tensor, target: Any) -> None:
         dims, target = shape(tensor), tuple(target)

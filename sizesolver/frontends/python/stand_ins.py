@@ -25,7 +25,8 @@ from sizesolver.frontends.python.numbers import (
     for_model,
     from_model,
 )
-from sizesolver.ir.context import active, current
+from sizesolver.frontends.python.running import current
+from sizesolver.ir.context import active
 from sizesolver.ir.tensor import ShapeTensor, only_value
 
 LRU_CACHE = type(lru_cache(len))

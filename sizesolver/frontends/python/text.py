@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 
 from sizesolver.algebra.logic import Truth, all_of, eq
 from sizesolver.frontends.python import frames
-from sizesolver.ir.context import active, current
+from sizesolver.frontends.python.running import current
+from sizesolver.ir.context import active
 
 READ_AS_TEXT = "a size is read as text"
 
@@ -82,7 +83,7 @@ def made_by(make: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     parts = tuple(fields[int(piece)] if odd % 2 else piece for odd, piece in pieces if piece)
     if is_for_people():
         return spelt(parts)
-    return _digits(parts) if run.tracer.pins_keys else SizeText(parts)
+    return _digits(parts) if run.pins_keys else SizeText(parts)
 
 
 def joined(separator: str, pieces: Any) -> Any:

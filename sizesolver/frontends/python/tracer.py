@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -12,21 +12,19 @@ from typing import Any
 import torch
 from torch import nn
 
-from sizesolver.algebra.expr import Symbol
 from sizesolver.frontends.python.fillings import given_tensor
 from sizesolver.frontends.python.fused import as_if_fused
 from sizesolver.frontends.python.isolation import Isolation
+from sizesolver.frontends.python.lessons import Lessons
 from sizesolver.frontends.python.merging import ModuleCall
 from sizesolver.frontends.python.mode import ShapeMode
 from sizesolver.frontends.python.numbers import for_model
 from sizesolver.frontends.python.run import Fork, Run, Scope
-from sizesolver.frontends.python.subject import Subject
 from sizesolver.ir import context
 from sizesolver.ir.call import Formula, InputSpec, size_names
-from sizesolver.ir.context import MODEL_ERRORS, Restart, Untraceable
-from sizesolver.ir.records import Call, Dims, Result, Site, Step, Trace
+from sizesolver.ir.context import MODEL_ERRORS, Restart, Untraceable, require
+from sizesolver.ir.records import Call, Result, Site, Step, Trace
 from sizesolver.ir.tensor import new_tensor, shape, tensors_in
-from sizesolver.rules.api import require
 from sizesolver.sets.region import Point, Region
 from sizesolver.solver import search
 from sizesolver.solver.solver import Solver
@@ -36,32 +34,11 @@ _FEW_VALUES = 16
 Explorer = Callable[["Tracer", Trace], Trace]
 
 
-class Tracer:
-    """Traces one model, and remembers what that taught it.
+class Tracer(Lessons):
+    """Traces one model, and remembers what that taught it."""
 
-    `watch` names the modules whose results are kept; `record` keeps those of all, and every op.
-    `keep_formulas` shows the model formulas even where only one value is left, and `merge=False`
-    keeps paths apart to the end.
-    """
-
-    def __init__(
-        self,
-        subject: Subject,
-        *,
-        watch: Collection[str] = (),
-        record: bool = False,
-        keep_formulas: bool = False,
-        merge: bool = True,
-    ) -> None:
-        self.subject, self.watch, self.record = subject, watch, record
-        self.keep_formulas, self.merge = keep_formulas, merge
-        self.pins_keys = False  # sizes in keys and text become plain numbers
-        self.real_factories: Site | None = None  # where values made from sizes are read
-        self.data_test: Site | None = None
-        self.data_tests_disagree = False
-        self.reached: Region | None = None  # the sizes in play when the latest path ended
-        self.limited = False
-        self.deadline = 0.0
+    reached: Region | None = None  # the sizes in play when the latest path ended
+    deadline = 0.0
 
     def trace(
         self,
@@ -82,16 +59,6 @@ class Tracer:
         while True:
             with suppress(Restart):
                 return (explore or every_path)(self, Trace(domain, solver))
-
-    def use_integer_input(self, dims: Dims) -> None:
-        """Start again with token ids in the input most like `dims`, if the user gave no dtype."""
-        specs = list(self.subject.specs)
-        written = tuple(dim.name if isinstance(dim, Symbol) else dim for dim in dims)
-        if untyped := [spec for spec in specs if spec.dtype is None and not spec.is_number]:
-            likest = min(untyped, key=lambda spec: (spec.dims != written, len(spec.dims)))
-            specs[specs.index(likest)] = replace(likest, dtype="int64")
-            self.subject.specs = tuple(specs)
-            raise Restart
 
     def follow(self, run: Run) -> None:
         """One pass through `forward`."""

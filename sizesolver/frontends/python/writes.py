@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Sequence
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 import torch
@@ -12,34 +10,9 @@ from torch import nn
 from torch._C._functorch import is_functorch_wrapped_tensor
 from torch.overrides import TorchFunctionMode
 
-_AUGMENTED = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "and", "or", "xor")
-_WRITING_METHODS = {"__setitem__", "__set__", *(f"__i{name}__" for name in _AUGMENTED)}
-_HOOKS = {"register_hook", "register_post_accumulate_grad_hook"}
+from sizesolver.ir.ops import written_by
+
 _HOOK_TABLES = ("_backward_hooks", "_post_accumulate_grad_hooks")
-
-
-@lru_cache(maxsize=4096)
-def op_name(func: Any) -> str:
-    name = str(getattr(func, "__name__", func))
-    return func.__self__.__name__ if name == "__get__" else name
-
-
-@lru_cache(maxsize=4096)
-def writes_first_argument(func: Any) -> bool:
-    name = op_name(func)
-    return name in _WRITING_METHODS or (name.endswith("_") and not name.endswith("__"))
-
-
-def written_by(func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> list[torch.Tensor]:
-    """The tensors that a call changes, as far as its spelling shows."""
-    targets = [kwargs.get("out")]
-    if writes_first_argument(func) or kwargs.get("inplace") or op_name(func) in _HOOKS:
-        targets.append(args[0] if args else kwargs.get("tensor"))
-    elif kwargs.get("training") or kwargs.get("use_input_stats"):
-        targets += [*args[1:3], kwargs.get("running_mean"), kwargs.get("running_var")]
-    elif kwargs.get("max_norm") is not None:
-        targets += args[1:2]
-    return [target for target in targets if isinstance(target, torch.Tensor)]
 
 
 def storage_key(tensor: torch.Tensor) -> int:

@@ -1,17 +1,14 @@
-"""What one op does to the positions along one axis, and how it links an input to its output."""
+"""What can be shown about the sizes of a path, and so about the moves on it."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from enum import Enum
 from functools import cache
-from typing import NamedTuple, TypeAlias
 
 from sizesolver.algebra.bounds import decide
 from sizesolver.algebra.expr import Dim
 from sizesolver.algebra.logic import Truth, all_of, either, eq, negate
-from sizesolver.ir.records import Dims
-from sizesolver.rules.windows import Window
+from sizesolver.ir.moves import Axes, Link, Move, Plain, Slide, Table, Whole
 from sizesolver.sets.region import Region
 from sizesolver.solver.solver import Solver
 
@@ -51,67 +48,6 @@ class Known:
         if self.holds(left <= right):
             return left
         return right if self.holds(right <= left) else either(left <= right, left, right)
-
-
-class Plain(Enum):
-    KEEP = "each position stays where it is"
-    MIX = "every output position reads every input position"
-    BLEND = "the same, but each position stays where it is, as in a norm"
-    CAUSAL = "every output position reads the input positions up to its own"
-    SPREAD = "the axis has one position, which every output position reads"
-    SHUFFLE = "every position reaches the output, at places that are not followed"
-    PICK = "some positions reach the output, at places that are not followed"
-
-
-class Slide(NamedTuple):
-    """A window. Slices and padding are windows of one tap; `border` is a mode of `F.pad`."""
-
-    window: Window
-    size: Dim
-    outputs: Dim  # how many positions it gives
-    border: str = "constant"
-
-
-class Table(NamedTuple):
-    """For each output position, the input positions that it reads."""
-
-    taps: tuple[tuple[int, ...], ...]
-    size: int
-
-
-class Broadcast(NamedTuple):
-    """KEEP where `size` is `outputs`, and SPREAD at the sizes where it is 1 instead."""
-
-    size: Dim
-    outputs: Dim
-
-
-Move: TypeAlias = Plain | Slide | Table | Broadcast
-
-
-class Axes(NamedTuple):
-    """For each input axis, the output axis that it becomes (None if it ends) and how.
-
-    Along the output axes in `uneven`, only some positions read a given input element.
-    """
-
-    moves: tuple[tuple[int | None, Move], ...]
-    uneven: frozenset[int] = frozenset()
-
-
-class Regroup(NamedTuple):
-    """A reshape."""
-
-    before: Dims
-    after: Dims
-
-
-class Whole(Enum):
-    SAME = "each element stays where it is"
-    OPAQUE = "nothing is known"
-
-
-Link: TypeAlias = Axes | Regroup | Whole
 
 
 def link_keeps_all(link: Link, known: Known) -> bool:

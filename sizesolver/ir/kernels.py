@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_leaves, tree_map
 
-from sizesolver.frontends.python.writes import written_by
+from sizesolver.ir.ops import written_by
 
 _NO_KERNEL = re.compile(
     r"(not implemented for|[Uu]nsupported dtype|not support\w*).*(Half|BFloat16|Float8)"

@@ -1,0 +1,36 @@
+"""What all passes through one model share: the options, and what earlier ones have shown."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import KW_ONLY, dataclass, replace
+
+from sizesolver.algebra.expr import Symbol
+from sizesolver.frontends.python.subject import Subject
+from sizesolver.ir.context import Restart
+from sizesolver.ir.records import Dims, Site
+
+
+@dataclass(eq=False)
+class Lessons:
+    subject: Subject
+    _: KW_ONLY
+    watch: Collection[str] = ()  # the modules whose results are kept
+    record: bool = False  # keep those of all modules, and every op
+    keep_formulas: bool = False  # show the model formulas even where only one value is left
+    merge: bool = True  # False keeps paths apart to the end
+    limited: bool = False
+    pins_keys: bool = False  # sizes in keys and text become plain numbers
+    real_factories: Site | None = None  # where values made from sizes are read
+    data_test: Site | None = None
+    data_tests_disagree: bool = False
+
+    def use_integer_input(self, dims: Dims) -> None:
+        """Start again with token ids in the input most like `dims`, if the user gave no dtype."""
+        specs = list(self.subject.specs)
+        written = tuple(dim.name if isinstance(dim, Symbol) else dim for dim in dims)
+        if untyped := [spec for spec in specs if spec.dtype is None and not spec.is_number]:
+            likest = min(untyped, key=lambda spec: (spec.dims != written, len(spec.dims)))
+            specs[specs.index(likest)] = replace(likest, dtype="int64")
+            self.subject.specs = tuple(specs)
+            raise Restart

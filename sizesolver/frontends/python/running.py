@@ -1,0 +1,30 @@
+"""What the stand-ins for Python's numbers, keys and draws ask of a trace, and rules do not."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import Any, Protocol, cast
+
+from sizesolver.algebra.expr import Dim, Expr
+from sizesolver.algebra.ratio import Ratio
+from sizesolver.ir import context
+
+
+class PythonTracing(context.Tracing, Protocol):
+    """`Run` implements it, and says what each method does."""
+
+    pins_keys: bool
+    has_drawn: bool
+    caches: dict[int, Any]
+
+    def settled(self, value: Expr) -> Dim: ...
+    def example_of(self, value: Expr | Ratio) -> Any: ...
+    def failure(self, reason: str, kind: type[Exception]) -> Exception: ...
+    def choose_draw(self, count: int) -> int: ...
+    def hashing_freely(self) -> AbstractContextManager[None]: ...
+    def hashes_freely(self) -> bool: ...
+    def storing_symbolic_key(self, table: Any) -> None: ...
+
+
+current = cast(Callable[[], PythonTracing], context.current)

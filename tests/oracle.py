@@ -8,14 +8,12 @@ import torch
 from torch.utils._pytree import tree_map
 
 from sizesolver.algebra.evaluate import evaluate
-from sizesolver.frontends.python.real_ops import run_for_real
+from sizesolver.frontends.python.mode import _why_no_rule
 from sizesolver.frontends.python.subject import Subject
 from sizesolver.frontends.python.tracer import Tracer
 from sizesolver.ir.context import NeedsLimit, Untraceable
 from sizesolver.ir.tensor import shape_only, span, tensors_in
 from sizesolver.sets.region import Region
-
-_FALLBACK = "sizesolver.frontends.python.mode.run_for_real"
 
 
 class FellBack(AssertionError):
@@ -34,14 +32,14 @@ def fail_on_crash(why):
 
 @pytest.fixture(autouse=True)
 def fallbacks():
-    """Why each op was left to its kernel. That hides a crash from answers, but not from a test."""
+    """Why rules left ops to their kernels. That hides a crash from answers, but not from a test."""
     reasons = _Shared()
 
-    def noted(run, func, args, kwargs, why):
-        reasons.append(f"{func} {why}")
-        return run_for_real(run, func, args, kwargs, why)
+    def noted(*cause):
+        reasons.append(_why_no_rule(*cause))
+        return reasons[-1]
 
-    with patch(_FALLBACK, noted):
+    with patch("sizesolver.frontends.python.mode._why_no_rule", noted):
         yield reasons
     for reason in reasons:
         fail_on_crash(reason)
@@ -139,4 +137,4 @@ def _no_real_ops():
     def refuse(run, func, args, kwargs, why):
         raise NeedsLimit(f"{func} {why}")
 
-    return patch(_FALLBACK, refuse)
+    return patch("sizesolver.frontends.python.mode.run_for_real", refuse)

@@ -76,7 +76,8 @@ def test_a_known_gap_is_closed(gap):
     ],
     ids=["plain sizes", "symbolic sizes"],
 )
-def test_a_rule_that_crashes_fails_its_test(compare, monkeypatch):
+def test_a_rule_that_crashes_fails_its_test(compare, monkeypatch, fallbacks):
     monkeypatch.setattr("sizesolver.rules.reductions.result_dtype", lambda *_: {}["lost"])
     with pytest.raises(RuleCrashed, match="KeyError: 'lost'"):
         compare()
+    fallbacks.clear()

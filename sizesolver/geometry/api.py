@@ -23,17 +23,19 @@ def lossless_condition(trace: Trace, output: Result) -> Truth:
         raise InputError("lossless needs a tensor, but the model returns none")
     graph = Graph.of_path(trace, output)
     first = graph.inputs[0]
-    if not graph.origins(first):
+    if not graph.spatial_axes(first):
         raise InputError(f"lossless needs spatial axes, and the shape {first.args[0]} has none")
     borders = Borders(graph, graph.steps, output.steps)
     inputs = [step for step in graph.inputs if len(step.outputs[0]) == len(first.outputs[0])]
-    return all_of(*[borders.kept(origin) for step in inputs for origin in graph.origins(step)])
+    kept = [borders.kept(origin) for step in inputs for origin in graph.spatial_axes(step)]
+    graph.facts.confirm()
+    return all_of(*kept)
 
 
 def receptive_field(trace: Trace, result: Result) -> tuple[Dim | float, ...] | None:
     """That of the first tensor of `result`, per spatial axis of the first input.
 
-    `math.inf` is global, and None is unknown.
+    `math.inf` is global, and None is unknown. Raises UndecidedError if Z3 does not confirm it.
     """
     try:
         graph = Graph.of_path(trace, result)
@@ -43,5 +45,6 @@ def receptive_field(trace: Trace, result: Result) -> tuple[Dim | float, ...] | N
     if made is None or graph.overwritten(made, graph.steps):
         return None
     fields = Fields(graph).of(made)
+    graph.facts.confirm()
     widths = tuple(field.width for field in fields or () if field.width is not None)
     return widths if fields and len(widths) == len(fields) else None

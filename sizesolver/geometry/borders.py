@@ -8,10 +8,10 @@ from typing import NamedTuple
 from sizesolver.algebra.expr import Dim, Floor, summands
 from sizesolver.algebra.logic import Truth, all_of, any_of, eq, ne, negate
 from sizesolver.errors import UndecidedError
-from sizesolver.geometry.facts import Known
+from sizesolver.geometry.facts import Facts
 from sizesolver.geometry.flow import Flow
-from sizesolver.geometry.graph import Graph, Origin
-from sizesolver.ir.moves import Axes, Broadcast, Slide, Table, Whole
+from sizesolver.geometry.graph import Graph, StepAxis
+from sizesolver.ir.moves import Axes, Broadcast, Slide, Taps, Whole
 from sizesolver.ir.records import Step
 
 _MOST_FORMULAS = 24
@@ -34,19 +34,19 @@ class Borders:
     """Answers for the tensors that `ends` made, by way of `steps`. None is an unrecorded end."""
 
     def __init__(self, graph: Graph, steps: Sequence[Step], ends: Sequence[Step | None]) -> None:
-        self.graph, self.steps, self.known = graph, steps, graph.known
+        self.graph, self.steps, self.facts = graph, steps, graph.facts
         self._unrecorded = any(end is None or graph.overwritten(end, steps) for end in ends)
         self._whole = graph.wholly_reaching([end for end in ends if end is not None], steps)
 
     def keeps_all_of(self, step: Step) -> bool:
         return step in self._whole
 
-    def kept(self, origin: Origin) -> Truth:
+    def kept(self, origin: StepAxis) -> Truth:
         """The condition that the first and the last position both reach an end."""
         last = origin.dims[origin.axis] - 1
         return all_of(self.reaches(origin, 0, 0), self.reaches(origin, last, last))
 
-    def dropped(self, origin: Origin) -> tuple[Dim, Dim] | None:
+    def dropped(self, origin: StepAxis) -> tuple[Dim, Dim] | None:
         """How many positions at the start and at the end reach no end; None if not known."""
         if origin.step in self._whole:
             return 0, 0
@@ -55,37 +55,37 @@ class Borders:
             if isinstance(size, int):
                 before = self._count(origin, size, at_end=False)
                 return before, 0 if before == size else self._count(origin, size, at_end=True)
-            if self.known.holds(self.kept(origin)):
+            if self.facts.holds(self.kept(origin)):
                 return 0, 0
         except UndecidedError:
             return None
         return self._dropped_by_one_window(origin)
 
-    def reaches(self, origin: Origin, first: Dim, last: Dim) -> Truth:
+    def reaches(self, origin: StepAxis, first: Dim, last: Dim) -> Truth:
         """The condition that any of the positions `first..last` reaches an end."""
         if origin.step in self._whole:
             return True
-        cargo = _Affected(self.known)
-        flow = Flow(self.graph, self.steps, origin, cargo, (Piece(first, last),), self._whole)
+        transfer = _Affected(self.facts)
+        flow = Flow(self.graph, self.steps, origin, transfer, (Piece(first, last),), self._whole)
         arrived = [
             piece
-            for step, strands in flow.strands.items()
+            for step, dependences in flow.dependences.items()
             if step in self._whole
-            for place, _, pieces in strands
-            for piece in cargo.mixed(pieces, place.size if place else 1)
+            for place, _, pieces in dependences
+            for piece in transfer.mixed(pieces, place.size if place else 1)
         ]
         surely = any_of(*[piece.guard for piece in arrived if piece.sure])
         perhaps = any_of(self._unrecorded, *[piece.guard for piece in arrived if not piece.sure])
-        if not self.known.holds(any_of(surely, negate(perhaps))):
+        if not self.facts.holds(any_of(surely, negate(perhaps))):
             raise UndecidedError(
                 f"cannot tell whether the border reaches the output{_obstacle(flow)}"
             )
         return surely
 
-    def _count(self, origin: Origin, size: int, *, at_end: bool) -> int:
+    def _count(self, origin: StepAxis, size: int, *, at_end: bool) -> int:
         def lost(count: int) -> bool:
             ends = (size - count, size - 1) if at_end else (0, count - 1)
-            reached = self.known.settled(self.reaches(origin, *ends))
+            reached = self.facts.settled(self.reaches(origin, *ends))
             if not isinstance(reached, bool):
                 raise UndecidedError("the count depends on a size")
             return not reached
@@ -98,7 +98,7 @@ class Borders:
             low, high = (middle, high) if lost(middle) else (low, middle)
         return low
 
-    def _dropped_by_one_window(self, origin: Origin) -> tuple[Dim, Dim] | None:
+    def _dropped_by_one_window(self, origin: StepAxis) -> tuple[Dim, Dim] | None:
         """A formula, where the tensor's one use is a window whose whole output arrives."""
         source, axis = origin.step, origin.axis
         while True:
@@ -116,16 +116,16 @@ class Borders:
         move = link.moves[axis][1] if isinstance(link, Axes) and source in self._whole else None
         if not isinstance(move, Slide) or move.window.transposed or move.window.dilation != 1:
             return None
-        window, known = move.window, self.known
+        window, facts = move.window, self.facts
         start = (move.outputs - 1) * window.stride - window.before
-        if not known.holds(all_of(window.before < window.kernel, start < move.size)):
+        if not facts.holds(all_of(window.before < window.kernel, start < move.size)):
             return None
-        return known.larger(-window.before, 0), known.larger(move.size - start - window.kernel, 0)
+        return facts.larger(-window.before, 0), facts.larger(move.size - start - window.kernel, 0)
 
 
 def _obstacle(flow: Flow[Pieces]) -> str:
-    for step, strands in flow.strands.items():
-        if any(not piece.sure for strand in strands for piece in strand.value):
+    for step, dependences in flow.dependences.items():
+        if any(not piece.sure for dependence in dependences for piece in dependence.value):
             return f": positions cannot be followed through {step.site}"
     return ""
 
@@ -139,32 +139,32 @@ class _Affected:
     untraced: Pieces = (Piece(0, 0, sure=False),)
     causal_is_mix = False
 
-    def __init__(self, known: Known) -> None:
-        self.known = known
+    def __init__(self, facts: Facts) -> None:
+        self.facts = facts
 
     def _present(self, pieces: Pieces, size: Dim) -> Iterator[Piece]:
         """The pieces, each guarded by having a position that exists."""
         for first, last, guard, sure in pieces:
             pairs = (first, last), (0, last), (first, size - 1), (1, size)
-            tests = [self.known.settled(_at_most(low, high)) for low, high in pairs]
+            tests = [self.facts.settled(_at_most(low, high)) for low, high in pairs]
             if (guard := all_of(guard, *tests)) is not False:
                 yield Piece(first, last, guard, sure)
 
-    def moved(self, value: Pieces, move: Slide | Table | Broadcast) -> Pieces | None:
+    def moved(self, value: Pieces, move: Slide | Taps | Broadcast) -> Pieces | None:
         moved: list[Piece] = []
         for piece in self._present(value, move.size):
             if isinstance(move, Broadcast):
                 spread = all_of(piece.guard, ne(move.size, move.outputs))
                 moved += [piece, Piece(0, move.outputs - 1, spread, piece.sure)]
                 continue
-            found = _looked_up(piece, move) if isinstance(move, Table) else self._slid(piece, move)
+            found = _looked_up(piece, move) if isinstance(move, Taps) else self._slid(piece, move)
             if found is None:
                 return None
             moved += found
         return self._tidy(moved)
 
     def _slid(self, piece: Piece, slide: Slide) -> list[Piece] | None:
-        known, (window, size, count, border) = self.known, slide
+        facts, (window, size, count, border) = self.facts, slide
         kernel, stride, dilation, before = window[:4]
         first, last = piece.first, piece.last
         dense = dilation == 1 or kernel == 1
@@ -173,13 +173,13 @@ class _Affected:
             reach = before >= 0, (size - 1) * stride - before + kernel >= count
         else:
             reach = before < kernel, (count - 1) * stride - before < size
-        if not (dense and border == "constant" and known.holds(reach[0])):
-            first = known.larger(first, 0)
-        if not (dense and border == "constant" and known.holds(reach[1])):
-            last = known.smaller(last, size - 1)
+        if not (dense and border == "constant" and facts.holds(reach[0])):
+            first = facts.larger(first, 0)
+        if not (dense and border == "constant" and facts.holds(reach[1])):
+            last = facts.smaller(last, size - 1)
         if dense:
             starts, width = [-before], kernel
-        elif known.holds(last - first + 1 >= dilation) and not window.transposed:
+        elif facts.holds(last - first + 1 >= dilation) and not window.transposed:
             starts, width = [-before], window.extent
         elif isinstance(kernel, int):
             starts, width = [tap * dilation - before for tap in range(kernel)], 1
@@ -187,10 +187,10 @@ class _Affected:
             return None
         if not window.transposed:
             spans = [(-((s + width - 1 - first) // stride), (last - s) // stride) for s in starts]
-        elif known.holds(width >= stride):
+        elif facts.holds(width >= stride):
             spans = [(first * stride + s, last * stride + s + width - 1) for s in starts]
         else:
-            first, last = known.larger(first, 0), known.smaller(last, size - 1)
+            first, last = facts.larger(first, 0), facts.smaller(last, size - 1)
             length = last - first + 1
             if not isinstance(length, int) or length * len(starts) > _MOST_PIECES:
                 return None
@@ -217,7 +217,7 @@ class _Affected:
         return tuple(kept) if len(kept) <= most else (*kept[: most // 2], _ANYWHERE)
 
     def _union(self, one: Piece, other: Piece) -> Piece | None:
-        holds = self.known.holds
+        holds = self.facts.holds
         if one.sure != other.sure:
             return None
         if one[:2] == other[:2]:
@@ -271,7 +271,7 @@ def _at_most(low: Dim, high: Dim) -> Truth:
     return low <= high
 
 
-def _looked_up(piece: Piece, table: Table) -> list[Piece] | None:
+def _looked_up(piece: Piece, table: Taps) -> list[Piece] | None:
     first, last = piece.first, piece.last
     if not isinstance(first, int) or not isinstance(last, int):
         return None

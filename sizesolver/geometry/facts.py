@@ -2,28 +2,34 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from functools import cache
 
 from sizesolver.algebra.bounds import decide
 from sizesolver.algebra.expr import Dim
 from sizesolver.algebra.logic import Truth, all_of, either, eq, negate
-from sizesolver.ir.moves import Axes, Link, Move, Plain, Slide, Table, Whole
+from sizesolver.ir.moves import Axes, Link, Move, Plain, Slide, Taps, Whole
 from sizesolver.sets.region import Region
 from sizesolver.solver.solver import Solver
 
 _MOST_NAMES_TO_SOLVE = 2
 
 
-class Known:
+class Facts:
     """What is true of every size in `region`. A False from `holds` also means "not shown".
 
-    An answer that is to be proved passes its own `solver`, so that Z3 gets these lemmas too.
+    Whoever reports what follows from them calls `confirm` first.
     """
 
-    def __init__(self, region: Region, solver: Solver | None = None) -> None:
-        self.region, self.solver = region, solver or Solver()
+    def __init__(self, region: Region, deadline: float = math.inf) -> None:
+        self.region, self.solver = region, Solver()
+        self.solver.deadline = deadline
         self._proved: Callable[[Truth], bool] = cache(self._prove)
+
+    def confirm(self) -> None:
+        """Have Z3 prove all that was shown so far. Raises UndecidedError."""
+        self.solver.prove()
 
     def holds(self, truth: Truth) -> bool:
         return truth if isinstance(truth, bool) else self._proved(truth)
@@ -50,31 +56,31 @@ class Known:
         return right if self.holds(right <= left) else either(left <= right, left, right)
 
 
-def link_keeps_all(link: Link, known: Known) -> bool:
+def link_keeps_all(link: Link, facts: Facts) -> bool:
     """Whether every element of the input is shown to reach the output."""
     if isinstance(link, Axes):
-        return all(keeps_all(move, known) for _, move in link.moves)
+        return all(keeps_all(move, facts) for _, move in link.moves)
     return link is not Whole.OPAQUE
 
 
-def keeps_all(move: Move, known: Known) -> bool:
+def keeps_all(move: Move, facts: Facts) -> bool:
     """Whether every position is shown to reach the output."""
     if isinstance(move, Slide):
-        return _covers(move, known)
-    if isinstance(move, Table):
+        return _covers(move, facts)
+    if isinstance(move, Taps):
         return len({tap for taps in move.taps for tap in taps}) == move.size
     return move is not Plain.PICK
 
 
-def _covers(slide: Slide, known: Known) -> bool:
+def _covers(slide: Slide, facts: Facts) -> bool:
     window, size, count, _ = slide
     kernel, stride, dilation, before = window[:4]
     if dilation == 1 or kernel == 1:
         if window.transposed:
-            return known.holds(all_of(before < kernel, (size - 1) * stride - before < count))
+            return facts.holds(all_of(before < kernel, (size - 1) * stride - before < count))
         end = (count - 1) * stride - before + kernel
-        return all(map(known.holds, (stride <= kernel, before >= 0, end >= size)))
+        return all(map(facts.holds, (stride <= kernel, before >= 0, end >= size)))
     if window.transposed or stride != 1 or not isinstance(kernel, int):
         return False
     starts = (tap * dilation - before for tap in range(kernel))
-    return any(known.holds(all_of(start <= 0, start + count >= size)) for start in starts)
+    return any(facts.holds(all_of(start <= 0, start + count >= size)) for start in starts)

@@ -13,13 +13,13 @@ from functools import cache, reduce
 from typing import NamedTuple, TypeAlias
 
 from sizesolver.algebra.expr import Dim
-from sizesolver.geometry.facts import Known
-from sizesolver.geometry.flow import Flow, Strand
-from sizesolver.geometry.graph import Graph, Origin
-from sizesolver.ir.moves import Broadcast, Slide, Table, Window
+from sizesolver.geometry.facts import Facts
+from sizesolver.geometry.flow import Dependence, Flow
+from sizesolver.geometry.graph import Graph, StepAxis
+from sizesolver.ir.moves import Broadcast, Slide, Taps, Window
 from sizesolver.ir.records import Step
 
-Span: TypeAlias = "tuple[Dim, Dim] | None"  # first and last; None for a gap that reads nothing
+Reach: TypeAlias = "tuple[Dim, Dim] | None"  # first and last; None for a gap that reads nothing
 
 _MOST_TAPS = 2**18  # over all the phases of one window
 
@@ -31,9 +31,9 @@ class Phases(NamedTuple):
     """
 
     shift: Dim
-    spans: tuple[Span, ...]
+    spans: tuple[Reach, ...]
 
-    def at(self, position: Dim) -> Span:
+    def at(self, position: Dim) -> Reach:
         period = len(self.spans)
         span = self.spans[position % period if period > 1 else 0]  # type: ignore[index]
         offset = position // period * self.shift
@@ -59,11 +59,11 @@ class Fields:
     """The field of every step, along each spatial axis of the first input."""
 
     def __init__(self, graph: Graph) -> None:
-        self._cargo = _Readings(graph.known)
-        self._field = cache(self._read)  # most steps leave the strands as they were
+        self._transfer = _Readings(graph.facts)
+        self._field = cache(self._read)  # most steps leave the dependences as they were
         self._flows = [
-            (origin, Flow(graph, graph.steps, origin, self._cargo, Phases(1, ((0, 0),))))
-            for origin in graph.origins(graph.inputs[0])
+            (origin, Flow(graph, graph.steps, origin, self._transfer, Phases(1, ((0, 0),))))
+            for origin in graph.spatial_axes(graph.inputs[0])
         ]
 
     def of(self, step: Step | None) -> tuple[Field, ...] | None:
@@ -72,37 +72,45 @@ class Fields:
             return (Field(None),) * len(self._flows)
         if not self.reaches(step):
             return None
-        return tuple(self._field(origin, tuple(flow.strands[step])) for origin, flow in self._flows)
+        return tuple(
+            self._field(origin, tuple(flow.dependences[step])) for origin, flow in self._flows
+        )
 
     def reaches(self, step: Step) -> bool:
-        return bool(self._flows) and step in self._flows[0][1].strands
+        return bool(self._flows) and step in self._flows[0][1].dependences
 
     def axes_of(self, step: Step) -> list[int | None]:
         """The axis of a step's output that each spatial axis has become, if it is one axis."""
         found: list[int | None] = []
         for _, flow in self._flows:
-            places = [strand.place for strand in flow.strands.get(step, ()) if strand.place]
-            sizes, same = step.outputs[0], self._cargo.known.same
+            places = [
+                dependence.place
+                for dependence in flow.dependences.get(step, ())
+                if dependence.place
+            ]
+            sizes, same = step.outputs[0], self._transfer.facts.same
             axes = {place.axis for place in places if same(place.size, sizes[place.axis])}
             found.append(axes.pop() if len(axes) == 1 else None)
         return found
 
-    def _read(self, origin: Origin, strands: tuple[Strand[Reading], ...]) -> Field:
-        known = self._cargo.known
-        if any(strand.value is Vague.GLOBAL for strand in strands):
+    def _read(self, origin: StepAxis, dependences: tuple[Dependence[Reading], ...]) -> Field:
+        facts = self._transfer.facts
+        if any(dependence.value is Vague.GLOBAL for dependence in dependences):
             return Field(math.inf)
-        if len({strand.place and strand.place[::2] for strand in strands}) > 1:
+        if len({dependence.place and dependence.place[::2] for dependence in dependences}) > 1:
             last = origin.dims[origin.axis] - 1
-            fixed = [s.value.at(0) for s in strands if isinstance(s.value, Phases) and not s.place]
-            whole = any(s and known.holds(s[0] <= 0) and known.holds(s[1] >= last) for s in fixed)
+            fixed = [
+                s.value.at(0) for s in dependences if isinstance(s.value, Phases) and not s.place
+            ]
+            whole = any(s and facts.holds(s[0] <= 0) and facts.holds(s[1] >= last) for s in fixed)
             return Field(math.inf if whole else None)
-        if any(strand.loose and not strand.place for strand in strands):
+        if any(dependence.loose and not dependence.place for dependence in dependences):
             return Field(None)  # such as single positions, stacked in an order that is not followed
-        reading = reduce(self._cargo.joined, [strand.value for strand in strands])
+        reading = reduce(self._transfer.joined, [dependence.value for dependence in dependences])
         if not isinstance(reading, Phases):
             return Field(None)
         widths: list[Dim] = [span[1] - span[0] + 1 for span in reading.spans if span]
-        width = reduce(known.larger, dict.fromkeys(widths or [0]))
+        width = reduce(facts.larger, dict.fromkeys(widths or [0]))
         shift, period = reading.shift, len(reading.spans)
         if shift == 0 or (period > 1 and not isinstance(shift, int)):
             return Field(width)
@@ -115,13 +123,13 @@ class _Readings:
     untraced: Reading = Vague.UNKNOWN
     causal_is_mix = True  # the last position reads everything
 
-    def __init__(self, known: Known) -> None:
-        self.known = known
+    def __init__(self, facts: Facts) -> None:
+        self.facts = facts
 
-    def moved(self, value: Reading, move: Slide | Table | Broadcast) -> Reading:
+    def moved(self, value: Reading, move: Slide | Taps | Broadcast) -> Reading:
         if not isinstance(value, Phases) or isinstance(move, Broadcast):
             return value
-        if isinstance(move, Table):
+        if isinstance(move, Taps):
             period = len(value.spans)
             rounds = period // math.gcd(period, move.size)
             reads = [
@@ -162,12 +170,12 @@ class _Readings:
         spans = tuple(self._hull(map(value.at, positions)) for positions in reads)
         return Phases(value.shift * (advance // len(value.spans)), spans)
 
-    def _hull(self, spans: Iterable[Span]) -> Span:
+    def _hull(self, spans: Iterable[Reach]) -> Reach:
         found = [span for span in spans if span]
         if not found:
             return None
         lows, highs = zip(*found, strict=True)
-        return reduce(self.known.smaller, lows), reduce(self.known.larger, highs)
+        return reduce(self.facts.smaller, lows), reduce(self.facts.larger, highs)
 
     def mixed(self, value: Reading, size: Dim) -> Reading:
         return Vague.GLOBAL
@@ -185,7 +193,7 @@ class _Readings:
         return Vague.UNKNOWN
 
     def absorbs(self, value: Reading) -> bool:
-        return False  # the other strands still tell where the axes lie
+        return False  # the other dependences still tell where the axes lie
 
     def joined(self, value: Reading, other: Reading) -> Reading:
         if value == other:
@@ -194,6 +202,6 @@ class _Readings:
             return Vague.GLOBAL if Vague.GLOBAL in (value, other) else Vague.UNKNOWN
         period = math.lcm(len(value.spans), len(other.spans))
         shift, other_shift = (each.shift * (period // len(each.spans)) for each in (value, other))
-        if period > _MOST_TAPS or not self.known.same(shift, other_shift):
+        if period > _MOST_TAPS or not self.facts.same(shift, other_shift):
             return Vague.UNKNOWN  # the branches drift apart, so no one width fits
         return Phases(shift, tuple(self._hull([value.at(i), other.at(i)]) for i in range(period)))

@@ -6,12 +6,12 @@ from collections.abc import Container, Iterable, Sequence
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
 from sizesolver.algebra.expr import Dim, cancel, product
-from sizesolver.geometry.facts import Known, keeps_all
-from sizesolver.geometry.graph import Graph, Origin
-from sizesolver.ir.moves import Axes, Broadcast, Link, Move, Plain, Regroup, Slide, Table, Whole
+from sizesolver.geometry.facts import Facts, keeps_all
+from sizesolver.geometry.graph import Graph, StepAxis
+from sizesolver.ir.moves import Axes, Broadcast, Link, Move, Plain, Regroup, Slide, Taps, Whole
 from sizesolver.ir.records import Dims, Step
 
-Value = TypeVar("Value")
+Carried = TypeVar("Carried")
 
 
 class Place(NamedTuple):
@@ -22,7 +22,7 @@ class Place(NamedTuple):
     inner: Dim = 1
 
 
-class Strand(NamedTuple, Generic[Value]):
+class Dependence(NamedTuple, Generic[Carried]):
     """One way in which a tensor depends on the followed axis.
 
     The dependence varies along `place` as `value` says, along the `loose` axes in a way that is
@@ -31,133 +31,141 @@ class Strand(NamedTuple, Generic[Value]):
 
     place: Place | None
     loose: frozenset[int]
-    value: Value
+    value: Carried
 
 
-class Cargo(Protocol[Value]):
-    """What is carried. `size` is the number of positions that `value` speaks of."""
+class Transfer(Protocol[Carried]):
+    """What each move does to the carried value, which speaks of `size` positions."""
 
-    untraced: Value
+    untraced: Carried
     causal_is_mix: bool
 
-    def moved(self, value: Value, move: Slide | Table | Broadcast) -> Value | None:
+    def moved(self, value: Carried, move: Slide | Taps | Broadcast) -> Carried | None:
         """None if the positions cannot be followed through `move`."""
 
-    def mixed(self, value: Value, size: Dim) -> Value: ...
-    def collapsed(self, value: Value) -> Value: ...
-    def scattered(self, value: Value, size: Dim) -> Value: ...
-    def gathered(self, value: Value) -> Value: ...
-    def doubted(self, value: Value) -> Value: ...
-    def joined(self, value: Value, other: Value) -> Value: ...
-    def absorbs(self, value: Value) -> bool: ...
+    def mixed(self, value: Carried, size: Dim) -> Carried: ...
+    def collapsed(self, value: Carried) -> Carried: ...
+    def scattered(self, value: Carried, size: Dim) -> Carried: ...
+    def gathered(self, value: Carried) -> Carried: ...
+    def doubted(self, value: Carried) -> Carried: ...
+    def joined(self, value: Carried, other: Carried) -> Carried: ...
+    def absorbs(self, value: Carried) -> bool: ...
 
 
-class Flow(Generic[Value]):
-    """The strands of each of `steps`. They are carried no further than the steps in `stops`."""
+class Flow(Generic[Carried]):
+    """The dependences of each of `steps`. They are carried no further than the steps in `stops`."""
 
     def __init__(
         self,
         graph: Graph,
         steps: Sequence[Step],
-        origin: Origin,
-        cargo: Cargo[Value],
-        value: Value,
+        origin: StepAxis,
+        transfer: Transfer[Carried],
+        value: Carried,
         stops: Container[Step | None] = (),
     ) -> None:
-        self.cargo, self.known = cargo, graph.known
+        self.transfer, self.facts = transfer, graph.facts
         place = Place(origin.axis, origin.dims[origin.axis])
-        self.strands = {origin.step: [Strand(place, frozenset(), value)]}
+        self.dependences = {origin.step: [Dependence(place, frozenset(), value)]}
         for step in steps:
             edges, found = graph.edges.get(step, ()), []
             for source, link, _ in edges:
                 if source is None:
-                    found.append(Strand(None, _wide(step.outputs[0]), cargo.untraced))
-                elif source in self.strands and source not in stops:
+                    found.append(Dependence(None, _wide(step.outputs[0]), transfer.untraced))
+                elif source in self.dependences and source not in stops:
                     if link is Whole.SAME:
-                        found += self.strands[source]
+                        found += self.dependences[source]
                     else:
                         dims = (
                             step.inputs[step.producers.index(source)] if type(link) is Axes else ()
                         )
-                        found += [self._across(s, link, dims, step) for s in self.strands[source]]
+                        found += [
+                            self._across(s, link, dims, step) for s in self.dependences[source]
+                        ]
             if found:
-                self.strands[step] = found if len(found) == 1 else self._merged(found)
+                self.dependences[step] = found if len(found) == 1 else self._merged(found)
 
-    def _merged(self, strands: Iterable[Strand[Value]]) -> list[Strand[Value]]:
-        kept: dict[tuple[Place | None, bool], Strand[Value]] = {}
-        for strand in strands:
-            place, loose, value = strand
-            if place is None and not loose and self.cargo.absorbs(value):
-                return [strand]
+    def _merged(self, dependences: Iterable[Dependence[Carried]]) -> list[Dependence[Carried]]:
+        kept: dict[tuple[Place | None, bool], Dependence[Carried]] = {}
+        for dependence in dependences:
+            place, loose, value = dependence
+            if place is None and not loose and self.transfer.absorbs(value):
+                return [dependence]
             for other, _ in kept:
                 if place and other and other[::2] == place[::2]:
-                    place = other if self.known.same(other.size, place.size) else place
+                    place = other if self.facts.same(other.size, place.size) else place
             if (earlier := kept.get((place, bool(loose)))) is not None:
-                loose, value = loose | earlier.loose, self.cargo.joined(earlier.value, value)
-            kept[place, bool(loose)] = Strand(place, loose, value)
+                loose, value = loose | earlier.loose, self.transfer.joined(earlier.value, value)
+            kept[place, bool(loose)] = Dependence(place, loose, value)
         return list(kept.values())
 
-    def _across(self, strand: Strand[Value], link: Link, dims: Dims, step: Step) -> Strand[Value]:
+    def _across(
+        self, dependence: Dependence[Carried], link: Link, dims: Dims, step: Step
+    ) -> Dependence[Carried]:
         if isinstance(link, Axes):
-            return self._along_axes(strand, link, dims)
+            return self._along_axes(dependence, link, dims)
         if isinstance(link, Regroup):
-            return self._regrouped(strand, link)
-        value = self.cargo.scattered(strand.value, strand.place.size if strand.place else 1)
-        return Strand(None, _wide(step.outputs[0]), self.cargo.doubted(value))
+            return self._regrouped(dependence, link)
+        value = self.transfer.scattered(
+            dependence.value, dependence.place.size if dependence.place else 1
+        )
+        return Dependence(None, _wide(step.outputs[0]), self.transfer.doubted(value))
 
-    def _along_axes(self, strand: Strand[Value], link: Axes, dims: Dims) -> Strand[Value]:
-        cargo, (place, _, value) = self.cargo, strand
+    def _along_axes(
+        self, dependence: Dependence[Carried], link: Axes, dims: Dims
+    ) -> Dependence[Carried]:
+        transfer, (place, _, value) = self.transfer, dependence
         loose: set[int | None] = set(link.uneven)
         gathered = False
-        for axis in strand.loose:
+        for axis in dependence.loose:
             target, move = link.moves[axis]
             if self._mixes(move):
                 gathered = True
             elif move is not Plain.SPREAD:
                 loose.add(target)
-                value = value if keeps_all(move, self.known) else cargo.doubted(value)
+                value = value if keeps_all(move, self.facts) else transfer.doubted(value)
         if place is None:
-            value = cargo.gathered(value) if gathered and not loose else value
-            return Strand(None, _axes(loose), value)
+            value = transfer.gathered(value) if gathered and not loose else value
+            return Dependence(None, _axes(loose), value)
         target, move = link.moves[place.axis]
         if self._mixes(move):
-            return Strand(None, _axes(loose), cargo.mixed(value, place.size))
+            return Dependence(None, _axes(loose), transfer.mixed(value, place.size))
         size, moved = place.size, value if move in (Plain.KEEP, Plain.SPREAD) else None
-        if isinstance(move, Slide | Table | Broadcast) and self.known.same(size, dims[place.axis]):
-            size = len(move.taps) if isinstance(move, Table) else move.outputs
-            moved = cargo.moved(value, move)
+        if isinstance(move, Slide | Taps | Broadcast) and self.facts.same(size, dims[place.axis]):
+            size = len(move.taps) if isinstance(move, Taps) else move.outputs
+            moved = transfer.moved(value, move)
         if moved is None:
-            value = cargo.scattered(value, place.size)
-            value = value if keeps_all(move, self.known) else cargo.doubted(value)
-            return Strand(None, _axes({target, *loose}), value)
+            value = transfer.scattered(value, place.size)
+            value = value if keeps_all(move, self.facts) else transfer.doubted(value)
+            return Dependence(None, _axes({target, *loose}), value)
         if target is None or move is Plain.SPREAD:
-            return Strand(None, _axes(loose), cargo.collapsed(moved))
-        if target not in [link.moves[axis][0] for axis in strand.loose]:
+            return Dependence(None, _axes(loose), transfer.collapsed(moved))
+        if target not in [link.moves[axis][0] for axis in dependence.loose]:
             loose.discard(target)
-        return Strand(Place(target, size, place.inner), _axes(loose), moved)
+        return Dependence(Place(target, size, place.inner), _axes(loose), moved)
 
     def _mixes(self, move: Move) -> bool:
         return move in (Plain.MIX, Plain.BLEND) or (
-            move is Plain.CAUSAL and self.cargo.causal_is_mix
+            move is Plain.CAUSAL and self.transfer.causal_is_mix
         )
 
-    def _regrouped(self, strand: Strand[Value], link: Regroup) -> Strand[Value]:
-        place, _, value = strand
-        groups = _groups(link, self.known)
-        loose = frozenset(new for axis in strand.loose for new in groups[axis][1])
+    def _regrouped(self, dependence: Dependence[Carried], link: Regroup) -> Dependence[Carried]:
+        place, _, value = dependence
+        groups = _groups(link, self.facts)
+        loose = frozenset(new for axis in dependence.loose for new in groups[axis][1])
         if place is None:
-            return Strand(None, loose, value)
+            return Dependence(None, loose, value)
         if place.size == 1:
-            return Strand(None, loose, self.cargo.collapsed(value))
+            return Dependence(None, loose, self.transfer.collapsed(value))
         old, new = groups[place.axis]
         stride = place.inner * product(link.before[a] for a in old if a > place.axis)
         if len(new) == 1:
-            return Strand(Place(new[0], place.size, stride), loose, value)
+            return Dependence(Place(new[0], place.size, stride), loose, value)
         for axis in new:
             inner, rest = cancel(stride, product(link.after[a] for a in new if a > axis))
             if rest == 1 and cancel(link.after[axis], inner * place.size)[1] == 1:
-                return Strand(Place(axis, place.size, inner), loose, value)
-        return Strand(None, loose | {*new}, self.cargo.scattered(value, place.size))
+                return Dependence(Place(axis, place.size, inner), loose, value)
+        return Dependence(None, loose | {*new}, self.transfer.scattered(value, place.size))
 
 
 def _axes(axes: Iterable[int | None]) -> frozenset[int]:
@@ -168,18 +176,18 @@ def _wide(dims: Dims) -> frozenset[int]:
     return frozenset(axis for axis, size in enumerate(dims) if size != 1)
 
 
-def _groups(link: Regroup, known: Known) -> dict[int, tuple[list[int], list[int]]]:
+def _groups(link: Regroup, facts: Facts) -> dict[int, tuple[list[int], list[int]]]:
     """For each old axis, the shortest runs of old and of new axes that hold the same elements."""
     before, after = link
-    old = [axis for axis, size in enumerate(before) if not known.same(size, 1)]
-    new = [axis for axis, size in enumerate(after) if not known.same(size, 1)]
+    old = [axis for axis, size in enumerate(before) if not facts.same(size, 1)]
+    new = [axis for axis, size in enumerate(after) if not facts.same(size, 1)]
     groups: dict[int, tuple[list[int], list[int]]] = {a: ([], []) for a in range(len(before))}
     while old:
         cuts = (
             (i, j)
             for i in range(1, len(old))
             for j in range(1, len(new))
-            if known.same(product(before[a] for a in old[:i]), product(after[a] for a in new[:j]))
+            if facts.same(product(before[a] for a in old[:i]), product(after[a] for a in new[:j]))
         )
         i, j = next(cuts, (len(old), len(new)))
         groups.update(dict.fromkeys(old[:i], (old[:i], new[:j])))

@@ -8,7 +8,7 @@ from functools import cache
 from typing import NamedTuple
 
 from sizesolver.errors import UndecidedError
-from sizesolver.geometry.facts import Known, link_keeps_all
+from sizesolver.geometry.facts import Facts, link_keeps_all
 from sizesolver.geometry.links import links_of
 from sizesolver.ir.moves import Link, Whole
 from sizesolver.ir.ops import Role, writes_first_argument
@@ -22,7 +22,7 @@ class Edge(NamedTuple):
     tensor: int = 0  # its id, which tells the outputs of one step apart
 
 
-class Origin(NamedTuple):
+class StepAxis(NamedTuple):
     """One axis of the tensor that `step` made."""
 
     step: Step
@@ -33,11 +33,11 @@ class Origin(NamedTuple):
 class Graph:
     """`steps` are in the order in which they ran, the inputs first."""
 
-    def __init__(self, steps: Sequence[Step], known: Known) -> None:
-        self.steps, self.known = steps, known
+    def __init__(self, steps: Sequence[Step], facts: Facts) -> None:
+        self.steps, self.facts = steps, facts
         self.inputs = [step for step in steps if step.func is None]
         self.edges: dict[Step, list[Edge]] = {step: [] for step in self.inputs}  # if from an input
-        self.keeps_all = cache(lambda link: link_keeps_all(link, known))
+        self.keeps_all = cache(lambda link: link_keeps_all(link, facts))
         self.overwrites: dict[tuple[Step, Step | None], Sequence[Step]] = {}  # by reader, source
         self._bases: dict[Step, Step] = {}  # of views
         self._writes: dict[Step, list[Step]] = {}  # to the memory of a base and its views
@@ -64,11 +64,11 @@ class Graph:
         steps = trace.steps[start : end + 1]
         if any(result.region - region for region in {step.region for step in steps}):
             raise UndecidedError("positions cannot be followed where paths were merged")
-        return Graph(steps, Known(result.region, trace.solver))
+        return Graph(steps, Facts(result.region, trace.solver.deadline))
 
-    def origins(self, step: Step) -> list[Origin]:
+    def spatial_axes(self, step: Step) -> list[StepAxis]:
         """The spatial axes of an input."""
-        return [Origin(step, axis, step.outputs[0]) for axis in step.args[0].spatial]
+        return [StepAxis(step, axis, step.outputs[0]) for axis in step.args[0].spatial]
 
     def _add(self, step: Step) -> None:
         sources = step.producers
@@ -79,7 +79,7 @@ class Graph:
             for source, t in zip(sources, tensors, strict=True)
         ):
             for source, tensor, link in zip(
-                sources, tensors, links_of(step, self.known), strict=True
+                sources, tensors, links_of(step, self.facts), strict=True
             ):
                 if link is None:
                     continue

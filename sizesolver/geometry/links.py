@@ -9,7 +9,7 @@ import math
 from collections.abc import Sequence
 
 from sizesolver.algebra.expr import Dim
-from sizesolver.geometry.facts import Known
+from sizesolver.geometry.facts import Facts
 from sizesolver.geometry.resizing import resized
 from sizesolver.ir.moves import (
     Axes,
@@ -32,13 +32,13 @@ Chain = Sequence[Link]  # applied one after the other; an empty one passes nothi
 _OPAQUE: Chain = (Whole.OPAQUE,)
 
 
-def links_of(step: Step, known: Known) -> list[Link | None]:
+def links_of(step: Step, facts: Facts) -> list[Link | None]:
     """None where only the input's shape or dtype is read."""
     chains = _exact_chains(step)
-    return [_settled(chain[0], known, resizing=True) if chain else None for chain in chains]
+    return [_settled(chain[0], facts, resizing=True) if chain else None for chain in chains]
 
 
-def order_chains(step: Step, known: Known) -> list[Chain]:
+def order_chains(step: Step, facts: Facts) -> list[Chain]:
     """The order of positions is known for more ops than what each position reads.
 
     The chains lead to the step's first output, and to those of its shape.
@@ -48,7 +48,7 @@ def order_chains(step: Step, known: Known) -> list[Chain]:
     return [
         [_by_formula(step, dims)]
         if chain is _OPAQUE and step.op.keeps_axes
-        else [_settled(link, known, resizing=False) for link in chain]
+        else [_settled(link, facts, resizing=False) for link in chain]
         for chain, dims in zip(chains, step.inputs, strict=True)
     ]
 
@@ -93,19 +93,19 @@ def _by_input(step: Step, passages: Sequence[Passage], unstated: Sequence[Chain]
     return [(chains.get(id(tensor)) or [default]).pop() for tensor, default in pairs]
 
 
-def _settled(link: Link, known: Known, *, resizing: bool) -> Link:
+def _settled(link: Link, facts: Facts, *, resizing: bool) -> Link:
     def settled(move: Move) -> Move:
         if isinstance(move, Resize) and resizing:
-            return resized(move, known)
+            return resized(move, facts)
         if isinstance(move, Broadcast):
-            return Plain.KEEP if known.same(*move) else Plain.SPREAD if move.size == 1 else move
+            return Plain.KEEP if facts.same(*move) else Plain.SPREAD if move.size == 1 else move
         if isinstance(move, Slide):
             window = move.window
             if move.border != "constant" and not all(
-                map(known.holds, (window.before >= 0, window.after >= 0))
+                map(facts.holds, (window.before >= 0, window.after >= 0))
             ):
                 return Plain.PICK
-            if window[:4] == (1, 1, 1, 0) and known.same(move.size, move.outputs):
+            if window[:4] == (1, 1, 1, 0) and facts.same(move.size, move.outputs):
                 return Plain.KEEP
         return move
 

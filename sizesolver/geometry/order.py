@@ -15,7 +15,7 @@ from sizesolver.geometry import coordinates
 from sizesolver.geometry.graph import Graph, output_index, unrecorded
 from sizesolver.geometry.links import Chain, joined_axis, moves_of_first, order_chains
 from sizesolver.geometry.replay import Replay
-from sizesolver.ir.moves import Axes, Link, Plain, Regroup, Resize, Slide, Spectrum, Table, Whole
+from sizesolver.ir.moves import Axes, Link, Plain, Regroup, Resize, Slide, Spectrum, Taps, Whole
 from sizesolver.ir.ops import Role
 from sizesolver.ir.records import Dims, Step
 
@@ -41,10 +41,10 @@ class Orders:
 
     def __init__(self, graph: Graph, sizes: Mapping[str, int]) -> None:
         self.graph, self.replay = graph, Replay(sizes)
-        self.chains = cache(lambda step: order_chains(step, graph.known))
+        self.chains = cache(lambda step: order_chains(step, graph.facts))
 
 
-class Order:
+class AxisOrder:
     """The tracks of the input axes named `name`, in every tensor."""
 
     def __init__(self, shared: Orders, name: str) -> None:
@@ -190,7 +190,7 @@ class Order:
             target, move = link.moves[axis]
             if move is Plain.MIX:
                 at = at.nanmean(axis, keepdim=True)
-            elif move in (Plain.SHUFFLE, Plain.PICK) or isinstance(move, Table):
+            elif move in (Plain.SHUFFLE, Plain.PICK) or isinstance(move, Taps):
                 return None
             elif isinstance(move, Slide):
                 at = self._slid(at, axis, move)

@@ -85,7 +85,7 @@ class Slide(NamedTuple):
     border: str = "constant"
 
 
-class Table(NamedTuple):
+class Taps(NamedTuple):
     """For each output position, the input positions that it reads."""
 
     taps: tuple[tuple[int, ...], ...]
@@ -117,7 +117,7 @@ class Spectrum(NamedTuple):
     inverse: bool
 
 
-Move: TypeAlias = Plain | Slide | Table | Broadcast | Resize | Spectrum
+Move: TypeAlias = Plain | Slide | Taps | Broadcast | Resize | Spectrum
 
 
 class Axes(NamedTuple):

@@ -27,7 +27,7 @@ class Layout(NamedTuple):
 UNKNOWN_LAYOUT = Layout(())
 
 
-class Values(NamedTuple):
+class Span(NamedTuple):
     """Bounds on the elements of a tensor of whole numbers, such as an index built by `arange`."""
 
     low: Dim
@@ -40,12 +40,12 @@ class Origin(NamedTuple):
     """What a tensor's elements depend on, and what they come to when the inputs are masks."""
 
     grows: bool  # a size may decide them: they are more than data moved about or shifted
-    at_zeros: Values | None = None  # bounds when the inputs are all zeros
-    at_ones: Values | None = None
+    at_zeros: Span | None = None  # bounds when the inputs are all zeros
+    at_ones: Span | None = None
     full: int | None = None  # which of the two leaves nothing masked out, so that counts grow
     from_floats: bool = False  # an input of floats is involved, which is seldom a mask
 
-    def bounds_at(self, fill: int | None) -> Values | None:
+    def bounds_at(self, fill: int | None) -> Span | None:
         return None if fill is None else self.at_ones if fill else self.at_zeros
 
 
@@ -59,8 +59,8 @@ class ShapeTensor(torch.Tensor):
     kind: torch.dtype
     memory: Layout | None = None
     exact_layout: Callable[[], Layout | None] | None = None  # where `memory` is for large sizes
-    span: Values | None = None
-    elements: tuple[Values, tuple[Dim, ...]] | None = None  # see `elements_of`
+    span: Span | None = None
+    elements: tuple[Span, tuple[Dim, ...]] | None = None  # see `elements_of`
     aliases: list[ShapeTensor] | None = None  # the tensors that share its memory
     expanded: bool = False  # some of its elements may share their memory
     from_data: bool = True  # its elements depend on the input or the weights, not on sizes alone
@@ -145,7 +145,7 @@ def new_tensor(
     dims: Sequence[Dim],
     dtype: torch.dtype,
     layout: Layout | None = None,
-    span: Values | None = None,
+    span: Span | None = None,
 ) -> ShapeTensor:
     if dims:
         tensor = torch.Tensor._make_wrapper_subclass(ShapeTensor, (0,))
@@ -175,7 +175,7 @@ def layout(tensor: torch.Tensor) -> Layout | None:
     return Layout(tuple(sorted(range(len(strides)), key=lambda axis: -strides[axis])), strides)
 
 
-def span(tensor: torch.Tensor) -> Values | None:
+def span(tensor: torch.Tensor) -> Span | None:
     """Bounds on an integer tensor's elements, where they are known."""
     if type(tensor) is ShapeTensor:
         return tensor.span
@@ -183,7 +183,7 @@ def span(tensor: torch.Tensor) -> Values | None:
         return None
     if context.current().is_stale(tensor):
         return None
-    return Values(int(tensor.min()), int(tensor.max()))
+    return Span(int(tensor.min()), int(tensor.max()))
 
 
 def shape_only(tensor: torch.Tensor) -> ShapeTensor:

@@ -12,7 +12,7 @@ from sizesolver.algebra.logic import all_of, eq
 from sizesolver.ir.context import NoRule, branch, choose, require
 from sizesolver.ir.moves import Move, Slide, Window
 from sizesolver.ir.ops import Growth
-from sizesolver.ir.tensor import Layout, ShapeTensor, Values, layout, new_tensor, shape, span
+from sizesolver.ir.tensor import Layout, ShapeTensor, Span, layout, new_tensor, shape, span
 from sizesolver.rules import spans
 from sizesolver.rules.api import axis_index, require_axes, rules_with
 from sizesolver.rules.arguments import as_dim, as_dims, distinct_axes
@@ -83,7 +83,7 @@ def _window_layout(
 
 def _window_values(
     input: Tensor, axes: Sources, slices: Slices, dims: Sequence[Dim]
-) -> Values | None:
+) -> Span | None:
     found = spans.ramp_of(input)
     if found is None:
         return spans.some_of(span(input)) if slices else span(input)

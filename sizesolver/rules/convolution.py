@@ -19,7 +19,7 @@ from sizesolver.rules.formats import image_format
 from sizesolver.rules.layouts import Decide, Layouts, full_layout, settle_later
 from sizesolver.rules.links import KEEP, MIX, SHUFFLE, follows, on_last_axes, passes, slide
 from sizesolver.rules.operands import (
-    Sizes,
+    PerAxis,
     float_dtype,
     per_axis,
     require_filled,
@@ -36,9 +36,9 @@ def conv(
     input: Tensor,
     weight: Tensor,
     bias: Tensor | None = None,
-    stride: Sizes = 1,
-    padding: Sizes | str = 0,
-    dilation: Sizes = 1,
+    stride: PerAxis = 1,
+    padding: PerAxis | str = 0,
+    dilation: PerAxis = 1,
     groups: Dim = 1,
 ) -> Tensor:
     dims, filters = shape(input), shape(weight)
@@ -63,11 +63,11 @@ def conv_transpose(
     input: Tensor,
     weight: Tensor,
     bias: Tensor | None = None,
-    stride: Sizes = 1,
-    padding: Sizes = 0,
-    output_padding: Sizes = 0,
+    stride: PerAxis = 1,
+    padding: PerAxis = 0,
+    output_padding: PerAxis = 0,
     groups: Dim = 1,
-    dilation: Sizes = 1,
+    dilation: PerAxis = 1,
 ) -> Tensor:
     dims, filters = shape(input), shape(weight)
     empty = _require_operands(spatial, dims, filters, groups)
@@ -107,11 +107,11 @@ def convolution(
     input: Tensor,
     weight: Tensor,
     bias: Tensor | None,
-    stride: Sizes,
-    padding: Sizes,
-    dilation: Sizes,
+    stride: PerAxis,
+    padding: PerAxis,
+    dilation: PerAxis,
     transposed: bool,
-    output_padding: Sizes,
+    output_padding: PerAxis,
     groups: Dim,
 ) -> Tensor:
     rank = len(shape(weight))
@@ -195,12 +195,14 @@ def _conv_layouts(
     return [last, None] if decide(unclear) else [last]
 
 
-def _patch_windows(kernel: Sizes, dilation: Sizes, padding: Sizes, stride: Sizes) -> list[Window]:
+def _patch_windows(
+    kernel: PerAxis, dilation: PerAxis, padding: PerAxis, stride: PerAxis
+) -> list[Window]:
     parameters = [_pair(given) for given in (kernel, stride, dilation, padding, padding)]
     return list(map(Window, *parameters))
 
 
-def _pair(values: Sizes) -> tuple[Dim, ...]:
+def _pair(values: PerAxis) -> tuple[Dim, ...]:
     if isinstance(values, Sequence) and len(as_dims(values)) != 2:
         raise NoRule
     return per_axis(values, 2)
@@ -208,7 +210,11 @@ def _pair(values: Sizes) -> tuple[Dim, ...]:
 
 @rule("F.unfold")
 def unfold(
-    input: Tensor, kernel_size: Sizes, dilation: Sizes = 1, padding: Sizes = 0, stride: Sizes = 1
+    input: Tensor,
+    kernel_size: PerAxis,
+    dilation: PerAxis = 1,
+    padding: PerAxis = 0,
+    stride: PerAxis = 1,
 ) -> Tensor:
     dims = shape(input)
     require_rank(dims, 3, 4)
@@ -235,11 +241,11 @@ def _sliding(dims: Sequence[Dim], result: Sequence[Dim], windows: Iterable[Windo
 @rule("F.fold")
 def fold(
     input: Tensor,
-    output_size: Sizes,
-    kernel_size: Sizes,
-    dilation: Sizes = 1,
-    padding: Sizes = 0,
-    stride: Sizes = 1,
+    output_size: PerAxis,
+    kernel_size: PerAxis,
+    dilation: PerAxis = 1,
+    padding: PerAxis = 0,
+    stride: PerAxis = 1,
 ) -> Tensor:
     dims, target = shape(input), _pair(output_size)
     require_rank(dims, 2, 3)

@@ -12,7 +12,7 @@ from sizesolver.algebra.logic import eq
 from sizesolver.ir.context import NoRule, branch, larger, require, smaller
 from sizesolver.ir.moves import Slide, Window
 from sizesolver.ir.ops import Growth
-from sizesolver.ir.tensor import Layout, Values, layout, new_tensor, shape, span
+from sizesolver.ir.tensor import Layout, Span, layout, new_tensor, shape, span
 from sizesolver.rules import spans
 from sizesolver.rules.api import require_axes, require_same, rules_with
 from sizesolver.rules.arguments import as_dim, distinct_axes, new_sizes, with_size
@@ -33,8 +33,8 @@ def _require_matrices(input: Tensor) -> None:
     require_axes(rank >= 2, "the tensor needs rank 2 or more, got {}", rank)
 
 
-def _among_zeros(input: Tensor) -> Values | None:
-    return spans.union([span(input), Values(0, 0)])
+def _among_zeros(input: Tensor) -> Span | None:
+    return spans.union([span(input), Span(0, 0)])
 
 
 @rule("tril", "triu")
@@ -63,7 +63,7 @@ def tril_indices(row: Any, col: Any, offset: Any = 0, **options: Any) -> Tensor:
         return (last * (last + 1) - first * (first + 1)) // 2
 
     count = unbounded(offset) - unbounded(offset - columns)
-    return new_tensor((2, count), dtype, None, Values(0, larger(rows, columns) - 1, attained=False))
+    return new_tensor((2, count), dtype, None, Span(0, larger(rows, columns) - 1, attained=False))
 
 
 @rule("torch.triu_indices")

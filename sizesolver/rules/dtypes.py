@@ -14,7 +14,7 @@ from sizesolver.algebra.logic import all_of
 from sizesolver.algebra.ratio import Ratio
 from sizesolver.ir import kernels
 from sizesolver.ir.context import NoRule, require
-from sizesolver.ir.tensor import ShapeTensor, Values, shape
+from sizesolver.ir.tensor import ShapeTensor, Span, shape
 from sizesolver.rules.spans import values_of
 
 _LARGEST = {torch.uint8: 255, torch.int8: 127, torch.int16: 32767, torch.float16: 65504}
@@ -65,7 +65,7 @@ def _probe(
     return result.dtype
 
 
-def constant_result(op: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Values | None:
+def constant_result(op: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Span | None:
     """The whole number that an elementwise op makes of operands that each hold only one."""
     operands = []
     for value in (*args, *kwargs.values()):

@@ -14,7 +14,7 @@ from sizesolver.algebra.logic import ne, negate
 from sizesolver.algebra.ratio import Ratio
 from sizesolver.ir.context import NoRule, branch, holds, require
 from sizesolver.ir.ops import ALL_ARGUMENTS, Growth, Role
-from sizesolver.ir.tensor import ShapeTensor, Values, new_tensor, shape, with_elements
+from sizesolver.ir.tensor import ShapeTensor, Span, new_tensor, shape, with_elements
 from sizesolver.rules import spans
 from sizesolver.rules.api import rules_with
 from sizesolver.rules.arguments import as_dim, new_sizes
@@ -29,7 +29,7 @@ _BUT_THE_FIRST = slice(1, None)
 
 
 def _made(
-    dims: Sequence[Dim], default: torch.dtype | None, values: Values | None, options: dict[str, Any]
+    dims: Sequence[Dim], default: torch.dtype | None, values: Span | None, options: dict[str, Any]
 ) -> ShapeTensor:
     """A new tensor, as the keywords that all factories share ask for it."""
     if options.get("layout") not in (None, torch.strided):
@@ -49,7 +49,7 @@ def _floating(made: ShapeTensor) -> ShapeTensor:
     return made
 
 
-def _like(input: Tensor, values: Values | None, options: dict[str, Any]) -> ShapeTensor:
+def _like(input: Tensor, values: Span | None, options: dict[str, Any]) -> ShapeTensor:
     memory = format_layout(input, options.pop("memory_format", None))
     made = _made(shape(input), input.dtype, values, options)
     made.memory = memory
@@ -97,7 +97,7 @@ def _holding(made: ShapeTensor, *numbers: Any) -> ShapeTensor:
     return made
 
 
-def _fill_values(fill_value: Any) -> Values | None:
+def _fill_values(fill_value: Any) -> Span | None:
     if isinstance(fill_value, Tensor) and shape(fill_value):
         raise NoRule
     return spans.shuffled(spans.values_of(fill_value))
@@ -129,11 +129,11 @@ def new(input: Tensor, *args: Any, device: Any = None) -> Tensor:
     return new_tensor(new_sizes(*args or [0]), input.dtype)
 
 
-def _drawn(bounds: Sequence[Any], options: dict[str, Any]) -> Values:
+def _drawn(bounds: Sequence[Any], options: dict[str, Any]) -> Span:
     given = [*bounds, *(options[name] for name in ("low", "high") if name in options)]
     low, high = map(as_dim, given if len(given) == 2 else (0, *given))
     require(low < high, "there are no integers from {} to below {}", low, high)
-    return Values(low, high - 1, attained=False)
+    return Span(low, high - 1, attained=False)
 
 
 @rule("torch.randint", role=Role.DRAW)
@@ -152,7 +152,7 @@ def randint_like(input: Tensor, *bounds: Any, **options: Any) -> Tensor:
 @rule("torch.randperm", role=Role.DRAW)
 def randperm(n: Any, **options: Any) -> Tensor:
     (size,) = new_sizes(n)
-    made = _made((size,), torch.int64, Values(0, size - 1), options)
+    made = _made((size,), torch.int64, Span(0, size - 1), options)
     if not is_integral(made.dtype):
         raise NoRule("floats count only so far")
     return _holding(made, size - 1)
@@ -190,7 +190,7 @@ def arange(*args: Any, **options: Any) -> Tensor:
             return _made(dims, torch.int64, spans.ramp(start, [step], dims), options)
         last = start + (dims[0] - 1) * step
         ends = (start, last) if stride is step else (last, start)
-        return _made(dims, torch.int64, Values(*ends), options)
+        return _made(dims, torch.int64, Span(*ends), options)
     made = _made((_float_range(*map(Ratio.of, (start, end, step))),), None, None, options)
     if is_integral(made.dtype) and None in map(spans.whole_number, (start, end, step)):
         raise NoRule

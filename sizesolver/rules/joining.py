@@ -13,7 +13,7 @@ from sizesolver.algebra.logic import any_of, divides, eq
 from sizesolver.ir.context import NoRule, branch, current, holds, larger, pin, require
 from sizesolver.ir.moves import Slide, Window
 from sizesolver.ir.ops import Growth, Role
-from sizesolver.ir.tensor import ShapeTensor, Values, layout, new_tensor, shape, span
+from sizesolver.ir.tensor import ShapeTensor, Span, layout, new_tensor, shape, span
 from sizesolver.rules import spans
 from sizesolver.rules.api import axis_index, require_axes, require_same, rules_with
 from sizesolver.rules.arguments import as_dim, as_dims, is_empty, new_sizes, with_size
@@ -31,7 +31,7 @@ split_rule = rules_with(growth=Growth.NEVER, role=Role.SPLIT, copies=True)
 _FEW_PIECES = 4
 
 
-def _joined_values(tensors: Sequence[Tensor]) -> Values | None:
+def _joined_values(tensors: Sequence[Tensor]) -> Span | None:
     if any(tensor.dtype not in spans.TRACKED for tensor in tensors):
         return None
     filled = [tensor for tensor in tensors if 0 not in shape(tensor)]

@@ -13,12 +13,14 @@ from sizesolver.algebra.expr import Dim
 from sizesolver.algebra.logic import eq
 from sizesolver.ir.context import NoRule, require
 from sizesolver.ir.ops import Growth, Role
-from sizesolver.ir.tensor import new_tensor, shape
+from sizesolver.ir.tensor import UNKNOWN_LAYOUT, layout, new_tensor, shape
+from sizesolver.rules import spans
 from sizesolver.rules.api import require_channels, require_same, rules_with
 from sizesolver.rules.broadcasting import broadcast, require_stretches
 from sizesolver.rules.layouts import loose
 from sizesolver.rules.links import MIX, broadcasts, follows, passes, recording
-from sizesolver.rules.operands import require_features, require_rank, shared_dtype
+from sizesolver.rules.operands import float_dtype, require_features, require_rank, shared_dtype
+from sizesolver.rules.strides import is_packed
 
 rule = rules_with(keeps_axes=True)
 
@@ -126,6 +128,30 @@ def multi_dot(tensors: Sequence[Tensor]) -> Tensor:
     return reduce(matmul, tensors)
 
 
+@rule("torch._grouped_mm", keeps_axes=False)
+def grouped_mm(
+    input: Tensor,
+    mat2: Tensor,
+    offs: Tensor | None = None,
+    bias: None = None,
+    out_dtype: None = None,
+) -> Tensor:
+    """Runs of rows, each times a matrix of its own. Offsets out of range raise nothing."""
+    left, right, dtype = shape(input), shape(mat2), float_dtype(input, mat2)
+    if offs is None or bias is not None or out_dtype or (len(left), len(right)) != (2, 3):
+        raise NoRule
+    aligned = all(isinstance(n, int) and n and n * dtype.itemsize % 16 == 0 for n in right[1:])
+    packed = layout(mat2) is None or (
+        layout(mat2) is not UNKNOWN_LAYOUT and is_packed(mat2, (0, 2, 1)) is True
+    )
+    if not (aligned and packed and layout(input) is None and dtype.itemsize <= 4):
+        raise NoRule  # the kernel wants strides of whole 16 bytes
+    require(offs.dtype is torch.int32, "the offsets must be int32")
+    require_same(shape(offs), right[:1], "the offsets and the matrices")
+    _require_inner(left, right[1])
+    return new_tensor((left[0], right[2]), dtype)
+
+
 def _added(input: Tensor, result: Tensor) -> Tensor:
     require_stretches(shape(input), shape(result))
     shared_dtype(input, result)
@@ -161,7 +187,7 @@ def _in_place(added: Callable[..., Tensor]) -> Callable[..., Tensor]:
     def add_in_place(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
         total = added(input, *args, **kwargs)
         require_same(shape(input), shape(total), "the sum and the product")
-        return passes(input, *getattr(total, "passages", ()))
+        return passes(spans.overwrite(input, None), *getattr(total, "passages", ()))
 
     return add_in_place
 

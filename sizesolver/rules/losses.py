@@ -11,7 +11,7 @@ from torch import Tensor
 from sizesolver.algebra.expr import Dim, product
 from sizesolver.algebra.logic import all_of, any_of, eq
 from sizesolver.ir.context import NoRule, holds, require
-from sizesolver.ir.tensor import Layout, Values, new_tensor, origin, shape, span
+from sizesolver.ir.tensor import Layout, Span, new_tensor, origin, shape, span
 from sizesolver.rules import spans
 from sizesolver.rules.api import require_same, rules_with
 from sizesolver.rules.arguments import as_dims, is_empty
@@ -185,7 +185,7 @@ def _require_labels(target: Tensor, classes: Dim, ignored: Dim) -> None:
         if not origin(target).grows and getattr(target, "from_data", False):
             return
 
-    def limits(values: Values) -> list[spans.Limit]:
+    def limits(values: Span) -> list[spans.Limit]:
         inside = any_of(empty, all_of(values.low >= 0, values.high < classes))
         if not (holds(inside) or holds(any_of(ignored < values.low, ignored > values.high))):
             raise NoRule("some labels may be the ignored one")
@@ -239,7 +239,7 @@ def _require_lengths(lengths: Tensor | Sequence[Dim], batch: Dim, longest: Dim) 
     require(eq(count, batch), "has {} lengths for a batch of {}", count, batch)
     reason = "a length of {} does not fit into {} steps"
 
-    def limits(values: Values) -> list[spans.Limit]:
+    def limits(values: Span) -> list[spans.Limit]:
         return [
             (values.high <= longest, reason, (values.high, longest)),
             (values.low >= 0, reason, (values.low, longest)),

@@ -20,7 +20,7 @@ from sizesolver.rules.layouts import Decide, Layouts, is_plain, laid_out
 from sizesolver.rules.links import BLEND, SHUFFLE, Moves, follows, on_last_axes
 from sizesolver.rules.operands import (
     STRICT_ON_EMPTY,
-    Sizes,
+    PerAxis,
     float_dtype,
     require_filled,
     require_rank,
@@ -212,7 +212,7 @@ def torch_group_norm(
 
 
 def _normalised_axes(
-    dims: Sequence[Dim], normalized_shape: Sizes, *parameters: Tensor | None
+    dims: Sequence[Dim], normalized_shape: PerAxis, *parameters: Tensor | None
 ) -> Moves:
     expected = as_dims(normalized_shape)
     require_rank(expected, 1)
@@ -231,7 +231,7 @@ def _normalised_axes(
 @rule("layer_norm", role=Role.FEATURES)
 def layer_norm(
     input: Tensor,
-    normalized_shape: Sizes,
+    normalized_shape: PerAxis,
     weight: Tensor | None = None,
     bias: Tensor | None = None,
     eps: float = 1e-5,
@@ -244,7 +244,7 @@ def layer_norm(
 
 @rule("rms_norm", role=Role.FEATURES)
 def rms_norm(
-    input: Tensor, normalized_shape: Sizes, weight: Tensor | None = None, eps: float | None = None
+    input: Tensor, normalized_shape: PerAxis, weight: Tensor | None = None, eps: float | None = None
 ) -> Tensor:
     dims = shape(input)
     moves = _normalised_axes(dims, normalized_shape, weight)

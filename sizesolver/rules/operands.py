@@ -15,7 +15,7 @@ from sizesolver.ir.tensor import UNKNOWN_LAYOUT, Layout, layout, shape
 from sizesolver.rules.api import require_axes, require_channels
 from sizesolver.rules.arguments import as_dims
 
-Sizes: TypeAlias = "Dim | Sequence[Dim]"
+PerAxis: TypeAlias = "Dim | Sequence[Dim]"
 
 # Before 2.14, group norm and replicate padding let an empty axis through.
 STRICT_ON_EMPTY = torch.__version__ >= "2.14"

@@ -12,7 +12,7 @@ from sizesolver.algebra.expr import Dim
 from sizesolver.algebra.logic import negate
 from sizesolver.ir.context import NoRule, holds, pin, require
 from sizesolver.ir.ops import Growth
-from sizesolver.ir.tensor import UNKNOWN_LAYOUT, Values, new_tensor, shape, span
+from sizesolver.ir.tensor import UNKNOWN_LAYOUT, Span, new_tensor, shape, span
 from sizesolver.rules import spans
 from sizesolver.rules.api import axis_index, require_axes, rules_with
 from sizesolver.rules.arguments import as_dim, is_empty, with_size
@@ -41,7 +41,7 @@ def _picked(input: Tensor, dim: Any, keepdim: bool, end: str | None = None) -> T
 
 
 def positions_among(dims: Sequence[Dim], count: Dim) -> Tensor:
-    return new_tensor(dims, torch.int64, None, spans.some_of(Values(0, count - 1)))
+    return new_tensor(dims, torch.int64, None, spans.some_of(Span(0, count - 1)))
 
 
 def _with_positions(name: str, input: Tensor, dim: Dim, keepdim: bool, end: str | None) -> Any:
@@ -51,7 +51,7 @@ def _with_positions(name: str, input: Tensor, dim: Dim, keepdim: bool, end: str 
 
 def _positions(input: Tensor, dim: Any, keepdim: bool) -> Tensor:
     axes = reduced_axes(input, dim)
-    values = spans.some_of(Values(0, reduced_count(input, axes) - 1))
+    values = spans.some_of(Span(0, reduced_count(input, axes) - 1))
     return reduced(input, axes, keepdim, torch.int64, values)
 
 
@@ -143,7 +143,7 @@ def sort(input: Tensor, dim: Dim = -1, descending: bool = False, *, stable: Any 
     dims, memory = shape(input), preserved_layout(input)
     axis = axis_index(dim, len(dims))
     ordered = new_tensor(dims, result_dtype(torch.sort, input), memory, spans.shuffled(span(input)))
-    positions = new_tensor(dims, torch.int64, memory, Values(0, (dims or (1,))[axis] - 1))
+    positions = new_tensor(dims, torch.int64, memory, Span(0, (dims or (1,))[axis] - 1))
     for made in (ordered, positions):
         follows(made, input, {axis: PICK}, exact=False)
     return torch.return_types.sort((ordered, positions))

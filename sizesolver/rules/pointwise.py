@@ -18,7 +18,7 @@ from sizesolver.ir.context import NoRule, current, larger, require, smaller
 from sizesolver.ir.ops import Growth, Role
 from sizesolver.ir.tensor import (
     UNKNOWN_LAYOUT,
-    Values,
+    Span,
     elements_of,
     layout,
     new_tensor,
@@ -35,7 +35,7 @@ from sizesolver.rules.strides import pointwise_layout, pointwise_result, preserv
 
 rule = rules_with(growth=Growth.COMPUTED, elementwise=True)
 
-Bounds = Callable[..., Values | None]  # from the result's sizes and the op's arguments
+Bounds = Callable[..., Span | None]  # from the result's sizes and the op's arguments
 
 _WITHOUT_BOUNDS = """
     acos acosh addcdiv addcmul angle arccos arccosh arcsin arcsinh arctan arctan2 arctanh asin asinh
@@ -139,11 +139,11 @@ _arithmetic = partial(_register, role=Role.ARITHMETIC)
 _threshold = partial(_register, growth=Growth.THRESHOLD)
 
 
-def _sum(dims: Sequence[Dim], input: Any, other: Any, alpha: Any = 1) -> Values | None:
+def _sum(dims: Sequence[Dim], input: Any, other: Any, alpha: Any = 1) -> Span | None:
     return spans.plus(dims, input, other, alpha)
 
 
-def _difference(dims: Sequence[Dim], input: Any, other: Any, alpha: Any = 1) -> Values | None:
+def _difference(dims: Sequence[Dim], input: Any, other: Any, alpha: Any = 1) -> Span | None:
     return spans.plus(dims, input, other, -alpha)
 
 
@@ -161,18 +161,18 @@ def _require_divisor(dims: Sequence[Dim], dividend: Any, divisor: Any) -> None:
 
 def _quotient(
     dims: Sequence[Dim], input: Any, other: Any, rounding_mode: str | None = None
-) -> Values | None:
+) -> Span | None:
     if rounding_mode is None:
         return None
     _require_divisor(dims, input, other)
     return spans.quotient(dims, input, other, rounding_mode)
 
 
-def _floored(dims: Sequence[Dim], input: Any, other: Any) -> Values | None:
+def _floored(dims: Sequence[Dim], input: Any, other: Any) -> Span | None:
     return _quotient(dims, input, other, "floor")
 
 
-def _remainder(dims: Sequence[Dim], input: Any, other: Any) -> Values | None:
+def _remainder(dims: Sequence[Dim], input: Any, other: Any) -> Span | None:
     _require_divisor(dims, input, other)
     return spans.remainder(dims, input, other)
 
@@ -194,7 +194,7 @@ def _extreme(pick: Callable[[Dim, Dim], Dim]) -> Bounds:
 
 
 def _logical(pick: Callable[[Dim, Dim], Dim]) -> Bounds:
-    def bounds(dims: Sequence[Dim], input: Any, other: Any) -> Values | None:
+    def bounds(dims: Sequence[Dim], input: Any, other: Any) -> Span | None:
         if all(getattr(operand, "dtype", None) is torch.bool for operand in (input, other)):
             return spans.extreme(pick, input, other)
         return None
@@ -202,7 +202,7 @@ def _logical(pick: Callable[[Dim, Dim], Dim]) -> Bounds:
     return bounds
 
 
-def _inverted(dims: Sequence[Dim], input: Tensor) -> Values | None:
+def _inverted(dims: Sequence[Dim], input: Tensor) -> Span | None:
     return spans.plus(dims, 1 if input.dtype is torch.bool else -1, input, -1)
 
 
@@ -351,7 +351,7 @@ def bucketize(
     edges = shape(boundaries)
     require_axes(len(edges) == 1, "the boundaries need rank 1, got {}", len(edges))
     dtype = torch.int32 if out_int32 else torch.int64
-    result = new_tensor(shape(input), dtype, None, Values(0, edges[0], attained=False))
+    result = new_tensor(shape(input), dtype, None, Span(0, edges[0], attained=False))
     return follows(result, input, exact=False)
 
 
@@ -387,7 +387,7 @@ def searchsorted(
         require(len(dims) >= 1, "a single value needs a single sorted sequence")
         require_same(rows[:-1], dims[:-1], "the leading axes")
     dtype = torch.int32 if out_int32 else torch.int64
-    return new_tensor(dims, dtype, None, Values(0, rows[-1], attained=False))
+    return new_tensor(dims, dtype, None, Span(0, rows[-1], attained=False))
 
 
 @rule("torch.isin", elementwise=False)

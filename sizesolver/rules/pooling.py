@@ -14,19 +14,19 @@ from sizesolver.algebra.logic import all_of, any_of, eq, ne
 from sizesolver.ir.context import NoRule, current, holds, require, smaller
 from sizesolver.ir.moves import Move, Resize, Window
 from sizesolver.ir.ops import Growth, Role
-from sizesolver.ir.tensor import Values, layout, new_tensor, shape, span
+from sizesolver.ir.tensor import Span, layout, new_tensor, shape, span
 from sizesolver.rules.api import require_channels, require_same, rules_with, scaled
 from sizesolver.rules.arguments import as_dims, is_empty
 from sizesolver.rules.formats import image_format, may_be_channels_last
 from sizesolver.rules.layouts import Decide, Layouts, as_view, laid_out
 from sizesolver.rules.links import follows, ignores, on_last_axes, slide
-from sizesolver.rules.operands import Sizes, float_dtype, per_axis, require_filled, require_rank
+from sizesolver.rules.operands import PerAxis, float_dtype, per_axis, require_filled, require_rank
 from sizesolver.rules.strides import pointwise_result
 
 rule = rules_with(growth=Growth.NEVER, role=Role.POOL)
 
 
-class Positions(Values):
+class Positions(Span):
     """The span of a max pool's indices, which number the positions of its input row by row."""
 
     sizes: Sequence[Dim] = ()  # the spatial sizes of that input
@@ -63,10 +63,10 @@ def _adapted(input: Tensor, sizes: Sequence[Dim]) -> Tensor:
 
 def _pool_windows(
     spatial: int,
-    kernel_size: Sizes,
-    stride: Sizes | None,
-    padding: Sizes,
-    dilation: Sizes = 1,
+    kernel_size: PerAxis,
+    stride: PerAxis | None,
+    padding: PerAxis,
+    dilation: PerAxis = 1,
     ceil_mode: Dim = False,
 ) -> list[Window]:
     if stride is None or (isinstance(stride, Sequence) and not stride):
@@ -95,10 +95,10 @@ def max_pool(
     spatial: int,
     indexed: bool,
     input: Tensor,
-    kernel_size: Sizes,
-    stride: Sizes | None = None,
-    padding: Sizes = 0,
-    dilation: Sizes = 1,
+    kernel_size: PerAxis,
+    stride: PerAxis | None = None,
+    padding: PerAxis = 0,
+    dilation: PerAxis = 1,
     ceil_mode: bool = False,
     return_indices: bool = False,
 ) -> Tensor | tuple[Tensor, Tensor]:
@@ -119,9 +119,9 @@ def max_pool(
 def avg_pool(
     spatial: int,
     input: Tensor,
-    kernel_size: Sizes,
-    stride: Sizes | None = None,
-    padding: Sizes = 0,
+    kernel_size: PerAxis,
+    stride: PerAxis | None = None,
+    padding: PerAxis = 0,
     ceil_mode: bool = False,
     count_include_pad: bool = True,
     divisor_override: Dim | None = None,
@@ -141,8 +141,8 @@ def lp_pool(
     spatial: int,
     input: Tensor,
     norm_type: float,
-    kernel_size: Sizes,
-    stride: Sizes | None = None,
+    kernel_size: PerAxis,
+    stride: PerAxis | None = None,
     ceil_mode: bool = False,
 ) -> Tensor | tuple[Tensor, Tensor]:
     if isinstance(kernel_size, Sequence) and not len(kernel_size) == spatial > 1:
@@ -199,8 +199,8 @@ def fractional_max_pool(
     spatial: int,
     indexed: bool,
     input: Tensor,
-    kernel_size: Sizes,
-    output_size: Sizes | None = None,
+    kernel_size: PerAxis,
+    output_size: PerAxis | None = None,
     output_ratio: Any = None,
     return_indices: bool = False,
     _random_samples: Tensor | None = None,
@@ -247,9 +247,9 @@ def max_unpool(
     spatial: int,
     input: Tensor,
     indices: Tensor,
-    kernel_size: Sizes,
-    stride: Sizes | None = None,
-    padding: Sizes = 0,
+    kernel_size: PerAxis,
+    stride: PerAxis | None = None,
+    padding: PerAxis = 0,
     output_size: Sequence[Dim] | None = None,
 ) -> Tensor:
     dims = shape(input)
@@ -278,7 +278,7 @@ def max_unpool(
     return ignores(_pooled(input, target, placed), indices)
 
 
-def _require_indices_inside(values: Values | None, target: Sequence[Dim], unless: Truth) -> None:
+def _require_indices_inside(values: Span | None, target: Sequence[Dim], unless: Truth) -> None:
     if holds(unless):
         return
     if values is None:

@@ -13,15 +13,7 @@ from sizesolver.algebra.expr import Dim, product
 from sizesolver.algebra.logic import negate
 from sizesolver.ir.context import NoRule, holds, pin, require
 from sizesolver.ir.ops import Growth
-from sizesolver.ir.tensor import (
-    UNKNOWN_LAYOUT,
-    Values,
-    elements_of,
-    layout,
-    new_tensor,
-    shape,
-    span,
-)
+from sizesolver.ir.tensor import UNKNOWN_LAYOUT, Span, elements_of, layout, new_tensor, shape, span
 from sizesolver.rules import spans
 from sizesolver.rules.api import axis_index, require_axes, rule
 from sizesolver.rules.arguments import as_dims, distinct_axes, is_empty
@@ -42,7 +34,7 @@ def reduced(
     axes: Sequence[int],
     keepdim: bool,
     dtype: torch.dtype,
-    values: Values | None = None,
+    values: Span | None = None,
 ) -> Tensor:
     dims = shape(input)
     sizes = [1 if a in axes else size for a, size in enumerate(dims) if keepdim or a not in axes]
@@ -71,7 +63,7 @@ def total(input: Tensor, dim: Any = None, keepdim: bool = False, *, dtype: Any =
         values = spans.values_of(sum(elements))
     elif values is not None:
         count = reduced_count(input, axes)
-        values = spans.some_of(Values(count * values.low, count * values.high))
+        values = spans.some_of(Span(count * values.low, count * values.high))
     return reduced(input, axes, keepdim, dtype, values)
 
 
@@ -209,13 +201,13 @@ def cumsum(input: Tensor, dim: Dim, *, dtype: Any = None) -> Tensor:
         steps = [values.low if other == axis else 0 for other in range(len(dims))]
         values = spans.ramp(values.low, steps, dims)
     elif values is not None and holds(values.low >= 0):
-        values = Values(values.low, values.high * dims[axis], attained=False)
+        values = Span(values.low, values.high * dims[axis], attained=False)
     else:
         values = None
     return _running(input, axis, dtype, spans.as_dtype(values, dtype))
 
 
-def _running(input: Tensor, dim: Dim, dtype: torch.dtype, values: Values | None = None) -> Tensor:
+def _running(input: Tensor, dim: Dim, dtype: torch.dtype, values: Span | None = None) -> Tensor:
     moves = {axis_index(dim, len(shape(input))): CAUSAL}
     return follows(new_tensor(shape(input), dtype, None, values), input, moves)
 

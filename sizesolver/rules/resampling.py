@@ -19,7 +19,7 @@ from sizesolver.rules.api import require_axes, require_channels, require_same, r
 from sizesolver.rules.arguments import as_dims, is_empty
 from sizesolver.rules.formats import keeping_format, may_be_channels_last
 from sizesolver.rules.links import PICK, SHUFFLE, follows, on_last_axes
-from sizesolver.rules.operands import Sizes, float_dtype, per_axis, require_filled, require_rank
+from sizesolver.rules.operands import PerAxis, float_dtype, per_axis, require_filled, require_rank
 from sizesolver.rules.pooling import adaptive_avg_pool
 from sizesolver.rules.strides import following_strides
 
@@ -32,7 +32,7 @@ _RANK_OF_MODE = {"linear": 3, "bilinear": 4, "bicubic": 4, "lanczos": 4, "trilin
 @rule("F.interpolate")
 def interpolate(
     input: Tensor,
-    size: Sizes | None = None,
+    size: PerAxis | None = None,
     scale_factor: Any = None,
     mode: str = "nearest",
     align_corners: bool | None = None,

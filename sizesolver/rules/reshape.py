@@ -16,7 +16,7 @@ from sizesolver.algebra.proportions import cancel_proportional
 from sizesolver.ir.context import NoRule, branch, current, holds, require
 from sizesolver.ir.moves import Passage, Regroup, Whole
 from sizesolver.ir.ops import Growth, Role
-from sizesolver.ir.tensor import UNKNOWN_LAYOUT, Layout, Values, layout, new_tensor, shape, span
+from sizesolver.ir.tensor import UNKNOWN_LAYOUT, Layout, Span, layout, new_tensor, shape, span
 from sizesolver.rules import spans
 from sizesolver.rules.api import axis_index, rules_with
 from sizesolver.rules.arguments import as_dims, is_empty
@@ -202,7 +202,7 @@ def _reshaped(dims: Sequence[Dim], inferred: int | None, decide: Decide, input: 
     return [loose(found, dims) if shown[-1] == 1 and decide(eq(old[-1], 1)) else found]
 
 
-def _values(input: Tensor, dims: Sequence[Dim]) -> Values | None:
+def _values(input: Tensor, dims: Sequence[Dim]) -> Span | None:
     values = span(input) if input.dtype in spans.TRACKED else None
     if values is not None and values.steps is not None:
         long = [pair for pair in zip(shape(input), values.steps, strict=True) if pair[0] != 1]

@@ -13,14 +13,14 @@ from sizesolver.algebra.expr import Dim, Expr, Truth
 from sizesolver.algebra.logic import all_of, any_of, eq, negate
 from sizesolver.algebra.ratio import Ratio
 from sizesolver.ir.context import NoRule, choose, current, holds, larger, require, smaller
-from sizesolver.ir.tensor import ShapeTensor, Values, origin, shape, span
+from sizesolver.ir.tensor import ShapeTensor, Span, origin, shape, span
 from sizesolver.rules.arguments import is_empty
 
 # Narrower types wrap around or round. A float tensor has bounds only if it holds whole numbers.
 TRACKED = frozenset([torch.int64, torch.int32, torch.bool, torch.float32, torch.float64])
 OUT_OF_RANGE = "index {} is out of range for an axis of size {}"
 EMPTY_AXIS = "an empty axis cannot be indexed"
-ANY_BOOL = Values(0, 1, attained=False)
+ANY_BOOL = Span(0, 1, attained=False)
 _LARGEST_WHOLE_FLOAT = 2**24  # float32 holds every integer up to this
 
 Limit = tuple[Truth, str, tuple[Dim, ...]]  # a condition, its reason, and the reason's numbers
@@ -32,15 +32,15 @@ def whole_number(value: float | Dim | Ratio) -> Dim | None:
     return ratio.fraction[0] if ratio.exact and ratio.fraction and ratio.fraction[1] == 1 else None
 
 
-def values_of(operand: Any) -> Values | None:
+def values_of(operand: Any) -> Span | None:
     """Bounds on a number, or on the elements of a tensor."""
     if isinstance(operand, int | Expr):
         number = int(operand) if isinstance(operand, bool) else operand
-        return Values(number, number)
+        return Span(number, number)
     if isinstance(operand, float | Ratio):
         whole = whole_number(operand)
         too_large = isinstance(whole, int) and abs(whole) > _LARGEST_WHOLE_FLOAT
-        return None if whole is None or too_large else Values(whole, whole)
+        return None if whole is None or too_large else Span(whole, whole)
     if not isinstance(operand, Tensor) or operand.dtype not in TRACKED:
         return None
     return span(operand) or (ANY_BOOL if operand.dtype is torch.bool else None)
@@ -53,7 +53,7 @@ def is_whole(operand: Any) -> bool:
     return values_of(operand) is not None
 
 
-def as_dtype(values: Values | None, dtype: torch.dtype) -> Values | None:
+def as_dtype(values: Span | None, dtype: torch.dtype) -> Span | None:
     """What is left of the bounds after a cast."""
     if values is None or dtype not in TRACKED:
         return None
@@ -62,26 +62,26 @@ def as_dtype(values: Values | None, dtype: torch.dtype) -> Values | None:
     return values
 
 
-def shuffled(values: Values | None) -> Values | None:
+def shuffled(values: Span | None) -> Span | None:
     """The bounds of the same elements in other places."""
-    return values and Values(values.low, values.high, values.attained)
+    return values and Span(values.low, values.high, values.attained)
 
 
-def some_of(values: Values | None) -> Values | None:
+def some_of(values: Span | None) -> Span | None:
     """The bounds of any selection from the elements."""
-    return values and Values(values.low, values.high, values.low == values.high)
+    return values and Span(values.low, values.high, values.low == values.high)
 
 
-def union(parts: Sequence[Values | None], *, attained: bool = False) -> Values | None:
+def union(parts: Sequence[Span | None], *, attained: bool = False) -> Span | None:
     known = [part for part in parts if part is not None]
     if not known or len(known) < len(parts):
         return None
     low = reduce(smaller, [part.low for part in known])
     high = reduce(larger, [part.high for part in known])
-    return Values(low, high, low == high or (attained and all(part.attained for part in known)))
+    return Span(low, high, low == high or (attained and all(part.attained for part in known)))
 
 
-def ramp(first: Dim, steps: Sequence[int], dims: Sequence[Dim]) -> Values:
+def ramp(first: Dim, steps: Sequence[int], dims: Sequence[Dim]) -> Span:
     """Elements that start at `first` and change by a fixed step along each axis."""
     low = high = first
     for step, size in zip(steps, dims, strict=True):
@@ -89,7 +89,7 @@ def ramp(first: Dim, steps: Sequence[int], dims: Sequence[Dim]) -> Values:
             high += step * (size - 1)
         elif step < 0:
             low += step * (size - 1)
-    return Values(low, high, True, tuple(steps))
+    return Span(low, high, True, tuple(steps))
 
 
 def ramp_of(tensor: Tensor) -> tuple[Dim, tuple[int, ...]] | None:
@@ -123,7 +123,7 @@ def share_memory(view: ShapeTensor, base: Tensor) -> ShapeTensor:
     return view
 
 
-def overwrite(tensor: Tensor, values: Values | None) -> Tensor:
+def overwrite(tensor: Tensor, values: Span | None) -> Tensor:
     """Note that all of a tensor's elements were replaced by ones within `values`."""
     if isinstance(tensor, ShapeTensor):
         values = as_dtype(values, tensor.dtype)
@@ -160,7 +160,7 @@ def require_in_range(
         unread = False
     require(any_of(unread, size >= 1), EMPTY_AXIS, axis=axis)
 
-    def limits(values: Values) -> list[Limit]:
+    def limits(values: Span) -> list[Limit]:
         lowest = -size if wraps else 0
         return [
             (any_of(unread, values.high < size), reason, (values.high, size)),
@@ -171,7 +171,7 @@ def require_in_range(
 
 
 def require_of_elements(
-    tensor: Tensor, limits: Callable[[Values], list[Limit]], axis: int | None = None
+    tensor: Tensor, limits: Callable[[Span], list[Limit]], axis: int | None = None
 ) -> None:
     """Require what `limits` asks of the highest element, and then of the lowest.
 
@@ -216,9 +216,9 @@ def _vary_apart(one: Any, other: Any) -> bool:
     return all(1 in pair for pair in zip(shape(one)[::-1], shape(other)[::-1], strict=False))
 
 
-def _paired(one: Any, other: Any, a: Values, b: Values, low: Dim, high: Dim) -> Values:
+def _paired(one: Any, other: Any, a: Span, b: Span, low: Dim, high: Dim) -> Span:
     free = a.low == a.high or b.low == b.high or _vary_apart(one, other)
-    return Values(low, high, low == high or (a.attained and b.attained and free))
+    return Span(low, high, low == high or (a.attained and b.attained and free))
 
 
 def _broadcast_ramp(operand: Any, dims: Sequence[Dim]) -> tuple[Dim, list[int]] | None:
@@ -237,7 +237,7 @@ def _broadcast_ramp(operand: Any, dims: Sequence[Dim]) -> tuple[Dim, list[int]] 
     return found[0], steps
 
 
-def plus(dims: Sequence[Dim], one: Any, other: Any, alpha: Any = 1) -> Values | None:
+def plus(dims: Sequence[Dim], one: Any, other: Any, alpha: Any = 1) -> Span | None:
     """Bounds on `one + alpha * other`."""
     a, b = values_of(one), values_of(other)
     if a is None or b is None or not isinstance(alpha, int):
@@ -250,7 +250,7 @@ def plus(dims: Sequence[Dim], one: Any, other: Any, alpha: Any = 1) -> Values | 
     return _paired(one, other, a, b, a.low + alpha * low, a.high + alpha * high)
 
 
-def times(dims: Sequence[Dim], input: Any, other: Any) -> Values | None:
+def times(dims: Sequence[Dim], input: Any, other: Any) -> Span | None:
     one, a, b = input, values_of(input), values_of(other)
     if a is None or b is None:
         return None
@@ -260,7 +260,7 @@ def times(dims: Sequence[Dim], input: Any, other: Any) -> Values | None:
         if isinstance(b.low, int):
             return plus(dims, 0, one, b.low)
         if holds(b.low >= 0):
-            return Values(a.low * b.low, a.high * b.low, a.attained)
+            return Span(a.low * b.low, a.high * b.low, a.attained)
     if holds(all_of(a.low >= 0, b.low >= 0)):
         return _paired(one, other, a, b, a.low * b.low, a.high * b.high)
     return None
@@ -271,35 +271,35 @@ def _positive_number(operand: Any) -> Dim | None:
     return values.low if values and values.low == values.high and holds(values.low >= 1) else None
 
 
-def quotient(dims: Sequence[Dim], one: Any, other: Any, mode: str) -> Values | None:
+def quotient(dims: Sequence[Dim], one: Any, other: Any, mode: str) -> Span | None:
     a, divisor = values_of(one), _positive_number(other)
     if a is None or divisor is None or not (mode == "floor" or holds(a.low >= 0)):
         return None
-    return Values(a.low // divisor, a.high // divisor, a.attained)
+    return Span(a.low // divisor, a.high // divisor, a.attained)
 
 
-def remainder(dims: Sequence[Dim], one: Any, other: Any) -> Values | None:
+def remainder(dims: Sequence[Dim], one: Any, other: Any) -> Span | None:
     a, divisor = values_of(one), _positive_number(other)
     if divisor is None or not is_whole(one):
         return None
     if a is not None and a.low == a.high:
-        return Values(a.low % divisor, a.low % divisor)
+        return Span(a.low % divisor, a.low % divisor)
     if a is not None and a.low == 0 and a.steps and sum(map(abs, a.steps)) == 1:
-        return Values(0, smaller(a.high, divisor - 1))
-    return Values(0, divisor - 1, attained=False)
+        return Span(0, smaller(a.high, divisor - 1))
+    return Span(0, divisor - 1, attained=False)
 
 
-def absolute(dims: Sequence[Dim], input: Any) -> Values | None:
+def absolute(dims: Sequence[Dim], input: Any) -> Span | None:
     a = values_of(input)
     if a is None or holds(a.low >= 0):
         return a
     high = larger(a.high, -a.low)
     if a.steps is not None and a.low == -a.high and sorted(filter(None, a.steps)) == [-1, 1]:
-        return Values(0, high)  # the distances between positions
-    return Values(high, high) if a.low == a.high else Values(0, high, attained=False)
+        return Span(0, high)  # the distances between positions
+    return Span(high, high) if a.low == a.high else Span(0, high, attained=False)
 
 
-def extreme(pick: Callable[[Dim, Dim], Dim], one: Any, other: Any) -> Values | None:
+def extreme(pick: Callable[[Dim, Dim], Dim], one: Any, other: Any) -> Span | None:
     """Bounds on the elementwise `smaller` or `larger`."""
     a, b = values_of(one), values_of(other)
     if a is None or b is None:
@@ -307,22 +307,22 @@ def extreme(pick: Callable[[Dim, Dim], Dim], one: Any, other: Any) -> Values | N
     return _paired(one, other, a, b, pick(a.low, b.low), pick(a.high, b.high))
 
 
-def clamped(dims: Sequence[Dim], input: Any, min: Any = None, max: Any = None) -> Values | None:
+def clamped(dims: Sequence[Dim], input: Any, min: Any = None, max: Any = None) -> Span | None:
     if min is None or max is None:
         return extreme(smaller, input, max) if min is None else extreme(larger, input, min)
     a, floor, ceiling = values_of(input), values_of(min), values_of(max)
     if floor is None or ceiling is None or not is_whole(input):
         return None
     if a is None:
-        return Values(smaller(floor.low, ceiling.low), ceiling.high, attained=False)
-    return Values(
+        return Span(smaller(floor.low, ceiling.low), ceiling.high, attained=False)
+    return Span(
         smaller(larger(a.low, floor.low), ceiling.low),
         smaller(larger(a.high, floor.high), ceiling.high),
         a.attained and floor.low == floor.high and ceiling.low == ceiling.high,
     )
 
 
-def compared(one: Any, other: Any, *outcomes: int) -> Values | None:
+def compared(one: Any, other: Any, *outcomes: int) -> Span | None:
     """Bounds on whether the sign of `one - other` is among `outcomes`."""
     a = values_of(one)
     b = a and values_of(other)
@@ -333,7 +333,7 @@ def compared(one: Any, other: Any, *outcomes: int) -> Values | None:
     for result in (True, False):
         contrary = [case for sign, case in possible.items() if (sign in outcomes) != result]
         if holds(negate(any_of(*contrary))):
-            return Values(int(result), int(result))
+            return Span(int(result), int(result))
     from_data = any(getattr(operand, "from_data", False) for operand in (one, other))
     if not (from_data and a.attained and b.attained and (a.low == a.high or b.low == b.high)):
         return None
@@ -345,10 +345,10 @@ def compared(one: Any, other: Any, *outcomes: int) -> Values | None:
         return choose(any_of(*[signs[sign] for sign in outcomes]), 1, 0)
 
     least, most = (low, high) if 1 in outcomes else (high, low)
-    return Values(outcome(least), outcome(most))
+    return Span(outcome(least), outcome(most))
 
 
-def selected(dims: Sequence[Dim], condition: Any, then: Any, otherwise: Any) -> Values | None:
+def selected(dims: Sequence[Dim], condition: Any, then: Any, otherwise: Any) -> Span | None:
     """Bounds on `where(condition, then, otherwise)`."""
     test = values_of(condition)
     if test is not None and test.low == test.high and isinstance(test.low, int):

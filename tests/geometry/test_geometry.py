@@ -8,8 +8,8 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-from sizesolver import Budget, UndecidedError, solve, summary
-from sizesolver.geometry.facts import Known
+from sizesolver import Budget, UndecidedError, design, solve, summary
+from sizesolver.geometry.facts import Facts
 from sizesolver.solver import smt
 
 
@@ -227,9 +227,17 @@ def test_stacked_positions_have_no_one_field():
     assert (result["stack"].receptive_field, result.dropped) == ((None,), (0,))
 
 
-def test_z3_proves_what_the_geometry_takes_for_known(monkeypatch):
+@pytest.mark.parametrize(
+    "ask",
+    [
+        lambda: solve("unet", "1,3,H,H", lossless=True, verify=False),
+        lambda: summary("unet", "1,3,H,H"),
+    ],
+    ids=["solve", "summary"],
+)
+def test_z3_proves_what_the_geometry_takes_for_known(ask, monkeypatch):
     used, proved = [], []
-    prove_locally, prove = Known._prove, smt.prove
+    prove_locally, prove = Facts._prove, smt.prove
 
     def watched(known, truth):
         before = len(known.solver.lemmas)
@@ -237,8 +245,27 @@ def test_z3_proves_what_the_geometry_takes_for_known(monkeypatch):
         used.extend(known.solver.lemmas[before:])
         return result
 
-    monkeypatch.setattr(Known, "_prove", watched)
+    monkeypatch.setattr(Facts, "_prove", watched)
     monkeypatch.setattr(smt, "prove", lambda ls, *rest: (proved.extend(ls), prove(ls, *rest)))
-    assert solve("unet", "1,3,H,H", lossless=True, verify=False).exact
+    ask()
     assert used
     assert all(lemma in proved for lemma in used)
+
+
+def test_a_field_that_z3_does_not_confirm_is_unknown(monkeypatch):
+    def refuse(*_):
+        raise smt.Unproved("Z3 found no proof in time")
+
+    monkeypatch.setattr(smt, "prove", refuse)
+    result = summary(nn.Sequential(nn.Conv1d(1, 1, 3)), "1,1,L")
+    assert result["0"].receptive_field == (None,)
+    assert "Z3 found no proof in time" in str(result)
+    with pytest.raises(UndecidedError, match="Z3 found no proof in time"):
+        design("Conv1d(1,1,?)", "1,1,32", receptive_field=3)
+
+
+def test_a_position_that_the_data_picks_drops_no_known_border():
+    def forward(x):
+        return x[:, :, x.argmax() % 8]
+
+    assert summary(forward, "1,1,8").dropped == (None,)

@@ -21,12 +21,6 @@ class Gap(NamedTuple):
 
 GAPS = [
     Gap(
-        "an in-place product keeps the bounds of the elements that it overwrote",
-        "addmm addmv baddbmm",
-        "but the elements span",
-        lambda: torch.arange(2).addmv_(torch.full((2, 2), 5), torch.full((2,), 5)),
-    ),
-    Gap(
         "without padding, the layout of a spectrum follows that of a transposed signal",
         "stft",
         "^strides",

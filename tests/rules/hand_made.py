@@ -119,6 +119,7 @@ _CASES = {
     "cuda pin_memory": (on_an_accelerator, "2,L"),
     "item tolist": (lambda op, x: x.new_ones(op(count(x))), "2,L"),
     "__int__ __index__": (sized_by(lambda op, x: op(count(x) % 3)), "L"),
+    "_grouped_mm": (lambda op, x: op(x, ones(2, 4, 8), (count(x) * ones(2)).int()), "L,4"),
     "__float__": (sized_by(lambda op, x: int(op(count(x) % 3))), "L"),
     "__bool__ is_nonzero": (sized_by(lambda op, x: op(count(x) - 3)), "L"),
     "torch.autograd.grad": (with_gradients(lambda op, x: op(x.sum(), x)), "2,L"),

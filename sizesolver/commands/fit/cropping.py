@@ -19,9 +19,9 @@ from sizesolver.commands.fit.lengths import (
 )
 from sizesolver.errors import UndecidedError
 from sizesolver.geometry import coordinates
-from sizesolver.geometry.facts import Known
+from sizesolver.geometry.facts import Facts
 from sizesolver.geometry.graph import Graph
-from sizesolver.geometry.order import Order, Orders, Track
+from sizesolver.geometry.order import AxisOrder, Orders, Track
 from sizesolver.ir.ops import Role
 from sizesolver.ir.records import Step, Trace
 from sizesolver.ir.structures import Place, mapped
@@ -85,8 +85,8 @@ def follow_outputs(
 ) -> list[Output]:
     """Follow the input axes `names` along the one path of `trace`, which `sizes` take."""
     result = trace.outputs[0]
-    shared = Orders(Graph(trace.steps, Known(result.region)), sizes)
-    orders = [Order(shared, name) for name in names]
+    shared = Orders(Graph(trace.steps, Facts(result.region)), sizes)
+    orders = [AxisOrder(shared, name) for name in names]
     outputs = []
     for index, (dims, step) in enumerate(zip(result.shapes, result.steps, strict=True)):
         known = solved(index, len(dims))
@@ -109,7 +109,7 @@ class _Reader:
     """Judges the axes of one output tensor by the tracks of one input axis."""
 
     def __init__(
-        self, order: Order, step: Step | None, dims: Sequence[Dim], solved: Solved
+        self, order: AxisOrder, step: Step | None, dims: Sequence[Dim], solved: Solved
     ) -> None:
         self.order, self.name, self.step, self.dims = order, order.name, step, dims
         self.sizes, self.solved = order.replay.sizes, solved

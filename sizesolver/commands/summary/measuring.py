@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import time
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -17,16 +18,16 @@ from sizesolver.engine.layers import Layer, function_layer, layers_of
 from sizesolver.errors import UndecidedError
 from sizesolver.frontends.python.subject import Subject
 from sizesolver.geometry.borders import Borders
-from sizesolver.geometry.facts import Known
+from sizesolver.geometry.facts import Facts
 from sizesolver.geometry.fields import Field, Fields
-from sizesolver.geometry.graph import Graph, Origin
+from sizesolver.geometry.graph import Graph, StepAxis
 from sizesolver.ir.records import Site, Trace
 from sizesolver.sets.pattern import TooIntricate
 from sizesolver.sets.region import Region
 from sizesolver.spelling import one_line
 
 
-class Failure(NamedTuple):
+class Breakdown(NamedTuple):
     site: Site
     message: str
 
@@ -35,15 +36,25 @@ class Failure(NamedTuple):
 class Measures:
     rows: list[Row]
     params: int
-    failure: Failure | None = None
+    failure: Breakdown | None = None
     ends: tuple[Ends, ...] = ()  # of the input, on the way to the output
     lossless: Region | None = None  # where `ends` depends on the size
     notes: list[str] = field(default_factory=list)
 
 
 def measure(subject: Subject, path: Path) -> Measures:
-    trace, parameters = path.trace, Parameters()
-    geometry = _Geometry(Graph(trace.steps, Known(path.region)), not trace.stand_in)
+    graph = Graph(path.trace.steps, Facts(path.region, time.monotonic() + subject.budget.seconds))
+    measures = _measure(subject, path.trace, _Geometry(graph, trusted=not path.trace.stand_in))
+    try:
+        graph.facts.confirm()
+    except UndecidedError as error:
+        measures = _measure(subject, path.trace, _Geometry(graph, trusted=False))
+        measures.notes.append(f"fields and borders are unknown: {error}")
+    return measures
+
+
+def _measure(subject: Subject, trace: Trace, geometry: _Geometry) -> Measures:
+    parameters = Parameters()
     rows = [
         Row(step.args[0].keyword or "input", "input", 1, tuple(step.outputs))
         for step in geometry.graph.inputs
@@ -71,16 +82,16 @@ def measure(subject: Subject, path: Path) -> Measures:
     measures = Measures(rows, _total(subject, parameters))
     if cut:
         message = cut.reason.format(*cut.values).replace("'ShapeTensor'", "'Tensor'")
-        measures.failure = Failure(cut.site, one_line(message))
+        measures.failure = Breakdown(cut.site, one_line(message))
     elif trace.stand_in:
         measures.notes.append(f"later shapes are those of made-up data: {trace.stand_in}")
-    elif trace.outputs:
+    elif trace.outputs and geometry.trusted:
         _measure_border(measures, geometry.graph, trace)
     return measures
 
 
 def _measure_border(measures: Measures, graph: Graph, trace: Trace) -> None:
-    output, origins = trace.outputs[0], graph.origins(graph.inputs[0])
+    output, origins = trace.outputs[0], graph.spatial_axes(graph.inputs[0])
     if not output.steps:
         return
     borders = Borders(graph, graph.steps, output.steps)
@@ -88,14 +99,14 @@ def _measure_border(measures: Measures, graph: Graph, trace: Trace) -> None:
     if output.region.names and any(ends != (0, 0) for ends in measures.ends):
         with suppress(UndecidedError, TooIntricate):
             condition = all_of(*map(borders.kept, origins))
-            measures.lossless = trace.solver.restrict(output.region, condition)
+            measures.lossless = graph.facts.solver.restrict(output.region, condition)
 
 
 class _Geometry:
     def __init__(self, graph: Graph, trusted: bool) -> None:
         self.graph, self.trusted = graph, trusted
         self.fields = Fields(graph)
-        self.spatial = [origin.axis for origin in graph.origins(graph.inputs[0])]
+        self.spatial = [origin.axis for origin in graph.spatial_axes(graph.inputs[0])]
 
     def of(self, layer: Layer) -> tuple[tuple[Field, ...], tuple[Ends, ...]]:
         assert layer.returned is not None
@@ -122,7 +133,9 @@ class _Geometry:
             axes = [*self.spatial]
         if {*axes} == {None} and {*(self.fields.of(source) or ())} == {Field(math.inf)}:
             return ()  # no axis is spatial any more
-        return tuple(None if a is None else borders.dropped(Origin(source, a, dims)) for a in axes)
+        return tuple(
+            None if a is None else borders.dropped(StepAxis(source, a, dims)) for a in axes
+        )
 
 
 def _total(subject: Subject, parameters: Parameters) -> int:
@@ -157,6 +170,6 @@ def measure_by_running(engine: Engine, obstacle: str) -> Measures:
             rows.append(Row(path, type(module).__name__, depth, dims, *counts, *unknown))
     if run.site is None:
         rows.append(Row("output", "output", 1, tuple(run.outputs), 0, False, *unknown))
-    failure = run.site and Failure(run.site, one_line(run.error))
+    failure = run.site and Breakdown(run.site, one_line(run.error))
     note = f"these shapes come from a real run, since {obstacle}"
     return Measures(rows, _total(subject, parameters), failure, notes=[note])

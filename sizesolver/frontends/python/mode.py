@@ -19,7 +19,7 @@ from sizesolver.errors import InputError
 from sizesolver.frontends.python import drawn_tensors, frames, origins
 from sizesolver.frontends.python.devices import on_cpu
 from sizesolver.frontends.python.numbers import Real, Shape, Size, for_model
-from sizesolver.frontends.python.origins import Derivation, is_data
+from sizesolver.frontends.python.origins import Provenance, is_data
 from sizesolver.frontends.python.real_ops import error_of, run_for_real
 from sizesolver.frontends.python.run import Run
 from sizesolver.frontends.python.writes import storage_key
@@ -188,13 +188,13 @@ class ShapeMode(TorchFunctionMode):
         before = (target.dims, target.span, target.origin) if type(target) is ShapeTensor else None
         if target is not None and torch.is_grad_enabled() and _may_be_guarded(target):
             run.assume("autograd allows this write")
-        # For activations a derivation can wait, as no write changes what it would read.
+        # For activations a provenance can wait, as no write changes what it would read.
         inherited = (
             origins.of_activations(op, operands, self.sized)
             if from_data and not run.limited
             else None
         )
-        derivation, by_rule = None if inherited else Derivation(op, args, kwargs), True
+        provenance, by_rule = None if inherited else Provenance(op, args, kwargs), True
         try:
             if op.rule is None or (run.real_factories and not from_data):
                 raise NoRule
@@ -232,7 +232,7 @@ class ShapeMode(TorchFunctionMode):
         if inherited and by_rule and type(result) is ShapeTensor and made and result.span is None:
             result.origin = inherited
         else:
-            (derivation or Derivation(op, args, kwargs)).mark(made, by_rule=by_rule)
+            (provenance or Provenance(op, args, kwargs)).mark(made, by_rule=by_rule)
         if before is not None:
             self._note_write(target, changed=before != (target.dims, target.span, target.origin))
         if run.recording:

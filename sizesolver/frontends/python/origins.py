@@ -25,7 +25,7 @@ from sizesolver.ir.tensor import (
     UNKNOWN_ORIGIN,
     Origin,
     ShapeTensor,
-    Values,
+    Span,
     new_tensor,
     origin,
     shape,
@@ -33,7 +33,7 @@ from sizesolver.ir.tensor import (
 )
 from sizesolver.rules.spans import TRACKED
 
-_ZERO, _ONE = Values(0, 0), Values(1, 1)
+_ZERO, _ONE = Span(0, 0), Span(1, 1)
 _POSITIONS = (torch.int64, torch.int32)
 
 _ACTIVATION, _GROWN_ACTIVATION = Origin(False, from_floats=True), Origin(True, from_floats=True)
@@ -64,7 +64,7 @@ def is_data(value: Any) -> bool:
     return value.from_data if type(value) is ShapeTensor else type(value) is nn.Parameter
 
 
-class Derivation:
+class Provenance:
     """One op's operands as they are before it, from which its results get their origins."""
 
     def __init__(self, op: Op, args: list[Any], kwargs: dict[str, Any]) -> None:
@@ -98,7 +98,7 @@ class Derivation:
         if not any(type(result) is ShapeTensor for result in results):
             return
         counts = not by_rule or self._adds_up(results[0])
-        zeros: list[Values | None] = [None] * len(results)
+        zeros: list[Span | None] = [None] * len(results)
         ones = zeros
         if self.filled and by_rule and any(result.dtype in TRACKED for result in results):
             zeros, ones = (self._bounds(self.filled.get(fill), len(results)) for fill in (0, 1))
@@ -143,9 +143,9 @@ class Derivation:
             return _sizes_in(dims) != _sizes_in(shape(result))
         return self.growth is Growth.ANY or bool(_sizes_in(dims[-1:]))
 
-    def _bounds(self, call: Any, count: int) -> list[Values | None]:
+    def _bounds(self, call: Any, count: int) -> list[Span | None]:
         """Bounds on each result, from the rule applied to the arguments in `call`."""
-        unknown: list[Values | None] = [None] * count
+        unknown: list[Span | None] = [None] * count
         if call is None:
             return unknown
         args, kwargs = call
@@ -195,11 +195,11 @@ def _with_bounds(value: Any, fill: int) -> Any:
     return value
 
 
-def _has_size(values: Values | None) -> bool:
+def _has_size(values: Span | None) -> bool:
     return values is not None and bool(_sizes_in(values[:2]))
 
 
-def _is_constant(values: Values | None) -> bool:
+def _is_constant(values: Span | None) -> bool:
     return values is not None and values.low == values.high and values.low in (0, 1)
 
 

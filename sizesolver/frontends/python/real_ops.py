@@ -17,7 +17,7 @@ from sizesolver.frontends.python.numbers import Shape, concrete
 from sizesolver.frontends.python.run import Run
 from sizesolver.ir import kernels
 from sizesolver.ir.ops import written_by
-from sizesolver.ir.tensor import UNKNOWN_LAYOUT, ShapeTensor, Values, origin, shape_only, tensors_in
+from sizesolver.ir.tensor import UNKNOWN_LAYOUT, ShapeTensor, Span, origin, shape_only, tensors_in
 from sizesolver.rules.api import op_of
 from sizesolver.rules.dtypes import is_integral
 from sizesolver.rules.spans import ramp
@@ -124,7 +124,7 @@ def _made_real(
     return tree_map(made_real, call)
 
 
-def _unmasked_bounds(tensor: torch.Tensor) -> Values | None:
+def _unmasked_bounds(tensor: torch.Tensor) -> Span | None:
     """Bounds on the elements when nothing is masked out."""
     source = origin(tensor)
     return source.bounds_at(0 if source.full == 0 else 1) or getattr(tensor, "span", None)

@@ -7,7 +7,8 @@ from typing import Any, Protocol
 
 from torch import Tensor
 
-from sizesolver.algebra.expr import Dim, Truth
+from sizesolver.algebra.expr import Dim
+from sizesolver.algebra.logic import Truth
 from sizesolver.errors import SizeSolverError
 from sizesolver.ir.ops import Concern
 from sizesolver.sets.region import Region

@@ -74,9 +74,8 @@ require_channels = partial(require, concern=Concern.FEATURES)
 
 def require_same(left: Sequence[Dim], right: Sequence[Dim], what: str) -> None:
     """Require two shapes to be equal; `what` names them, such as "the inputs"."""
-    require_axes(
-        len(left) == len(right), what + " need one rank, got {} and {}", len(left), len(right)
-    )
+    ranks = len(left), len(right)
+    require_axes(ranks[0] == ranks[1], what + " need one rank, got {} and {}", *ranks)
     for axis, (one, other) in enumerate(zip(left, right, strict=True)):
         require(eq(one, other), what + " need the same size, got {} and {}", one, other, axis=axis)
 

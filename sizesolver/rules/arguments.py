@@ -7,8 +7,8 @@ from typing import Any
 
 from torch import Tensor
 
-from sizesolver.algebra.expr import Dim, Expr, Truth
-from sizesolver.algebra.logic import any_of, eq, negate
+from sizesolver.algebra.expr import Dim, Expr
+from sizesolver.algebra.logic import Truth, any_of, eq, negate
 from sizesolver.ir.context import NoRule, holds, require
 from sizesolver.ir.tensor import only_value, shape
 from sizesolver.rules.api import axis_index

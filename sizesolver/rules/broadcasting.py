@@ -51,15 +51,10 @@ def require_stretches(dims: Sequence[Dim], target: Sequence[Dim]) -> None:
     if dims == target:
         return
     added = len(target) - len(dims)
-    require_axes(
-        added >= 0, "a tensor of rank {} does not fit into rank {}", len(dims), len(target)
-    )
+    reason = "a tensor of rank {} does not fit into rank {}"
+    require_axes(added >= 0, reason, len(dims), len(target))
     for axis, size in enumerate(dims, added):
         if size not in (1, target[axis]):
-            require(
-                any_of(eq(size, target[axis]), eq(size, 1)),
-                "size {} does not stretch to {}: it must be equal, or 1",
-                size,
-                target[axis],
-                axis=axis,
-            )
+            reason = "size {} does not stretch to {}: it must be equal, or 1"
+            fits = any_of(eq(size, target[axis]), eq(size, 1))
+            require(fits, reason, size, target[axis], axis=axis)

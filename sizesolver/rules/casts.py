@@ -9,8 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from sizesolver.algebra.expr import Dim, Truth, product
-from sizesolver.algebra.logic import all_of, any_of, eq, ne
+from sizesolver.algebra.expr import Dim, product
+from sizesolver.algebra.logic import Truth, all_of, any_of, eq, ne
 from sizesolver.ir.context import NoRule, branch, current, holds, larger, require
 from sizesolver.ir.ops import Growth
 from sizesolver.ir.tensor import (
@@ -40,6 +40,7 @@ from sizesolver.rules.layouts import (
     settled,
 )
 from sizesolver.rules.links import broadcasts, follows, ignores
+from sizesolver.rules.operands import require_rank
 from sizesolver.rules.pointwise import require_writable
 from sizesolver.rules.strides import (
     channels_last,
@@ -56,20 +57,7 @@ from sizesolver.rules.strides import (
 rule = rules_with(growth=Growth.GIVEN)
 cast_rule = rules_with(growth=Growth.GIVEN, elementwise=True, reads=slice(1))
 
-_CASTS = {
-    "bfloat16": torch.bfloat16,
-    "bool": torch.bool,
-    "byte": torch.uint8,
-    "cdouble": torch.complex128,
-    "cfloat": torch.complex64,
-    "char": torch.int8,
-    "double": torch.float64,
-    "float": torch.float32,
-    "half": torch.float16,
-    "int": torch.int32,
-    "long": torch.int64,
-    "short": torch.int16,
-}
+_CASTS = "bfloat16 bool byte cdouble cfloat char double float half int long short"
 
 
 def format_layout(tensor: Tensor, memory_format: torch.memory_format | None) -> Layout | None:
@@ -126,8 +114,8 @@ def _cast_to(dtype: torch.dtype) -> Callable[..., Tensor]:
     return lambda input, memory_format=None: to(input, dtype, memory_format=memory_format)
 
 
-for _name, _dtype in _CASTS.items():
-    cast_rule(f"Tensor.{_name}")(_cast_to(_dtype))
+for _name in _CASTS.split():
+    cast_rule(f"Tensor.{_name}")(_cast_to(getattr(torch.empty(0, device="cpu"), _name)().dtype))
 
 
 @cast_rule("Tensor.type_as")
@@ -192,7 +180,7 @@ def fill_with(input: Tensor, source: Any) -> Tensor:
 @rule("fill_")
 def fill_(input: Tensor, value: Any) -> Tensor:
     if isinstance(value, Tensor):
-        require_axes(not shape(value), "the fill value needs rank 0, got {}", len(shape(value)))
+        require_rank(shape(value), 0, 0)
     return ignores(fill_with(input, value), input)
 
 

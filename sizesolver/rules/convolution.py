@@ -7,13 +7,13 @@ from functools import partial
 
 from torch import Tensor
 
-from sizesolver.algebra.expr import Dim, Truth, product
-from sizesolver.algebra.logic import all_of, any_of, divides, eq
+from sizesolver.algebra.expr import Dim, product
+from sizesolver.algebra.logic import Truth, all_of, any_of, divides, eq
 from sizesolver.ir.context import NoRule, choose, require
 from sizesolver.ir.moves import Axes, Link, Move, Passage, Regroup, Slide, Window
 from sizesolver.ir.ops import Growth, Role
 from sizesolver.ir.tensor import UNKNOWN_LAYOUT, Layout, layout, new_tensor, shape
-from sizesolver.rules.api import require_channels, rules_with
+from sizesolver.rules.api import require_channels, require_same, rules_with
 from sizesolver.rules.arguments import as_dims, is_empty
 from sizesolver.rules.formats import image_format
 from sizesolver.rules.layouts import Decide, Layouts, full_layout, settle_later
@@ -22,7 +22,9 @@ from sizesolver.rules.operands import (
     PerAxis,
     float_dtype,
     per_axis,
+    require_count,
     require_filled,
+    require_groups,
     require_rank,
     shared_dtype,
 )
@@ -136,27 +138,17 @@ def _require_operands(
     """Check ranks and groups. Returns whether torch skips the kernel, for want of any data."""
     require_rank(dims, spatial + 1, spatial + 2)
     require_rank(filters, spatial + 2, spatial + 2)
-    require(groups >= 1, "needs at least one group, got {}", groups)
+    require_groups(filters[0], groups)
     require_channels(filters[0] >= groups, "{} channels cannot fill {} groups", filters[0], groups)
-    require_channels(
-        divides(groups, filters[0]), "{} channels do not split into {} groups", filters[0], groups
-    )
     return is_empty(dims[:-spatial])
 
 
 def _require_channels(
     dims: Sequence[Dim], spatial: int, expected: Dim, produced: Dim, bias: Tensor | None
 ) -> None:
-    axis = len(dims) - spatial - 1
-    require_channels(
-        eq(dims[axis], expected), "expects {} channels, got {}", expected, dims[axis], axis=axis
-    )
+    require_count(dims, -spatial - 1, expected)
     if bias is not None:
-        biases = shape(bias)
-        require_rank(biases, 1, 1)
-        require_channels(
-            eq(biases[0], produced), "has {} biases for {} channels", biases[0], produced
-        )
+        require_same(shape(bias), [produced], "the bias and the output channels")
 
 
 def _convolved(
@@ -261,18 +253,10 @@ def fold(
         spreading[axis] = back._replace(output_padding=size - back.output(counts[-1]))
     width, patches = dims[-2:]
     area = product([window.kernel for window in windows])
-    require(
-        divides(area, width),
-        "{} values do not split into patches of {}",
-        *(width, area),
-        axis=len(dims) - 2,
-    )
-    require(
-        eq(patches, product(counts)),
-        "the output holds {} by {} patches, got {}",
-        *(*counts, patches),
-        axis=len(dims) - 1,
-    )
+    reason = "{} values do not split into patches of {}"
+    require(divides(area, width), reason, width, area, axis=len(dims) - 2)
+    reason = "the output holds {} by {} patches, got {}"
+    require(eq(patches, product(counts)), reason, *counts, patches, axis=len(dims) - 1)
     image, grid = (*dims[:-2], width // area, *target), (*dims[:-1], *counts)
     chain = Regroup(dims, grid), _sliding(grid, image, spreading.values())
     return passes(new_tensor(image, float_dtype(input)), Passage(input, chain, False, spreading))

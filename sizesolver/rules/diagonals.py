@@ -23,14 +23,10 @@ from sizesolver.rules.dtypes import common_dtype, result_dtype
 from sizesolver.rules.joining import cat
 from sizesolver.rules.layouts import as_view
 from sizesolver.rules.links import PICK, follows
+from sizesolver.rules.operands import require_rank
 from sizesolver.rules.strides import order_and_strides, pointwise_result, strided
 
 rule = rules_with(growth=Growth.GIVEN)
-
-
-def _require_matrices(input: Tensor) -> None:
-    rank = len(shape(input))
-    require_axes(rank >= 2, "the tensor needs rank 2 or more, got {}", rank)
 
 
 def _among_zeros(input: Tensor) -> Span | None:
@@ -39,14 +35,14 @@ def _among_zeros(input: Tensor) -> Span | None:
 
 @rule("tril", "triu")
 def triangle(input: Tensor, diagonal: Dim = 0) -> Tensor:
-    _require_matrices(input)
+    require_rank(shape(input), 2)
     result = new_tensor(shape(input), input.dtype, None, _among_zeros(input))
     return follows(result, input, exact=False)
 
 
 @rule("tril_", "triu_")
 def triangle_(input: Tensor, diagonal: Dim = 0) -> Tensor:
-    _require_matrices(input)
+    require_rank(shape(input), 2)
     return follows(spans.overwrite_some(input, 0), input, exact=False)
 
 
@@ -73,7 +69,7 @@ def triu_indices(row: Any, col: Any, offset: Any = 0, **options: Any) -> Tensor:
 
 @rule("fill_diagonal_")
 def fill_diagonal_(input: Tensor, fill_value: float | Dim, wrap: bool = False) -> Tensor:
-    _require_matrices(input)
+    require_rank(shape(input), 2)
     dims = shape(input)
     if len(dims) > 2:
         require_same(dims[1:], dims[:-1], "all axes")
@@ -119,9 +115,8 @@ def diagflat(input: Tensor, offset: Dim = 0) -> Tensor:
 
 @rule("diag")
 def diag(input: Tensor, diagonal: Dim = 0) -> Tensor:
-    rank = len(shape(input))
-    require_axes(rank in (1, 2), "diag needs a vector or a matrix, got rank {}", rank)
-    if rank == 1:
+    require_rank(shape(input), 1, 2)
+    if len(shape(input)) == 1:
         return diag_embed(input, diagonal)
     return new_tensor(shape(last_diagonal(input, offset=diagonal)), input.dtype)
 
@@ -142,13 +137,11 @@ def diff(
 ) -> Tensor:
     if n == 0 and prepend is None and append is None and shape(input):
         return clone(input)
-    axis = existing_axis(dim, len(shape(input)))
+    axis = existing_axis(dim, rank := len(shape(input)))
     require(n >= 0, "the order cannot be negative, got {}", n)
     parts = [part for part in (prepend, input, append) if part is not None]
     for part in parts:
-        require_axes(
-            len(shape(part)) == len(shape(input)), "what is added must have the input's rank"
-        )
+        require_rank(shape(part), rank, rank)
     whole = cat(parts, axis) if len(parts) > 1 else input
     if branch(eq(n, 0)):
         return clone(input)
@@ -167,8 +160,6 @@ def block_diag(*tensors: Tensor) -> Tensor:
     if not tensors:
         raise NoRule
     for tensor in tensors:
-        require_axes(
-            len(shape(tensor)) <= 2, "a block needs rank 2 or less, got {}", len(shape(tensor))
-        )
+        require_rank(shape(tensor), 0, 2)
     sides = zip(*[with_rank(shape(tensor), 2) for tensor in tensors], strict=True)
     return new_tensor([sum(side) for side in sides], common_dtype(tensors))

@@ -23,9 +23,8 @@ def _reduced(
 ) -> Tensor:
     dims = broadcast(shape(one), shape(other))
     index = axis_index(axis, len(dims))
-    result = new_tensor(
-        (*dims[:index], *([1] if keepdim and dims else []), *dims[index + 1 :]), dtype
-    )
+    sizes = (*dims[:index], *([1] if keepdim and dims else []), *dims[index + 1 :])
+    result = new_tensor(sizes, dtype)
     to = [None if a == index else a - (a > index and not keepdim) for a in range(len(dims))]
     for operand in (one, other):
         follows(result, operand, to=to[len(dims) - len(shape(operand)) :], stretches=True)

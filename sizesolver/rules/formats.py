@@ -6,8 +6,7 @@ from itertools import combinations, pairwise
 
 from torch import Tensor
 
-from sizesolver.algebra.expr import Truth
-from sizesolver.algebra.logic import all_of, any_of, eq, ne, negate
+from sizesolver.algebra.logic import Truth, all_of, any_of, eq, ne, negate
 from sizesolver.ir.tensor import UNKNOWN_LAYOUT, Layout, ShapeTensor, layout, shape
 from sizesolver.rules.arguments import is_empty
 from sizesolver.rules.axes import window

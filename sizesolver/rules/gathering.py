@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from sizesolver.algebra.expr import Dim, Truth, product
-from sizesolver.algebra.logic import all_of, any_of, eq, negate
+from sizesolver.algebra.expr import Dim, product
+from sizesolver.algebra.logic import Truth, all_of, any_of, eq, negate
 from sizesolver.ir.context import NoRule, branch, holds, pin, require
 from sizesolver.ir.ops import Growth
 from sizesolver.ir.tensor import ShapeTensor, layout, new_tensor, origin, shape, span, tensors_in
@@ -20,6 +20,7 @@ from sizesolver.rules.broadcasting import broadcast, require_stretches
 from sizesolver.rules.casts import clone
 from sizesolver.rules.indexing import require_index_dtype, slice_range
 from sizesolver.rules.links import PICK, follows
+from sizesolver.rules.operands import require_rank
 from sizesolver.rules.pointwise import require_writable
 
 rule = rules_with(growth=Growth.GIVEN)
@@ -117,9 +118,7 @@ def _selected(input: Tensor, dim: Dim, index: Tensor, *, wraps: bool = False) ->
         raise NoRule
     axis = axis_index(dim, len(dims))
     require_index_dtype(index)
-    require_axes(
-        len(shape(index)) <= 1, "the index must be a vector, got rank {}", len(shape(index))
-    )
+    require_rank(shape(index), 0, 1)
     spans.require_in_range(index, dims[axis], wraps=wraps, axis=axis)
     return with_size(dims, axis, product(shape(index)))
 

@@ -86,9 +86,8 @@ def _axes_read(entry: Any) -> int:
 def _parse(dims: Sequence[Dim], index: Any) -> _Index:
     entries = _entries(index)
     read = sum(map(_axes_read, entries))
-    require_axes(
-        read <= len(dims), "{} indices are too many for a tensor of rank {}", read, len(dims)
-    )
+    reason = "{} indices are too many for a tensor of rank {}"
+    require_axes(read <= len(dims), reason, read, len(dims))
     if sum(entry is ... for entry in entries) > 1:
         raise NoRule
     axes, slices, tensors = parsed = _Index([], {}, {})

@@ -55,12 +55,8 @@ def cat(tensors: Sequence[Tensor], dim: Dim = 0) -> Tensor:
     axis = axis_index(dim, rank)
     dims = list(shapes[0])
     for other in shapes[1:]:
-        require_axes(
-            len(other) == len(dims),
-            "tensors of rank {} and {} cannot be joined",
-            len(dims),
-            len(other),
-        )
+        reason = "tensors of rank {} and {} cannot be joined"
+        require_axes(len(other) == len(dims), reason, len(dims), len(other))
         for place, size in enumerate(other):
             if place == axis:
                 dims[place] += size
@@ -96,9 +92,8 @@ def stack(tensors: Sequence[Tensor], dim: Dim = 0) -> Tensor:
     for tensor in tensors[1:]:
         require_same(dims, shape(tensor), "the tensors to stack")
     if axis == len(dims):
-        result = _joined(
-            (*dims, len(tensors)), [window(t, with_new_axis(axis, axis)) for t in tensors]
-        )
+        parts = [window(tensor, with_new_axis(axis, axis)) for tensor in tensors]
+        result = _joined((*dims, len(tensors)), parts)
     else:
         whole = _joined(with_size(dims, axis, len(tensors) * dims[axis]), tensors)
         result = regrouped(whole, (*dims[:axis], len(tensors), *dims[axis:]))
@@ -166,17 +161,15 @@ def split(
         return split_with_sizes(input, length, dim)
     axis = existing_axis(dim, len(shape(input)))
     size, (length,) = shape(input)[axis], new_sizes(length)
-    require(
-        any_of(length >= 1, eq(size, 0)), "pieces of size 0 cannot add up to {}", size, axis=axis
-    )
+    reason = "pieces of size 0 cannot add up to {}"
+    require(any_of(length >= 1, eq(size, 0)), reason, size, axis=axis)
     if not isinstance(length, int) or length == 0:
         # Comparing with each count keeps a quotient of two sizes out of the conditions.
         for count in range(1, _FEW_PIECES + 1):
             if branch(size <= count * length):
                 return _even_pieces(input, axis, length, count)
-    return _even_pieces(
-        input, axis, length, current().pieces(larger((size + length - 1) // length, 1))
-    )
+    count = current().pieces(larger((size + length - 1) // length, 1))
+    return _even_pieces(input, axis, length, count)
 
 
 @split_rule("chunk", "unsafe_chunk")
@@ -243,7 +236,6 @@ def unbind(input: Tensor, dim: Dim = 0) -> tuple[Tensor, ...]:
     dims = shape(input)
     axis = existing_axis(dim, len(dims))
     kept = [other for other in range(len(dims)) if other != axis]
-    pieces = tuple(
-        window(input, kept, {axis: (i, 1, 1)}) for i in range(current().pieces(dims[axis]))
-    )
+    count = current().pieces(dims[axis])
+    pieces = tuple(window(input, kept, {axis: (index, 1, 1)}) for index in range(count))
     return pieces and follows(pieces, input, {axis: PICK}, to=without(len(dims), [axis]))

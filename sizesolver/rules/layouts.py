@@ -17,8 +17,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from sizesolver.algebra.expr import Dim, Symbol, Truth
-from sizesolver.algebra.logic import All, AnyOf, Compare, all_of, any_of, negate
+from sizesolver.algebra.expr import Dim, Symbol
+from sizesolver.algebra.logic import All, AnyOf, Compare, Truth, all_of, any_of, negate
 from sizesolver.ir.context import branch, current, holds
 from sizesolver.ir.tensor import UNKNOWN_LAYOUT, Layout, ShapeTensor, layout, new_tensor, shape
 from sizesolver.sets.line import Line

@@ -141,9 +141,8 @@ def grouped_mm(
     if offs is None or bias is not None or out_dtype or (len(left), len(right)) != (2, 3):
         raise NoRule
     aligned = all(isinstance(n, int) and n and n * dtype.itemsize % 16 == 0 for n in right[1:])
-    packed = layout(mat2) is None or (
-        layout(mat2) is not UNKNOWN_LAYOUT and is_packed(mat2, (0, 2, 1)) is True
-    )
+    by_columns = layout(mat2) is not UNKNOWN_LAYOUT and is_packed(mat2, (0, 2, 1)) is True
+    packed = by_columns or layout(mat2) is None
     if not (aligned and packed and layout(input) is None and dtype.itemsize <= 4):
         raise NoRule  # the kernel wants strides of whole 16 bytes
     require(offs.dtype is torch.int32, "the offsets must be int32")

@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from sizesolver.algebra.expr import Dim, Truth, product
-from sizesolver.algebra.logic import all_of, any_of, divides, eq, ne
+from sizesolver.algebra.expr import Dim, product
+from sizesolver.algebra.logic import Truth, all_of, any_of, divides, eq, ne
 from sizesolver.ir.context import NoRule, holds, require
 from sizesolver.ir.ops import Growth, Role
 from sizesolver.ir.tensor import UNKNOWN_LAYOUT, layout, new_tensor, shape
@@ -23,6 +23,7 @@ from sizesolver.rules.operands import (
     PerAxis,
     float_dtype,
     require_filled,
+    require_groups,
     require_rank,
 )
 from sizesolver.rules.strides import (
@@ -198,9 +199,7 @@ def torch_group_norm(
 ) -> Tensor:
     dims = shape(input)
     require_rank(dims, 2)
-    require(num_groups >= 1, "needs at least one group, got {}", num_groups)
-    reason = "{} channels do not split into {} groups"
-    require_channels(divides(num_groups, dims[1]), reason, dims[1], num_groups, axis=1)
+    require_groups(dims[1], num_groups, axis=1)
     for parameter in (weight, bias):
         if parameter is not None:
             require_rank(shape(parameter), 1, 1)

@@ -8,8 +8,8 @@ from typing import Any, TypeAlias
 import torch
 from torch import Tensor
 
-from sizesolver.algebra.expr import Dim, Truth
-from sizesolver.algebra.logic import any_of, eq
+from sizesolver.algebra.expr import Dim
+from sizesolver.algebra.logic import Truth, any_of, divides, eq
 from sizesolver.ir.context import NoRule, require
 from sizesolver.ir.tensor import UNKNOWN_LAYOUT, Layout, layout, shape
 from sizesolver.rules.api import require_axes, require_channels
@@ -31,15 +31,9 @@ def per_axis(values: Any, count: int) -> tuple[Dim, ...]:
 
 
 def require_rank(dims: Sequence[Dim], low: int, high: int | None = None) -> None:
-    rank = len(dims)
-    if high is None:
-        require_axes(rank >= low, "needs a tensor with at least {} axes, got {}", low, rank)
-    elif low == high:
-        require_axes(rank == low, "needs a tensor with {} axes, got {}", low, rank)
-    else:
-        require_axes(
-            low <= rank <= high, "needs a tensor with {} to {} axes, got {}", low, high, rank
-        )
+    if len(dims) < low or (high is not None and len(dims) > high):
+        wanted = f"at least {low}" if high is None else low if low == high else f"{low} to {high}"
+        require_axes(False, f"needs a tensor with {wanted} axes, got {{}}", len(dims))
 
 
 def require_filled(dims: Sequence[Dim], start: int, unless: Truth = False) -> None:
@@ -51,10 +45,20 @@ def require_filled(dims: Sequence[Dim], start: int, unless: Truth = False) -> No
             require(filled, "needs a size of at least 1, got {}", dims[axis], axis=axis)
 
 
+def require_count(dims: Sequence[Dim], axis: int, expected: Dim, what: str = "channels") -> None:
+    reason = f"expects {{}} {what}, got {{}}"
+    require_channels(eq(dims[axis], expected), reason, expected, dims[axis], axis=axis % len(dims))
+
+
 def require_features(dims: Sequence[Dim], expected: Dim) -> None:
     require_rank(dims, 1)
-    reason = "expects {} features, got {}"
-    require_channels(eq(dims[-1], expected), reason, expected, dims[-1], axis=len(dims) - 1)
+    require_count(dims, -1, expected, "features")
+
+
+def require_groups(channels: Dim, groups: Dim, axis: int | None = None) -> None:
+    require(groups >= 1, "needs at least one group, got {}", groups)
+    reason = "{} channels do not split into {} groups"
+    require_channels(divides(groups, channels), reason, channels, groups, axis=axis)
 
 
 def shared_dtype(first: Tensor, *others: Tensor | None) -> torch.dtype:

@@ -71,12 +71,9 @@ def require_writable(tensor: Tensor) -> None:
     if memory is not None and memory.strides is not None:
         dims = shape(tensor)
         for axis, stride in enumerate(memory.strides):
-            require(
-                any_of(ne(stride, 0), dims[axis] <= 1, is_empty(dims)),
-                "an axis expanded to {} cannot be written in place",
-                dims[axis],
-                axis=axis,
-            )
+            reason = "an axis expanded to {} cannot be written in place"
+            apart = any_of(ne(stride, 0), dims[axis] <= 1, is_empty(dims))
+            require(apart, reason, dims[axis], axis=axis)
 
 
 def _elementwise(
@@ -102,22 +99,13 @@ def _elementwise(
             values = constant_result(op, *args, **kwargs)
         if writes:
             return spans.overwrite(tensors[0], values)
-        if (
-            op in _POWERS
-            and len(tensors) == 1
-            and (op is Tensor.__rpow__ or tensors[0] is not args[0])
-        ):
+        of_a_number = op in _POWERS and (op is Tensor.__rpow__ or tensors[0] is not args[0])
+        if of_a_number and len(tensors) == 1:
             return new_tensor(dims, dtype, None, values)
-        result = pointwise_result(
-            dims, dtype, values, *(tensors[::-1] if op in _SWAPPING else tensors)
-        )
-        if (
-            on_numbers
-            and dtype is torch.int64
-            and not kwargs
-            and (elements := elements_of(args[0]))
-            and type(args[1]) is int
-        ):
+        operands = tensors[::-1] if op in _SWAPPING else tensors
+        result = pointwise_result(dims, dtype, values, *operands)
+        elements = elements_of(args[0]) if on_numbers and len(args) == 2 and not kwargs else None
+        if elements and type(args[1]) is int:
             with suppress(ZeroDivisionError):
                 with_elements(result, [on_numbers(element, args[1]) for element in elements])
         return result

@@ -9,8 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from sizesolver.algebra.expr import Dim, Expr, Truth, product
-from sizesolver.algebra.logic import all_of, any_of, eq, ne
+from sizesolver.algebra.expr import Dim, Expr, product
+from sizesolver.algebra.logic import Truth, all_of, any_of, eq, ne
 from sizesolver.ir.context import NoRule, current, holds, require, smaller
 from sizesolver.ir.moves import Move, Resize, Window
 from sizesolver.ir.ops import Growth, Role
@@ -83,11 +83,8 @@ def _pool(dims: Sequence[Dim], windows: Sequence[Window]) -> list[Dim]:
     require_rank(dims, len(windows) + 1, len(windows) + 2)
     require_filled(dims, len(dims) - len(windows) - 1)
     for window in windows:
-        require(
-            2 * window.before <= window.kernel,
-            "the padding {} is more than half of the kernel size {}",
-            *(window.before, window.kernel),
-        )
+        reason = "the padding {} is more than half of the kernel size {}"
+        require(2 * window.before <= window.kernel, reason, window.before, window.kernel)
     return slide(dims, windows)
 
 
@@ -155,9 +152,8 @@ def lp_pool(
     else:
         sums = avg_pool(spatial, powers, kernel_size, stride, ceil_mode=ceil_mode)
         result = pointwise_result(shape(sums), sums.dtype, None, sums)
-    return follows(
-        result, input, on_last_axes(_pool_windows(spatial, kernel_size, stride, 0, 1, ceil_mode))
-    )
+    windows = _pool_windows(spatial, kernel_size, stride, 0, 1, ceil_mode)
+    return follows(result, input, on_last_axes(windows))
 
 
 def _target(dims: Sequence[Dim], output_size: Any, spatial: int) -> tuple[Dim, ...]:
@@ -223,12 +219,8 @@ def fractional_max_pool(
     for axis, (kernel, count) in enumerate(zip(kernels, target, strict=True), len(dims) - spatial):
         require(kernel >= 1, "the kernel size must be at least 1, got {}", kernel)
         needed = count + kernel - (1 if spatial == 2 else 0)
-        require(
-            dims[axis] >= needed,
-            "{} windows of size {} need an input of {}, got {}",
-            *(count, kernel, needed, dims[axis]),
-            axis=axis,
-        )
+        reason = "{} windows of size {} need an input of {}, got {}"
+        require(dims[axis] >= needed, reason, count, kernel, needed, dims[axis], axis=axis)
     pooled = new_tensor((*dims[:-spatial], *target), float_dtype(input))
     return _with_indices(pooled, sizes, sizes) if indexed or return_indices else pooled
 
@@ -287,12 +279,8 @@ def _require_indices_inside(values: Span | None, target: Sequence[Dim], unless: 
     inside = all_of(values.low >= 0, values.high < area)
     if isinstance(values, Positions) and len(values.sizes) == len(target):
         inside = _inside_per_axis(values, target, inside)
-    require(
-        any_of(unless, inside),
-        "an index can be as high as {}, but the output has only {} positions",
-        *(values.high, area),
-        certain=values.attained,
-    )
+    reason = "an index can be as high as {}, but the output has only {} positions"
+    require(any_of(unless, inside), reason, values.high, area, certain=values.attained)
 
 
 def _inside_per_axis(positions: Positions, target: Sequence[Dim], inside: Truth) -> Truth:

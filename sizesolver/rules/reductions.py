@@ -38,11 +38,8 @@ def reduced(
 ) -> Tensor:
     dims = shape(input)
     sizes = [1 if a in axes else size for a, size in enumerate(dims) if keepdim or a not in axes]
-    to = (
-        [None if a in axes else a for a in range(len(dims))]
-        if keepdim
-        else without(len(dims), axes)
-    )
+    in_place = [None if axis in axes else axis for axis in range(len(dims))]
+    to = in_place if keepdim else without(len(dims), axes)
     return follows(new_tensor(sizes, dtype, None, values), input, to=to)
 
 
@@ -69,16 +66,14 @@ def total(input: Tensor, dim: Any = None, keepdim: bool = False, *, dtype: Any =
 
 @rule("mean", growth=Growth.GIVEN)
 def mean(input: Tensor, dim: Any = None, keepdim: bool = False, *, dtype: Any = None) -> Tensor:
-    return reduced(
-        input, reduced_axes(input, dim), keepdim, result_dtype(torch.mean, input, dtype=dtype)
-    )
+    axes = reduced_axes(input, dim)
+    return reduced(input, axes, keepdim, result_dtype(torch.mean, input, dtype=dtype))
 
 
 @rule("nanmean", growth=Growth.GIVEN)
 def nanmean(input: Tensor, dim: Any = None, keepdim: bool = False, *, dtype: Any = None) -> Tensor:
-    return reduced(
-        input, reduced_axes(input, dim), keepdim, result_dtype(torch.nanmean, input, dtype=dtype)
-    )
+    axes = reduced_axes(input, dim)
+    return reduced(input, axes, keepdim, result_dtype(torch.nanmean, input, dtype=dtype))
 
 
 @rule("prod")
@@ -92,9 +87,8 @@ def prod(input: Tensor, dim: Any = None, keepdim: bool = False, *, dtype: Any = 
 def logsumexp(input: Tensor, dim: Any, keepdim: bool = False) -> Tensor:
     if dim in ((), []):
         raise NoRule
-    return reduced(
-        input, reduced_axes(input, dim), keepdim, result_dtype(torch.logsumexp, input, 0)
-    )
+    axes = reduced_axes(input, dim)
+    return reduced(input, axes, keepdim, result_dtype(torch.logsumexp, input, 0))
 
 
 @rule("count_nonzero")

@@ -45,6 +45,7 @@ from sizesolver.rules.layouts import (
     settled,
 )
 from sizesolver.rules.links import SHUFFLE, broadcasts, follows
+from sizesolver.rules.operands import require_rank
 from sizesolver.rules.strides import channels_last, order_and_strides, preserving_copy, strided
 
 rule = rules_with(growth=Growth.NEVER, copies=True)
@@ -108,9 +109,7 @@ def meshgrid(*given: Any, indexing: str | None = None) -> tuple[Tensor, ...]:
     if indexing == "xy":
         places[:2] = places[:2][::-1]
     for tensor in tensors:
-        require_axes(
-            len(shape(tensor)) <= 1, "a grid is made of vectors, got rank {}", len(shape(tensor))
-        )
+        require_rank(shape(tensor), 0, 1)
     dims = [product(shape(tensors[place])) for place in places]
     lines = [
         window(
@@ -130,10 +129,8 @@ def repeat(input: Tensor, *counts: Any, repeats: Any = None) -> Tensor:
         if not holds(count >= 0):
             require(any_of(count >= 0, eq(size, 0)), "a count cannot be negative, got {}", count)
         dims.append(size * count)
-    result, added = (
-        new_tensor(dims, input.dtype, None, spans.shuffled(span(input))),
-        len(dims) - len(old),
-    )
+    result = new_tensor(dims, input.dtype, None, spans.shuffled(span(input)))
+    added = len(dims) - len(old)
     moves = {axis: SHUFFLE for axis, size in enumerate(old) if size not in (1, dims[added + axis])}
     return follows(result, input, moves, to=range(added, len(dims)), stretches=True)
 
@@ -166,11 +163,8 @@ def repeat_interleave(
         require(eq(total, output_size), "the result has size {}, not {}", total, output_size)
     result = new_tensor(with_size(dims, axis, total), input.dtype, None, values)
     if dim is not None and isinstance(repeats, int) and repeats >= 1:
-        follows(
-            result,
-            input,
-            {axis: Slide(Window(repeats, repeats, transposed=True), dims[axis], total)},
-        )
+        spread = Window(repeats, repeats, transposed=True)
+        follows(result, input, {axis: Slide(spread, dims[axis], total)})
     return result
 
 
@@ -181,9 +175,8 @@ def unfold(input: Tensor, dimension: Dim, size: Dim, step: Dim) -> Tensor:
     length = old[axis] if old else 1
     require(size >= 0, "the window cannot be negative, got {}", size)
     require(step >= 1, "the step must be 1 or more, got {}", step)
-    require(
-        size <= length, "the window spans {}, but the axis has only {}", size, length, axis=axis
-    )
+    reason = "the window spans {}, but the axis has only {}"
+    require(size <= length, reason, size, length, axis=axis)
     if not old:
         return new_tensor((size,), input.dtype)
     dims = (*with_size(old, axis, (length - size) // step + 1), size)
@@ -240,9 +233,8 @@ def flip(input: Tensor, *axes: Any, dims: Any = None) -> Tensor:
     if values is not None and values.steps is not None:
         steps = [-step if axis in flipped else step for axis, step in enumerate(values.steps)]
         values = values._replace(steps=tuple(steps))
-    return follows(
-        preserving_copy(input, input.dtype, values), input, dict.fromkeys(flipped, SHUFFLE)
-    )
+    copy = preserving_copy(input, input.dtype, values)
+    return follows(copy, input, dict.fromkeys(flipped, SHUFFLE))
 
 
 @rule("flipud")

@@ -19,7 +19,14 @@ from sizesolver.rules.api import require_axes, require_channels, require_same, r
 from sizesolver.rules.arguments import as_dims, is_empty
 from sizesolver.rules.formats import keeping_format, may_be_channels_last
 from sizesolver.rules.links import PICK, SHUFFLE, follows, on_last_axes
-from sizesolver.rules.operands import PerAxis, float_dtype, per_axis, require_filled, require_rank
+from sizesolver.rules.operands import (
+    PerAxis,
+    float_dtype,
+    per_axis,
+    require_filled,
+    require_groups,
+    require_rank,
+)
 from sizesolver.rules.pooling import adaptive_avg_pool
 from sizesolver.rules.strides import following_strides
 
@@ -135,9 +142,7 @@ def pixel_unshuffle(input: Tensor, downscale_factor: Dim) -> Tensor:
 def channel_shuffle(input: Tensor, groups: Dim) -> Tensor:
     dims = shape(input)
     require_rank(dims, 3)
-    require(groups >= 1, "needs at least one group, got {}", groups)
-    reason = "{} channels do not split into {} groups"
-    require_channels(divides(groups, dims[1]), reason, dims[1], groups, axis=1)
+    require_groups(dims[1], groups, axis=1)
     lay_out = keeping_format if len(dims) in (4, 5) else following_strides
     return follows(lay_out(new_tensor(dims, input.dtype), input), input, {1: SHUFFLE})
 

@@ -10,8 +10,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from sizesolver.algebra.expr import Dim, Truth, cancel, product
-from sizesolver.algebra.logic import all_of, any_of, divides, eq, ne
+from sizesolver.algebra.expr import Dim, cancel, product
+from sizesolver.algebra.logic import Truth, all_of, any_of, divides, eq, ne
 from sizesolver.algebra.proportions import cancel_proportional
 from sizesolver.ir.context import NoRule, branch, current, holds, require
 from sizesolver.ir.moves import Passage, Regroup, Whole
@@ -228,9 +228,8 @@ def regrouped(
 
 def _stated(result: Tensor, input: Tensor) -> Tensor:
     before, after = shape(input), shape(result)
-    return passes(
-        result, Passage(input, (Whole.SAME if before == after else Regroup(before, after),))
-    )
+    link = Whole.SAME if before == after else Regroup(before, after)
+    return passes(result, Passage(input, (link,)))
 
 
 def _reshape(input: Tensor, target: tuple[Dim, ...], *, may_copy: bool) -> Tensor:

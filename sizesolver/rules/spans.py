@@ -9,8 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from sizesolver.algebra.expr import Dim, Expr, Truth
-from sizesolver.algebra.logic import all_of, any_of, eq, negate
+from sizesolver.algebra.expr import Dim, Expr
+from sizesolver.algebra.logic import Truth, all_of, any_of, eq, negate
 from sizesolver.algebra.ratio import Ratio
 from sizesolver.ir.context import NoRule, choose, current, holds, larger, require, smaller
 from sizesolver.ir.tensor import ShapeTensor, Span, origin, shape, span

@@ -9,8 +9,8 @@ from itertools import combinations
 import torch
 from torch import Tensor
 
-from sizesolver.algebra.expr import Dim, Truth, cancel, factorise
-from sizesolver.algebra.logic import all_of, any_of, eq, ne, negate
+from sizesolver.algebra.expr import Dim, cancel, factorise
+from sizesolver.algebra.logic import Truth, all_of, any_of, eq, ne, negate
 from sizesolver.ir.context import holds
 from sizesolver.ir.tensor import (
     UNKNOWN_LAYOUT,

@@ -7,13 +7,13 @@ from typing import Any
 from torch import Tensor
 
 from sizesolver.algebra.expr import Dim
-from sizesolver.algebra.logic import all_of, divides, eq
+from sizesolver.algebra.logic import all_of, eq
 from sizesolver.ir.context import NoRule, holds, larger, require
 from sizesolver.ir.moves import Window
 from sizesolver.ir.tensor import new_tensor, shape
-from sizesolver.rules.api import require_channels, require_same, rule
+from sizesolver.rules.api import require_same, rule
 from sizesolver.rules.links import MIX, follows, on_last_axes
-from sizesolver.rules.operands import float_dtype, require_rank
+from sizesolver.rules.operands import float_dtype, require_count, require_groups, require_rank
 
 
 @rule("torchvision::deform_conv2d")
@@ -30,13 +30,9 @@ def deform_conv2d(
         window.require_valid()
     if not holds(all_of(groups >= 1, offset_groups >= 1, *[size >= 1 for size in dims[1:]])):
         raise NoRule
-    require_channels(
-        eq(dims[1], weights[1] * groups), "expects {} channels, got {}", weights[1], dims[1]
-    )
-    for channels, parts in ((weights[0], groups), (dims[1], offset_groups)):
-        require_channels(
-            divides(parts, channels), "{} channels do not form {} groups", channels, parts
-        )
+    require_count(dims, 1, weights[1] * groups)
+    require_groups(weights[0], groups)
+    require_groups(dims[1], offset_groups)
     sizes = []
     for axis, window in enumerate(windows, 2):
         # This kernel rounds towards zero: its only window may overhang by less than a stride.

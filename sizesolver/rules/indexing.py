@@ -224,10 +224,18 @@ def setitem(input: Tensor, index: Any, value: Any) -> None:
     elif given:
         require_stretches(_without_leading_ones(given, len(view.dims)), view.dims)
         require_writable(view)
-    if tensors or slices:
+    if _reaches_all(index, shape(input)):
+        spans.overwrite(input, spans.some_of(spans.values_of(value)))
+    elif tensors or slices:
         spans.overwrite_some(input, value)
     else:
         fill_with(input, value if len(given) <= len(shape(input)) and None not in axes else None)
+
+
+def _reaches_all(index: Any, dims: Sequence[Dim]) -> bool:
+    """As in `inverse[order] = arange(n)`, which leaves nothing of what was there."""
+    values = index.span if isinstance(index, ShapeTensor) else None
+    return type(values) is spans.Permutation and shape(index) == dims[:1] == (values.high + 1,)
 
 
 def _put(view: Tensor, tensors: Mapping[int, Tensor], value: Any) -> None:

@@ -13,14 +13,13 @@ from sizesolver.algebra.expr import Dim
 from sizesolver.algebra.logic import eq
 from sizesolver.ir.context import NoRule, require
 from sizesolver.ir.ops import Growth, Role
-from sizesolver.ir.tensor import UNKNOWN_LAYOUT, layout, new_tensor, shape
+from sizesolver.ir.tensor import Layout, layout, new_tensor, shape
 from sizesolver.rules import spans
 from sizesolver.rules.api import require_channels, require_same, rules_with
 from sizesolver.rules.broadcasting import broadcast, require_stretches
-from sizesolver.rules.layouts import loose
+from sizesolver.rules.layouts import loose, settled
 from sizesolver.rules.links import MIX, broadcasts, follows, passes, recording
 from sizesolver.rules.operands import float_dtype, require_features, require_rank, shared_dtype
-from sizesolver.rules.strides import is_packed
 
 rule = rules_with(keeps_axes=True)
 
@@ -140,11 +139,11 @@ def grouped_mm(
     left, right, dtype = shape(input), shape(mat2), float_dtype(input, mat2)
     if offs is None or bias is not None or out_dtype or (len(left), len(right)) != (2, 3):
         raise NoRule
-    aligned = all(isinstance(n, int) and n and n * dtype.itemsize % 16 == 0 for n in right[1:])
-    by_columns = layout(mat2) is not UNKNOWN_LAYOUT and is_packed(mat2, (0, 2, 1)) is True
-    packed = by_columns or layout(mat2) is None
-    if not (aligned and packed and layout(input) is None and dtype.itemsize <= 4):
+    if not all(isinstance(n, int) and n and n * dtype.itemsize % 16 == 0 for n in right[1:]):
         raise NoRule  # the kernel wants strides of whole 16 bytes
+    rows, matrices = [layout(each) for each in settled(input)], layout(mat2)
+    if any(rows) or matrices not in (None, Layout((0, 2, 1))) or dtype.itemsize > 4:
+        raise NoRule
     require(offs.dtype is torch.int32, "the offsets must be int32")
     require_same(shape(offs), right[:1], "the offsets and the matrices")
     _require_inner(left, right[1])

@@ -143,7 +143,9 @@ def sort(input: Tensor, dim: Dim = -1, descending: bool = False, *, stable: Any 
     dims, memory = shape(input), preserved_layout(input)
     axis = axis_index(dim, len(dims))
     ordered = new_tensor(dims, result_dtype(torch.sort, input), memory, spans.shuffled(span(input)))
-    positions = new_tensor(dims, torch.int64, memory, Span(0, (dims or (1,))[axis] - 1))
+    positions = new_tensor(
+        dims, torch.int64, memory, spans.Permutation(0, (dims or (1,))[axis] - 1)
+    )
     for made in (ordered, positions):
         follows(made, input, {axis: PICK}, exact=False)
     return torch.return_types.sort((ordered, positions))

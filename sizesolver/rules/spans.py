@@ -26,6 +26,10 @@ _LARGEST_WHOLE_FLOAT = 2**24  # float32 holds every integer up to this
 Limit = tuple[Truth, str, tuple[Dim, ...]]  # a condition, its reason, and the reason's numbers
 
 
+class Permutation(Span):
+    """The span of a sort's positions: each number within it occurs."""
+
+
 def whole_number(value: float | Dim | Ratio) -> Dim | None:
     """The integer that a number equals exactly, such as `2.0` or `n / n`."""
     ratio = Ratio.of(value)

@@ -261,7 +261,7 @@ def test_a_field_that_z3_does_not_confirm_is_unknown(monkeypatch):
     assert result["0"].receptive_field == (None,)
     assert "Z3 found no proof in time" in str(result)
     with pytest.raises(UndecidedError, match="Z3 found no proof in time"):
-        design("Conv1d(1,1,?)", "1,1,32", receptive_field=3)
+        design("Conv1d(1,1,k)", "1,1,32", receptive_field=3)
 
 
 def test_a_position_that_the_data_picks_drops_no_known_border():

@@ -159,7 +159,8 @@ def _join(run: Run, region: Region, value: Any, other_region: Region, other: Any
         if kinds == {ShapeTensor} and _alike(one, two):
             tensor = new_tensor(list(map(dim, one.dims, two.dims)), one.kind)
             join_layouts(tensor, (one, two), (region, other_region))
-            tensor.span = one.span if one.span == two.span else None
+            same_span = one.span == two.span and type(one.span) is type(two.span)
+            tensor.span = one.span if same_span else None
             tensor.origin = _joined_origin(one, two)
             tensor.from_data, tensor.step = one.from_data and two.from_data, one.step
             return tensor

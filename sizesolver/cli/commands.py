@@ -10,6 +10,7 @@ import sizesolver
 from sizesolver.budget import Budget
 from sizesolver.cli.common import amount_option, budget_options, megabytes_option, model_command
 from sizesolver.cli.program import Program
+from sizesolver.cli.run import run
 from sizesolver.commands.solve.plots.figures import picture_path
 from sizesolver.engine.where import parse_where
 from sizesolver.errors import InputError, UndecidedError
@@ -42,9 +43,13 @@ def main() -> None:
       sizesolver solve lenet --flatten 576
       sizesolver solve torchvision.models:alexnet
       sizesolver solve net.py:Net -i 1,3,H,W --where "H <= 512"
+      sizesolver run train.py --size 64
 
     Exit status: 0 yes, 1 no, 2 bad usage or input, 3 could not decide, 130 interrupted.
     """
+
+
+main.add_command(run)
 
 
 @main.command()

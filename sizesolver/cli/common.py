@@ -14,7 +14,7 @@ from sizesolver.cli.program import WHOLE_PROCESS, interruptible
 from sizesolver.cli.streams import claim_stdout, write, write_error, write_json
 from sizesolver.errors import SizeSolverError
 from sizesolver.ir.call_syntax import parse_assignment, parse_call
-from sizesolver.report.structure import Report
+from sizesolver.report.pieces import Report
 
 Command = Callable[..., Any]
 
@@ -25,7 +25,7 @@ megabytes_option = amount_option(
 
 
 def model_command(answer: Callable[..., tuple[Any, ...]]) -> Command:
-    """Add MODEL, -i, --arg, --train and --json to a function that returns a result and an exit status.
+    """Add MODEL, -i, --arg, --train and --json to a function that gives a result and a status.
 
     The function gets `model`, the parsed `shapes` and `train`. Its result has `to_dict()`
     and `_report()`. Functions that it returns after the status are called once that is printed.
@@ -45,7 +45,7 @@ def model_command(answer: Callable[..., tuple[Any, ...]]) -> Command:
         "assignments",
         metavar="NAME=VALUE",
         multiple=True,
-        help="Another argument of the call: return_dict=False, or num_frames=T to solve for an int.",
+        help="Another argument: return_dict=False, or num_frames=T to solve for an int.",
     )
     @click.option("--train", is_flag=True, help="Put the model in training mode, not eval.")
     @click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")

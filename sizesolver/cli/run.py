@@ -3,15 +3,15 @@
 import runpy
 import signal
 import sys
-from contextlib import suppress
+from contextlib import redirect_stdout, suppress
 from pathlib import Path
 from types import TracebackType
 
 import click
 
-from sizesolver.commands.explain.explain import diagnosis_of
-from sizesolver.commands.explain.recording import RECORDER
+from sizesolver.cli.streams import write
 from sizesolver.errors import InputError
+from sizesolver.report.pieces import Report
 
 
 @click.command(context_settings={"ignore_unknown_options": True, "allow_interspersed_args": False})
@@ -28,6 +28,8 @@ def run(is_module: bool, script: str, arguments: tuple[str, ...]) -> None:
       sizesolver run train.py --size 64
       sizesolver run -m package.train
     """
+    from sizesolver.commands.explain.recording import RECORDER
+
     if not is_module and not Path(script).exists():
         raise click.UsageError(f"no such file: {script}")
     sys.argv = [script, *arguments]
@@ -52,8 +54,11 @@ def _from_the_script(entry: TracebackType | None) -> TracebackType | None:
 
 
 def _explain(error: BaseException) -> None:
-    claim_stdout()  # the model may print as it is checked
-    if (diagnosis := diagnosis_of(error)) is not None:
+    from sizesolver.commands.explain.explain import diagnosis_of
+
+    with redirect_stdout(sys.stderr):  # the model may print as it is checked
+        diagnosis = diagnosis_of(error)
+    if diagnosis is not None:
         with suppress(InputError):
-            write("\nsizesolver:", sys.stderr)
-            write(diagnosis, sys.stderr)
+            write(Report(["", "sizesolver:"]), sys.stderr)
+            write(diagnosis._report(), sys.stderr)

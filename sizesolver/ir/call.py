@@ -99,6 +99,7 @@ class InputSpec:
     labels: tuple[str | None, ...] = ()
     is_number: bool = False
     place: Place = field(default=(), compare=False)  # its position or keyword, then within that
+    parameter: str = field(default="", compare=False, repr=False)  # `forward`'s name, for reports
     data: Any = field(default=None, compare=False, repr=False)  # the tensor that was given
     arguments: Arguments | None = field(default=None, compare=False, repr=False)  # of its call
 
@@ -110,6 +111,8 @@ class InputSpec:
     def spatial(self) -> tuple[int, ...]:
         """The axes after the channels, unless names or labels show another order."""
         rank = len(self.dims)
+        if self._is_listed_image:
+            return 1, 2
         if self._is_time_major:  # steps of features, or of whole images
             return (0,) if rank <= 3 else tuple(range(3, rank))
         named = [i for i in range(1, rank) if isinstance(self.dims[i], str) or self.labels[i]]
@@ -126,7 +129,7 @@ class InputSpec:
             return None if is_features else 1
         if words and BATCH_LABEL.fullmatch(words[0]):
             return 0
-        if len(words) < 2 or _IMAGE_LABEL.fullmatch(words[0]):
+        if len(words) < 2 or self._is_listed_image or _IMAGE_LABEL.fullmatch(words[0]):
             return None
         return None if words[0] and words[0] in words[1:] else 0
 
@@ -135,6 +138,12 @@ class InputSpec:
         """Each axis's label or name; empty for a bare number."""
         pairs = zip(self.dims, self.labels, strict=True)
         return [label or (dim if isinstance(dim, str) else "") for dim, label in pairs]
+
+    @property
+    def _is_listed_image(self) -> bool:
+        """As a detector takes them: the list is the batch."""
+        is_listed = len(self.place) > 1 and isinstance(self.place[-1], int)
+        return is_listed and len(self.dims) == 3 and self.dims[0] == 3
 
     @property
     def _is_time_major(self) -> bool:
@@ -165,18 +174,13 @@ class InputSpec:
     def __str__(self) -> str:
         pairs = zip(self.dims, self.labels, strict=True)
         axes = ",".join(f"{label}={dim}" if label else str(dim) for dim, label in pairs)
+        name = (self.keyword or self.parameter) + self.within
         if self.is_number:
-            return (
-                f"{self.keyword}{self.within}={self.dims[0]}"
-                if self.keyword
-                else f"{self.within or 'int'}={self.dims[0]}"
-            )
+            return f"{name or 'int'}={self.dims[0]}"
         # Without brackets, the lone name in `x:half` would read as a dtype.
-        if not axes or (self.keyword and axes.isidentifier()):
+        if not axes or (name and axes.isidentifier()):
             axes = f"({axes})"
-        return ":".join(
-            part for part in ((self.keyword or "") + self.within, axes, self.dtype) if part
-        )
+        return ":".join(part for part in (name, axes, self.dtype) if part)
 
 
 def _expression(dim: int | str) -> Dim:

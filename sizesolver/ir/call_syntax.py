@@ -146,7 +146,8 @@ def spelt_call(specs: Sequence[InputSpec]) -> tuple[list[Any], dict[str, Any]]:
     def spelt(spec: InputSpec) -> Any:
         if spec.is_number:
             return Unknown(str(spec.dims[0]))
-        return str(replace(spec, keyword=None, place=())) if spec.data is None else spec.data
+        bare = replace(spec, keyword=None, parameter="", place=())
+        return str(bare) if spec.data is None else spec.data
 
     arguments = arguments_of(specs)
     return arguments.filled(list(map(spelt, specs)), list(map(Value, arguments.values)))

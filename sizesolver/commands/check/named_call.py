@@ -88,6 +88,8 @@ class NamedCall:
 
     def _axes(self, index: int, spec: InputSpec) -> tuple[int, ...]:
         rank = len(spec.dims)
+        if self._holds_ids(spec):
+            return ()
         if self.order is Order.LEADING:
             return (0,)[:rank]
         if rank == 1 and index == 0:
@@ -95,6 +97,12 @@ class NamedCall:
         if self.order is Order.CHANNELS_LAST and rank > 2 and not any(spec.labels[1:]):
             return tuple(range(1, rank - 1))
         return spec.spatial
+
+    def _holds_ids(self, spec: InputSpec) -> bool:
+        """Real ids beside an image, such as its tokens, are right at their own size alone."""
+        given = [each.data for each in self.given if each.data is not None]
+        has_image = any(data.is_floating_point() and data.dim() > 3 for data in given)
+        return has_image and spec.data is not None and not spec.data.is_floating_point()
 
     def _unused(self, stem: str) -> str:
         taken = {*self.values, *(label for spec in self.given for label in spec.labels)}

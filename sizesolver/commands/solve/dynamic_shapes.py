@@ -6,11 +6,13 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from torch.export import Dim as ExportDim
+from torch.utils._pytree import tree_map
 
 from sizesolver.algebra.expr import Dim, Expr, Symbol
 from sizesolver.algebra.logic import at_least, eq
 from sizesolver.commands.solve.verdict import Verdict
 from sizesolver.errors import InputError, UndecidedError
+from sizesolver.ir.call import Formula, arguments_of
 from sizesolver.sets.line import Line
 from sizesolver.sets.pattern import Pattern, TooIntricate
 from sizesolver.sets.region import Region
@@ -37,6 +39,9 @@ def dynamic_shapes(answer: Verdict) -> Any:
         )
     if not answer.sizes:
         raise InputError("no size works, so there is nothing to export")
+    for spec in answer.inputs:
+        if spec.is_number or any(isinstance(dim, Formula) for dim in spec.dims):
+            raise InputError(f"torch.export takes axes that are plain names, not {spec}")
     tensors = [dims for _, shapes in answer.selection.trace.tensors for dims in shapes]
     region = _without_unit_axes(answer.sizes.region, {dim for dims in tensors for dim in dims})
     progressions = [_progression(region, names) for names in _linked_names(region)]
@@ -46,11 +51,11 @@ def dynamic_shapes(answer: Verdict) -> Any:
             f"spaced sizes only; solve again with {_narrower(region)}"
         )
     axes = {name: axis for each in progressions for name, axis in _export_axes(each).items()}
-    inputs = sorted(answer.inputs, key=lambda spec: bool(spec.keyword))
-    shapes = [{i: axes[dim] for i, dim in enumerate(spec.dims) if dim in axes} for spec in inputs]
-    if inputs[0].keyword:
-        return {spec.keyword: shape for spec, shape in zip(inputs, shapes, strict=True)}
-    return tuple(shapes)
+    shapes = [{i: axes[d] for i, d in enumerate(spec.dims) if d in axes} for spec in answer.inputs]
+    arguments = arguments_of(answer.inputs)
+    static = [tree_map(lambda _: None, value) for value in arguments.values]
+    args, kwargs = arguments.filled(shapes, static)
+    return (*args, *kwargs.values()) if args else kwargs
 
 
 def _without_unit_axes(region: Region, dims: Iterable[Dim]) -> Region:

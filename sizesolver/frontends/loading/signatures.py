@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 from torch import Tensor, nn
@@ -31,6 +32,15 @@ def parameter_names(model: Any, specs: Sequence[InputSpec]) -> list[str]:
 
 
 def suited(model: Any, specs: tuple[InputSpec, ...]) -> tuple[InputSpec, ...]:
+    """`specs` as `forward` takes them, with its names for those that a shape alone cannot show."""
+    specs = _spread(model, specs)
+    return tuple(
+        replace(spec, parameter=name) if spec.within or spec.is_number else spec
+        for spec, name in zip(specs, parameter_names(model, specs), strict=True)
+    )
+
+
+def _spread(model: Any, specs: tuple[InputSpec, ...]) -> tuple[InputSpec, ...]:
     """`specs`; as separate arguments if they come in one list, and `forward` cannot take a list."""
     if not specs or not _is_called_plainly(model):
         return specs

@@ -122,11 +122,8 @@ class Tracer(Lessons):
 
     def _reads_values(self, spec: InputSpec, dtype: torch.dtype) -> bool:
         """Of a tensor that the user gave: ids and counts may decide shapes, unlike an image."""
-        if (
-            spec.data is None
-            or size_names([spec])
-            or (self.record and spec is self.subject.specs[0])
-        ):
+        is_followed = self.record and not self.subject.names and spec is self.subject.specs[0]
+        if spec.data is None or size_names([spec]) or is_followed:
             return False
         return not dtype.is_floating_point or math.prod(spec.at({})) <= _FEW_VALUES
 

@@ -35,7 +35,8 @@ def functions_named(name: str) -> list[Any]:
         reduce(lambda inner, part: getattr(inner, part, None), path.split("."), owner)
         for owner, path in places
     ]
-    return [function for function in found if function is not None]
+    # A module has an `__eq__` of its own, which is no op.
+    return [f for f in found if f is not None and getattr(f, "__objclass__", None) is not object]
 
 
 def rule(*ops: Any, **traits: Any) -> Callable[[Rule], Rule]:

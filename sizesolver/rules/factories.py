@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from functools import reduce
 from typing import Any
@@ -181,6 +182,8 @@ def arange(*args: Any, **options: Any) -> Tensor:
     names = ("end",) if len(args) == 1 and "end" not in options else ("start", "end", "step")
     given = {"start": 0, "step": 1, **dict(zip(names, args, strict=False)), **options}
     start, end, step = (_number(given[name]) for name in ("start", "end", "step"))
+    if any(isinstance(value, float) and not math.isfinite(value) for value in (start, end, step)):
+        raise NoRule
     if all(isinstance(value, int | Expr) for value in (start, end, step)):
         require(ne(step, 0), "the step cannot be 0")
         gap, stride = (end - start, step) if branch(step >= 1) else (start - end, -step)

@@ -11,7 +11,7 @@ from sizesolver.algebra.expr import Dim
 from sizesolver.algebra.logic import all_of, any_of, eq, ne
 from sizesolver.ir.context import NoRule, current, require
 from sizesolver.ir.moves import Window
-from sizesolver.ir.tensor import ShapeTensor, new_tensor, shape
+from sizesolver.ir.tensor import UNKNOWN_LAYOUT, ShapeTensor, layout, new_tensor, shape
 from sizesolver.rules.api import require_same, rule
 from sizesolver.rules.arguments import as_dim
 from sizesolver.rules.fourier import complex_dtype
@@ -79,6 +79,8 @@ def stft(
         result = new_tensor((*spectrum, 2), dtype.to_real(), dense((*order, time + 2)))
     else:
         result = new_tensor(spectrum, dtype, dense(order))
+    if not center and layout(input) is not None:  # the frames then lie as the signal does
+        result.memory = UNKNOWN_LAYOUT
     return follows(result, input, {time: frames}, to=order[:-1], exact=False)
 
 

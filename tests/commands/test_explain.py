@@ -21,7 +21,7 @@ import torch
 from torch import nn
 
 print(__name__, sys.argv[1:])
-model = nn.Sequential(nn.Conv2d(3, 16, 5), nn.MaxPool2d(2), nn.Flatten(), nn.Linear(16 * 14 * 14, 10))
+model = nn.Sequential(nn.Conv2d(3, 16, 5), nn.MaxPool2d(2), nn.Flatten(), nn.Linear(3136, 10))
 model(torch.rand(8, 3, int(sys.argv[2]), int(sys.argv[2])))
 sys.exit(7)
 """

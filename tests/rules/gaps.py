@@ -1,6 +1,5 @@
 """Where the rules are known to differ from torch. Each gap is a strict expected failure."""
 
-import math
 import re
 from collections.abc import Callable
 from typing import NamedTuple
@@ -21,12 +20,6 @@ class Gap(NamedTuple):
 
 GAPS = [
     Gap(
-        "without padding, the layout of a spectrum follows that of a transposed signal",
-        "stft",
-        "^strides",
-        lambda: torch.stft(torch.ones(32, 2).mT, 16, center=False, return_complex=True),
-    ),
-    Gap(
         "torch does not look at the rank of an empty tensor",
         "batch_norm",
         "needs a tensor with at least 2 axes",
@@ -45,12 +38,6 @@ GAPS = [
         lambda: torch.rnn_tanh(
             torch.ones(5, 1, 2), torch.ones(1, 4, 2), [torch.ones(2, 2)] * 2, *_ONE_PLAIN_LAYER
         ),
-    ),
-    Gap(
-        "an infinite end crashes the rule",
-        "arange",
-        "OverflowError|cannot convert float NaN",
-        lambda: torch.arange(0, math.inf),
     ),
     Gap(
         "the parameters of a distribution are not checked",

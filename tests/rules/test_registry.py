@@ -1,7 +1,6 @@
 """Every registered op is held against torch. One that has no case fails."""
 
 from itertools import chain, islice
-from types import MethodWrapperType, ModuleType
 
 import pytest
 import torch
@@ -29,13 +28,7 @@ TRACED_CALLS = 2
 UP_TO = 7
 
 
-def marked(op):
-    cause = "a name such as `__eq__` is also looked up on the modules, where it is no op"
-    is_no_op = isinstance(op, MethodWrapperType) and isinstance(op.__self__, ModuleType)
-    return pytest.param(op, marks=pytest.mark.xfail(is_no_op, reason=cause))
-
-
-@pytest.mark.parametrize("op", [marked(op) for op in OPS], ids=spelling)
+@pytest.mark.parametrize("op", OPS, ids=spelling)
 def test_the_rule_agrees_with_torch(op):
     case = HAND_MADE.get(spelling(op)) or HAND_MADE.get(base_name(op))
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 from sizesolver.algebra.evaluate import evaluate
 from sizesolver.algebra.expr import summands
 from sizesolver.algebra.logic import AnyOf, Compare, Truth, compare
-from sizesolver.algebra.printing import formula
 from sizesolver.commands.check.alternatives import Alternatives
 from sizesolver.commands.check.attempt import Attempt
 from sizesolver.ir.ops import Concern
+from sizesolver.report.pieces import Phrase
 from sizesolver.sets.line import EVERYTHING, Line
 from sizesolver.sets.region import Point, Region
 from sizesolver.sets.wording import describe_axis, describe_region
@@ -25,9 +25,9 @@ def condition_text(attempt: Attempt, alternatives: Alternatives) -> str | None:
     proof = alternatives.proof if alternatives.call is attempt.call else None
     if proof and not all(evaluate(cut.condition, size) for size in search.samples(proof.sizes)):
         return None  # valid sizes get round it by another path, so it would only mislead
-    text = formula(cut.condition if cut.step else _gathered(cut.condition))
+    text = Phrase(cut.condition if cut.step else _gathered(cut.condition))
     if isinstance(cut.condition, AnyOf) and cut.concern is Concern.BROADCAST:
-        text = f"{formula(cut.condition.members[0])} (or a size of 1)"
+        text = Phrase(cut.condition.members[0], " (or a size of 1)")
     return text if len(text) <= _LONGEST_CONDITION else None
 
 

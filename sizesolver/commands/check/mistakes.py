@@ -19,6 +19,7 @@ from sizesolver.ir.call import InputSpec
 from sizesolver.ir.ops import Concern, Role
 from sizesolver.ir.records import Step
 
+_COLOURS = 3
 # Torch's Python layers and the model's own code raise errors that have nothing but their words.
 _WORDS = {
     Concern.FEATURES: r"channel|feature|embed|input_size|normali[sz]ed|mat1",
@@ -155,6 +156,8 @@ def _reorderings(index: int, spec: InputSpec) -> Iterator[Edit]:
         if (moved := tuple(dims[axis] for axis in order)) != dims:
             yield Edit("order", index, moved, f"{{}}.permute{order}", words)
     order = (rank - 1, *range(rank - 1))
+    if spec.within and rank == 3:  # in a list of images, none has a batch axis
+        yield Edit("order", index, (dims[-1], *dims[:-1]), f"{{}}.permute{order}", last)
     code = f"{{}}.permute{order}.unsqueeze(0)"
     words = "has its channels last, and no batch axis"
     yield Edit("order", index, (1, dims[-1], *dims[:-1]), code, words)
@@ -166,7 +169,10 @@ def _new_ranks(index: int, spec: InputSpec, attempt: Attempt) -> Iterator[Edit]:
     if len(dims) > 1:
         with_channel = (dims[0], 1, *dims[1:])
         yield Edit("rank", index, with_channel, "{}.unsqueeze(1)", "has no channel axis")
-    yield Edit("rank", index, (1, 1, *dims), "{}[None, None]", "has no batch and no channel axis")
+    bare = "has no batch and no channel axis"
+    yield Edit("rank", index, (1, 1, *dims), "{}[None, None]", bare)
+    if len(dims) == 2:  # a picture's height and width alone
+        yield Edit("rank", index, (1, _COLOURS, *dims), f"{{}}.expand(1, {_COLOURS}, -1, -1)", bare)
     if _is_about(Concern.RANK, attempt):
         for axis in (axis for axis, size in enumerate(dims) if size == 1):
             fewer = dims[:axis] + dims[axis + 1 :]

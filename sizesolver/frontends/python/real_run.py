@@ -225,13 +225,12 @@ def _run_once(
         except MODEL_ERRORS as error:
             observer.note_error(error)
     run = observer.run
-    if (
-        run.site
-        and not run.site.source
-        and isinstance(run.error, TypeError)
-        and "argument" in str(run.error)
-    ):
-        raise unsuitable(subject.model, subject.specs, run.error)
+    if run.site and isinstance(run.error, TypeError) and "argument" in str(run.error):
+        forward = getattr(subject.model, "forward", subject.model)
+        # Through a decorator, the call fails in the decorator's frame.
+        is_named = str(run.error).startswith(f"{getattr(forward, '__qualname__', None)}()")
+        if is_named or not run.site.source:
+            raise unsuitable(subject.model, subject.specs, run.error)
     if any(spec.data is not None for spec in subject.specs):  # the user's own data is a verdict
         run.wrong_call, run.checks_data = run.wrong_call and not run.checks_data, False
     run.drew = isolation.draws.made or isolation.draws.missed

@@ -74,3 +74,20 @@ def test_forward_may_import_a_sibling(tmp_path):
     (tmp_path / "net.py").write_text(source.format("no_such_blocks"))
     result = run("solve", f"{tmp_path}/net.py:forward", "-i", "1,L")
     assert (result.exit_code, "no_such_blocks" in result.stderr) == (2, True)
+
+
+def test_other_arguments(tmp_path):
+    file = tmp_path / "net.py"
+    file.write_text(
+        "def forward(batch, frames, mode):\n"
+        "    assert mode == 'nearest' and batch['flag'] is False\n"
+        "    return batch['audio'].view(1, frames, 4)\n"
+    )
+    call = ["solve", f"{file}:forward", "--arg", "mode=nearest", "--arg", "batch[flag]=false"]
+    fixed = run(*call, "-i", "batch[audio]:1,L", "--arg", "frames=3")
+    assert fixed.stdout.startswith("L = 12 ")
+    free = run(*call, "-i", "batch[audio]:1,20", "--arg", "frames=T")
+    assert free.stdout.startswith("T = 5 ")
+    missing = run(*call, "-i", "batch[audio]:1,20")
+    assert missing.exit_code == 2
+    assert "(batch, frames, mode)" in missing.stderr

@@ -310,3 +310,15 @@ def test_exit_status(shape, status):
     result = CliRunner().invoke(main, ["check", "unet", "-i", shape, "--no-repair", "--json"])
     assert result.exit_code == status
     assert json.loads(result.stdout).get("ok") == {0: True, 1: False, 2: None}[status]
+
+
+def test_height_and_width_alone():
+    diagnosis = check("unet", "224x224")
+    assert diagnosis.kind == "rank"
+    assert "pass 1,3,224,224: x.expand(1, 3, -1, -1)" in str(diagnosis)
+
+
+def test_a_listed_image_with_its_channels_last():
+    layer = nn.Conv2d(3, 4, 5)
+    diagnosis = check(lambda images: [layer(image[None]) for image in images], ["40,50,3"])
+    assert "images[0].permute(2, 0, 1)" in str(diagnosis)

@@ -49,3 +49,9 @@ def test_on_a_python_whose_bytecode_is_strange(monkeypatch, factor):
     instrumenting.instrumented.cache_clear()
     assert_agrees(lambda x: F.pixel_unshuffle(x, factor(x)), "1,1,H,H", exact=False, upto=12)
     instrumenting.instrumented.cache_clear()
+
+
+def test_an_untried_python_is_tested_in_a_child(monkeypatch):
+    monkeypatch.setattr(instrumenting, "_NEWEST_TRIED", (3, 0))
+    monkeypatch.setattr(instrumenting, "_passes_self_test", None)
+    assert instrumenting._works.__wrapped__()

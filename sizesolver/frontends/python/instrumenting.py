@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import subprocess
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -9,9 +10,10 @@ from functools import cache, lru_cache, partial
 from types import CodeType, FunctionType
 from typing import Any, NamedTuple
 
-from bytecode import BinaryOp, Bytecode, Instr
+from bytecode import UNSET, BinaryOp, Bytecode, Instr
 from bytecode.instr import InstrLocation
 
+_NEWEST_TRIED = (3, 15)
 _NULL_FOLLOWS_CALLEE = sys.version_info >= (3, 13)
 _CALL = "PRECALL" if sys.version_info < (3, 12) else "CALL"
 _SUBSCRIPTS = {"BINARY_SUBSCR", "STORE_SUBSCR", "DELETE_SUBSCR"}
@@ -55,7 +57,15 @@ def instrumented(code: CodeType, file: str, filters: Filters) -> CodeType:
 
 @cache
 def _works() -> bool:
-    """A self-test: nothing is run until the library has shown that it knows this bytecode."""
+    """Wrong bytecode can crash the interpreter, so an untried Python is tested in a child."""
+    if sys.version_info[:2] <= _NEWEST_TRIED:
+        return _passes_self_test()
+    test = f"from {__name__} import _passes_self_test as t; raise SystemExit(not t())"
+    command = [sys.executable, "-c", f"import sys; sys.path[:] = sys.argv[1:]; {test}", *sys.path]
+    return not subprocess.run(command, capture_output=True, check=False).returncode
+
+
+def _passes_self_test() -> bool:
     code, seen = _sample.__code__, set[str]()
     if Bytecode.from_code(code).to_code().co_code != code.co_code:
         return False
@@ -144,7 +154,7 @@ def _filtered(depth: int, function: Callable[[Any], Any]) -> Iterator[tuple[Any,
 def _above_callee(name: str, arg: Any) -> int | None:
     """How many stack places the arguments of a call take."""
     if name == "CALL_FUNCTION_EX":
-        return 1 + (arg & 1 if isinstance(arg, int) else 1)
+        return 1 + (1 if arg is UNSET else arg & 1)  # from 3.14, keywords always have a place
     return arg if name == _CALL else arg + 1 if name == "CALL_KW" else None
 
 

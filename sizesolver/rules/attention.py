@@ -13,6 +13,7 @@ from sizesolver.algebra.logic import all_of, divides, eq
 from sizesolver.ir.context import NoRule, branch, require
 from sizesolver.ir.ops import Growth
 from sizesolver.ir.tensor import UNKNOWN_LAYOUT, layout, new_tensor, shape
+from sizesolver.rules import releases
 from sizesolver.rules.api import require_channels, require_same, rules_with
 from sizesolver.rules.arguments import is_empty
 from sizesolver.rules.broadcasting import broadcast, require_stretches
@@ -43,6 +44,8 @@ def scaled_dot_product_attention(
     if is_causal and attn_mask is not None:
         raise NoRule  # one kernel takes both, and the other refuses
     if branch(is_empty((queries[-2], *values))):  # torch returns zeros, and checks nothing
+        if not releases.attention_skips_empty():
+            raise NoRule
         return new_tensor((*queries[:-1], values[-1]), dtype)
     if enable_gqa:
         keys, values = _share_heads(keys, queries[-3]), _share_heads(values, queries[-3])

@@ -23,7 +23,7 @@ from sizesolver.ir.tensor import (
     span,
     tensors_in,
 )
-from sizesolver.rules import spans
+from sizesolver.rules import releases, spans
 from sizesolver.rules.api import axis_index, require_axes, rules_with
 from sizesolver.rules.broadcasting import require_stretches
 from sizesolver.rules.formats import suggested
@@ -303,6 +303,9 @@ def view_as_complex(input: Tensor) -> Tensor:
             return None
         *steps, last = order_and_strides(known)[1]
         even = [any_of(eq(step % 2, 0), eq(n, 1)) for n, step in zip(dims, steps, strict=False)]
+        is_sure = is_plain(known) or releases.complex_skips_unit_axes()
+        if not is_sure and not holds(all_of(*[ne(n, 1) for n in dims])):
+            return None  # this torch reads the stride of an axis of 1, which is not followed
         return is_plain(known) or all_of(eq(last, 1), *even)
 
     def halved(known: Tensor) -> Layout | None:

@@ -15,6 +15,7 @@ from sizesolver.algebra.expr import Dim
 from sizesolver.algebra.logic import eq, ne
 from sizesolver.ir.context import NoRule, current, require
 from sizesolver.ir.tensor import UNKNOWN_LAYOUT, layout, new_tensor, shape
+from sizesolver.rules import releases
 from sizesolver.rules.api import axis_index, require_axes, require_channels, rules_with
 from sizesolver.rules.axes import window
 from sizesolver.rules.broadcasting import broadcast, with_rank
@@ -119,7 +120,7 @@ def _pair_layouts(
         for group in (left & right, left - right)
     )
     columns = [axis for axis, label in enumerate(labels) if label not in left]
-    if rows and columns and columns[-1] < rows[0]:
+    if rows and columns and columns[-1] < rows[0] and releases.einsum_swaps_operands():
         rows, columns = columns, rows  # torch swaps the operands
     return [loose(dense([axis for axis in shared + rows + columns if axis < len(output)]), dims)]
 

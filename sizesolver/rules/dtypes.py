@@ -85,7 +85,7 @@ def constant_result(op: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Spa
     return values_of(result.item()) if result.isfinite() else None
 
 
-def require_storable(dtype: torch.dtype, *numbers: Any) -> None:
+def require_storable(dtype: torch.dtype, *numbers: Any, certain: bool = True) -> None:
     """Require that the sizes among `numbers` do not overflow a narrow `dtype`."""
     if dtype not in _LARGEST:
         return
@@ -96,7 +96,9 @@ def require_storable(dtype: torch.dtype, *numbers: Any) -> None:
             raise NoRule
         if isinstance(number, Expr):
             reason = f"{{}} does not fit into {dtype}"
-            require(all_of(number >= low, number <= high), reason, number, certain=exact)
+            require(
+                all_of(number >= low, number <= high), reason, number, certain=exact and certain
+            )
 
 
 def common_dtype(tensors: Iterable[Tensor]) -> torch.dtype:

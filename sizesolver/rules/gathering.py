@@ -12,7 +12,7 @@ from sizesolver.algebra.logic import Truth, all_of, any_of, eq, negate
 from sizesolver.ir.context import NoRule, branch, holds, pin, require
 from sizesolver.ir.ops import Growth
 from sizesolver.ir.tensor import ShapeTensor, layout, new_tensor, origin, shape, span, tensors_in
-from sizesolver.rules import spans
+from sizesolver.rules import releases, spans
 from sizesolver.rules.api import axis_index, require_axes, require_same, rules_with
 from sizesolver.rules.arguments import as_dim, is_empty, with_size
 from sizesolver.rules.axes import existing_axis, position
@@ -54,6 +54,8 @@ def _require_addresses(input: Tensor, dim: Dim, index: Tensor) -> None:
     axis = axis_index(dim, len(dims))
     if 0 not in shape(index):
         require_index_dtype(index)
+        if index.dtype is torch.int32:
+            require(releases.gather_takes_int32(), "this torch takes only int64 for such an index")
     _require_within(index, input, axis, is_empty(shape(index)))
     spans.require_in_range(index, dims[axis], wraps=False, axis=axis)
 

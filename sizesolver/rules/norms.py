@@ -13,13 +13,13 @@ from sizesolver.algebra.logic import Truth, all_of, any_of, divides, eq, ne
 from sizesolver.ir.context import NoRule, holds, require
 from sizesolver.ir.ops import Growth, Role
 from sizesolver.ir.tensor import UNKNOWN_LAYOUT, layout, new_tensor, shape
+from sizesolver.rules import releases
 from sizesolver.rules.api import axis_index, require_channels, rules_with
 from sizesolver.rules.arguments import as_dims, is_empty
 from sizesolver.rules.formats import keeping_format, suggested
 from sizesolver.rules.layouts import Decide, Layouts, is_plain, laid_out
 from sizesolver.rules.links import BLEND, SHUFFLE, Moves, follows, on_last_axes
 from sizesolver.rules.operands import (
-    STRICT_ON_EMPTY,
     PerAxis,
     float_dtype,
     require_filled,
@@ -204,7 +204,7 @@ def torch_group_norm(
         if parameter is not None:
             require_rank(shape(parameter), 1, 1)
     _require_per_channel(dims, weight, bias)
-    if STRICT_ON_EMPTY:
+    if not releases.group_norm_takes_empty():
         require_filled(dims, 1)
     result = keeping_format(new_tensor(dims, _norm_dtype(input, weight, bias)), input)
     return _per_sample(result, input)

@@ -17,9 +17,6 @@ from sizesolver.rules.arguments import as_dims
 
 PerAxis: TypeAlias = "Dim | Sequence[Dim]"
 
-# Before 2.14, group norm and replicate padding let an empty axis through.
-STRICT_ON_EMPTY = torch.__version__ >= "2.14"
-
 
 def per_axis(values: Any, count: int) -> tuple[Dim, ...]:
     """A parameter such as `stride`, given once or per axis, for each of `count` axes."""

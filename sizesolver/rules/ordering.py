@@ -13,7 +13,7 @@ from sizesolver.algebra.logic import negate
 from sizesolver.ir.context import NoRule, holds, pin, require
 from sizesolver.ir.ops import Growth
 from sizesolver.ir.tensor import UNKNOWN_LAYOUT, Span, new_tensor, shape, span
-from sizesolver.rules import spans
+from sizesolver.rules import releases, spans
 from sizesolver.rules.api import axis_index, require_axes, rules_with
 from sizesolver.rules.arguments import as_dim, is_empty, with_size
 from sizesolver.rules.dtypes import result_dtype
@@ -204,7 +204,9 @@ def multinomial(
         raise NoRule
     require(num_samples >= 1, "at least one sample must be drawn, got {}", num_samples)
     reason = "multinomial takes at most {} categories, got {}"
-    require(dims[-1] <= _MOST_CATEGORIES, reason, _MOST_CATEGORIES, dims[-1], axis=len(dims) - 1)
+    is_few = dims[-1] <= _MOST_CATEGORIES
+    if not releases.multinomial_is_unlimited():
+        require(is_few, reason, _MOST_CATEGORIES, dims[-1], axis=len(dims) - 1)
     if not replacement:
         _require_enough(input, num_samples, 1, -1)
     return positions_among((*dims[:-1], num_samples), dims[-1])

@@ -14,13 +14,14 @@ from sizesolver.ir.context import NoRule, holds, require, smaller
 from sizesolver.ir.moves import Slide, Window
 from sizesolver.ir.ops import Growth
 from sizesolver.ir.tensor import UNKNOWN_LAYOUT, layout, new_tensor, shape
+from sizesolver.rules import releases
 from sizesolver.rules.api import require_axes, rules_with
 from sizesolver.rules.arguments import as_dims
 from sizesolver.rules.axes import window
 from sizesolver.rules.formats import keeping_format, suggested
 from sizesolver.rules.layouts import Decide, Layouts, loose, settle_later
 from sizesolver.rules.links import follows
-from sizesolver.rules.operands import STRICT_ON_EMPTY, require_filled, require_rank
+from sizesolver.rules.operands import require_filled, require_rank
 from sizesolver.rules.strides import preserved
 
 rule = rules_with(growth=Growth.GIVEN)
@@ -77,6 +78,10 @@ def _constant(dims: Sequence[Dim], margins: Margins, padded: Sequence[Dim]) -> N
         kept = dims[axis] + smaller(before, 0) + smaller(after, 0)  # torch crops before it pads
         if kept != dims[axis]:
             require(kept >= 0, _CROPPED, kept, dims[axis], axis=axis)
+        if not holds(padded[axis] >= 1) and not releases.constant_leaves_empty():
+            only_crops = all_of(*[amount <= 0 for pair in margins.values() for amount in pair])
+            is_left = any_of(padded[axis] >= 1, only_crops)
+            require(is_left, _CROPPED, padded[axis], dims[axis], axis=axis)
 
 
 def _constant_layout(
@@ -97,7 +102,7 @@ def _reflect(dims: Sequence[Dim], margins: Margins, padded: Sequence[Dim]) -> No
         for amount in dict.fromkeys(pair):
             reason = "reflecting {} needs a size of at least {}, got {}"
             require(amount < dims[axis], reason, amount, amount + 1, dims[axis], axis=axis)
-    _require_some_left(dims, margins, padded, least=0)
+    _require_some_left(dims, margins, padded, least=0 if releases.reflect_leaves_empty() else 1)
 
 
 def _require_some_left(
@@ -111,7 +116,7 @@ def _require_some_left(
 
 def _replicate(dims: Sequence[Dim], margins: Margins, padded: Sequence[Dim]) -> None:
     require_filled(dims, len(dims) - len(margins) - 1)
-    _require_some_left(dims, margins, padded, least=int(STRICT_ON_EMPTY))
+    _require_some_left(dims, margins, padded, least=0 if releases.replicate_leaves_empty() else 1)
 
 
 def _circular(dims: Sequence[Dim], margins: Margins, padded: Sequence[Dim]) -> None:

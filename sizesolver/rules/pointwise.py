@@ -25,7 +25,7 @@ from sizesolver.ir.tensor import (
     shape,
     with_elements,
 )
-from sizesolver.rules import spans
+from sizesolver.rules import releases, spans
 from sizesolver.rules.api import axis_index, functions_named, require_axes, require_same, rules_with
 from sizesolver.rules.arguments import is_empty
 from sizesolver.rules.broadcasting import broadcast, require_stretches
@@ -63,6 +63,9 @@ _POWERS = {torch.pow, Tensor.__rpow__}  # of a plain number, they have a kernel 
 _SWAPPING = {torch.rsub, Tensor.__rsub__, Tensor.__rpow__, Tensor.__rmod__, Tensor.__rfloordiv__}
 
 
+_CLOSE = (torch.isclose, Tensor.isclose)
+
+
 def require_writable(tensor: Tensor) -> None:
     """Require that no two elements share their memory, as they do after `expand`."""
     memory, aliases = layout(tensor), getattr(tensor, "aliases", None) or ()
@@ -83,7 +86,8 @@ def _elementwise(
         tensors = [value for value in (*args, *kwargs.values()) if isinstance(value, Tensor)]
         dtype = result_dtype(op, *args, **kwargs)
         if op.__name__.startswith(("clamp", "clip", "where")):  # these store their numbers
-            require_storable(dtype, *args, *kwargs.values())
+            is_checked = op.__name__.startswith("where") or not releases.clamp_takes_any_bound()
+            require_storable(dtype, *args, *kwargs.values(), certain=is_checked)
         writes = in_place or kwargs.get("inplace")
         dims = shape(tensors[0])
         if writes:
@@ -92,6 +96,8 @@ def _elementwise(
                 require_stretches(shape(tensor), dims)
         elif len(tensors) > 1:
             dims = broadcast(*map(shape, tensors))
+        if op in _CLOSE and dims != shape(tensors[0]) and not releases.isclose_stretches_first():
+            raise NoRule
         values = None
         if bounds is not None and dtype in spans.TRACKED:
             values = spans.as_dtype(bounds(dims, *args, **kwargs), dtype)

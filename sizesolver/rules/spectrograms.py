@@ -9,11 +9,11 @@ from torch import Tensor
 
 from sizesolver.algebra.expr import Dim
 from sizesolver.algebra.logic import all_of, any_of, eq, ne
-from sizesolver.ir.context import NoRule, current, require
+from sizesolver.ir.context import NoRule, branch, current, require
 from sizesolver.ir.moves import Window
 from sizesolver.ir.tensor import UNKNOWN_LAYOUT, ShapeTensor, layout, new_tensor, shape
 from sizesolver.rules.api import require_same, rule
-from sizesolver.rules.arguments import as_dim
+from sizesolver.rules.arguments import as_dim, is_empty
 from sizesolver.rules.fourier import complex_dtype
 from sizesolver.rules.links import follows, without
 from sizesolver.rules.operands import require_filled, require_rank
@@ -67,7 +67,8 @@ def stft(
     require(not (is_complex and onesided), "a complex signal has no one-sided spectrum")
     frames, _ = _framing(n_fft, hop_length, win_length, window, center)
     time = len(dims) - 1
-    require_filled(dims[:time], 0)
+    if branch(is_empty(dims[:time])):
+        raise NoRule  # it depends on the FFT library
     if center:
         pad_tensor(new_tensor((1, dims[time]), input.dtype), [frames.before] * 2, pad_mode)
     frames.require_fits(dims[time], time)

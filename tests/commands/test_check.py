@@ -8,6 +8,7 @@ import torch
 from click.testing import CliRunner
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from releases import needs_jit, scripted
 from torch import nn
 from torch.nn import functional as F
 
@@ -202,7 +203,7 @@ def test_a_row_for_each_pixel_is_no_spill():
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("wrap", [through_numpy, torch.jit.script])
+@pytest.mark.parametrize("wrap", [through_numpy, pytest.param(scripted, marks=needs_jit)])
 def test_without_a_trace_torch_decides(wrap):
     diagnosis = diagnose(wrap(load("lenet")), "1,1,28,28", verify=False, budget=Budget(up_to=40))
     assert (diagnosis.kind, diagnosis.ran, diagnosis.sizes) == ("size", True, None)

@@ -11,6 +11,7 @@ import torch
 from click.testing import CliRunner
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from releases import needs_torch
 from torch.nn import functional as F
 
 from sizesolver import Budget, InputError, UndecidedError, load, solve
@@ -35,7 +36,11 @@ def pairwise(x):
         ("unet", "N,3,H,W", [], (2, 3, 64, 48), [(1, 3, 32, 32), (3, 3, 48, 160)], (1, 3, 40, 32)),
         ("unet", "1,3,H,W", "W == 2*H", (1, 3, 48, 96), [(1, 3, 32, 64)], (1, 3, 32, 32)),
         ("audio", "1,1,L", [], (1, 1, 164), [(1, 1, 52), (1, 1, 1604)], (1, 1, 53)),
-        ("lenet", "1,1,H,H", [], (1, 1, 32, 32), [(1, 1, 30, 30), (1, 1, 33, 33)], (1, 1, 34, 34)),
+        pytest.param(
+            *("lenet", "1,1,H,H", [], (1, 1, 32, 32), [(1, 1, 30, 30), (1, 1, 33, 33)]),
+            (1, 1, 34, 34),
+            marks=needs_torch("2.5", "export guards on the parity of a pool's input"),
+        ),
         ("autoencoder", "1,3,H,W", [], (1, 3, 32, 20), [(1, 3, 5, 77)], (1, 3, 4, 9)),
     ],
 )

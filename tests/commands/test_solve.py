@@ -4,6 +4,7 @@ import pytest
 import sympy
 import torch
 import torch.nn.functional as F
+from releases import needs_jit
 from torch import nn
 
 from sizesolver import Budget, InputError, UndecidedError, load, register_rule, rules, solve
@@ -268,6 +269,7 @@ def test_a_disagreement_with_torch_is_never_the_answer(rule_registry):
 
 
 @pytest.mark.filterwarnings("ignore")
+@needs_jit
 def test_real_runs_decide_what_cannot_be_traced():
     model = torch.jit.trace(load("Conv2d(1,2,3), Flatten(), Linear(8,2)"), torch.zeros(1, 1, 4, 4))
     answer = solve(model, "1,1,H,H", budget=Budget(up_to=12))

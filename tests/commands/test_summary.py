@@ -7,6 +7,7 @@ import pytest
 import sympy
 import torch
 from click.testing import CliRunner
+from releases import needs_jit
 from torch import nn
 from torch.nn import functional as F
 
@@ -107,6 +108,7 @@ def test_names_are_not_markup():
 
 
 @pytest.mark.filterwarnings("ignore")
+@needs_jit
 def test_a_model_without_a_trace_is_run():
     model = nn.Sequential(torch.jit.script(nn.Conv2d(1, 2, 3)))
     result = summary(model, "1,1,8,8")

@@ -2,6 +2,7 @@
 
 import functools
 import random
+import threading
 from random import randint
 
 import numpy as np
@@ -48,6 +49,17 @@ WIDTHS = {
 def test_a_drawn_width_has_to_fit(name):
     exact, width = WIDTHS[name]
     assert_agrees(lambda x: x.narrow(1, 0, width()), "1,L", exact=exact, upto=20, seeds=80)
+
+
+def test_a_draw_out_of_sight_is_noticed_beside_a_waiting_thread():
+    done = threading.Event()
+    threading.Thread(target=done.wait).start()
+    try:
+        random.seed(0)
+        answer = solve(lambda x: x.narrow(1, 0, PICK()), "1,L", budget=Budget(up_to=12))
+    finally:
+        done.set()
+    assert (answer.exact, answer.runs.min) == (False, 8)
 
 
 class OwnGenerators(nn.Module):

@@ -17,7 +17,7 @@ CALLS = {
     "expand": lambda x, a, n: x.expand(2, n, -1, a),
     "repeat": lambda x, a, n: (x.tile(a, 2), x.repeat(n, 1, 2)),
     "repeat_interleave": lambda x, a, n: x.repeat_interleave(abs(n), a),
-    "unfold": lambda x, a, n: x.unfold(a, n, 2),
+    "unfold": lambda x, a, n: x.unfold(a, n if torch.__version__ >= "2.9" else abs(n), 2),
     "flip": lambda x, a, n: x.flip(a),
     "roll": lambda x, a, n: x.roll(n, a),
     "rot90": lambda x, a, n: x.rot90(n, (a, 0)),

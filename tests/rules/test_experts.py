@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from releases import needs_torch
 
 from sizesolver import solve
 
@@ -15,6 +16,7 @@ def experts(tokens):
     return rows[inverse].view(3, -1, 8)
 
 
+@needs_torch("2.9", "no grouped_mm on the CPU")
 def test_experts_are_proved():
     answer = solve(experts, "L,4")
     assert answer.exact

@@ -17,6 +17,7 @@ from layer_cases import (
     tuples,
 )
 from oracle import assert_call_matches_torch, assert_matches_torch
+from releases import needs_torch
 from torch import nn
 
 kernels = st.integers(1, 4)
@@ -73,6 +74,7 @@ def test_fractional_max_pool(data, spatial, kernel, by_ratio, indexed):
     assert_call_matches_torch(pool, image, kernel, return_indices=indexed, **target)
 
 
+@needs_torch("2.9", "max_unpool returns tensors of negative size")
 @given(st.data(), spatial_ranks, positive, positive, margins)
 def test_max_unpool(data, spatial, kernel, stride, padding):
     image = data.draw(images(spatial))

@@ -30,6 +30,10 @@ UP_TO = 7
 
 @pytest.mark.parametrize("op", OPS, ids=spelling)
 def test_the_rule_agrees_with_torch(op):
+    if base_name(op) == "native_channel_shuffle" and torch.__version__ < "2.9":
+        pytest.skip("this torch crashes on channels that do not divide")
+    if op is torch.autograd.backward and "handle_torch_function" not in op.__code__.co_names:
+        pytest.skip("this torch does not show the call to a mode, so real runs decide")
     case = HAND_MADE.get(spelling(op)) or HAND_MADE.get(base_name(op))
 
     def calls(dtype):

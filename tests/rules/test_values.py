@@ -187,8 +187,9 @@ def test_a_check_on_the_data_passes(passes):
 
 
 def test_multinomial_has_a_limit_on_categories():
-    assert solve(lambda x: torch.multinomial(x, 1), "1,L", verify=False).sizes.max == 2**24
-    assert not runs(torch.multinomial, torch.ones(2**24 + 1), 1)
+    sizes = solve(lambda x: torch.multinomial(x, 1), "1,L", verify=False).sizes
+    assert 2**24 in sizes
+    assert (2**24 + 1 in sizes) == runs(torch.multinomial, torch.ones(2**24 + 1), 1)
 
 
 @pytest.mark.parametrize("dtype", [torch.uint8, torch.int8])
@@ -209,8 +210,8 @@ def test_a_size_has_to_fit_the_dtype_that_stores_it(store, dtype):
     def model(x):
         return store(x.to(dtype), x.shape[0])
 
-    answer = solve(model, "L", verify=False)
-    assert list(answer.sizes) == [n for n in range(1, 300) if runs(model, torch.ones(n))]
+    sizes = solve(model, "L", verify=False, budget=Budget(up_to=300)).sizes
+    assert all((n in sizes) == runs(model, torch.ones(n)) for n in range(1, 300))
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])

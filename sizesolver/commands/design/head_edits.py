@@ -68,7 +68,8 @@ def with_global_pooling(model: nn.Module, head: Head) -> Family | None:
     layer = copy.get_submodule(site.module)
     if isinstance(layer, nn.Flatten) and site.module and 1 <= spatial <= 3:
         pool = getattr(nn, f"AdaptiveAvgPool{spatial}d")(1)
-        copy.set_submodule(site.module, nn.Sequential(pool, layer).train(layer.training))
+        parent, _, name = site.module.rpartition(".")
+        setattr(copy.get_submodule(parent), name, nn.Sequential(pool, layer).train(layer.training))
         note = f"put nn.AdaptiveAvgPool{spatial}d(1) before {site.module} (Flatten)"
     elif call := _Call.at(model, site):
         note = call.rewrite(copy, call.node, f"{call.tensor}.mean({tuple(range(2, spatial + 2))})")

@@ -122,6 +122,8 @@ def _export_axes(progression: _Progression) -> dict[str, Any]:
     plain = steps[0] == 1 and (len(names) == 1 or firsts[0] > 1)
     least = firsts[0] if plain else max(firsts[0] // steps[0], 2)
     most = None if last == math.inf else least + int(last)
+    if most is None and not plain and isinstance(end := ExportDim("any").max, int):
+        most = (end - max(firsts)) // max(steps)  # this torch has no infinity
     root: Any = ExportDim(names[0] if plain else f"{names[0]}_steps", min=least, max=most)
     axes = {}
     for name, first, step in zip(names, firsts, steps, strict=True):

@@ -263,19 +263,23 @@ class Isolation:
 
     @contextmanager
     def _unseen_draws_noticed(self) -> Iterator[None]:
-        """With no other thread to have moved a shared generator, a draw that we missed did."""
-        shared = draws.GLOBAL_GENERATORS if threading.active_count() == 1 else ()
+        """With no other thread to have moved a shared generator, a draw that we missed did.
+
+        Beside other threads, even idle ones, a shared generator is never set.
+        """
+        shared, others = draws.GLOBAL_GENERATORS, _other_threads()
         states = before = list(map(draws.state_of, shared))
         try:
-            if self.draws.trial:
+            if self.draws.trial and not others:
                 before = [draws.state_of(draws.reseeded(g, self.draws.trial)) for g in shared]
             yield
         finally:
             moved = list(map(draws.state_of, shared)) != before
             for generator, state in zip(shared, states, strict=True):
-                if moved or self.draws.trial:
+                if (moved or self.draws.trial) and not others:
                     draws.restore(generator, state)
-        if moved and not self.subject.swaps.pending:
+        were_idle = others == _other_threads() and not any(self._may_draw(f) for f, _ in others)
+        if moved and were_idle and not self.subject.swaps.pending:
             self.draws.missed = self.subject.instruments_all
             self.subject.instruments_all = True
             self._ending = self._ending or (None if self.draws.missed else Restart())
@@ -349,3 +353,10 @@ def _collector_paused() -> Iterator[None]:
     finally:
         if was_enabled:
             gc.enable()
+
+
+def _other_threads() -> set[tuple[FrameType, int]]:
+    """Where each one stands. A notebook always has some, which wait."""
+    frames = sys._current_frames()
+    del frames[threading.get_ident()]
+    return {(frame, frame.f_lasti) for frame in frames.values()}

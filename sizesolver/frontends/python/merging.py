@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import OrderedDict
 from collections.abc import Iterator
 from functools import partial
 from typing import Any, NamedTuple
@@ -133,7 +134,7 @@ def _frozen(value: Any) -> Any:
     kind = type(value)
     if kind in _VALUES or issubclass(kind, torch.Tensor):
         return id(value)
-    if kind is dict:
+    if kind in (dict, OrderedDict):
         return _frozen([*value, *value.values()])
     return [_frozen(item) for item in value] if kind in (tuple, list) else object()
 

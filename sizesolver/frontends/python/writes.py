@@ -16,7 +16,7 @@ _HOOK_TABLES = ("_backward_hooks", "_post_accumulate_grad_hooks")
 
 
 def storage_key(tensor: torch.Tensor) -> int:
-    return int(tensor.untyped_storage()._cdata) if torch._C._has_storage(tensor) else id(tensor)
+    return int(torch._C._storage_id(tensor)) if torch._C._has_storage(tensor) else id(tensor)
 
 
 class _Header(NamedTuple):

@@ -85,20 +85,18 @@ def constant_result(op: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Spa
     return values_of(result.item()) if result.isfinite() else None
 
 
-def require_storable(dtype: torch.dtype, *numbers: Any, certain: bool = True) -> None:
+def require_storable(dtype: torch.dtype, *numbers: Any, is_checked: bool = True) -> None:
     """Require that the sizes among `numbers` do not overflow a narrow `dtype`."""
     if dtype not in _LARGEST:
         return
     high, exact = _LARGEST[dtype], is_integral(dtype)  # some half kernels store infinity instead
     low = -high - 1 if exact and dtype.is_signed else -high  # uint8 wraps negative numbers around
     for number in numbers:
-        if isinstance(number, Ratio) and exact:
+        if (isinstance(number, Ratio) and exact) or (isinstance(number, Expr) and not is_checked):
             raise NoRule
         if isinstance(number, Expr):
             reason = f"{{}} does not fit into {dtype}"
-            require(
-                all_of(number >= low, number <= high), reason, number, certain=exact and certain
-            )
+            require(all_of(number >= low, number <= high), reason, number, certain=exact)
 
 
 def common_dtype(tensors: Iterable[Tensor]) -> torch.dtype:

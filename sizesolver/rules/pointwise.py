@@ -87,7 +87,7 @@ def _elementwise(
         dtype = result_dtype(op, *args, **kwargs)
         if op.__name__.startswith(("clamp", "clip", "where")):  # these store their numbers
             is_checked = op.__name__.startswith("where") or not releases.clamp_takes_any_bound()
-            require_storable(dtype, *args, *kwargs.values(), certain=is_checked)
+            require_storable(dtype, *args, *kwargs.values(), is_checked=is_checked)
         writes = in_place or kwargs.get("inplace")
         dims = shape(tensors[0])
         if writes:

@@ -1,11 +1,13 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from layer_cases import positive, shapes, tensor_near, tuples
 from oracle import assert_call_matches_torch, assert_matches_torch
 from torch import nn
+
+from sizesolver.rules import releases
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -16,12 +18,12 @@ def test_attention(data, batch, lengths, dropout):
     draw = data.draw
     queries, keys, width = lengths
     mask = draw(st.none() | tensor_near(queries, keys) | tensor_near(*batch, queries, keys))
+    query, key = draw(tensor_near(*batch, queries, 2)), draw(tensor_near(*batch, keys, 2))
+    value = draw(tensor_near(*batch, keys, width))
+    assume(releases.attention_skips_empty() or (query.numel() and value.numel()))
     assert_call_matches_torch(
         F.scaled_dot_product_attention,
-        draw(tensor_near(*batch, queries, 2)),
-        draw(tensor_near(*batch, keys, 2)),
-        draw(tensor_near(*batch, keys, width)),
-        mask,
+        *(query, key, value, mask),
         dropout,
         is_causal=mask is None and draw(st.booleans()),
     )

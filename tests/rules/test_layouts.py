@@ -6,6 +6,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from oracle import FellBack, assert_matches_torch
+from releases import needs_free_strides
 from sweeps import assert_agrees
 from torch import nn
 
@@ -200,7 +201,9 @@ def test_random_chains_agree_with_torch_and_most_are_proved():
     assert sum(is_proved(*random_case(seed)) for seed in range(150)) >= 120
 
 
-@pytest.mark.parametrize("name", OPS)
+@pytest.mark.parametrize(
+    "name", [pytest.param(n, marks=needs_free_strides if n == "complex" else ()) for n in OPS]
+)
 def test_each_op_on_a_channels_last_input(name):
     for shape in ("2,1,H,W", "N,2,H,H"):
         is_proved(["fresh NHWC", name], "features", shape)

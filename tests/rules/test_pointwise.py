@@ -6,6 +6,7 @@ import torch.nn.functional as F
 from hypothesis import given
 from hypothesis import strategies as st
 from oracle import assert_matches_torch
+from releases import needs_free_strides
 from tensor_cases import assert_agrees, laid_out, shapes, tensors
 
 dtypes = st.sampled_from([torch.float32, torch.float64, torch.int64, torch.int32, torch.bool])
@@ -67,7 +68,7 @@ def test_unary_ops_and_casts(function, tensor):
         (lambda x: x // (x.shape[0] - 3), ["L:long"]),
         (lambda x: x / x.shape[0] ** 0.5, ["L"]),
         (lambda x: x[:3] if x.t().is_contiguous() else x, ["H,W"]),
-        (lambda x: torch.view_as_complex(x[:, :2]), ["H,W"]),
+        pytest.param(lambda x: torch.view_as_complex(x[:, :2]), ["H,W"], marks=needs_free_strides),
     ],
 )
 def test_symbolic_sizes(function, inputs):

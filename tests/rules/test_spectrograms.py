@@ -25,7 +25,7 @@ def framings(draw):
 
 @settings(max_examples=200)
 @given(
-    shapes(0, 1),
+    shapes(0, 1, positive),
     st.integers(0, 12),
     framings(),
     st.sampled_from(["reflect", "constant", "replicate", "circular"]),

@@ -225,6 +225,8 @@ def _run_once(
         except MODEL_ERRORS as error:
             observer.note_error(error)
     run = observer.run
+    if "already associated to a python object" in str(run.error):  # the guard is to blame
+        return RealRun("makes a tensor subclass, as this torch cannot under a dispatch mode")
     if run.site and isinstance(run.error, TypeError) and "argument" in str(run.error):
         forward = getattr(subject.model, "forward", subject.model)
         # Through a decorator, the call fails in the decorator's frame.

@@ -119,9 +119,9 @@ class Sandbox:
         own = vars(made)
         own.update(state)
         prefix = f"{path}." if path else ""
-        own["_modules"] = self._copies[id(state["_modules"])] = {
-            name: self._copy(child, prefix + name, 0) for name, child in state["_modules"].items()
-        }
+        children = own["_modules"] = self._copies[id(state["_modules"])] = state["_modules"].copy()
+        for name, child in children.items():
+            children[name] = self._copy(child, prefix + name, 0)
         within, self._within_module = self._within_module, True
         for name, value in state.items():
             kind = type(value)
@@ -143,7 +143,7 @@ class Sandbox:
 
     def _copy_tensor(self, tensor: torch.Tensor) -> torch.Tensor:
         if type(tensor) not in (nn.Parameter, torch.Tensor) and nn.parameter.is_lazy(tensor):
-            kind: Any = type(tensor)
+            kind: Any = _LazyBuffer if type(tensor) is nn.UninitializedBuffer else type(tensor)
             return kind(requires_grad=tensor.requires_grad, dtype=tensor.data.dtype)
         if tensor.is_cpu or self._on_cpu is None:
             if vars(tensor):
@@ -225,6 +225,15 @@ class Sandbox:
         return own.keys() == before.keys() and all(
             self._same(value, own[name], seen) for name, value in before.items()
         )
+
+
+class _LazyBuffer(nn.UninitializedBuffer):
+    """Under a dispatch mode, older releases of torch cannot make a tensor of a subclass."""
+
+    @classmethod
+    def __torch_function__(cls, *args: Any, **kwargs: Any) -> Any:
+        with torch._C._DisableTorchDispatch():
+            return super().__torch_function__(*args, **kwargs)
 
 
 def _is_plain_object(value: Any) -> bool:

@@ -16,7 +16,7 @@ _HOOK_TABLES = ("_backward_hooks", "_post_accumulate_grad_hooks")
 
 
 def storage_key(tensor: torch.Tensor) -> int:
-    return int(torch._C._storage_id(tensor)) if torch._C._has_storage(tensor) else id(tensor)
+    return torch._C._storage_id(tensor) if torch._C._has_storage(tensor) else id(tensor)  # type: ignore[attr-defined]
 
 
 class _Header(NamedTuple):

@@ -64,6 +64,19 @@ class PerThreadMode(TorchDispatchMode):
             torch._C._pop_torch_dispatch_stack(None)
 
 
+@contextmanager
+def without_function_modes() -> Iterator[None]:
+    """Switching torch functions off would do, but then some releases fail to import dynamo."""
+    depth = torch._C._len_torch_function_stack()
+    modes = [torch._C._pop_torch_function_stack() for _ in range(depth)]
+    try:
+        with torch._C._EnableTorchFunction():
+            yield
+    finally:
+        for mode in reversed(modes):
+            torch._C._push_on_torch_function_stack(mode)
+
+
 def drawn_from(twin_of: Callable[[Any], Any], func: Any, args: Any, kwargs: Any) -> Any:
     """Call a random op with a twin of the generator that it would have used."""
     op = schema_of(func)

@@ -14,7 +14,7 @@ from sizesolver.algebra.logic import eq
 from sizesolver.ir.context import NoRule, require
 from sizesolver.ir.ops import Growth, Role
 from sizesolver.ir.tensor import Layout, layout, new_tensor, shape
-from sizesolver.rules import spans
+from sizesolver.rules import releases, spans
 from sizesolver.rules.api import require_channels, require_same, rules_with
 from sizesolver.rules.broadcasting import broadcast, require_stretches
 from sizesolver.rules.layouts import loose, settled
@@ -137,6 +137,8 @@ def grouped_mm(
 ) -> Tensor:
     """Runs of rows, each times a matrix of its own. Offsets out of range raise nothing."""
     left, right, dtype = shape(input), shape(mat2), float_dtype(input, mat2)
+    if not releases.has_grouped_mm():
+        raise NoRule
     if offs is None or bias is not None or out_dtype or (len(left), len(right)) != (2, 3):
         raise NoRule
     if not all(isinstance(n, int) and n and n * dtype.itemsize % 16 == 0 for n in right[1:]):

@@ -32,6 +32,9 @@ constant_leaves_empty = _asked(lambda: F.pad(_zeros(2, 2), (0, 1, 0, -2)))
 reflect_leaves_empty = _asked(lambda: F.pad(_zeros(1, 1, 2, 2), (0, 0, 0, -2), "reflect"))
 multinomial_is_unlimited = _asked(lambda: _zeros(0, 2**24 + 1).multinomial(1))
 clamp_takes_any_bound = _asked(lambda: _zeros(1, dtype=torch.uint8).clamp(max=256))
+has_grouped_mm = _asked(
+    lambda: torch._grouped_mm(_zeros(1, 4), _zeros(1, 4, 4), _zeros(1, dtype=torch.int32) + 1)
+)
 gather_takes_int32 = _asked(lambda: _zeros(1).gather(0, _zeros(1, dtype=torch.int32)))
 isclose_stretches_first = _asked(lambda: _zeros(1).isclose(_zeros(2), equal_nan=True))
 complex_skips_unit_axes = _asked(

@@ -39,7 +39,7 @@ def pairwise(x):
         pytest.param(
             *("lenet", "1,1,H,H", [], (1, 1, 32, 32), [(1, 1, 30, 30), (1, 1, 33, 33)]),
             (1, 1, 34, 34),
-            marks=needs_torch("2.5", "export guards on the parity of a pool's input"),
+            marks=needs_torch("2.9", "export guards on the parity of a pool's input"),
         ),
         ("autoencoder", "1,3,H,W", [], (1, 3, 32, 20), [(1, 3, 5, 77)], (1, 3, 4, 9)),
     ],

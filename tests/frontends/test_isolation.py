@@ -5,6 +5,8 @@ import gc
 import os
 import random
 import signal
+import subprocess
+import sys
 import threading
 import types
 
@@ -177,7 +179,7 @@ def test_another_threads_draws_are_not_rewound():
     bystander = threading.Thread(target=idle.wait)
     bystander.start()
     try:
-        solve(model, "1,L")
+        solve(model, "1,L", budget=Budget(up_to=2))
     finally:
         idle.set()
         bystander.join()
@@ -247,3 +249,15 @@ def test_members_that_there_is_no_time_for_are_counted():
         )
         == 200
     )
+
+
+def test_a_model_may_import_the_compiler():
+    script = (
+        "import sizesolver, torch\n"
+        "def model(x):\n"
+        "    import torch._dynamo\n"
+        "    return x[3]\n"
+        "assert sizesolver.solve(model, 'L').sizes.min == 4\n"
+        "assert torch.compile(lambda x: x + 1, backend='eager')(torch.ones(1)) == 2\n"
+    )
+    assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 0

@@ -20,6 +20,8 @@ from samples import (
     verdict,
 )
 
+from sizesolver.rules.releases import has_grouped_mm
+
 pytestmark = pytest.mark.filterwarnings("ignore")
 
 # benchmarks/op_samples.py runs all of them.
@@ -34,6 +36,8 @@ def test_the_rule_agrees_with_torch(op):
         pytest.skip("this torch crashes on channels that do not divide")
     if op is torch.autograd.backward and "handle_torch_function" not in op.__code__.co_names:
         pytest.skip("this torch does not show the call to a mode, so real runs decide")
+    if base_name(op).endswith("grouped_mm") and not has_grouped_mm():
+        pytest.skip("this torch has no such kernel for the CPU")
     case = HAND_MADE.get(spelling(op)) or HAND_MADE.get(base_name(op))
 
     def calls(dtype):

@@ -11,7 +11,7 @@ import torch
 from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils._pytree import tree_map_only
 
-from sizesolver.dispatch import PerThreadMode, drawn_from, schema_of
+from sizesolver.dispatch import PerThreadMode, drawn_from, schema_of, without_function_modes
 from sizesolver.frontends.python.draws import Draws
 from sizesolver.frontends.python.writes import Journal, storage_key
 from sizesolver.ir.tensor import ShapeTensor, tensors_in
@@ -133,7 +133,8 @@ def _bytes_on_meta(func: Any, args: Any, kwargs: dict[str, Any]) -> int:
     moved = {"device": "meta"} if "device" in schema_of(func).names else {}
     try:
         blanks, options = tree_map_only(torch.Tensor, blank, (args, kwargs | moved))
-        results = tensors_in(func(*blanks, **options))
+        with without_function_modes():
+            results = tensors_in(func(*blanks, **options))
     except Exception:  # its size depends on the data, or the real op is about to refuse too
         return 0
     size = sum(tensor.numel() * tensor.itemsize for tensor in results)

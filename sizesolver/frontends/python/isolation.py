@@ -20,6 +20,7 @@ from typing import Any, NoReturn
 import torch
 from torch.overrides import TorchFunctionMode
 
+from sizesolver.dispatch import without_function_modes
 from sizesolver.frontends.python import draws, frames
 from sizesolver.frontends.python.guard import Guard
 from sizesolver.frontends.python.instrumenting import is_instrumented
@@ -223,7 +224,7 @@ class Isolation:
         stack, modules = ExitStack(), len(sys.modules)
         by_the_model = frame.f_back is not None and frames.is_model_code(frame.f_back.f_code)
         stack.enter_context(self.outside.importing())
-        stack.enter_context(torch._C.DisableTorchFunction())
+        stack.enter_context(without_function_modes())
         stack.enter_context(torch._C._DisableTorchDispatch())
         stack.callback(active.reset, active.set(None))
         stack.callback(draws.drawing.reset, draws.drawing.set(None))

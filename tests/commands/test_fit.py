@@ -279,10 +279,9 @@ def test_a_model_that_cannot_be_traced_keeps_only_constant_axes():
     assert scores(torch.rand(1, 1, 5)).shape == (1, 10)
 
 
-def test_arguments_that_change_the_output_are_not_guessed_at():
+def test_arguments_that_change_the_output_change_the_crop():
     fit = Fit(lambda x, scale=1: F.interpolate(by_four(x), scale_factor=scale), "1,1,H,W")
-    with pytest.raises(InputError, match="cannot crop outputs of shape"):
-        fit(torch.rand(1, 1, 3, 3), scale=2)
+    assert fit(torch.rand(1, 1, 3, 3), scale=2).shape == (1, 1, 6, 6)
     assert fit(torch.rand(1, 1, 4, 4), scale=2).shape == (1, 1, 8, 8)
 
 
@@ -365,3 +364,51 @@ def test_bad_arguments(shape, options, message):
 def test_bad_inputs(unet, x, message):
     with pytest.raises(InputError, match=message):
         unet(x)
+
+
+class Stepped(nn.Module):
+    def forward(self, x, t=0, k=2, flip=False):
+        y = F.interpolate(F.avg_pool1d(x, k), scale_factor=k) * 0 + x
+        y = y * (1 - t / 1000) + torch.tensor([t]).float().sin()[:, None]
+        return y.flip(2) if flip else y
+
+
+@pytest.mark.parametrize("stated", [{}, {"k": 3}, {"k": 4, "flip": False}])
+def test_plans_for_the_other_arguments_of_each_call(stated):
+    model, x = Stepped(), torch.rand(1, 1, 7)
+    fit, seen = Fit(model, "1,1,L", kwargs=stated), seen_by(model)
+    for given_now, length in [({}, 8), ({"k": 3}, 9), ({"k": 5}, 10), ({"k": 3}, 9)]:
+        assert torch.equal(fit(x, **given_now), x)
+        assert seen[-1] == (1, 1, length)
+    with pytest.raises(UndecidedError, match="flip"):
+        fit(x, flip=True)
+
+
+@pytest.mark.parametrize("kind", [int, float])
+def test_a_timestep_is_not_solved_for_each_value(kind):
+    fit, x = Fit(Stepped(), "1,1,L", kind(0)), torch.rand(1, 1, 7)
+    for t in map(kind, range(20)):
+        assert torch.allclose(fit(x, t), Stepped()(x, t, k=1))
+    assert len(fit._planners) == 2
+    assert torch.equal(pickle.loads(pickle.dumps(fit))(x, 5), fit(x, 5))
+
+
+@pytest.mark.parametrize(
+    "is_late",
+    [
+        lambda t: t > 2,
+        lambda t: torch.tensor(t) * 2 > 4,
+        lambda t: [0, 0, 0, 1][t],
+        {3}.__contains__,
+    ],
+)
+def test_a_number_that_the_model_looks_at_is_solved_for_each_value(is_late):
+    fit = Fit(lambda x, t: x.view(1, -1, 5 if is_late(t) else 2).view(1, 1, -1), "1,1,L", 0)
+    x = torch.rand(1, 1, 7)
+    assert all(torch.equal(fit(x, t), x) for t in range(4))
+
+
+def test_takes_an_input_by_position_or_by_keyword():
+    x = torch.rand(1, 1, 7)
+    assert torch.equal(Fit(Stepped(), kwargs={"x": "1,1,L"})(x), x)
+    assert torch.equal(Fit(Stepped(), "1,1,L")(x=x), x)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import asdict, replace
+from functools import cached_property
 from numbers import Real
 from typing import Any
 
@@ -11,30 +12,33 @@ import torch
 from torch import Tensor, nn
 
 from sizesolver.budget import Budget
+from sizesolver.commands.fit.arguments import OtherArguments
 from sizesolver.commands.fit.axes import Shapes, Specs, names_to_pad, with_any_batch
 from sizesolver.commands.fit.cropping import Crop, crop_all
 from sizesolver.commands.fit.padding import MODES, pad_end
 from sizesolver.commands.fit.plans import Plan, Planner
+from sizesolver.commands.fit.sealing import is_only_data
 from sizesolver.commands.solve.answer import Answer
 from sizesolver.commands.solve.solve import solve
 from sizesolver.errors import InputError
 from sizesolver.frontends.loading.infer import infer_shape
 from sizesolver.frontends.loading.models import layers_in, resolve
 from sizesolver.frontends.loading.printouts import confirm_printout
-from sizesolver.frontends.loading.signatures import suited
-from sizesolver.ir.call import InputSpec
+from sizesolver.frontends.loading.signatures import signature_of, suited
+from sizesolver.ir.call import InputSpec, arguments_of
 from sizesolver.ir.call_syntax import parse_call, spelt_call
-from sizesolver.ir.structures import parts_of, replaced
+from sizesolver.ir.structures import Place, parts_of, replaced
 from sizesolver.ir.tensor import tensors_in
 from sizesolver.spelling import did_you_mean, quoted
 
-_MOST_MODES = 8
+_MOST_ANSWERS = 64
 
 
 class Fit(nn.Module):
     """Pads each input up to the next size that `model` accepts, and crops the outputs back.
 
-    The model is solved once for each mode (train, eval, partly frozen) that it is called in.
+    The model is solved once for each mode (train, eval, partly frozen) that it is called in,
+    and for each value of its other arguments that may matter.
 
     Args:
         model: A module, any callable, or MODEL text. It becomes the attribute `model`.
@@ -84,24 +88,37 @@ class Fit(nn.Module):
         self._question: dict[str, Any] = {"same_size": same_size, "where": where, "budget": budget}
         owner = getattr(self.model, "__self__", self.model)  # a method follows its module's mode
         self._parts = tuple(owner.modules()) if isinstance(owner, nn.Module) else ()
-        self._planners: dict[tuple[bool, bytes], Planner] = {}
+        self._start_afresh()
         self.training = getattr(owner, "training", False)
-        self._planner(any_batch=False)
+        self._stated_planner()
         confirm_printout(
             model, lambda one: solve(one, *self.inputs, verify=False, **self._question).sizes
         )
 
+    def _start_afresh(self) -> None:
+        self._planners: dict[Hashable, Planner] = {}
+        self._numbers: dict[int, float] = {}
+        self._only_data: set[frozenset[int]] = set()  # indices of numbers that an answer ignores
+
     @property
     def answer(self) -> Answer:
-        """The valid sizes in the mode that the model is in now."""
-        return self._planner(any_batch=False).answer
+        """The valid sizes in the mode that the model is in now, for the arguments stated."""
+        return self._stated_planner().answer
+
+    def _stated_planner(self) -> Planner:
+        stated = arguments_of(self.inputs)
+        args, kwargs = stated.filled([None] * len(self.inputs), stated.values)
+        places = [spec.place for spec in self.inputs]
+        others = OtherArguments({**dict(enumerate(args)), **kwargs}, places)
+        return self._planner(others, any_batch=False)
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         arguments: dict[Any, Any] = {**dict(enumerate(args)), **kwargs}
-        inputs = [_input_at(spec, arguments) for spec in self.inputs]
-        planner, plan = _eagerly(self._plan, inputs)
-        for spec, given, amounts, value in zip(
-            self.inputs, inputs, plan.amounts, self.values, strict=True
+        places = [self._place(spec, arguments) for spec in self.inputs]
+        inputs = [_input_at(s, p, arguments) for s, p in zip(self.inputs, places, strict=True)]
+        planner, plan = _eagerly(self._plan, inputs, arguments, places)
+        for spec, place, given, amounts, value in zip(
+            self.inputs, places, inputs, plan.amounts, self.values, strict=True
         ):
             if any(amounts):
                 padded = (
@@ -109,31 +126,54 @@ class Fit(nn.Module):
                     if spec.is_number
                     else pad_end(given, amounts, self.mode, value)
                 )
-                arguments = replaced(arguments, spec.place, padded)
+                arguments = replaced(arguments, place, padded)
         output = self.model(*[arguments.pop(index) for index in range(len(args))], **arguments)
         if not self.crop:
             return output
         crops: list[Crop] = _eagerly(_crops, planner, plan, tensors_in(output))
         return crop_all(output, crops) if any(crops) else output
 
-    def _plan(self, tensors: list[Tensor]) -> tuple[Planner, Plan]:
+    def _place(self, spec: InputSpec, arguments: dict[Any, Any]) -> Place:
+        """Where this call has an input: by position or by keyword, whichever way it was stated."""
+        first, *rest = spec.place
+        return spec.place if first in arguments else (self._aliases.get(first, first), *rest)
+
+    def _plan(
+        self, tensors: list[Tensor], arguments: dict[Any, Any], places: list[Place]
+    ) -> tuple[Planner, Plan]:
         shapes, stated = _shapes(tensors), self.inputs[0].dims[:1]
-        planner = self._planner(any_batch=shapes[0][:1] != stated and int in map(type, stated))
+        any_batch = shapes[0][:1] != stated and int in map(type, stated)
+        planner = self._planner(OtherArguments(arguments, places), any_batch=any_batch)
         return planner, planner.plan(shapes)
 
-    def _planner(self, *, any_batch: bool) -> Planner:
-        key = any_batch, bytes([part.training for part in self._parts])
-        planner = self._planners.get(key)
-        if planner is None:
-            specs = with_any_batch(self.inputs) if any_batch else self.inputs
-            answer = solve(self.model, *specs, verify=False, **self._question)
-            if answer.exact and not answer:
-                reasons = "; ".join(f"{r.text}, at {r.site}" for r in answer.reasons)
-                raise InputError(f"no size of {specs[0]} works in {answer.mode} mode: {reasons}")
-            if len(self._planners) >= _MOST_MODES:
-                self._planners.clear()
-            planner = self._planners[key] = Planner(self.model, answer, self.padded_names)
+    def _planner(self, others: OtherArguments, *, any_batch: bool) -> Planner:
+        mode = any_batch, bytes([part.training for part in self._parts])
+        for ignored in self._only_data:
+            if planner := self._planners.get((mode, ignored, others.key(ignoring=ignored))):
+                return planner
+        specs = others.around(with_any_batch(self.inputs) if any_batch else self.inputs)
+        answer = solve(self.model, *specs, verify=False, **self._question)
+        if answer.exact and not answer:
+            reasons = "; ".join(f"{r.text}, at {r.site}" for r in answer.reasons)
+            raise InputError(f"no size of {specs[0]} works in {answer.mode} mode: {reasons}")
+        # A number that has changed since the last answer may do so on every call.
+        earlier, numbers = self._numbers, others.numbers()
+        ignored = frozenset(n for n, number in numbers.items() if earlier.get(n, number) != number)
+        if ignored and not is_only_data(self.model, answer, ignored):
+            ignored = frozenset()
+        if len(self._planners) >= _MOST_ANSWERS:
+            del self._planners[next(iter(self._planners))]
+        planner = Planner(self.model, answer, self.padded_names)
+        self._planners[mode, ignored, others.key(ignoring=ignored)] = planner
+        self._numbers, self._only_data = numbers, self._only_data | {ignored}
         return planner
+
+    @cached_property
+    def _aliases(self) -> dict[Any, Any]:
+        """The position of each parameter's name, and the reverse."""
+        parameters = enumerate(signature_of(self.model).parameters.values())
+        names = {n: p.name for n, p in parameters if p.kind is p.POSITIONAL_OR_KEYWORD}
+        return names | {name: n for n, name in names.items()}
 
     def __getstate__(self) -> dict[str, Any]:
         """Plain data and the model, so that a pickle names none of this package's internals.
@@ -141,11 +181,11 @@ class Fit(nn.Module):
         A copy solves for its own model, when first called.
         """
         budget = self._question["budget"]
+        derived = ("_planners", "_numbers", "_only_data", "_aliases")
         return {
-            **super().__getstate__(),
+            **{name: part for name, part in super().__getstate__().items() if name not in derived},
             "inputs": dict(zip(("args", "kwargs"), spelt_call(self.inputs), strict=True)),
             "_question": {**self._question, "budget": budget and asdict(budget)},
-            "_planners": {},
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -160,15 +200,16 @@ class Fit(nn.Module):
             budget = Budget(**(budget if isinstance(budget, dict) else vars(budget)))
         question = {**state["_question"], "budget": budget}
         super().__setstate__({**state, "inputs": inputs, "_question": question})
+        self._start_afresh()
 
     def extra_repr(self) -> str:
         shapes = ", ".join(repr(str(spec)) for spec in self.inputs)
         return f"{shapes}, pad={','.join(self.padded_names)!r}, mode={self.mode!r}"
 
 
-def _input_at(spec: InputSpec, arguments: dict[Any, Any]) -> Any:
-    found = arguments.get(spec.place[0])
-    for key in spec.place[1:]:
+def _input_at(spec: InputSpec, place: Place, arguments: dict[Any, Any]) -> Any:
+    found = arguments.get(place[0])
+    for key in place[1:]:
         found = (parts_of(found) or {}).get(key)
     if not isinstance(found, int if spec.is_number else Tensor):
         how = (

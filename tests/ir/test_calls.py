@@ -136,3 +136,32 @@ def test_design_takes_a_method_or_a_function():
 def test_a_call_that_does_not_suit_is_a_usage_error(args, kwargs, cause):
     with pytest.raises(InputError, match=cause):
         solve(Pair(), *args, kwargs=kwargs)
+
+
+def test_a_mended_call_keeps_the_given_values():
+    model = nn.Sequential(nn.Embedding(10, 4), nn.Flatten(), nn.Linear(20, 2))
+    found = check(model, torch.full((2, 5), 12))
+    assert (found.ok, found.mistake, found.suggestions) == (False, None, ())
+    assert check(nn.Conv2d(3, 1, 1), torch.rand(1, 8, 8, 3)).kind == "order"
+
+
+@pytest.mark.parametrize("verify", [True, False])
+def test_a_given_tensor_keeps_its_strides(verify):
+    x = torch.rand(3, 4)
+    for given, runs in [(x[:1].expand(3, 4), False), (x[:, :3], False), (x[:, ::2], True)]:
+        assert check(lambda x: x.view(-1), given, verify=verify).ok == runs
+
+
+@pytest.mark.parametrize("verify", [True, False])
+def test_a_tensor_given_twice_is_one_tensor(verify):
+    def attend(query, key):
+        return query if query is key else query.view(3, -1)
+
+    x = torch.rand(1, 4)
+    assert [check(attend, x, key, verify=verify).ok for key in (x, x.clone())] == [True, False]
+
+
+def test_a_sparse_tensor():
+    matrix = torch.eye(3).to_sparse()
+    found = [check(lambda a, x: a @ x, matrix, (rows, 2)) for rows in (3, 4)]
+    assert [each.ok for each in found] == [True, False]

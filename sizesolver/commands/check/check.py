@@ -90,7 +90,8 @@ def _diagnose(attempt: Attempt, checker: Checker) -> Diagnosis:
     if not suspect and (mistake := find_mistake(attempt, checker)):
         return _of_mistake(attempt, mistake)
     call = attempt.call
-    for order in (Order.CHANNELS_LAST, Order.LEADING):  # the size may lie on another axis
+    # The size may lie on another axis.
+    for order in (Order.CHANNELS_LAST, Order.LEADING, Order.NO_CHANNELS):
         other = NamedCall(call.subject, call.given, order)
         if [spec.dims for spec in other.subject.specs] == [s.dims for s in call.subject.specs]:
             continue

@@ -9,6 +9,8 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Literal, NamedTuple
 
+import torch
+
 from sizesolver.algebra.expr import Symbol
 from sizesolver.algebra.logic import Compare
 from sizesolver.commands.check.alternatives import Alternatives, survey
@@ -35,6 +37,17 @@ class Edit(NamedTuple):
     dims: tuple[int | str, ...]
     code: str
     words: str
+    order: tuple[int, ...] = ()  # of the axes, if it changes
+
+    def applied(self, spec: InputSpec) -> InputSpec:
+        """The user's own data goes along: it may be what fails."""
+        data, dims = spec.data, tuple(map(int, self.dims))
+        if data is not None and self.code:
+            data = torch.as_tensor(data).detach().to_dense()
+            data = data.permute(self.order) if self.order else data
+            data = data.reshape(dims) if data.numel() == math.prod(dims) else data.expand(dims)
+        labels = spec.labels if self.kind == "channels" else ()
+        return replace(spec, dims=dims, data=data, labels=labels)
 
 
 class Mistake(NamedTuple):
@@ -101,10 +114,8 @@ def find_mistake(attempt: Attempt, checker: Checker) -> Mistake | None:
     call, promising = attempt.call, []
     for edit in _edits(attempt):
         given = list(call.given)
-        given[edit.input] = replace(given[edit.input], dims=edit.dims, labels=())
+        given[edit.input] = edit.applied(given[edit.input])
         order = call.order if edit.kind == "channels" else Order.CHANNELS_FIRST
-        if edit.kind == "channels":
-            given[edit.input] = replace(call.given[edit.input], dims=edit.dims)
         with suppress(UndecidedError):
             mended = first_attempt(NamedCall(call.subject, given, order), checker)
             if unbatched_step(mended):
@@ -154,13 +165,13 @@ def _reorderings(index: int, spec: InputSpec) -> Iterator[Edit]:
         orders[0, 2, 1, 3, 4] = "has its channels and its depth the wrong way round"
     for order, words in reversed(orders.items()):
         if (moved := tuple(dims[axis] for axis in order)) != dims:
-            yield Edit("order", index, moved, f"{{}}.permute{order}", words)
+            yield Edit("order", index, moved, f"{{}}.permute{order}", words, order)
     order = (rank - 1, *range(rank - 1))
     if spec.within and rank == 3:  # in a list of images, none has a batch axis
-        yield Edit("order", index, (dims[-1], *dims[:-1]), f"{{}}.permute{order}", last)
+        yield Edit("order", index, (dims[-1], *dims[:-1]), f"{{}}.permute{order}", last, order)
     code = f"{{}}.permute{order}.unsqueeze(0)"
     words = "has its channels last, and no batch axis"
-    yield Edit("order", index, (1, dims[-1], *dims[:-1]), code, words)
+    yield Edit("order", index, (1, dims[-1], *dims[:-1]), code, words, order)
 
 
 def _new_ranks(index: int, spec: InputSpec, attempt: Attempt) -> Iterator[Edit]:

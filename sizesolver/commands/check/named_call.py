@@ -8,6 +8,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from enum import Enum
 
+import torch
+
 from sizesolver.engine.engine import Engine
 from sizesolver.frontends.python.subject import Subject
 from sizesolver.ir.call import InputSpec, size_names
@@ -22,6 +24,7 @@ class Order(Enum):
 
     CHANNELS_FIRST = "channels first"
     CHANNELS_LAST = "channels last"
+    NO_CHANNELS = "a batch of pictures with no channel axis"
     LEADING = "the leading axis: a batch, or the steps of a time-major sequence"
 
 
@@ -57,8 +60,14 @@ class NamedCall:
     @property
     def rests_on_values(self) -> bool:
         """Whether the tensors that were given may decide what their shapes do not."""
-        dtypes = [self.subject.dtype_of(spec) for spec in self.given if spec.data is not None]
-        return any(self.subject.data_checks or not dtype.is_floating_point for dtype in dtypes)
+        given = [torch.as_tensor(spec.data) for spec in self.given if spec.data is not None]
+        return any(
+            self.subject.data_checks
+            or not tensor.is_floating_point()
+            or tensor.layout is not torch.strided
+            or not tensor.is_contiguous()
+            for tensor in given
+        )
 
     def specs_at(self, point: Point) -> tuple[InputSpec, ...]:
         values = dict(zip(self.names, point, strict=True))
@@ -96,6 +105,8 @@ class NamedCall:
             return (0,)
         if self.order is Order.CHANNELS_LAST and rank > 2 and not any(spec.labels[1:]):
             return tuple(range(1, rank - 1))
+        if self.order is Order.NO_CHANNELS and rank == 3 and not any(spec.labels[1:]):
+            return 1, 2
         return spec.spatial
 
     def _holds_ids(self, spec: InputSpec) -> bool:

@@ -27,10 +27,11 @@ INDICES_AT_ZERO = -1  # the first filling, with integers that any table has a ro
 def made_up_inputs(subject: Subject, sizes: Mapping[str, int], filling: int) -> list[Any]:
     """A mask is all ones, and token ids are not the padding token: nothing shortens the input."""
     generator = torch.Generator().manual_seed(0)
-    parameters = iter(parameter_names(subject.model, subject.specs))
+    names = parameter_names(subject.model, subject.specs)
+    parameters = dict(zip(map(id, subject.specs), names, strict=True))
 
     def make(spec: InputSpec, dtype: torch.dtype) -> Any:
-        dims, name = spec.at(sizes), next(parameters) + spec.within
+        dims, name = spec.at(sizes), parameters[id(spec)] + spec.within
         if spec.is_number:
             return dims[0]
         if (given := given_tensor(spec, dims)) is not None:
@@ -42,7 +43,21 @@ def made_up_inputs(subject: Subject, sizes: Mapping[str, int], filling: int) -> 
         zero = filling == INDICES_AT_ZERO or subject.pads_with_one
         return torch.full(dims, int(not zero), dtype=dtype)
 
-    return subject.inputs(make)
+    return inputs_of(subject, make)
+
+
+def inputs_of(subject: Subject, make: Callable[[InputSpec, torch.dtype], Any]) -> list[Any]:
+    """A tensor that was given twice is made once, since a model may test `query is key`."""
+    made: dict[Any, Any] = {}
+
+    def once(spec: InputSpec, dtype: torch.dtype) -> Any:
+        if spec.data is None:
+            return make(spec, dtype)
+        if (key := (id(spec.data), spec.dims)) not in made:
+            made[key] = make(spec, dtype)
+        return made[key]
+
+    return subject.inputs(once)
 
 
 def given_tensor(spec: InputSpec, dims: Sequence[int]) -> torch.Tensor | None:
@@ -51,6 +66,18 @@ def given_tensor(spec: InputSpec, dims: Sequence[int]) -> torch.Tensor | None:
     if tensor is None or tensor.is_meta or tensor.dim() != len(dims):
         return None
     if tensor.shape == tuple(dims):
-        return tensor.to("cpu", copy=True)
+        return _copy(tensor)
     changes = [new - old for new, old in zip(dims, tensor.shape, strict=True)]
-    return F.pad(tensor.cpu(), [side for change in reversed(changes) for side in (0, change)])
+    sides = [side for change in reversed(changes) for side in (0, change)]
+    resized = F.pad(tensor.cpu().to_dense(), sides)
+    is_sparse = tensor.layout in (torch.sparse_coo, torch.sparse_csr, torch.sparse_csc)
+    return resized.to_sparse(layout=tensor.layout) if is_sparse else resized
+
+
+def _copy(tensor: torch.Tensor) -> torch.Tensor:
+    """With its strides, which decide whether `view` works. `clone` closes gaps and overlaps."""
+    if tensor.layout is not torch.strided or tensor.is_contiguous():
+        return tensor.to("cpu", copy=True)
+    shape, strides = tensor.shape, tensor.stride()
+    span = 1 + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
+    return tensor.as_strided((span,), (1,)).to("cpu", copy=True).as_strided(shape, strides)

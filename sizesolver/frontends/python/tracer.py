@@ -7,12 +7,13 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
 from torch import nn
 
-from sizesolver.frontends.python.fillings import given_tensor
+from sizesolver.frontends.python.fillings import given_tensor, inputs_of
 from sizesolver.frontends.python.fused import as_if_fused
 from sizesolver.frontends.python.isolation import Isolation
 from sizesolver.frontends.python.lessons import Lessons
@@ -86,7 +87,7 @@ class Tracer(Lessons):
             run.isolation = isolation
             token = context.active.set(run)
             try:
-                inputs = self.subject.inputs(lambda spec, dtype: self._input(run, spec, dtype))
+                inputs = inputs_of(self.subject, partial(self._input, run))
                 value = isolation.call(ShapeMode(run), inputs)
                 run.raise_signal()
                 run.trace.outputs.append(_result("", run, value))

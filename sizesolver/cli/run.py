@@ -1,11 +1,15 @@
 """`sizesolver run`"""
 
+import builtins
+import io
+import pkgutil
 import runpy
 import signal
 import sys
 from contextlib import redirect_stdout, suppress
+from importlib.machinery import SourceFileLoader
 from pathlib import Path
-from types import TracebackType
+from types import ModuleType, TracebackType
 
 import click
 
@@ -36,15 +40,30 @@ def run(is_module: bool, script: str, arguments: tuple[str, ...]) -> None:
     sys.path[:1] = [str(Path.cwd() if is_module else Path(script).resolve().parent)]
     with RECORDER.recording():
         try:
-            if is_module:
-                runpy.run_module(script, run_name="__main__", alter_sys=True)
-            else:
-                runpy.run_path(script, run_name="__main__")
+            _run_as_main(script, is_module)
         except (Exception, KeyboardInterrupt) as error:
             error.__traceback__ = _from_the_script(error.__traceback__)
             sys.excepthook(type(error), error, error.__traceback__)
             _explain(error)
             sys.exit(128 + signal.SIGINT if isinstance(error, KeyboardInterrupt) else 1)
+
+
+def _run_as_main(script: str, is_module: bool) -> None:
+    """The script stays `__main__` for exit hooks and late threads, which `run_path` would undo."""
+    main = sys.modules["__main__"] = ModuleType("__main__")
+    vars(main)["__builtins__"] = builtins
+    run_module = runpy._run_module_as_main  # type: ignore[attr-defined]  # as Python itself does
+    path = str(Path(script).absolute())
+    if is_module:
+        run_module(script)
+    elif pkgutil.get_importer(path) is not None:  # a folder or a zip file
+        sys.path[0] = path
+        run_module("__main__", alter_argv=False)
+    else:
+        vars(main).update(__file__=path, __loader__=SourceFileLoader("__main__", path))
+        content = Path(path).read_bytes()
+        code = pkgutil.read_code(io.BytesIO(content))
+        exec(code or compile(content, path, "exec", dont_inherit=True), vars(main))
 
 
 def _from_the_script(entry: TracebackType | None) -> TracebackType | None:

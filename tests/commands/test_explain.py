@@ -1,8 +1,10 @@
 """A live error gets `check`'s report, and everything else is left alone."""
 
+import gc
 import subprocess
 import sys
 import weakref
+from collections import OrderedDict
 
 import pytest
 import torch
@@ -125,3 +127,114 @@ def test_every_cell_of_a_notebook():
     InteractiveShell.clear_instance()
     assert "multiples of 16" in shown.outputs[0].data["text/plain"]
     assert nn.Module.__call__ is call
+
+
+def small_net():
+    """Takes 8 x 8."""
+    return nn.Sequential(nn.Conv2d(1, 2, 3), nn.Flatten(), nn.Linear(72, 10))
+
+
+class Preparing(nn.Module):
+    def __init__(self, prepare):
+        super().__init__()
+        self.prepare, self.net = prepare, small_net()
+
+    def forward(self, given, *others):
+        return self.net(self.prepare(given))
+
+
+def halve(batch):
+    batch["x"] = F.avg_pool2d(batch["x"], 2)
+    return batch["x"]
+
+
+@pytest.mark.parametrize(
+    ("prepare", "make", "features"),
+    [
+        (halve, lambda: {"x": torch.rand(4, 1, 20, 20)}, 128),
+        (lambda skips: skips.pop(), lambda: [torch.rand(4, 1, 5, 5), torch.rand(4, 1, 9, 9)], 98),
+        (lambda x: x.unsqueeze_(1), lambda: torch.rand(4, 9, 9), 98),
+    ],
+)
+def test_the_arguments_are_taken_as_the_call_began(prepare, make, features):
+    note = note_on(lambda: Preparing(prepare)(make()))
+    assert f"got {features}" in note
+    assert "no size can work" not in note
+
+
+def test_no_report_on_a_failure_other_than_the_one_that_happened():
+    batch = OrderedDict(x=torch.rand(4, 1, 20, 20))  # a subclass is not copied
+    assert note_on(lambda: Preparing(halve)(batch)) == ""
+
+
+def bare_assert(out):
+    raise AssertionError
+
+
+@pytest.mark.parametrize("side", [8, 14])  # the batch spills at 14
+@pytest.mark.parametrize(
+    "fail",
+    [
+        lambda out: out.shape[5],
+        lambda out: F.cross_entropy(out, torch.full((len(out),), 4)),
+        bare_assert,
+    ],
+)
+def test_an_output_is_not_blamed_for_an_unrelated_error(side, fail):
+    model = Trainer()
+    assert note_on(lambda: fail(model(torch.rand(2, 1, side, side)))) == ""
+
+
+def test_no_report_on_an_unrelated_error_in_forward():
+    assert note_on(lambda: Preparing(bare_assert)(torch.rand(4, 1, 8, 8))) == ""
+    assert note_on(lambda: nn.Embedding(10, 4)(torch.full((2, 5), 12))) == ""
+
+
+@pytest.mark.parametrize("context", [torch.inference_mode, lambda: torch.autocast("cpu")])
+def test_a_failure_within_a_context(context):
+    def step():
+        with context():
+            small_net()(nn.Conv2d(1, 1, 1)(torch.rand(4, 1, 9, 9)))
+
+    assert "got 98" in note_on(step)
+
+
+def test_an_argument_that_holds_itself():
+    model, root = Preparing(torch.relu), {"children": []}
+    root["children"].append({"parent": root})
+    with explain():
+        assert model(torch.rand(1, 1, 8, 8), root).shape == (1, 10)
+    assert "crop to 1,1,8,8" in note_on(lambda: model(torch.rand(1, 1, 9, 9), root))
+
+
+def test_the_hooks_of_the_user_keep_nothing_from_the_check():
+    model, seen = small_net(), []
+    model[0].register_forward_hook(lambda module, args, out: seen.append(out))
+    assert "got 98" in note_on(lambda: model(torch.rand(4, 1, 9, 9)))
+    assert len(seen) == 1
+
+
+def test_a_deleted_model_is_freed():
+    with explain():
+        model = small_net()
+        model(torch.rand(4, 1, 8, 8))
+        alive = weakref.ref(model)
+        del model
+        gc.collect()
+        assert alive() is None
+
+
+@pytest.mark.parametrize("how", ["job/__main__.py", "-m job", "job"])
+def test_run_sets_up_main_as_python_does(tmp_path, how):
+    (tmp_path / "job").mkdir()
+    (tmp_path / "job" / "__main__.py").write_text(
+        "import atexit, pickle, sys\n"
+        "class Saved: pass\n"
+        "atexit.register(lambda: print(pickle.dumps(Saved())))\n"
+        "print(__file__, __package__, sys.argv, sys.path[0])\n"
+    )
+    plain, ours = (
+        subprocess.check_output([sys.executable, *start, *how.split()], cwd=tmp_path, text=True)
+        for start in ([], ["-m", "sizesolver", "run"])
+    )
+    assert ours == plain

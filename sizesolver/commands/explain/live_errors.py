@@ -5,8 +5,9 @@ from __future__ import annotations
 import re
 import traceback
 import warnings
+import weakref
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, nullcontext, suppress
 from types import FrameType
 from typing import Any
 
@@ -14,44 +15,76 @@ import torch
 from torch import nn
 
 from sizesolver.budget import Budget
+from sizesolver.commands.check.attempt import one_line
 from sizesolver.commands.check.check import check
 from sizesolver.commands.check.diagnosis import Diagnosis
 from sizesolver.commands.explain.recording import LiveCall, Sketch
 from sizesolver.errors import SizeSolverError
+from sizesolver.frontends.python.outside import Outside
 from sizesolver.ir.call import InputSpec, Value
-from sizesolver.ir.structures import mapped
-from sizesolver.ir.tensor import tensors_in
+from sizesolver.ir.structures import mapped, parts_of
 
 _BUDGET = Budget(seconds=5)
-_MOST_CANDIDATES = 3
 _ABOUT_SIZES = re.compile(
-    r"size|shape|dim|channel|divisible|broadcast|length|height|width|out of (range|bounds)"
-    r"|values to unpack|\dD\b|multiple of|^$",
+    r"size|shape|dim|channel|divisible|broadcast|length|height|width|\dD\b|multiple of",
     re.IGNORECASE,
 )
+_MAYBE_ABOUT_SIZES = re.compile(r"out of (range|bounds)|values to unpack|^$")
 _WRAPPERS = (nn.DataParallel, nn.parallel.DistributedDataParallel)
 _CALLS = {"_wrapped_call_impl", "__call__"}
 
 
 def diagnose(error: BaseException, earlier: Sequence[LiveCall]) -> Diagnosis | None:
     """None unless `error` is about a size, and a call of a model accounts for it."""
-    if isinstance(error, torch.cuda.OutOfMemoryError) or not _ABOUT_SIZES.search(str(error)):
+    is_about_sizes = _ABOUT_SIZES.search(str(error))
+    if isinstance(error, torch.cuda.OutOfMemoryError):
+        return None
+    if not is_about_sizes and not _MAYBE_ABOUT_SIZES.search(str(error)):
         return None
     frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
-    for call in _failing_calls(frames):
-        if (found := _checked(call)) is not None and not found.ok:
-            return found
+    alive = {id(tensor): tensor for frame in frames for tensor in _tensors_of(frame)}
+    failing = list(_failing_calls(frames))
+    for call in failing:
+        found = _checked(call, alive)
+        if found is not None and _is_same_failure(found, error):
+            return found if is_about_sizes or found.suggestions else None
+    if failing or not is_about_sizes:
+        return None
     # The model has returned, and what it returned does not fit what came next.
-    given = {tuple(tensor.shape) for frame in frames for tensor in _tensors_of(frame)}
-    for call in list(reversed(earlier))[:_MOST_CANDIDATES]:
-        found = _checked(call)
-        if (
-            found is not None
-            and found.outputs
-            and (found.kind == "spill" or given & {*found.outputs})
-        ):
+    given, named = {tuple(tensor.shape) for tensor in alive.values()}, _numbers(str(error))
+    for call in reversed(earlier):
+        if (found := _checked(call, alive)) is None:
+            continue
+        if found.kind == "spill":
+            sizes = [shape[0] for shape in found.outputs if shape]
+        else:
+            sizes = [size for shape in given & {*found.outputs} for size in shape]
+        if named.intersection(sizes):
             return found
     return None
+
+
+def _is_same_failure(found: Diagnosis, error: BaseException) -> bool:
+    """Whether the check met the error that happened. Another device may word it otherwise."""
+    site, said, message = found.site, found.torch_error, str(error)
+    if site is None or found.kind == "spill":
+        return False
+    if said and said in (one_line(message), *map(one_line, message.splitlines())):
+        return True
+    if type(error).__module__.startswith("torch._dynamo") or message.startswith("Caught "):
+        # The compiler and DataParallel tell of the place in words, and not in the traceback.
+        source = site.source
+        return f'{source.file}", line {source.line}' in message if source else site.op in message
+    steps = list(traceback.walk_tb(error.__traceback__))
+    if site.source is not None:
+        is_there = site.source in [(frame.f_code.co_filename, line) for frame, line in steps]
+    else:
+        is_there = found.layer_type in [type(f.f_locals.get("self")).__name__ for f, _ in steps]
+    return is_there and (said is None or _numbers(said) == _numbers(one_line(message)))
+
+
+def _numbers(text: str) -> set[int]:
+    return set(map(int, re.findall(r"\d+", text)))
 
 
 def _failing_calls(frames: list[FrameType]) -> Iterator[LiveCall]:
@@ -62,44 +95,93 @@ def _failing_calls(frames: list[FrameType]) -> Iterator[LiveCall]:
         if not isinstance(model, nn.Module) or isinstance(model, nn.modules.loss._Loss):
             continue
         if name in _CALLS and {"args", "kwargs"} <= names.keys():
-            yield LiveCall(model, names["args"], names["kwargs"])
+            recorded = names.get("recorded")
+            as_it_is = LiveCall(weakref.ref(model), names["args"], names["kwargs"])
+            yield recorded if type(recorded) is LiveCall else as_it_is
             return
         if name == "forward" and caller is not None:  # called by name: its `x` may be rebound
             inputs = [tensor for tensor in _tensors_of(caller) if tensor.dim() > 1]
-            yield from (LiveCall(model, (x,), {}) for x in inputs if len(inputs) == 1)
+            yield from (LiveCall(weakref.ref(model), (x,), {}) for x in inputs if len(inputs) == 1)
 
 
 def _tensors_of(frame: FrameType) -> list[torch.Tensor]:
-    values = [value for value in frame.f_locals.values() if isinstance(value, torch.Tensor | tuple)]
-    found = {id(tensor): tensor for tensor in tensors_in(values) if not tensor.is_nested}
-    return list(found.values())
+    """Its tensors, and those in its tuples and among the arguments of its call."""
+    names = frame.f_locals
+    values: list[Any] = [
+        value for value in names.values() if isinstance(value, torch.Tensor | tuple)
+    ]
+    values += [names.get("kwargs")] if frame.f_code.co_name in _CALLS else []
+    found = {id(leaf): leaf for leaf in _leaves(values) if isinstance(leaf, torch.Tensor)}
+    return [tensor for tensor in found.values() if not tensor.is_nested]
 
 
-def _checked(call: LiveCall) -> Diagnosis | None:
-    model = getattr(call.model, "_orig_mod", call.model)  # inside torch.compile's wrapper
+def _leaves(value: Any) -> Iterator[Any]:
+    waiting, entered = [value], {}
+    while waiting:
+        part = waiting.pop()
+        if type(part) is Sketch or (parts := parts_of(part)) is None:
+            yield part
+        elif id(part) not in entered:  # it may hold itself
+            entered[id(part)] = part
+            waiting += parts.values()
+
+
+def _checked(call: LiveCall, alive: dict[int, torch.Tensor]) -> Diagnosis | None:
+    model: Any = call.model()
+    if model is None:
+        return None
+    model = getattr(model, "_orig_mod", model)  # inside torch.compile's wrapper
     while isinstance(model, _WRAPPERS):
         model = getattr(model.module, "_orig_mod", model.module)
-    args, kwargs = [list(map(_as_argument, part)) for part in (call.args, call.kwargs.values())]
-    with suppress(SizeSolverError), warnings.catch_warnings(action="ignore"):
-        return check(
-            model, *args, kwargs=dict(zip(call.kwargs, kwargs, strict=True)), budget=_BUDGET
-        )
+    args = [_as_argument(value, alive) for value in call.args]
+    kwargs = {key: _as_argument(value, alive) for key, value in call.kwargs.items()}
+    weights = [weight for weight in model.parameters() if not nn.parameter.is_lazy(weight)]
+    with (
+        suppress(SizeSolverError),
+        _hook_logs_restored(model),
+        warnings.catch_warnings(action="ignore"),
+        torch.autocast("cpu", call.autocast, enabled=bool(call.autocast), cache_enabled=False),
+        torch.inference_mode() if any(w.is_inference() for w in weights) else nullcontext(),
+    ):
+        return check(model, *args, kwargs=kwargs, budget=_BUDGET)
     return None
 
 
-def _as_argument(value: Any) -> Any:
+@contextmanager
+def _hook_logs_restored(model: nn.Module) -> Iterator[None]:
+    """Hooks may change shapes, so they run. What they collect meanwhile is taken back."""
+    everywhere = nn.modules.module
+    tables = [everywhere._global_forward_pre_hooks, everywhere._global_forward_hooks]
+    tables += [t for m in model.modules() for t in (m._forward_pre_hooks, m._forward_hooks)]
+    outside = Outside(copies=())
+    for hook in (hook for table in tables for hook in table.values()):
+        holders = [*outside.note(hook)]
+        function = getattr(hook, "func", hook)
+        if hasattr(function, "__code__"):
+            holders += outside.note_code(function.__code__, function.__globals__)
+        for holder in holders:
+            holder.only_added_to = False
+    try:
+        yield
+    finally:
+        outside.restore()
+
+
+def _as_argument(value: Any, alive: dict[int, torch.Tensor]) -> Any:
     """A live value in the terms of `check`, to which text and lists of ints would be shapes."""
 
-    def holds_tensor(part: Any) -> bool:
-        found: list[Any] = []
-        mapped(lambda leaf, _: found.append(leaf) or leaf, part, lambda p: type(p) is Sketch)  # type: ignore[func-returns-value]
-        return any(isinstance(leaf, torch.Tensor | Sketch) for leaf in found)
+    def is_leaf(part: Any) -> bool:
+        tensors = (leaf for leaf in _leaves(part) if isinstance(leaf, torch.Tensor | Sketch))
+        return type(part) is Sketch or next(tensors, None) is None
 
     def convert(leaf: Any, place: Any) -> Any:
-        if type(leaf) is Sketch:
-            return InputSpec(tuple(leaf.shape), str(leaf.dtype).removeprefix("torch."))
-        if isinstance(leaf, torch.Tensor) and leaf.numel():
-            return InputSpec(tuple(leaf.shape), str(leaf.dtype).removeprefix("torch."), data=leaf)
-        return Value(leaf)
+        if not isinstance(leaf, torch.Tensor | Sketch):
+            return Value(leaf)
+        data = alive.get(leaf.id) if isinstance(leaf, Sketch) else leaf
+        if data is not None and (data.shape, data.dtype) != (leaf.shape, leaf.dtype):
+            data = None  # it was changed in place
+        if 0 in leaf.shape:
+            return Value(torch.empty(leaf.shape, dtype=leaf.dtype))
+        return InputSpec(tuple(leaf.shape), str(leaf.dtype).removeprefix("torch."), data=data)
 
-    return mapped(convert, value, lambda part: type(part) is Sketch or not holds_tensor(part))
+    return mapped(convert, value, is_leaf)

@@ -5,14 +5,14 @@ from __future__ import annotations
 import importlib.util
 import sys
 import threading
+import weakref
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-from sizesolver.ir.structures import mapped
-
-_MOST_CALLS = 8
+_MOST_CALLS = 3
+_MOST_PARTS = 256
 
 
 class Sketch(NamedTuple):
@@ -20,12 +20,16 @@ class Sketch(NamedTuple):
 
     shape: tuple[int, ...]
     dtype: Any
+    id: int
 
 
 class LiveCall(NamedTuple):
-    model: Any
+    """A call as it began: `forward` may change its arguments."""
+
+    model: weakref.ref[Any]
     args: Any
     kwargs: Any
+    autocast: Any = None  # its dtype, if it was on
 
 
 class Recorder:
@@ -75,27 +79,46 @@ class Recorder:
         if self._original is not None or not self._users:
             return
         self._original = torch.nn.Module.__call__
-        tensor, is_compiling, remember = (
-            torch.Tensor,
-            torch.compiler.is_compiling,
-            self.calls.append,
-        )
+        tensor, is_compiling = torch.Tensor, torch.compiler.is_compiling
+        is_autocast, remember = torch.is_autocast_enabled, self.calls.append
+        new: Any = tuple.__new__  # a named tuple's own constructor takes twice as long
         busy = False
 
-        def sketch(value: Any, place: Any = ()) -> Any:
-            if isinstance(value, tensor):
-                return value if value.is_nested else Sketch(value.shape, value.dtype)
-            return value
+        def sketch(value: Any, entered: set[int]) -> Any:
+            """Only what is surely quick and safe to rebuild is entered, and only once."""
+            kind = type(value)
+            if issubclass(kind, tensor):
+                return value if value.is_nested else Sketch(value.shape, value.dtype, id(value))
+            if kind not in (tuple, list, dict) or len(value) > _MOST_PARTS:
+                return value
+            if id(value) in entered or len(entered) > _MOST_PARTS:
+                return value
+            entered.add(id(value))
+            if kind is dict:
+                return {key: sketch(part, entered) for key, part in value.items()}
+            return kind([sketch(part, entered) for part in value])
 
-        def __call__(self: Any, *args: Any, **kwargs: Any) -> Any:
+        def record(model: Any, args: Any, kwargs: Any) -> LiveCall | None:
+            try:
+                device = "cpu" if is_autocast("cpu") else "cuda" if is_autocast() else None
+                if len(args) == 1 and type(x := args[0]) is tensor and not x.is_nested:
+                    args = (new(Sketch, (x.shape, x.dtype, id(x))),)
+                else:
+                    args = [sketch(value, set()) for value in args]
+                kwargs = kwargs and {key: sketch(value, set()) for key, value in kwargs.items()}
+                autocast = device and torch.get_autocast_dtype(device)
+                call: LiveCall = new(LiveCall, (weakref.ref(model), args, kwargs, autocast))
+            except Exception:  # such as a lazy tensor, which has no shape yet
+                return None
+            remember(call)
+            return call
+
+        def __call__(self: Any, /, *args: Any, **kwargs: Any) -> Any:
             nonlocal busy
             call = self._compiled_call_impl or self._call_impl
             if busy or not (self._modules or self._parameters) or is_compiling():
                 return call(*args, **kwargs)
-            if kwargs or len(args) != 1 or type(args[0]) is not tensor:
-                remember(LiveCall(self, *mapped(sketch, (args, kwargs), _is_opaque)))
-            else:
-                remember(LiveCall(self, (sketch(args[0]),), kwargs))
+            recorded = record(self, args, kwargs)  # noqa: F841 (read from the traceback)
             busy = True
             try:
                 return call(*args, **kwargs)
@@ -110,11 +133,6 @@ class Recorder:
         if self._original is not None:
             sys.modules["torch"].nn.Module.__call__, self._original = self._original, None
         self.calls.clear()
-
-
-def _is_opaque(value: Any) -> bool:
-    """Only what is surely quick and safe to rebuild is entered."""
-    return type(value) not in (tuple, list, dict) or len(value) > 256
 
 
 RECORDER = Recorder()

@@ -78,7 +78,7 @@ def _constant(dims: Sequence[Dim], margins: Margins, padded: Sequence[Dim]) -> N
         kept = dims[axis] + smaller(before, 0) + smaller(after, 0)  # torch crops before it pads
         if kept != dims[axis]:
             require(kept >= 0, _CROPPED, kept, dims[axis], axis=axis)
-        if not holds(padded[axis] >= 1) and not releases.constant_leaves_empty():
+        if not releases.constant_leaves_empty():
             only_crops = all_of(*[amount <= 0 for pair in margins.values() for amount in pair])
             is_left = any_of(padded[axis] >= 1, only_crops)
             require(is_left, _CROPPED, padded[axis], dims[axis], axis=axis)

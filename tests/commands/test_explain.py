@@ -214,6 +214,13 @@ def test_the_hooks_of_the_user_keep_nothing_from_the_check():
     assert len(seen) == 1
 
 
+def test_a_model_that_only_its_output_is_left_of():
+    def step():
+        F.cross_entropy(Trainer()(torch.rand(2, 1, 14, 14)), torch.zeros(2).long())
+
+    assert "a batch of 2 comes out as 8" in note_on(step)
+
+
 def test_a_deleted_model_is_freed():
     with explain():
         model = small_net()

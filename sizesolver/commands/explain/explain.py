@@ -50,7 +50,7 @@ def diagnosis_of(error: BaseException | None) -> Diagnosis | None:
     except Exception:
         return None
     finally:
-        RECORDER.calls.clear()  # of our own passes
+        RECORDER.forget()  # the calls of our own passes
 
 
 def explaining_loads(verb: Callable[..., Any]) -> Callable[..., Any]:
@@ -77,7 +77,7 @@ def load_ipython_extension(shell: Any) -> None:
             from IPython.display import display
 
             display(diagnosis)
-        RECORDER.calls.clear()  # or a deleted model would keep its memory
+        RECORDER.forget()  # the next cell's error is not about these calls
 
     _in_notebook.enter_context(RECORDER.recording())
     shell.events.register("post_run_cell", after_cell)

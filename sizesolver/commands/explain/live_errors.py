@@ -94,7 +94,7 @@ def _failing_calls(frames: list[FrameType]) -> Iterator[LiveCall]:
         model = names.get("self")
         if not isinstance(model, nn.Module) or isinstance(model, nn.modules.loss._Loss):
             continue
-        if name in _CALLS and {"args", "kwargs"} <= names.keys():
+        if name in _CALLS and "args" in names and "kwargs" in names:
             recorded = names.get("recorded")
             as_it_is = LiveCall(weakref.ref(model), names["args"], names["kwargs"])
             yield recorded if type(recorded) is LiveCall else as_it_is

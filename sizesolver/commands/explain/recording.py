@@ -9,6 +9,7 @@ import weakref
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, NamedTuple
 
 _MOST_CALLS = 3
@@ -37,6 +38,7 @@ class Recorder:
 
     def __init__(self) -> None:
         self.calls: deque[LiveCall] = deque(maxlen=_MOST_CALLS)
+        self._kept: deque[weakref.ref[Any]] = deque(maxlen=_MOST_CALLS)
         self._lock = threading.RLock()
         self._users = 0
         self._original: Any = None
@@ -82,7 +84,7 @@ class Recorder:
         tensor, is_compiling = torch.Tensor, torch.compiler.is_compiling
         is_autocast, remember = torch.is_autocast_enabled, self.calls.append
         new: Any = tuple.__new__  # a named tuple's own constructor takes twice as long
-        busy = False
+        keep, busy = self._kept.append, False
 
         def sketch(value: Any, entered: set[int]) -> Any:
             """Only what is surely quick and safe to rebuild is entered, and only once."""
@@ -121,9 +123,13 @@ class Recorder:
             recorded = record(self, args, kwargs)  # noqa: F841 (read from the traceback)
             busy = True
             try:
-                return call(*args, **kwargs)
+                output = call(*args, **kwargs)
             finally:
                 busy = False
+            if type(output) is tensor and output.requires_grad:
+                # Its graph holds the weights anyway, so the model may live as long as it does.
+                keep(weakref.ref(output, partial(_holding, self)))
+            return output
 
         torch.nn.Module.__call__ = __call__
 
@@ -132,7 +138,15 @@ class Recorder:
             sys.meta_path.remove(self)
         if self._original is not None:
             sys.modules["torch"].nn.Module.__call__, self._original = self._original, None
+        self.forget()
+
+    def forget(self) -> None:
         self.calls.clear()
+        self._kept.clear()
+
+
+def _holding(model: Any, reference: Any) -> None:
+    """A weak reference lets go of its callback, and so of `model`, when its target dies."""
 
 
 RECORDER = Recorder()

@@ -8,7 +8,13 @@ import click
 
 import sizesolver
 from sizesolver.budget import Budget
-from sizesolver.cli.common import amount_option, budget_options, megabytes_option, model_command
+from sizesolver.cli.common import (
+    amount_option,
+    budget_options,
+    megabytes_option,
+    model_command,
+    repeated_option,
+)
 from sizesolver.cli.program import Program
 from sizesolver.cli.run import run
 from sizesolver.commands.solve.plots.figures import picture_path
@@ -23,10 +29,9 @@ _flag = partial(click.option, is_flag=True)
 _verify = partial(click.option, "--verify/--no-verify", default=True)
 _same_size = _flag("--same-size", help="The output's spatial sizes equal the input's.")
 _lossless = _flag("--lossless", help="No border row or column is dropped before the output.")
-_where = click.option(
+_where = repeated_option(
     "--where",
     metavar="EXPR",
-    multiple=True,
     help='A condition, such as "H <= 1024" or "layer4.shape[2] >= 7". Repeat for several.',
 )
 
@@ -167,17 +172,15 @@ def _ends(_context: click.Context, _option: click.Parameter, text: str | None) -
 
 @main.command()
 @model_command
-@click.option(
+@repeated_option(
     "--free",
     metavar="PATH",
-    multiple=True,
     help='A setting to solve for: fc1.in_features, "*.padding", or depth=1..5 with its range.',
 )
 @_where
-@click.option(
+@repeated_option(
     "--also",
     metavar="SHAPE",
-    multiple=True,
     help="Another size that must work too. Separate the shapes of several inputs with ;",
 )
 @_count("--flatten", help="The flatten before the head is N wide.")

@@ -19,6 +19,7 @@ from sizesolver.report.pieces import Report
 Command = Callable[..., Any]
 
 amount_option = partial(click.option, type=float, show_default=True)
+repeated_option = partial(click.option, multiple=True)
 megabytes_option = amount_option(
     "--megabytes", default=Budget.megabytes, help="Memory for one real run."
 )
@@ -32,19 +33,17 @@ def model_command(answer: Callable[..., tuple[Any, ...]]) -> Command:
     """
 
     @click.argument("model")
-    @click.option(
+    @repeated_option(
         "-i",
         "--input",
         "shapes",
         metavar="SHAPE",
-        multiple=True,
         help="The shape of one input, such as 1,3,H,W or batch[ids]:1,L:long. Repeat for several.",
     )
-    @click.option(
+    @repeated_option(
         "--arg",
         "assignments",
         metavar="NAME=VALUE",
-        multiple=True,
         help="Another argument: return_dict=False, or num_frames=T to solve for an int.",
     )
     @click.option("--train", is_flag=True, help="Put the model in training mode, not eval.")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -11,7 +12,7 @@ from sizesolver.errors import UndecidedError
 from sizesolver.geometry.facts import Facts
 from sizesolver.geometry.flow import Flow
 from sizesolver.geometry.graph import Graph, StepAxis
-from sizesolver.ir.moves import Axes, Broadcast, Slide, Taps, Whole
+from sizesolver.ir.moves import Axes, Broadcast, Plain, Slide, Taps, Whole
 from sizesolver.ir.records import Step
 
 _MOST_FORMULAS = 24
@@ -77,9 +78,8 @@ class Borders:
         surely = any_of(*[piece.guard for piece in arrived if piece.sure])
         perhaps = any_of(self._unrecorded, *[piece.guard for piece in arrived if not piece.sure])
         if not self.facts.holds(any_of(surely, negate(perhaps))):
-            raise UndecidedError(
-                f"cannot tell whether the border reaches the output{_obstacle(flow)}"
-            )
+            why = _obstacle(flow)
+            raise UndecidedError(f"cannot tell whether the border reaches the output{why}")
         return surely
 
     def _count(self, origin: StepAxis, size: int, *, at_end: bool) -> int:
@@ -93,10 +93,7 @@ class Borders:
         low, high = 0, 1  # `low` are lost; `high` are not, or do not exist
         while high <= size and lost(high):
             low, high = high, min(2 * high, size + 1)
-        while high - low > 1:
-            middle = (low + high) // 2
-            low, high = (middle, high) if lost(middle) else (low, middle)
-        return low
+        return low + bisect_left(range(low + 1, high), True, key=lambda count: not lost(count))
 
     def _dropped_by_one_window(self, origin: StepAxis) -> tuple[Dim, Dim] | None:
         """A formula, where the tensor's one use is a window whose whole output arrives."""
@@ -137,7 +134,7 @@ class _Affected:
     """
 
     untraced: Pieces = (Piece(0, 0, sure=False),)
-    causal_is_mix = False
+    mixing: Sequence[Plain] = (Plain.MIX, Plain.BLEND)
 
     def __init__(self, facts: Facts) -> None:
         self.facts = facts
@@ -223,16 +220,14 @@ class _Affected:
         if one[:2] == other[:2]:
             return one._replace(guard=any_of(one.guard, other.guard))
         for outer, inner in ((one, other), (other, one)):
-            if holds(outer.first <= inner.first):
-                if holds(outer.last >= inner.last):
-                    if outer.guard is inner.guard or holds(
-                        any_of(outer.guard, negate(inner.guard))
-                    ):
-                        return outer
-                elif outer.guard is inner.guard and holds(
-                    all_of(inner.last >= outer.last, inner.first <= outer.last + 1)
-                ):
-                    return outer._replace(last=inner.last)
+            if not holds(outer.first <= inner.first):
+                continue
+            alike = outer.guard is inner.guard
+            if holds(outer.last >= inner.last):
+                if alike or holds(any_of(outer.guard, negate(inner.guard))):
+                    return outer
+            elif alike and holds(all_of(inner.last >= outer.last, inner.first <= outer.last + 1)):
+                return outer._replace(last=inner.last)
         return None
 
     def mixed(self, value: Pieces, size: Dim) -> Pieces:

@@ -109,10 +109,8 @@ def line_along(coordinates: Tensor, axis: int) -> Tensor | None:
     line = rows.nanmean(1)
     held = rows[int(line.isnan().cumprod(0).sum()) :]
     low, high = held.nan_to_num(math.inf).amin(1), held.nan_to_num(-math.inf).amax(1)
-    is_in_order = not line[len(line) - len(held) :].isnan().any() and rises(
-        torch.stack([low, high], 1).flatten()
-    )
-    return evened(line) if is_in_order else None
+    has_holes = line[len(line) - len(held) :].isnan().any()
+    return evened(line) if not has_holes and rises(torch.stack([low, high], 1).flatten()) else None
 
 
 def repeats(coordinates: Tensor) -> bool:

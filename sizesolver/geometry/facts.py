@@ -23,8 +23,7 @@ class Facts:
     """
 
     def __init__(self, region: Region, deadline: float = math.inf) -> None:
-        self.region, self.solver = region, Solver()
-        self.solver.deadline = deadline
+        self.region, self.solver = region, Solver(deadline)
         self._proved: Callable[[Truth], bool] = cache(self._prove)
 
     def confirm(self) -> None:

@@ -16,7 +16,7 @@ from sizesolver.algebra.expr import Dim
 from sizesolver.geometry.facts import Facts
 from sizesolver.geometry.flow import Dependence, Flow
 from sizesolver.geometry.graph import Graph, StepAxis
-from sizesolver.ir.moves import Broadcast, Slide, Taps, Window
+from sizesolver.ir.moves import Broadcast, Plain, Slide, Taps, Window
 from sizesolver.ir.records import Step
 
 Reach: TypeAlias = "tuple[Dim, Dim] | None"  # first and last; None for a gap that reads nothing
@@ -72,9 +72,7 @@ class Fields:
             return (Field(None),) * len(self._flows)
         if not self.reaches(step):
             return None
-        return tuple(
-            self._field(origin, tuple(flow.dependences[step])) for origin, flow in self._flows
-        )
+        return tuple(self._field(axis, tuple(flow.dependences[step])) for axis, flow in self._flows)
 
     def reaches(self, step: Step) -> bool:
         return bool(self._flows) and step in self._flows[0][1].dependences
@@ -83,11 +81,7 @@ class Fields:
         """The axis of a step's output that each spatial axis has become, if it is one axis."""
         found: list[int | None] = []
         for _, flow in self._flows:
-            places = [
-                dependence.place
-                for dependence in flow.dependences.get(step, ())
-                if dependence.place
-            ]
+            places = [each.place for each in flow.dependences.get(step, ()) if each.place]
             sizes, same = step.outputs[0], self._transfer.facts.same
             axes = {place.axis for place in places if same(place.size, sizes[place.axis])}
             found.append(axes.pop() if len(axes) == 1 else None)
@@ -99,9 +93,8 @@ class Fields:
             return Field(math.inf)
         if len({dependence.place and dependence.place[::2] for dependence in dependences}) > 1:
             last = origin.dims[origin.axis] - 1
-            fixed = [
-                s.value.at(0) for s in dependences if isinstance(s.value, Phases) and not s.place
-            ]
+            readings = [each.value for each in dependences if not each.place]
+            fixed = [reading.at(0) for reading in readings if isinstance(reading, Phases)]
             whole = any(s and facts.holds(s[0] <= 0) and facts.holds(s[1] >= last) for s in fixed)
             return Field(math.inf if whole else None)
         if any(dependence.loose and not dependence.place for dependence in dependences):
@@ -121,7 +114,8 @@ class Fields:
 
 class _Readings:
     untraced: Reading = Vague.UNKNOWN
-    causal_is_mix = True  # the last position reads everything
+    # After a causal move, the last position reads everything.
+    mixing: Sequence[Plain] = (Plain.MIX, Plain.BLEND, Plain.CAUSAL)
 
     def __init__(self, facts: Facts) -> None:
         self.facts = facts

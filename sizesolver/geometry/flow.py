@@ -8,7 +8,7 @@ from typing import Generic, NamedTuple, Protocol, TypeVar
 from sizesolver.algebra.expr import Dim, cancel, product
 from sizesolver.geometry.facts import Facts, keeps_all
 from sizesolver.geometry.graph import Graph, StepAxis
-from sizesolver.ir.moves import Axes, Broadcast, Link, Move, Plain, Regroup, Slide, Taps, Whole
+from sizesolver.ir.moves import Axes, Broadcast, Link, Plain, Regroup, Slide, Taps, Whole
 from sizesolver.ir.records import Dims, Step
 
 Carried = TypeVar("Carried")
@@ -38,7 +38,7 @@ class Transfer(Protocol[Carried]):
     """What each move does to the carried value, which speaks of `size` positions."""
 
     untraced: Carried
-    causal_is_mix: bool
+    mixing: Sequence[Plain]  # the moves after which each position counts as reading all
 
     def moved(self, value: Carried, move: Slide | Taps | Broadcast) -> Carried | None:
         """None if the positions cannot be followed through `move`."""
@@ -73,15 +73,9 @@ class Flow(Generic[Carried]):
                 if source is None:
                     found.append(Dependence(None, _wide(step.outputs[0]), transfer.untraced))
                 elif source in self.dependences and source not in stops:
-                    if link is Whole.SAME:
-                        found += self.dependences[source]
-                    else:
-                        dims = (
-                            step.inputs[step.producers.index(source)] if type(link) is Axes else ()
-                        )
-                        found += [
-                            self._across(s, link, dims, step) for s in self.dependences[source]
-                        ]
+                    given = self.dependences[source]
+                    same = link is Whole.SAME
+                    found += given if same else [self._across(d, link, source, step) for d in given]
             if found:
                 self.dependences[step] = found if len(found) == 1 else self._merged(found)
 
@@ -100,15 +94,14 @@ class Flow(Generic[Carried]):
         return list(kept.values())
 
     def _across(
-        self, dependence: Dependence[Carried], link: Link, dims: Dims, step: Step
+        self, dependence: Dependence[Carried], link: Link, source: Step, step: Step
     ) -> Dependence[Carried]:
         if isinstance(link, Axes):
-            return self._along_axes(dependence, link, dims)
+            return self._along_axes(dependence, link, step.inputs[step.producers.index(source)])
         if isinstance(link, Regroup):
             return self._regrouped(dependence, link)
-        value = self.transfer.scattered(
-            dependence.value, dependence.place.size if dependence.place else 1
-        )
+        place, _, value = dependence
+        value = self.transfer.scattered(value, place.size if place else 1)
         return Dependence(None, _wide(step.outputs[0]), self.transfer.doubted(value))
 
     def _along_axes(
@@ -119,7 +112,7 @@ class Flow(Generic[Carried]):
         gathered = False
         for axis in dependence.loose:
             target, move = link.moves[axis]
-            if self._mixes(move):
+            if move in transfer.mixing:
                 gathered = True
             elif move is not Plain.SPREAD:
                 loose.add(target)
@@ -128,7 +121,7 @@ class Flow(Generic[Carried]):
             value = transfer.gathered(value) if gathered and not loose else value
             return Dependence(None, _axes(loose), value)
         target, move = link.moves[place.axis]
-        if self._mixes(move):
+        if move in transfer.mixing:
             return Dependence(None, _axes(loose), transfer.mixed(value, place.size))
         size, moved = place.size, value if move in (Plain.KEEP, Plain.SPREAD) else None
         if isinstance(move, Slide | Taps | Broadcast) and self.facts.same(size, dims[place.axis]):
@@ -143,11 +136,6 @@ class Flow(Generic[Carried]):
         if target not in [link.moves[axis][0] for axis in dependence.loose]:
             loose.discard(target)
         return Dependence(Place(target, size, place.inner), _axes(loose), moved)
-
-    def _mixes(self, move: Move) -> bool:
-        return move in (Plain.MIX, Plain.BLEND) or (
-            move is Plain.CAUSAL and self.transfer.causal_is_mix
-        )
 
     def _regrouped(self, dependence: Dependence[Carried], link: Regroup) -> Dependence[Carried]:
         place, _, value = dependence

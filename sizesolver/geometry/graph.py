@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from sizesolver.errors import UndecidedError
 from sizesolver.geometry.facts import Facts, link_keeps_all
-from sizesolver.geometry.links import links_of
+from sizesolver.geometry.links import links_of, order_chains
 from sizesolver.ir.moves import Link, Whole
 from sizesolver.ir.ops import Role, writes_first_argument
 from sizesolver.ir.records import Dims, Result, Step, Trace
@@ -38,6 +38,7 @@ class Graph:
         self.inputs = [step for step in steps if step.func is None]
         self.edges: dict[Step, list[Edge]] = {step: [] for step in self.inputs}  # if from an input
         self.keeps_all = cache(lambda link: link_keeps_all(link, facts))
+        self.order_chains = cache(lambda step: order_chains(step, facts))
         self.overwrites: dict[tuple[Step, Step | None], Sequence[Step]] = {}  # by reader, source
         self._bases: dict[Step, Step] = {}  # of views
         self._writes: dict[Step, list[Step]] = {}  # to the memory of a base and its views
@@ -71,16 +72,10 @@ class Graph:
         return [StepAxis(step, axis, step.outputs[0]) for axis in step.args[0].spatial]
 
     def _add(self, step: Step) -> None:
-        sources = step.producers
-        tensors = step.tensors
-        edges = []
-        if any(
-            source in self.edges or unrecorded(t, source)
-            for source, t in zip(sources, tensors, strict=True)
-        ):
-            for source, tensor, link in zip(
-                sources, tensors, links_of(step, self.facts), strict=True
-            ):
+        sources, edges = step.producers, []
+        operands = list(zip(step.tensors, sources, strict=True))
+        if any(source in self.edges or unrecorded(tensor, source) for tensor, source in operands):
+            for (tensor, source), link in zip(operands, links_of(step, self.facts), strict=True):
                 if link is None:
                     continue
                 if source in self.edges:

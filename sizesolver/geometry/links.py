@@ -101,9 +101,8 @@ def _settled(link: Link, facts: Facts, *, resizing: bool) -> Link:
             return Plain.KEEP if facts.same(*move) else Plain.SPREAD if move.size == 1 else move
         if isinstance(move, Slide):
             window = move.window
-            if move.border != "constant" and not all(
-                map(facts.holds, (window.before >= 0, window.after >= 0))
-            ):
+            ends = window.before, window.after
+            if move.border != "constant" and not all(facts.holds(end >= 0) for end in ends):
                 return Plain.PICK
             if window[:4] == (1, 1, 1, 0) and facts.same(move.size, move.outputs):
                 return Plain.KEEP

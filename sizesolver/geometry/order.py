@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -13,7 +13,7 @@ from torch import Tensor
 from sizesolver.algebra.expr import Expr
 from sizesolver.geometry import coordinates
 from sizesolver.geometry.graph import Graph, output_index, unrecorded
-from sizesolver.geometry.links import Chain, joined_axis, moves_of_first, order_chains
+from sizesolver.geometry.links import Chain, joined_axis, moves_of_first
 from sizesolver.geometry.replay import Replay
 from sizesolver.ir.moves import Axes, Link, Plain, Regroup, Resize, Slide, Spectrum, Taps, Whole
 from sizesolver.ir.ops import Role
@@ -36,20 +36,11 @@ class Track:
         return coordinates.varying_axes(self.at)
 
 
-class Orders:
-    """What the axes of one graph share."""
-
-    def __init__(self, graph: Graph, sizes: Mapping[str, int]) -> None:
-        self.graph, self.replay = graph, Replay(sizes)
-        self.chains = cache(lambda step: order_chains(step, graph.facts))
-
-
 class AxisOrder:
     """The tracks of the input axes named `name`, in every tensor."""
 
-    def __init__(self, shared: Orders, name: str) -> None:
-        self.graph, self.replay, self.chains = shared.graph, shared.replay, shared.chains
-        self.name = name
+    def __init__(self, graph: Graph, replay: Replay, name: str) -> None:
+        self.graph, self.replay, self.name = graph, replay, name
         self.mixed_by: Step | None = None  # the last op to merge all positions into one
         self.escaped_by: Step | None = None  # the last to write them where no step follows
         self._tracks: dict[Step | None, list[Track]] = {}
@@ -117,19 +108,14 @@ class AxisOrder:
         elif step.op.role is Role.ASSIGNMENT:
             found = self._assigned(step, given)
         else:
-            found = [
-                after
-                for index, (chain, tracks) in enumerate(zip(self.chains(step), given, strict=True))
-                for track in tracks
-                for after in self._through(step, index, chain, track)
-            ]
+            found = []
+            for index, chain in enumerate(self.graph.order_chains(step)):
+                found += [t for old in given[index] for t in self._through(step, index, chain, old)]
             for axis, move in moves_of_first(step).items():
                 if isinstance(move, Resize):
                     found = [self._resized(step, axis, move, track) for track in found]
                 elif isinstance(move, Spectrum):
-                    found = [
-                        t for track in found for t in self._transformed(step, axis, move, track)
-                    ]
+                    found = [t for old in found for t in self._transformed(step, axis, move, old)]
         found = _joined(found, step)
         if not any(track.axes for track in found) and self.mixed_by is step:
             # A matrix as large as the axis maps it onto another: a transform, for all we know.
@@ -140,21 +126,17 @@ class AxisOrder:
         """Note the tracks of each piece, if the step cuts across the positions."""
         if len(step.outputs) < 2 or len(step.inputs) > 1 or not step.op.copies:
             return False
-        (chain,), rank = self.chains(step), len(step.outputs[0])
+        (chain,), rank = self.graph.order_chains(step), len(step.outputs[0])
         if all(self._across(track.at, chain[0], rank) is not None for track in tracks):
             return False
         shape = self.replay.shape(step.inputs[0])
         parts = [self.replay.run_for_all(step, {0: track.at.expand(shape)}) for track in tracks]
         if not all(parts):
             return False
-        self._pieces[step] = [
-            [
-                _moved(track, coordinates.compact(at), step)
-                for track, at in zip(tracks, piece, strict=True)
-                if at.numel()
-            ]
-            for piece in zip(*parts, strict=True)
-        ]
+        self._pieces[step] = []
+        for piece in zip(*parts, strict=True):
+            held = [(track, at) for track, at in zip(tracks, piece, strict=True) if at.numel()]
+            self._pieces[step].append([_moved(t, coordinates.compact(at), step) for t, at in held])
         return True
 
     def _through(self, step: Step, index: int, chain: Chain, track: Track) -> list[Track]:
@@ -205,9 +187,8 @@ class AxisOrder:
     def _slid(self, at: Tensor, axis: int, slide: Slide) -> Tensor:
         """An output position stands for the centre of its window."""
         window = slide.window
-        extent, stride, before, count = self.replay.shape(
-            (window.extent, window.stride, window.before, slide.outputs)
-        )
+        extent, stride, before = self.replay.shape((window.extent, window.stride, window.before))
+        count = self.replay.number(slide.outputs)
         if stride == 1 and extent > 1 and count == at.shape[axis]:
             return at
         centre = (extent - 1) / 2 - before
@@ -240,12 +221,12 @@ class AxisOrder:
         rank = len(step.outputs[0])
         pieces = []
         for dims, own in zip(step.inputs, given, strict=True):
-            shape, tracks = self.replay.shape(dims), own
-            if len(dims) < rank and 0 not in shape:
-                shape.insert(axis, 1)
-                tracks = [replace(track, at=track.at.unsqueeze(axis)) for track in tracks]
-            if 0 not in shape:
-                pieces.append((shape[axis], tracks))
+            if 0 in (shape := self.replay.shape(dims)):
+                continue
+            if len(dims) < rank:
+                pieces.append((1, [replace(track, at=track.at.unsqueeze(axis)) for track in own]))
+            else:
+                pieces.append((shape[axis], own))
         every = [track for _, tracks in pieces for track in tracks]
         kinds = {track.axes for track in every if axis in track.axes}
         if not kinds and all(tracks and (n == 1 or tracks[0].axes) for n, tracks in pieces):

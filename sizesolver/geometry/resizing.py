@@ -24,8 +24,7 @@ def resized(how: Resize, facts: Facts) -> Move:
         return Plain.MIX
     if size == 1:
         return Slide(Window(count, count, transposed=True), size, count)
-    window = _as_window(size, count, how, facts)
-    if window is not None:
+    if (window := _as_window(size, count, how, facts)) is not None:
         return Slide(window, size, count)
     numeric = all(isinstance(value, int | float | None) for value in (size, count, how.scale))
     if numeric and min(size, count) > 0 and size * max(size, count) <= _LARGEST_TABLE:  # type: ignore[type-var]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Callable, Sequence
 from enum import Enum
 from functools import lru_cache
@@ -21,6 +22,7 @@ class Role(Enum):
 
     ARITHMETIC = "combines tensors that are usually meant to have one size"
     ASSIGNMENT = "target[index] = value"
+    BATCH_STATISTICS = "may take statistics over the batch, which one sample cannot give"
     CONVOLUTION = "takes the input and then the filters"
     DRAW = "makes a tensor of random numbers"
     FEATURES = "takes the last axis of its input for features"
@@ -66,6 +68,8 @@ class Op(NamedTuple):
     picks_from: int | None = None  # the argument of which it returns some elements
     rows: int | None = None  # for a linear map, which of its tensors is mapped
     on_numbers: Callable[..., Any] | None = None  # what it does to a plain number
+    sign: type[ast.operator] | None = None  # the operator that Python code may write it with
+    scaled_by: str | None = None  # the keyword of the factors that it multiplies spatial sizes by
     elementwise: bool = False  # unless its rule says otherwise, the operands broadcast
     copies: bool = False  # each element of the result is one of the first operand's
     keeps_axes: bool = False  # it keeps or consumes whole axes, and never reorders one

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import Any
@@ -56,7 +57,8 @@ def bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None
     return follows(result, input1, {-1: MIX}, exact=False)
 
 
-@rule("matmul", "torch.linalg.matmul", "Tensor.__matmul__", growth=Growth.PRODUCT, rows=0)
+@rule("matmul", "Tensor.__matmul__", growth=Growth.PRODUCT, rows=0, sign=ast.MatMult)
+@rule("torch.linalg.matmul", growth=Growth.PRODUCT, rows=0)
 def matmul(input: Tensor, other: Tensor) -> Tensor:
     left, right = shape(input), shape(other)
     require_rank(left, 1)

@@ -73,7 +73,7 @@ def _require_statistics(
     require(from_input or mean is not None or unless, "needs running statistics in eval mode")
 
 
-@rule("F.batch_norm", raises=ValueError)
+@rule("F.batch_norm", raises=ValueError, role=Role.BATCH_STATISTICS)
 def batch_norm(
     input: Tensor,
     running_mean: Tensor | None,
@@ -92,7 +92,7 @@ def batch_norm(
     return torch_batch_norm(input, weight, bias, running_mean, running_var, training)
 
 
-@rule("torch.batch_norm", raises=ValueError)
+@rule("torch.batch_norm", raises=ValueError, role=Role.BATCH_STATISTICS)
 def torch_batch_norm(
     input: Tensor,
     weight: Tensor | None,

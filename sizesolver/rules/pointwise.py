@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import operator
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -204,11 +205,11 @@ _register(_WITHOUT_BOUNDS)
 _register(" ".join(f"torch.special.{name}" for name in _SPECIAL.split()))
 _register("isfinite isinf isnan", growth=Growth.CHECK)
 _arithmetic("lerp")
-_arithmetic("add __add__ __radd__", _sum, on_numbers=operator.add)
-_arithmetic("sub subtract __sub__", _difference, on_numbers=operator.sub)
+_arithmetic("add __add__ __radd__", _sum, on_numbers=operator.add, sign=ast.Add)
+_arithmetic("sub subtract __sub__", _difference, on_numbers=operator.sub, sign=ast.Sub)
 _arithmetic("rsub __rsub__", _reflected(_difference))
-_arithmetic("mul multiply __mul__ __rmul__", spans.times, on_numbers=operator.mul)
-_arithmetic("div divide", _quotient)
+_arithmetic("mul multiply __mul__ __rmul__", spans.times, on_numbers=operator.mul, sign=ast.Mult)
+_arithmetic("div divide", _quotient, sign=ast.Div)
 _register("floor_divide __floordiv__", _floored, on_numbers=operator.floordiv)
 _register("__rfloordiv__", _reflected(_floored))
 _register("remainder __mod__", _remainder, on_numbers=operator.mod)

@@ -36,7 +36,7 @@ _ANY_RANK_MODES = ("nearest", "nearest-exact", "area")
 _RANK_OF_MODE = {"linear": 3, "bilinear": 4, "bicubic": 4, "lanczos": 4, "trilinear": 5}
 
 
-@rule("F.interpolate")
+@rule("F.interpolate", scaled_by="scale_factor")
 def interpolate(
     input: Tensor,
     size: PerAxis | None = None,

@@ -5,10 +5,14 @@ from __future__ import annotations
 import math
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator
+from functools import cached_property
+from itertools import pairwise
+from typing import Any
 
 from sizesolver.sets.pattern import ALWAYS, NEVER, Pattern, Run, join_runs
 
 INF = math.inf
+_END: Any = (INF, NEVER)  # where the last piece stops
 
 
 class Line:
@@ -19,16 +23,12 @@ class Line:
     """
 
     def __init__(self, pieces: Iterable[tuple[int, Pattern]]) -> None:
-        given = list(pieces)
-        self._complement: Line | None = None
-        self._hash: int | None = None
         self.starts: list[int] = []
         self.patterns: list[Pattern] = []
-        for index, piece in enumerate(given):
-            start, pattern = piece
-            stop = given[index + 1][0] if index + 1 < len(given) else INF
+        for (start, given), (stop, _) in pairwise([*pieces, _END]):
             if start >= stop:
                 continue
+            pattern = given
             if pattern.period > 1 and stop < INF:
                 if pattern.above(start) >= stop:
                     pattern = NEVER
@@ -46,13 +46,17 @@ class Line:
             self.ends = first.above(self.starts[filled[0]]), high
 
     @staticmethod
-    def between(low: float, high: float, pattern: Pattern = ALWAYS) -> Line:
+    def between(low: float, high: float = INF, pattern: Pattern = ALWAYS) -> Line:
         """The members of `pattern` in `low..high`."""
         low = max(low, 1)
         if low > high:
             return NOTHING
         end = [] if high == INF else [(int(high) + 1, NEVER)]
         return Line([(1, NEVER), (int(low), pattern), *end])
+
+    @staticmethod
+    def only(size: int) -> Line:
+        return Line.between(size, size)
 
     @staticmethod
     def of_runs(runs: Iterable[Run]) -> Line:
@@ -63,6 +67,15 @@ class Line:
         for piece in zip(self.starts, [*self.starts[1:], INF], self.patterns, strict=True):
             if piece[2].runs:
                 yield piece
+
+    def spans(self) -> Iterator[tuple[int, float, Pattern]]:
+        """The least member, the greatest and the pattern of each piece that has members."""
+        for start, stop, pattern in self.pieces():
+            yield (
+                pattern.above(start),
+                INF if stop == INF else pattern.below(int(stop) - 1),
+                pattern,
+            )
 
     def runs(self) -> Iterator[Run]:
         """Ascending runs; some may touch, and the last may stop at infinity."""
@@ -114,10 +127,11 @@ class Line:
             n = self.above(n + 1)
 
     def __invert__(self) -> Line:
-        if self._complement is None:
-            patterns = [pattern.complement() for pattern in self.patterns]
-            self._complement = Line(zip(self.starts, patterns, strict=True))
         return self._complement
+
+    @cached_property
+    def _complement(self) -> Line:
+        return Line(zip(self.starts, map(Pattern.complement, self.patterns), strict=True))
 
     def __and__(self, other: Line) -> Line:
         (low, high), (other_low, other_high) = self.ends, other.ends
@@ -157,9 +171,12 @@ class Line:
             return False
         return not (self - other or other - self)
 
+    @cached_property
+    def _hash(self) -> int:
+        """Of the members, as equal lines may be cut into other pieces."""
+        return hash((self.ends, self._count_below(2**80)))
+
     def __hash__(self) -> int:
-        if self._hash is None:  # of the members, as equal lines may be cut into other pieces
-            self._hash = hash((self.ends, self._count_below(2**80)))
         return self._hash
 
     def __repr__(self) -> str:

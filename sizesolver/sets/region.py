@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, reduce
+from itertools import product
 
 from sizesolver.algebra.bounds import Interval
 from sizesolver.algebra.evaluate import evaluate
@@ -53,8 +54,8 @@ class Region:
                     twin = self.cases.get(rest | {opposite(relation)}, ())
                     self._add(rest, grids.intersection(self.cases[relations], twin))
         kept = {}
-        for relations in self.cases:
-            grid = self.cases[relations]
+        for relations, whole in self.cases.items():
+            grid = whole
             for fewer, covered in self.cases.items():
                 if fewer < relations:
                     grid = grids.difference(grid, covered, len(self.names))
@@ -73,7 +74,7 @@ class Region:
 
     @staticmethod
     def at(names: tuple[str, ...], point: Sequence[int]) -> Region:
-        return Region.box(names, {n: Line.between(v, v) for n, v in zip(names, point, strict=True)})
+        return Region.box(names, dict(zip(names, map(Line.only, point), strict=True)))
 
     @staticmethod
     def union(names: tuple[str, ...], regions: Iterable[Region]) -> Region:
@@ -94,6 +95,10 @@ class Region:
     def split(self) -> list[Region]:
         """One region for each box."""
         return [Region(self.names, [(r, grids.of_box(box))]) for r, box in self.boxes()]
+
+    def within(self, lines: Mapping[str, Line]) -> Region:
+        """The part in which each of these names is within its line."""
+        return self & Region.box(self.names, lines)
 
     def subject_to(self, relation: Compare) -> Region:
         return Region(self.names, [(r | {relation}, grid) for r, grid in self.cases.items()])
@@ -127,14 +132,9 @@ class Region:
         return bool(self.cases)
 
     def __and__(self, other: Region) -> Region:
-        return Region(
-            self.names,
-            [
-                (relations | other_relations, grids.intersection(grid, other_grid))
-                for relations, grid in self.cases.items()
-                for other_relations, other_grid in other.cases.items()
-            ],
-        )
+        pairs = product(self.cases.items(), other.cases.items())
+        cases = [(r | s, grids.intersection(mine, theirs)) for (r, mine), (s, theirs) in pairs]
+        return Region(self.names, cases)
 
     def __or__(self, other: Region) -> Region:
         return Region(self.names, [*self.cases.items(), *other.cases.items()])

@@ -72,10 +72,8 @@ def _at_once(names: tuple[str, ...], box: Box, truth: Truth, deadline: float) ->
     if len(related) - len(fixed) == 1:
         (name,) = related.keys() - fixed.keys()
         simpler = substitute(truth, {Symbol(other): size for other, size in fixed.items()})
-        solver = Solver()
-        solver.deadline = deadline
         with suppress(TooIntricate):
-            row = solver.restrict(Region.box((name,), {name: related[name]}), simpler)
+            row = Solver(deadline).restrict(Region.box((name,), {name: related[name]}), simpler)
             return copies * _points(row.axis(name))
     return None
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import time
 from collections.abc import Iterator
 from contextlib import suppress
@@ -58,7 +57,7 @@ def _in_order(region: Region, index: int) -> Iterator[Point | None]:
         sizes &= Line.between(1, last[index] if last else 0)
     size, empty_rows = sizes.above(1), 0
     while size is not None:
-        row = region & Region.box(names, {name: Line.between(size, size)})
+        row = region.within({name: Line.only(size)})
         empty_rows += 1
         for rest in _in_order(Solver().resolve(row) if region.related else row, index + 1):
             empty_rows *= rest is None
@@ -68,7 +67,7 @@ def _in_order(region: Region, index: int) -> Iterator[Point | None]:
         start = size + 1
         if empty_rows == _EMPTY_ROWS_BEFORE_A_LEAP:
             with suppress(UndecidedError):
-                later = region & Region.box(names, {name: Line.between(start, math.inf)})
+                later = region.within({name: Line.between(start)})
                 if (first := extreme(later, least=True)) is None:
                     return
                 start = first[index]

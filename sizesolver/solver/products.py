@@ -48,8 +48,7 @@ def lower(comparison: Compare, holds: Holds) -> Truth | None:
                 return at_least(from_factors(number, factors[:index] + factors[index + 1 :]), 0)
         return _empty_product(gap, holds)
     for rewrite in (_zero_product, _fixed_product, _divisible_product, _paired_products):
-        lowered = rewrite(gap, holds)
-        if lowered is not None:
+        if (lowered := rewrite(gap, holds)) is not None:
             return lowered if comparison.operator == "==" else negate(lowered)
     return None
 
@@ -107,13 +106,8 @@ def _fixed_product(gap: Expr, holds: Holds) -> Truth | None:
     values = divisors(abs(target))
     if not holds(at_least(first, 0)):
         values += [-value for value in values]
-    return any_of(
-        *[
-            all_of(eq(first, value), eq(rest, target // value**power))
-            for value in values
-            if target % value**power == 0
-        ]
-    )
+    pairs = [(value, target // value**power) for value in values if target % value**power == 0]
+    return any_of(*[all_of(eq(first, value), eq(rest, other)) for value, other in pairs])
 
 
 def _divisible_product(gap: Expr, holds: Holds) -> Truth | None:

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import itertools
 import math
+from collections.abc import Callable
 from functools import lru_cache
 
 from sizesolver.algebra.evaluate import evaluate
 from sizesolver.errors import UndecidedError
-from sizesolver.sets.grid import Box
 from sizesolver.sets.line import Line
 from sizesolver.sets.region import Point, Region
 from sizesolver.solver import smt
@@ -75,30 +75,35 @@ def is_finite(region: Region) -> bool:
 def extreme(region: Region, *, least: bool) -> Point | None:
     """The first or the last member in dictionary order; for the last, `region` is finite."""
     if not region.related:
-        corners = [_corner(box, least=least) for _, box in region.boxes()]
+        end = 0 if least else 1
+        corners = [tuple(int(line.ends[end]) for line in box) for _, box in region.boxes()]
         return (min if least else max)(corners, default=None)
-    found = member(region)
-    if found is None:
+    if (found := member(region)) is None:
         return None
     for index, name in enumerate(region.names):
         # No member is this far.
         edge = 0 if least else int(min(region.hull[name][1], LARGEST_FINITE)) + 1
         while abs(found[index] - edge) > 1:
             middle = (found[index] + edge) // 2
-            line = Line.between(1, middle) if least else Line.between(middle, math.inf)
-            better = member(region & Region.box(region.names, {name: line}))
+            line = Line.between(1, middle) if least else Line.between(middle)
+            better = member(region.within({name: line}))
             found, edge = (found, middle) if better is None else (better, edge)
-        region &= Region.box(region.names, {name: Line.between(found[index], found[index])})
+        region = region.within({name: Line.only(found[index])})
     return found
 
 
-def _corner(box: Box, *, least: bool) -> Point:
-    return tuple(int(line.ends[0 if least else 1]) for line in box)
+def lowest(within: Callable[[int], int | None], floor: int, best: int) -> int:
+    """The least value in `floor..best`, by bisection. `within(n)` finds one up to n, or None."""
+    while floor < best:
+        middle = (floor + best - 1) // 2
+        better = within(middle)
+        floor, best = (middle + 1, best) if better is None else (floor, better)
+    return best
 
 
 def nearest(region: Region, point: Point, *, upward: bool) -> Point | None:
     """The closest member that is at least (or at most) `point` on every axis."""
-    lines = [Line.between(size, math.inf) if upward else Line.between(1, size) for size in point]
-    side = region & Region.box(region.names, dict(zip(region.names, lines, strict=True)))
+    lines = [Line.between(size) if upward else Line.between(1, size) for size in point]
+    side = region.within(dict(zip(region.names, lines, strict=True)))
     found = [corner for box in side.split() if (corner := extreme(box, least=upward)) is not None]
     return (min if upward else max)(found, key=lambda corner: (sum(corner), corner), default=None)

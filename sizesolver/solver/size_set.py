@@ -7,7 +7,6 @@ import operator
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from sizesolver.algebra.evaluate import substitute
 from sizesolver.algebra.expr import Symbol
 from sizesolver.algebra.printing import formula
 from sizesolver.errors import InputError, UndecidedError
@@ -78,9 +77,8 @@ class SizeSet(Reported):
 
     def below(self, size: SizeOrSizes) -> SizeOrSizes | None:
         """The nearest member that is at most `size` on every axis, or None."""
-        return self._shown(
-            search.nearest(self.region, self._point(size, spread=True), upward=False)
-        )
+        point = self._point(size, spread=True)
+        return self._shown(search.nearest(self.region, point, upward=False))
 
     def __contains__(self, size: SizeOrSizes) -> bool:
         return self._point(size) in self.region
@@ -167,9 +165,8 @@ class SizeSet(Reported):
         return point[0] if point is not None and len(point) == 1 else point
 
     def _point(self, size: SizeOrSizes, *, spread: bool = False) -> Point:
-        sizes = (
-            size if isinstance(size, tuple | list) else [size] * (len(self.names) if spread else 1)
-        )
+        copies = len(self.names) if spread else 1
+        sizes = size if isinstance(size, tuple | list) else [size] * copies
         whole = [int(n) if isinstance(n, float) and n.is_integer() else n for n in sizes]
         if len(whole) != len(self.names) or not all(hasattr(n, "__index__") for n in whole):
             raise InputError(
@@ -194,9 +191,8 @@ class SizeSet(Reported):
             return Region.box(self.names, {self.names[0]: line})
         if not isinstance(other, set | frozenset | list | range):
             raise InputError(f"a set of sizes cannot be combined with {type(other).__name__}")
-        return Region.union(
-            self.names, [Region.at(self.names, self._point(size)) for size in other]
-        )
+        points = [Region.at(self.names, self._point(size)) for size in other]
+        return Region.union(self.names, points)
 
 
 def block_table(region: Region, sentences: list[str], remark: str = "") -> Table:
@@ -221,21 +217,16 @@ def _renamed(region: Region, names: tuple[str, ...]) -> Region:
         )
     new = region.names if set(region.names) == set(names) else names
     symbols = {Symbol(old): Symbol(name) for old, name in zip(region.names, new, strict=True)}
-    parts = []
-    for relations, box in region.boxes():
-        parts.append(Region.box(names, dict(zip(new, box, strict=True))))
-        for relation in relations:
-            parts[-1] = Solver().restrict(parts[-1], substitute(relation, symbols))
-    return Region.union(names, parts)
+    return Solver().rebuilt(region, symbols, new, names)
 
 
 def _pieces(line: Line) -> list[dict[str, Any]]:
     return [
         {
-            "from": pattern.above(start),
-            "to": None if stop == math.inf else pattern.below(int(stop) - 1),
+            "from": low,
+            "to": None if high == math.inf else high,
             "period": pattern.period,
             "residues": [[a, b - 1] for a, b in pattern.runs],
         }
-        for start, stop, pattern in line.pieces()
+        for low, high, pattern in line.spans()
     ]

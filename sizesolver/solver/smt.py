@@ -48,9 +48,12 @@ class Script:
             return str(value).lower()
         if isinstance(value, int):
             return str(value) if value >= 0 else f"(- {-value})"
-        if value not in self._defined:
-            for node in subexpressions(value):
-                if node not in self._defined:
+        pending = [value]
+        while pending:  # without recursion: a deep model is a deep expression
+            if (node := pending.pop()) not in self._defined:
+                if waiting := [part for part in node.parts if part not in self._defined]:
+                    pending += [node, *waiting]
+                else:
                     self._defined[node] = self._define(node)
         return self._defined[value]
 

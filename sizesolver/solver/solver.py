@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import math
 import time
+from collections.abc import Mapping, Sequence
+from functools import reduce
 from itertools import islice, product
 from typing import Any
 
@@ -38,8 +40,8 @@ _MOST_STAIRS = {">=": 24, "==": 256, "!=": 256}
 class Solver:
     """Solves conditions by arithmetic, and keeps each step as a lemma for Z3 to prove."""
 
-    def __init__(self) -> None:
-        self.deadline = math.inf  # on the monotonic clock
+    def __init__(self, deadline: float = math.inf) -> None:
+        self.deadline = deadline  # on the monotonic clock
         self.lemmas: list[Lemma] = []
         self._within_step = False
         self._on_axis: dict[tuple[Line, Condition], Line] = {}
@@ -83,6 +85,16 @@ class Solver:
         ]
         return search.pruned(Region.union(region.names, parts))
 
+    def rebuilt(
+        self, region: Region, values: Mapping[Any, Dim], axes: Sequence[str], names: tuple[str, ...]
+    ) -> Region:
+        """Over `names`, with `values` put into the relations, and each box's lines on `axes`."""
+        parts = []
+        for relations, box in region.boxes():
+            whole = Region.box(names, dict(zip(axes, box, strict=True)))
+            parts.append(reduce(self.restrict, [substitute(r, values) for r in relations], whole))
+        return Region.union(names, parts)
+
     def holds(self, region: Region, truth: Truth) -> bool:
         """Whether all of `region` is known to satisfy `truth`."""
         verdict = decide(truth, region.hull, region.known_bounds)
@@ -114,7 +126,7 @@ class Solver:
                 return self._narrow_by_kind(region, truth)
             before = Line.between(*before.ends)
         after = self._solve_on_axis(name, region.names[0], before, truth)
-        return region if after == before else region & Region.box(region.names, {name: after})
+        return region if after == before else region.within({name: after})
 
     def _solve_on_axis(self, name: str, axis: str, before: Line, condition: Condition) -> Line:
         """Under the name `axis` for all axes, so that H and W share their work and their lemmas."""
@@ -134,9 +146,7 @@ class Solver:
 
     def _narrow_by_kind(self, region: Region, condition: Condition) -> Region:
         if isinstance(condition, All):
-            for member in condition.members:
-                region = self._narrow(region, member)
-            return region
+            return reduce(self._narrow, condition.members, region)
         if isinstance(condition, AnyOf):
             parts, rest = [], region
             for member in condition.members:
@@ -159,8 +169,7 @@ class Solver:
         if not comparison.linear and len(comparison.names) > 1 and _has_few_points(region):
             return _point_by_point(region, comparison)
         for node in subexpressions(comparison):
-            cases = self._cases_of(region, node)
-            if cases is not None:
+            if (cases := self._cases_of(region, node)) is not None:
                 parts = [self._narrow(p, substitute(comparison, {node: v})) for p, v in cases]
                 return Region.union(region.names, parts)
         if not comparison.linear:
@@ -170,9 +179,8 @@ class Solver:
         if len(comparison.names) == 1:
             (name,) = comparison.names
             line = solve_one_name(comparison, *region.hull[name])
-            return region & Region.box(region.names, {name: line})
-        boxes = region.split()
-        if len(boxes) > 1:
+            return region.within({name: line})
+        if len(boxes := region.split()) > 1:
             return Region.union(region.names, [self._narrow(box, comparison) for box in boxes])
         stairs = self._stairs(region, comparison)
         return region.subject_to(comparison) if stairs is None else stairs
@@ -190,10 +198,9 @@ class Solver:
             return None
         cases = []
         for _ in range(_MOST_QUOTIENTS):
-            point = next(iter(search.samples(region)), None)
-            if point is None:
+            if not (points := search.samples(region)):
                 break
-            quotient = evaluate(node, point)
+            quotient = evaluate(node, points[0])
             rest = node.dividend - quotient * node.divisor
             part = self._narrow(region, all_of(at_least(rest, 0), at_least(node.divisor - 1, rest)))
             if part.cases.keys() - region.cases.keys():  # one relation would turn into many
@@ -238,7 +245,7 @@ def _point_by_point(region: Region, comparison: Compare) -> Region:
         for start in product(*box[:-1]):
             points = (dict(zip(names, (*start, size), strict=True)) for size in box[-1])
             kept = [point[names[-1]] for point in points if evaluate(condition, point)]
-            lines = [Line.between(size, size) for size in start]
+            lines = [Line.only(size) for size in start]
             lines.append(Line.of_runs((size, size + 1) for size in kept))
             rows.append(Region.box(names, dict(zip(names, lines, strict=True))))
     return Region.union(names, rows)

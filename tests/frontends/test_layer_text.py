@@ -9,13 +9,8 @@ from torch import nn
 from sizesolver.errors import InputError
 from sizesolver.frontends.loading.examples import LeNet
 from sizesolver.frontends.loading.layer_catalogue import LAYERS
-from sizesolver.frontends.loading.layer_text import (
-    Arithmetic,
-    Unknown,
-    build_layers,
-    parse_layers,
-    unknowns,
-)
+from sizesolver.frontends.loading.layer_spec import Arithmetic, Unknown, substitute, unknowns
+from sizesolver.frontends.loading.layer_text import build_layers, parse_layers
 from sizesolver.frontends.loading.models import load
 
 CLEAN = "Conv2d(1,6,3), ReLU(), Linear(400,10)"
@@ -147,7 +142,7 @@ def test_unknowns_are_filled_in_when_built():
     spec = parse_layers("Conv2d(1, 6, (k, 3), stride=s, padding=k//2, padding_mode=reflect)")
     assert unknowns(spec) == ("k", "s")
     assert spec.children[0][1].arguments["padding"] == Arithmetic("//", Unknown("k"), 2)
-    conv = build_layers(spec, {"k": 5, "s": 2})[0]
+    conv = build_layers(substitute(spec, {"k": 5, "s": 2}))[0]
     assert (conv.kernel_size, conv.stride, conv.padding) == ((5, 3), (2, 2), (2, 2))
 
 

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import itertools
-import math
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 
-from sizesolver.commands.check.attempt import Attempt, Checker
+from sizesolver.commands.check.attempt import Attempt, attempt_at
 from sizesolver.commands.check.named_call import NamedCall
 from sizesolver.engine.engine import USUAL_LIMIT, Obstacle
 from sizesolver.engine.question import Question
@@ -43,21 +43,19 @@ def prove(call: NamedCall) -> Alternatives:
     return Alternatives(call, found.selection)
 
 
-def survey(attempt: Attempt, checker: Checker, *, seconds: float) -> Alternatives:
-    """What is known about other sizes. Without a proof, sizes are tried for `seconds`."""
-    call = attempt.call
+def survey(attempt: Attempt, *, share: float = 1.0) -> Alternatives:
+    """What is known about other sizes. Without a proof, trials take `share` of the budget."""
+    call, seconds = attempt.call, share * attempt.call.engine.budget.seconds
     sizes = [call.values[name] for name in attempt.involved]
     if len(set(sizes)) < len(sizes):  # where axes are coupled, a square input should stay square
-        square = NamedCall(call.subject, call.given, call.order, square=True)
-        alternatives = _survey(
-            replace(attempt, call=square, point=square.point), checker, seconds / 2
-        )
+        square = replace(call, square=True)
+        alternatives = _survey(replace(attempt, call=square, point=square.point), seconds / 2)
         if alternatives.found:
             return alternatives
-    return _survey(attempt, checker, seconds)
+    return _survey(attempt, seconds)
 
 
-def _survey(attempt: Attempt, checker: Checker, seconds: float) -> Alternatives:
+def _survey(attempt: Attempt, seconds: float) -> Alternatives:
     call = attempt.call
     alternatives = prove(call) if attempt.trace else Alternatives(call, None, attempt.obstacle)
     if (proof := alternatives.proof) is not None:
@@ -66,15 +64,15 @@ def _survey(attempt: Attempt, checker: Checker, seconds: float) -> Alternatives:
         except UndecidedError as error:
             alternatives = Alternatives(call, None, str(error))
         else:
-            tried = [checker.attempt(attempt.call, p) for p in points if checker.verify]
+            tried = [attempt_at(call, p).confirmed() for p in points if call.verify]
             if attempt.point not in proof.sizes and all(each.ok for each in tried):
                 ran = {each.point for each in tried if each.run}
                 alternatives.found = {point: point in ran for point in points}
                 return alternatives
             alternatives = Alternatives(call, None, "torch and the trace disagree")
     for upward in (True, False):
-        found = _Search(attempt, checker.quick, seconds / 2, upward).run()
-        if found is not None and checker.confirm(found).ok:
+        found = _Search(attempt, seconds / 2, upward).run()
+        if found is not None and found.confirmed().ok:
             alternatives.found[found.point] = found.run is not None
     return alternatives
 
@@ -83,8 +81,8 @@ def nearest(sizes: Region, point: Point) -> list[Point]:
     """The members next above and below; if there is neither, one that is partly each."""
     names = sizes.names
     # An axis of 1 often runs only because it broadcasts, which is not what anyone is after.
-    floors = {name: Line.between(min(n, 2), math.inf) for name, n in zip(names, point, strict=True)}
-    sizes = search.pruned(sizes & Region.box(names, floors)) or sizes
+    floors = {name: Line.between(min(n, 2)) for name, n in zip(names, point, strict=True)}
+    sizes = search.pruned(sizes.within(floors)) or sizes
     found = [search.nearest(sizes, point, upward=upward) for upward in (True, False)]
     if any(found):
         return [member for member in found if member]
@@ -105,57 +103,54 @@ def _distance(one: Point, other: Point) -> int:
 class _Search:
     """Tries sizes in one direction: likely ones first, and then ever further steps."""
 
-    def __init__(self, start: Attempt, checker: Checker, seconds: float, upward: bool) -> None:
-        self.start, self.checker, self.sign = start, checker, 1 if upward else -1
+    def __init__(self, start: Attempt, seconds: float, upward: bool) -> None:
+        self.start, self.origin, self.sign = start, start.point, 1 if upward else -1
         self.deadline = time.monotonic() + seconds
-        self.limit = start.call.engine.budget.up_to or max(
-            USUAL_LIMIT, 2 * max(start.point, default=1)
-        )
-        self.seen = {start.point}
+        usual = max(USUAL_LIMIT, 2 * max(self.origin, default=1))
+        self.limit = start.call.engine.budget.up_to or usual
+        self.seen = {self.origin}
         self.best: Attempt | None = None
 
     def run(self) -> Attempt | None:
-        origin = self.start.point
         self._first_of(self._steps(range(1, 3)))
-        self._first_of(iter(sorted(self._likely(), key=lambda point: _distance(point, origin))))
+        self._first_of(sorted(self._likely(), key=partial(_distance, self.origin)))
         self._first_of(self._steps(range(3, self.limit)))
-        for axis in range(len(origin) if self.best else 0):  # an axis may have gone too far
+        for axis in range(len(self.origin) if self.best else 0):  # an axis may have gone too far
             assert self.best is not None
             point = self.best.point
-            sizes = range(origin[axis], point[axis], self.sign)
+            sizes = range(self.origin[axis], point[axis], self.sign)
             self._first_of((*point[:axis], size, *point[axis + 1 :]) for size in sizes)
         return self.best
 
     def _likely(self) -> Iterator[Point]:
-        origin, failure = self.start.point, self.start.failure
+        failure = self.start.failure
         for unit in _ROUND_NUMBERS:
-            yield tuple(size + self.sign * (-self.sign * size % unit) for size in origin)
+            yield tuple(size + self.sign * (-self.sign * size % unit) for size in self.origin)
         for number in re.findall(r"\d+", failure.message if failure else ""):
-            yield (int(number),) * len(origin)
+            yield (int(number),) * len(self.origin)
 
     def _steps(self, lengths: range) -> Iterator[Point]:
-        origin = self.start.point
-        axes = range(len(origin))
+        axes = range(len(self.origin))
         for length in itertools.takewhile(self._may_improve, lengths):
             for moved in [*([axis] for axis in axes), axes]:
-                yield tuple(n + self.sign * length * (i in moved) for i, n in enumerate(origin))
+                step = self.sign * length
+                yield tuple(n + step * (i in moved) for i, n in enumerate(self.origin))
 
     def _may_improve(self, distance: int) -> bool:
-        return self.best is None or distance < _distance(self.best.point, self.start.point)
+        return self.best is None or distance < _distance(self.best.point, self.origin)
 
     def _within_reach(self, size: int, start: int) -> bool:
         return size == start or (2 <= size <= self.limit and (size - start) * self.sign > 0)
 
-    def _first_of(self, points: Iterator[Point]) -> None:
-        origin = self.start.point
+    def _first_of(self, points: Iterable[Point]) -> None:
         for point in points:
             if time.monotonic() > self.deadline:
                 return
-            if point in self.seen or not all(map(self._within_reach, point, origin)):
+            if point in self.seen or not all(map(self._within_reach, point, self.origin)):
                 continue
-            if self._may_improve(_distance(point, origin)):
+            if self._may_improve(_distance(point, self.origin)):
                 self.seen.add(point)
                 with suppress(UndecidedError):
-                    if (attempt := self.checker.attempt(self.start.call, point)).ok:
+                    if (attempt := attempt_at(self.start.call, point)).ok:
                         self.best = attempt
                         return

@@ -42,14 +42,17 @@ class Attempt:
         return self.failure is None
 
     @property
+    def cut(self) -> Cut | None:
+        return self.failure.cut if self.failure else None
+
+    @property
     def steps(self) -> list[Step]:
         """Those that finished."""
         return self.trace.steps if self.trace else []
 
     @property
     def steps_begun(self) -> list[Step]:
-        cut = self.failure and self.failure.cut
-        return [*self.steps, cut.step] if cut and cut.step else self.steps
+        return [*self.steps, self.cut.step] if self.cut and self.cut.step else self.steps
 
     @property
     def outputs(self) -> list[Sizes]:
@@ -61,8 +64,7 @@ class Attempt:
     @property
     def involved(self) -> list[str]:
         """The names that the failure is known to depend on."""
-        cut = self.failure and self.failure.cut
-        found: frozenset[str] = getattr(cut and cut.condition, "names", frozenset())
+        found = getattr(self.cut and self.cut.condition, "names", ())
         return [name for name in self.call.names if name in found]
 
     def number(self, value: Any) -> Any:
@@ -71,86 +73,69 @@ class Attempt:
     def sizes(self, dims: Dims) -> Sizes:
         return tuple(map(self.number, dims))
 
-    def words_of(self, cut: Cut) -> str:
-        return one_line(cut.reason.format(*map(self.number, cut.values)))
+    def confirmed(self, *, always: bool = False) -> Attempt:
+        """After a real run, if the call is to be verified."""
+        if (always or self.call.verify) and self.run is None:
+            self.ask_torch()
+        return self
 
-
-@dataclass(frozen=True)
-class Checker:
-    """Gives the verdict on single sizes."""
-
-    verify: bool
-
-    @property
-    def quick(self) -> Checker:
-        """One that asks torch only where it must."""
-        return replace(self, verify=False)
-
-    def attempt(self, call: NamedCall, point: Point | None = None) -> Attempt:
-        attempt = Attempt(call, call.point if point is None else point)
-        attempt.trace = trace = self._trace(attempt)
-        if trace is not None:
-            attempt.failure = _traced_failure(attempt, trace)
-        in_doubt = trace is None or trace.doubts or trace.assumptions
-        if in_doubt and (skipped := self._run(attempt)):
-            raise UndecidedError(f"only a real run can tell, and that {skipped}")
-        if attempt.run is None and attempt.call.rests_on_values:
-            self._run(attempt)
-        return self.confirm(attempt)
-
-    def confirm(self, attempt: Attempt) -> Attempt:
-        if self.verify and attempt.run is None:
-            self._run(attempt)
-        return attempt
-
-    def _trace(self, attempt: Attempt) -> Trace | None:
-        call = attempt.call
-        if not call.names:
-            attempt.obstacle = "the inputs have no size to vary"
-            return None
-        trace = call.engine.trace_at(attempt.point)
-        if isinstance(trace, Obstacle):
-            attempt.obstacle = trace.words
-            return None
-        if trace.stand_in:  # the sizes after it are plain numbers, which hide a spilled batch
-            attempt.obstacle = trace.stand_in
-            return None
-        return trace if trace.outputs or trace.cuts else None
-
-    def _run(self, attempt: Attempt) -> str | None:
+    def ask_torch(self) -> str | None:
         """Let torch decide; or say why it cannot."""
-        run = attempt.call.engine.run(attempt.point, attempt.trace)
+        run = self.call.engine.run(self.point, self.trace)
         if not run.skipped:
-            self._take(attempt, run)
+            self._take(run)
         return run.skipped
 
-    def _take(self, attempt: Attempt, run: RealRun) -> None:
-        attempt.run, expected = run, attempt.failure
+    def _take(self, run: RealRun) -> None:
+        self.run, expected = run, self.failure
         if run.site is None:
             if expected and expected.cut and (expected.spilled or not expected.cut.certain):
                 return
-            if expected or not attempt.trace:
-                attempt.trace, attempt.failure = None, self._real_spill(attempt, run)
+            if expected or not self.trace:
+                self.trace, self.failure = None, self._real_spill(run)
             return
-        message = one_line(f"{type(run.error).__name__}: {run.error}".removesuffix(": "))
+        message = abridged(f"{type(run.error).__name__}: {run.error}".removesuffix(": "))
         if expected is None or expected.spilled or expected.site.module != run.site.module:
-            attempt.trace, attempt.failure = None, Failure(run.site, message)
+            self.trace, self.failure = None, Failure(run.site, message)
         elif expected.site.op in ("raise", "") or expected.site.op != run.site.op:
             # Python code raised: it has its own words, and only a real run puts numbers in them.
-            attempt.failure = expected._replace(site=run.site, message=message)
+            self.failure = expected._replace(site=run.site, message=message)
 
-    def _real_spill(self, attempt: Attempt, run: RealRun) -> Failure | None:
-        call, point = attempt.call, attempt.point
+    def _real_spill(self, run: RealRun) -> Failure | None:
+        call, point = self.call, self.point
         if {sizes[:1] for sizes in run.outputs if sizes} <= {call.specs_at(point)[0].dims[:1]}:
             return None
         selection = Selection(call.engine.as_trace(point, run), call.subject.specs[0], Question())
         return selection.spill_site and Failure(selection.spill_site, "", spilled=True)
 
 
+def attempt_at(call: NamedCall, point: Point | None = None) -> Attempt:
+    """Asks torch only where it must."""
+    attempt = Attempt(call, call.point if point is None else point)
+    if isinstance(trace := _trace(call, attempt.point), Obstacle):
+        attempt.obstacle = trace.words
+    elif trace.outputs or trace.cuts:
+        attempt.trace, attempt.failure = trace, _traced_failure(attempt, trace)
+    in_doubt = attempt.trace is None or attempt.trace.doubts or attempt.trace.assumptions
+    if in_doubt and (skipped := attempt.ask_torch()):
+        raise UndecidedError(f"only a real run can tell, and that {skipped}")
+    if attempt.run is None and call.rests_on_values:
+        attempt.ask_torch()
+    return attempt
+
+
+def _trace(call: NamedCall, point: Point) -> Trace | Obstacle:
+    if not call.names:
+        return Obstacle("the inputs have no size to vary")
+    trace = call.engine.trace_at(point)
+    # The sizes after a stand-in are plain numbers, which hide a spilled batch.
+    return Obstacle(trace.stand_in) if isinstance(trace, Trace) and trace.stand_in else trace
+
+
 def _traced_failure(attempt: Attempt, trace: Trace) -> Failure | None:
     if trace.cuts:
         cut = trace.cuts[0]
-        return Failure(cut.site, attempt.words_of(cut), cut)
+        return Failure(cut.site, abridged(cut.reason.format(*attempt.sizes(cut.values))), cut)
     selection = Selection(trace, attempt.call.subject.specs[0], Question())
     if not selection.spilled:
         return None
@@ -159,7 +144,7 @@ def _traced_failure(attempt: Attempt, trace: Trace) -> Failure | None:
     return Failure(cut.site, "", replace(cut, step=step), spilled=True)
 
 
-def one_line(message: str) -> str:
+def abridged(message: str) -> str:
     """A long message starts with what was being done, and ends with what went wrong."""
     lines = [line.strip() for line in message.splitlines() if line.strip()]
     text = printable(" ".join(lines[:1] + lines[1:][-1:]))

@@ -12,7 +12,7 @@ from sizesolver.algebra.expr import Expr, summands
 from sizesolver.algebra.logic import Compare
 from sizesolver.algebra.ratio import Ratio
 from sizesolver.commands.check.attempt import Attempt
-from sizesolver.commands.check.diagnosis import Link
+from sizesolver.commands.check.diagnosis import SizeChange
 from sizesolver.ir.moves import Window
 from sizesolver.ir.records import Cut, Dims, Step
 
@@ -23,21 +23,19 @@ class _Change(NamedTuple):
     after: Dims
 
 
-def chain_of(attempt: Attempt) -> tuple[Link, ...]:
+def chain_of(attempt: Attempt) -> tuple[SizeChange, ...]:
     """The longest way from the input to the failure. A shorter one is marked where it forks."""
-    cut = attempt.failure and attempt.failure.cut
-    if not cut or not (names := names_at_fault(attempt)):
+    if not (cut := attempt.cut) or not (names := names_at_fault(attempt)):
         return ()
     position = {step: index for index, step in enumerate(attempt.steps)}
-    ends = _ends(attempt, cut, names)
-    ways = [_plain(attempt, _way_to(step, dims, names, position)) for step, dims in ends]
-    if not ways:
+    if not (ends := _ends(attempt, cut, names)):
         return ()
+    ways = [_plain(attempt, _way_to(step, dims, names, position)) for step, dims in ends]
     longest, *others = sorted(ways, key=len, reverse=True)
     fork = _shared_length(longest, others[0]) if others else 0
     too_small = isinstance(cut.condition, Compare) and cut.condition.operator == ">="
     links = [
-        Link(change.step.site, attempt.sizes(change.before), attempt.sizes(change.after))
+        SizeChange(change.step.site, attempt.sizes(change.before), attempt.sizes(change.after))
         for change in longest
     ]
     if others and fork < len(longest) and not too_small:
@@ -55,7 +53,7 @@ def chain_of(attempt: Attempt) -> tuple[Link, ...]:
 
 def names_at_fault(attempt: Attempt) -> list[str]:
     """If the model turned its sizes into plain numbers, the failing axis still tells."""
-    cut = attempt.failure and attempt.failure.cut
+    cut = attempt.cut
     if attempt.involved or not cut or not cut.step or cut.axis is None:
         return attempt.involved
     dims = [d for dims in cut.step.inputs[:1] for d in dims[cut.axis : cut.axis + 1]]
@@ -129,7 +127,8 @@ def _rounding(attempt: Attempt, change: _Change) -> str:
         if window.output(stride * size) == size:  # it divides, so a multiple would be exact
             if size % stride:
                 way = "up" if attempt.number(window.output(size)) * stride > size else "down"
-                return f"{_indivisible(size, stride)}, so this rounds {way}"
+                flaw = "odd" if stride == 2 else f"no multiple of {stride}"
+                return f"{size} is {flaw}, so this rounds {way}"
         elif left := (size + window.before + window.after - window.extent) % stride:
             return f"the last window {'overhangs' if window.ceil_mode else f'leaves {left} over'}"
     if len(change.before) == len(change.after) == 1 and not step.windows:
@@ -141,17 +140,11 @@ def _rounding(attempt: Attempt, change: _Change) -> str:
 
 def _float_error(attempt: Attempt, step: Step) -> str:
     """A scale factor that should give a whole size, but falls just short of it in floats."""
-    factors = step.kwargs.get("scale_factor")
+    factors = step.kwargs.get(step.op.scaled_by) if step.op.scaled_by else None
     factors = factors if isinstance(factors, tuple | list) else [factors] * len(step.inputs[0][2:])
     for dim, factor in zip(step.inputs[0][2:], factors, strict=False):
         if isinstance(factor, Ratio | float):
             size, scale = attempt.number(dim), attempt.number(Ratio.of(factor).recipe)
-            if size * scale < round(size * scale) and math.isclose(
-                size * scale, round(size * scale)
-            ):
-                return f"{size} * {scale} is {size * scale} in floats, which rounds down"
+            if (scaled := size * scale) < round(scaled) and math.isclose(scaled, round(scaled)):
+                return f"{size} * {scale} is {scaled} in floats, which rounds down"
     return ""
-
-
-def _indivisible(size: int, stride: int) -> str:
-    return f"{size} is odd" if stride == 2 else f"{size} is no multiple of {stride}"

@@ -12,14 +12,13 @@ from torch import nn
 from sizesolver.algebra.printing import formula
 from sizesolver.budget import Budget
 from sizesolver.commands.check.alternatives import Alternatives, survey
-from sizesolver.commands.check.attempt import Attempt, Checker, one_line
+from sizesolver.commands.check.attempt import Attempt, abridged, attempt_at
 from sizesolver.commands.check.chain import chain_of, names_at_fault
-from sizesolver.commands.check.diagnosis import Diagnosis, Note
+from sizesolver.commands.check.diagnosis import Diagnosis, Note, site_text
 from sizesolver.commands.check.mistakes import Mistake, find_mistake, first_attempt, unbatched_step
 from sizesolver.commands.check.named_call import NamedCall, Order
 from sizesolver.commands.check.notes import notes_on, other_mode
 from sizesolver.commands.check.operands import operands_of
-from sizesolver.commands.check.report import site_text
 from sizesolver.commands.check.requirements import condition_text, rule_text
 from sizesolver.commands.check.suggestions import corrections, larger_batch, resizings
 from sizesolver.errors import InputError
@@ -62,61 +61,51 @@ def check(
             f"check needs a number for {', '.join(names)}, as in 1,3,224,224; solve takes names"
         )
     subject = Subject(model, specs, train=train, budget=budget)
-    checker, specs = Checker(verify), subject.specs
-    attempt = checker.confirm(first_attempt(NamedCall(subject, specs), checker))
+    attempt = first_attempt(NamedCall(subject, subject.specs, verify)).confirmed()
     if attempt.ok:
-        return replace(_facts(attempt), notes=tuple(notes_on(attempt, checker)))
-    diagnosis = _diagnose(attempt, checker)
+        return replace(_facts(attempt), notes=tuple(notes_on(attempt)))
+    diagnosis = _diagnose(attempt)
     if repair and diagnosis.kind not in ("order", "rank") and attempt.trace:
-        from sizesolver.commands.design.repair import (
-            quick_repair,  # slow to import, and often unused
-        )
+        # Slow to import, and often unused.
+        from sizesolver.commands.design.repair import quick_repair
 
         seconds = min(_REPAIR_SECONDS, subject.budget.seconds)
-        diagnosis = replace(
-            diagnosis, repair=quick_repair(subject, seconds, subject.budget.megabytes)
-        )
+        return replace(diagnosis, repair=quick_repair(subject, seconds, subject.budget.megabytes))
     return diagnosis
 
 
-def _diagnose(attempt: Attempt, checker: Checker) -> Diagnosis:
+def _diagnose(attempt: Attempt) -> Diagnosis:
     # Without its batch axis an input can run at some absurd size, so that is ruled out first.
     suspect = not attempt.involved or unbatched_step(attempt) is not None
-    if suspect and (mistake := find_mistake(attempt, checker)):
+    if suspect and (mistake := find_mistake(attempt)):
         return _of_mistake(attempt, mistake)
-    alternatives = survey(attempt, checker, seconds=attempt.call.engine.budget.seconds)
+    alternatives = survey(attempt)
     if alternatives.found:
-        return _of_size(attempt, alternatives, checker)
-    if not suspect and (mistake := find_mistake(attempt, checker)):
+        return _of_size(attempt, alternatives)
+    if not suspect and (mistake := find_mistake(attempt)):
         return _of_mistake(attempt, mistake)
     call = attempt.call
     # The size may lie on another axis.
     for order in (Order.CHANNELS_LAST, Order.LEADING, Order.NO_CHANNELS):
-        other = NamedCall(call.subject, call.given, order)
+        other = replace(call, order=order)
         if [spec.dims for spec in other.subject.specs] == [s.dims for s in call.subject.specs]:
             continue
-        again = checker.quick.attempt(other)
-        found = (
-            survey(again, checker, seconds=attempt.call.engine.budget.seconds / 4)
-            if again.involved
-            else None
-        )
-        if found and found.found:
-            return _of_size(checker.confirm(again), found, checker)
-    if not attempt.involved and (run := replace(checker, verify=True).confirm(attempt).run):
+        again = attempt_at(other)
+        if again.involved and (nearby := survey(again, share=0.25)).found:
+            return _of_size(again.confirmed(), nearby)
+    if not attempt.involved and (run := attempt.confirmed(always=True).run):
         run.refuse_wrong_call()
-    return _of_size(attempt, alternatives, checker)
+    return _of_size(attempt, alternatives)
 
 
 def _facts(attempt: Attempt) -> Diagnosis:
     """What happened at this size, before any cause is sought."""
     call, failure, run = attempt.call, attempt.failure, attempt.run
     model = call.subject.model
+    named = type(model) if isinstance(model, nn.Module) else model
     facts = Diagnosis(
         kind="ok",
-        model=type(model).__name__
-        if isinstance(model, nn.Module)
-        else getattr(model, "__name__", "the model"),
+        model=getattr(named, "__name__", "the model"),
         inputs=call.given,
         mode=call.subject.mode,
         ran=run is not None,
@@ -124,26 +113,23 @@ def _facts(attempt: Attempt) -> Diagnosis:
     )
     if failure is None:
         return facts
-    layer, notes = call.subject.module_at(failure.site.module), []
-    if failure.cut and not failure.cut.certain and not (run and run.error):
-        notes.append(
-            Note("uncertain", "torch may run this with some data, draw or backend, but not all")
-        )
+    layer = call.subject.module_at(failure.site.module)
+    uncertain = failure.cut and not failure.cut.certain and not (run and run.error)
+    note = Note("uncertain", "torch may run this with some data, draw or backend, but not all")
     return replace(
         facts,
         kind="spill" if failure.spilled else "size",
         site=failure.site,
         layer_type=type(layer).__name__ if layer is not None else None,
         problem=_spill_words(attempt) if failure.spilled else failure.message,
-        torch_error=one_line(str(run.error)) if run and run.error else None,
+        torch_error=abridged(str(run.error)) if run and run.error else None,
         operands=operands_of(attempt),
-        notes=tuple(notes),
+        notes=(note,) if uncertain else (),
     )
 
 
 def _spill_words(attempt: Attempt) -> str:
-    cut = attempt.failure and attempt.failure.cut
-    batch = attempt.call.given[0].dims[0]
+    cut, batch = attempt.cut, attempt.call.given[0].dims[0]
     rows = next(sizes[0] for sizes in attempt.outputs if sizes and sizes[0] != batch)
     result = f"a batch of {batch} comes out as {rows}"
     if not cut or not cut.step:
@@ -156,11 +142,8 @@ def _of_mistake(attempt: Attempt, mistake: Mistake) -> Diagnosis:
     edit, facts = mistake.edit, _facts(attempt)
     notes = facts.notes
     if mistake.alternatives and (failure := mistake.mended.failure):
-        notes += (
-            Note(
-                "size", f"with that put right, the size is wrong too, at {site_text(failure.site)}"
-            ),
-        )
+        words = f"with that put right, the size is wrong too, at {site_text(failure.site)}"
+        notes += (Note("size", words),)
         facts = _with_rule(facts, mistake.alternatives)
     return replace(
         facts,
@@ -171,20 +154,19 @@ def _of_mistake(attempt: Attempt, mistake: Mistake) -> Diagnosis:
     )
 
 
-def _of_size(attempt: Attempt, alternatives: Alternatives, checker: Checker) -> Diagnosis:
+def _of_size(attempt: Attempt, alternatives: Alternatives) -> Diagnosis:
     call, facts = attempt.call, _facts(attempt)
-    suggestions = (*resizings(alternatives), *larger_batch(attempt, checker))
-    kind, notes = facts.kind, [*facts.notes, *other_mode(attempt, checker)]
+    suggestions = (*resizings(alternatives), *larger_batch(attempt))
+    kind, notes = facts.kind, [*facts.notes, *other_mode(attempt)]
     if alternatives.proof is None:
         notes.append(Note("unproved", f"no rule for all sizes is proved: {alternatives.obstacle}"))
         kind = kind if suggestions or attempt.involved else "unknown"
     elif not alternatives.found and alternatives.proof.cuts:
         kind, last = kind if suggestions else "never", alternatives.proof.cuts[-1]
         if last.site != facts.site:
-            words = one_line(last.reason.format(*map(formula, last.values)))
-            notes.append(
-                Note("blocker", f"sizes that get further fail at {site_text(last.site)}: {words}")
-            )
+            words = abridged(last.reason.format(*map(formula, last.values)))
+            place = site_text(last.site)
+            notes.append(Note("blocker", f"sizes that get further fail at {place}: {words}"))
     moved = [
         name
         for axis, name in enumerate(alternatives.call.names)

@@ -1,10 +1,9 @@
 """The result of `check`, and its report."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
-from sizesolver.commands.check.report import shapes_text, site_text
 from sizesolver.commands.solve.report import site_data
 from sizesolver.ir.call import InputSpec, size_names
 from sizesolver.ir.records import Site
@@ -32,7 +31,7 @@ _VERBS = {"pad": "pad to", "crop": "crop to", "pad and crop": "pad and crop to"}
 
 
 @dataclass(frozen=True)
-class Link:
+class SizeChange:
     """An op that changed the sizes at fault. `cause` marks the one whose rounding is to blame."""
 
     site: Site
@@ -104,7 +103,7 @@ class Diagnosis(Reported):
     problem: str = ""
     torch_error: str | None = None
     operands: tuple[Operand, ...] = ()
-    chain: tuple[Link, ...] = ()
+    chain: tuple[SizeChange, ...] = ()
     condition: str | None = None
     pattern: tuple[InputSpec, ...] = ()
     sizes: SizeSet | None = None
@@ -168,7 +167,7 @@ class Diagnosis(Reported):
                 for each in self.suggestions
             ],
             "repair": self.repair,
-            "notes": [{"kind": note.kind, "text": note.text} for note in self.notes],
+            "notes": [asdict(note) for note in self.notes],
         }
 
     def __bool__(self) -> bool:
@@ -187,6 +186,17 @@ class Diagnosis(Reported):
         room = max(_MOST_LINES - len([*lines(before + after)]), 3)
         why = Labelled("why:", [_chain(self.chain, room)] if self.chain else [])
         return Report([*before, why, *after], verdict.style, margin=6)
+
+
+def shapes_text(inputs: Iterable[InputSpec]) -> str:
+    return " and ".join(map(str, inputs))
+
+
+def site_text(site: Site) -> str:
+    op = site.op.strip("_")
+    details = ", ".join(str(part) for part in (site.module and op, site.source) if part)
+    name = f"layer {site.module}" if site.module.isdigit() else site.module or op
+    return f"{name} ({details})" if details else name
 
 
 def _claim(diagnosis: Diagnosis) -> str:
@@ -219,11 +229,9 @@ def _at_fault(diagnosis: Diagnosis) -> str:
 
 
 def _standing(diagnosis: Diagnosis) -> str:
+    torch = "this input was traced, not run in torch"
     if diagnosis.ran:
-        deed = "rejected" if diagnosis.torch_error is not None else "ran"
-        torch = f"torch {deed} this input"
-    else:
-        torch = "this input was traced, not run in torch"
+        torch = f"torch {'ran' if diagnosis.torch_error is None else 'rejected'} this input"
     if suggestions := diagnosis.suggestions:
         ran = sum(suggestion.ran for suggestion in suggestions)
         if ran == len(suggestions):
@@ -239,8 +247,7 @@ def _shape(sizes: Sequence[int]) -> str:
 
 
 def _place(diagnosis: Diagnosis) -> Iterator[str]:
-    site = diagnosis.site
-    if site is None:
+    if (site := diagnosis.site) is None:
         return
     module = f"layer {site.module} ({diagnosis.layer_type})" if site.module else diagnosis.model
     place = f"{site.source}, in {module}" if site.source else f"in {module}"
@@ -266,14 +273,13 @@ def _place(diagnosis: Diagnosis) -> Iterator[str]:
 
 
 def _operand(operand: Operand) -> str:
-    origin = operand.origin
-    if origin is None:
+    if (origin := operand.origin) is None:
         return f"{_shape(operand.shape)}, which is fixed"
     source = "the input" if origin.op == "input" else site_text(origin)
     return f"{_shape(operand.shape)} from {source}"
 
 
-def _chain(chain: Sequence[Link], room: int) -> Table:
+def _chain(chain: Sequence[SizeChange], room: int) -> Table:
     """Where there is no room for all, the links nearest to a remark or to an end stay."""
     anchors = [0, len(chain) - 1, *(index for index, link in enumerate(chain) if link.remark)]
     ranked = sorted(
@@ -286,7 +292,7 @@ def _chain(chain: Sequence[Link], room: int) -> Table:
     return Table(("layer", "op", "from", "to", ""), rows, {2}, gaps=("", "  ", "  ", " -> ", "  "))
 
 
-def _rows(chain: Sequence[Link], shown: set[int]) -> list[tuple[str, str, str, str, str]]:
+def _rows(chain: Sequence[SizeChange], shown: set[int]) -> list[tuple[str, str, str, str, str]]:
     rows, start = [], 0
     for index, link in enumerate(chain):
         if index not in shown and index + 1 not in shown and index + 1 < len(chain):

@@ -14,7 +14,7 @@ import torch
 from sizesolver.algebra.expr import Symbol
 from sizesolver.algebra.logic import Compare
 from sizesolver.commands.check.alternatives import Alternatives, survey
-from sizesolver.commands.check.attempt import Attempt, Checker
+from sizesolver.commands.check.attempt import Attempt, attempt_at
 from sizesolver.commands.check.named_call import NamedCall, Order
 from sizesolver.errors import UndecidedError
 from sizesolver.ir.call import InputSpec
@@ -58,15 +58,14 @@ class Mistake(NamedTuple):
     alternatives: Alternatives | None = None
 
 
-def first_attempt(call: NamedCall, checker: Checker) -> Attempt:
+def first_attempt(call: NamedCall) -> Attempt:
     """Read the shapes again if the model takes their last axis for its channels."""
-    attempt = checker.quick.attempt(call)
+    attempt = attempt_at(call)
     spec = call.subject.specs[0]
     if call.order is Order.CHANNELS_FIRST and not call.labelled and len(spec.dims) > 2:
         last = Symbol(str(spec.dims[-1]))
         if _is_read_as_channels(last, attempt.steps_begun) or _fails_as_channels(last, attempt):
-            again = NamedCall(call.subject, call.given, Order.CHANNELS_LAST)
-            return checker.quick.attempt(again)
+            return attempt_at(replace(call, order=Order.CHANNELS_LAST))
     return attempt
 
 
@@ -86,17 +85,15 @@ def _is_read_as_channels(size: Symbol, steps: list[Step]) -> bool:
 
 def _fails_as_channels(size: Symbol, attempt: Attempt) -> bool:
     """Torch's Python layers test the count themselves, before any op sees it."""
-    failure = attempt.failure
-    test = failure and failure.cut and failure.cut.condition
+    test = attempt.cut and attempt.cut.condition
     bare = isinstance(test, Compare) and test.operator == "==" and size in (test.left, test.right)
     return bare and _is_about(Concern.FEATURES, attempt)
 
 
 def _is_about(concern: Concern, attempt: Attempt) -> bool:
-    failure = attempt.failure
-    if failure and failure.cut and failure.cut.concern:
-        return failure.cut.concern is concern
-    return bool(failure and re.search(_WORDS[concern], failure.message))
+    if attempt.cut and attempt.cut.concern:
+        return attempt.cut.concern is concern
+    return bool(attempt.failure and re.search(_WORDS[concern], attempt.failure.message))
 
 
 def _is_convolution(step: Step) -> bool:
@@ -109,7 +106,7 @@ def unbatched_step(attempt: Attempt) -> Step | None:
     return step if step and len(step.inputs[0]) == len(step.inputs[1]) - 1 else None
 
 
-def find_mistake(attempt: Attempt, checker: Checker) -> Mistake | None:
+def find_mistake(attempt: Attempt) -> Mistake | None:
     """The first edit that works; failing that, the first that leaves only a wrong size."""
     call, promising = attempt.call, []
     for edit in _edits(attempt):
@@ -117,17 +114,17 @@ def find_mistake(attempt: Attempt, checker: Checker) -> Mistake | None:
         given[edit.input] = edit.applied(given[edit.input])
         order = call.order if edit.kind == "channels" else Order.CHANNELS_FIRST
         with suppress(UndecidedError):
-            mended = first_attempt(NamedCall(call.subject, given, order), checker)
+            mended = first_attempt(replace(call, given=tuple(given), order=order))
             if unbatched_step(mended):
                 continue
-            if mended.ok and checker.confirm(mended).ok:
+            if mended.ok and mended.confirmed().ok:
                 return Mistake(edit, mended)
             further = len(mended.steps) > len(attempt.steps) or unbatched_step(attempt)
             changed = _complaint(mended) != _complaint(attempt)
             if further and changed and mended.involved and attempt.trace:
                 promising.append((edit, mended))
     for edit, mended in promising:
-        alternatives = survey(mended, checker, seconds=attempt.call.engine.budget.seconds / 4)
+        alternatives = survey(mended, share=0.25)
         if alternatives.found:
             return Mistake(edit, mended, alternatives)
     return None
@@ -139,11 +136,8 @@ def _complaint(attempt: Attempt) -> object:
 
 def _edits(attempt: Attempt) -> Iterator[Edit]:
     # An extra axis makes much else run by broadcasting, so something has to point at the rank.
-    rank_in_doubt = (
-        unbatched_step(attempt)
-        or _is_about(Concern.RANK, attempt)
-        or _is_about(Concern.FEATURES, attempt)
-    )
+    concerns = Concern.RANK, Concern.FEATURES
+    rank_in_doubt = unbatched_step(attempt) or any(_is_about(each, attempt) for each in concerns)
     for index, spec in enumerate(attempt.call.given):
         yield from _reorderings(index, spec)
         if rank_in_doubt:

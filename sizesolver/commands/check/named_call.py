@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import copy
 import itertools
-from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from enum import Enum
 
 import torch
@@ -28,26 +27,25 @@ class Order(Enum):
     LEADING = "the leading axis: a batch, or the steps of a time-major sequence"
 
 
+@dataclass(eq=False)
 class NamedCall:
     """The inputs `given`, as a `subject` with named sizes and the `point` that the names are at.
 
     Inputs whose sizes are all equal, such as an image and its mask, share their names. With
-    `square`, so do the equal sizes within one input.
+    `square`, so do the equal sizes within one input. With `verify`, torch confirms each verdict.
     """
 
-    def __init__(
-        self,
-        model: Subject,
-        given: Sequence[InputSpec],
-        order: Order = Order.CHANNELS_FIRST,
-        *,
-        square: bool = False,
-    ) -> None:
-        self.given, self.order, self.square = tuple(given), order, square
+    model: Subject
+    given: tuple[InputSpec, ...]
+    verify: bool
+    order: Order = Order.CHANNELS_FIRST
+    square: bool = False
+
+    def __post_init__(self) -> None:
         self.values: dict[str, int] = {}
         self.words: dict[str, str] = {}
         self._shared: dict[tuple[int, ...], list[str]] = {}
-        self.subject = copy.copy(model)
+        self.subject = copy.copy(self.model)
         self.subject.specs = tuple(map(self._named, itertools.count(), self.given))
         self.names = self.subject.names = size_names(self.subject.specs)
         self.engine = Engine(self.subject)

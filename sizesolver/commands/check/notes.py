@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 
 from sizesolver.algebra.expr import Expr
 from sizesolver.commands.check.alternatives import nearest, prove
-from sizesolver.commands.check.attempt import Attempt, Checker
-from sizesolver.commands.check.diagnosis import Note
+from sizesolver.commands.check.attempt import Attempt, attempt_at
+from sizesolver.commands.check.diagnosis import Note, shapes_text, site_text
 from sizesolver.commands.check.mistakes import unbatched_step
 from sizesolver.commands.check.named_call import NamedCall
-from sizesolver.commands.check.report import shapes_text, site_text
 from sizesolver.errors import SizeSolverError
 from sizesolver.ir.ops import Role
 from sizesolver.rules.broadcasting import with_rank
@@ -19,16 +19,15 @@ from sizesolver.rules.broadcasting import with_rank
 _NEAR = 1.25  # an output within this factor of the input was probably meant to equal it
 
 
-def notes_on(attempt: Attempt, checker: Checker) -> Iterator[Note]:
+def notes_on(attempt: Attempt) -> Iterator[Note]:
     if step := unbatched_step(attempt):
-        yield Note(
-            "unbatched", f"{site_text(step.site)} reads its input as one sample with no batch axis"
-        )
+        text = f"{site_text(step.site)} reads its input as one sample with no batch axis"
+        yield Note("unbatched", text)
     yield from _broadcast(attempt)
     yield from _output(attempt)
     if attempt.trace and attempt.call.subject.mode == "eval":
         with suppress(SizeSolverError):
-            yield from _training(attempt, checker)
+            yield from _training(attempt)
 
 
 def _broadcast(attempt: Attempt) -> Iterator[Note]:
@@ -59,10 +58,8 @@ def _output(attempt: Attempt) -> Iterator[Note]:
     if grows and isinstance(batch := named[0], int) and output[0] != batch:
         rows = f"{output[0] // batch} for each sample" if output[0] % batch == 0 else "uneven"
         text = f"the output's leading axis is {output[0]} for a batch of {batch} ({rows}): "
-        text += (
-            f"it depends on the size; `solve --where 'output.shape[0] == {batch}'` keeps the batch"
-        )
-        yield Note("rows", text)
+        hint = f"`solve --where 'output.shape[0] == {batch}'` keeps the batch"
+        yield Note("rows", f"{text}it depends on the size; {hint}")
     elif len(output) == len(given) > 2:
         pairs = {
             call.words[name]: (int(before), after)
@@ -75,27 +72,27 @@ def _output(attempt: Attempt) -> Iterator[Note]:
             yield Note("output size", text)
 
 
-def other_mode(attempt: Attempt, checker: Checker) -> Iterator[Note]:
+def other_mode(attempt: Attempt) -> Iterator[Note]:
     """Of a size that fails in training mode: whether that is the only trouble."""
     if attempt.trace and attempt.call.subject.mode == "train":
         with suppress(SizeSolverError):
-            if checker.attempt(_in_mode(attempt.call, training=False)).ok:
+            if attempt_at(_in_mode(attempt.call, training=False)).confirmed().ok:
                 yield Note("eval", "only training needs this: in eval mode the same input works")
 
 
 def _in_mode(call: NamedCall, *, training: bool) -> NamedCall:
-    return NamedCall(call.subject.in_mode(train=training), call.given, call.order)
+    return replace(call, model=call.subject.in_mode(train=training))
 
 
-def _training(attempt: Attempt, checker: Checker) -> Iterator[Note]:
+def _training(attempt: Attempt) -> Iterator[Note]:
     call = _in_mode(attempt.call, training=True)
-    trained = checker.quick.attempt(call)
-    if trained.ok or not (failure := checker.confirm(trained).failure) or failure.spilled:
+    trained = attempt_at(call)
+    if trained.ok or not (failure := trained.confirmed().failure) or failure.spilled:
         return
     proof = prove(call).proof
     points = nearest(proof.sizes, call.point) if proof else []
     if points or failure.site.op not in ("raise", ""):  # else it wants labels, or the like
         text = f"this fails in training mode, at {site_text(failure.site)}: {failure.message}"
-        if points and checker.attempt(call, points[0]).ok:
+        if points and attempt_at(call, points[0]).confirmed().ok:
             text += f"; {shapes_text(call.specs_at(points[0]))} would train"
         yield Note("training", text)

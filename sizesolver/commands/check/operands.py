@@ -9,20 +9,10 @@ from sizesolver.commands.check.attempt import Attempt
 from sizesolver.commands.check.diagnosis import Operand
 from sizesolver.ir.records import Site, Step
 
-_OPERATORS = {
-    ast.Add: "add",
-    ast.Sub: "sub",
-    ast.Mult: "mul",
-    ast.Div: "div",
-    ast.MatMult: "matmul",
-}
-
 
 def operands_of(attempt: Attempt) -> tuple[Operand, ...]:
-    cut = attempt.failure and attempt.failure.cut
-    if not cut or cut.step is None:
+    if not attempt.cut or (step := attempt.cut.step) is None:
         return ()
-    step = cut.step
     module = attempt.call.subject.module_at(step.site.module)
     inside_torch = type(module).__module__.startswith("torch.")
     spans = None if inside_torch else _spans(step)
@@ -50,7 +40,7 @@ def _spans(step: Step) -> list[tuple[int, int]] | None:
         return None
     found = [
         operands
-        for operands in _uses(tree, step.site.op.strip("_"))
+        for operands in _uses(tree, step)
         if not any(isinstance(node, ast.Constant) for node in operands)
     ]
     if len(found) != 1 or len(found[0]) != len(step.inputs) or not line.isascii():
@@ -60,11 +50,12 @@ def _spans(step: Step) -> list[tuple[int, int]] | None:
     return [(node.col_offset, node.end_col_offset or 0) for node in found[0]]
 
 
-def _uses(tree: ast.AST, op: str) -> Iterator[list[ast.expr]]:
+def _uses(tree: ast.AST, step: Step) -> Iterator[list[ast.expr]]:
+    op = step.site.op.strip("_")
     for node in ast.walk(tree):
         match node:
             case ast.BinOp(left, operator, right) | ast.AugAssign(left, operator, right):
-                if _OPERATORS.get(type(operator)) == op:
+                if type(operator) is step.op.sign:
                     yield [left, right]
             case ast.Call(ast.Attribute(attr=name) | ast.Name(name), arguments) if name == op:
                 first = arguments[0] if arguments else None

@@ -19,8 +19,7 @@ _LONGEST_RULE = 110
 
 
 def condition_text(attempt: Attempt, alternatives: Alternatives) -> str | None:
-    cut = attempt.failure and attempt.failure.cut
-    if not cut or not attempt.involved:
+    if not (cut := attempt.cut) or not attempt.involved:
         return None
     proof = alternatives.proof if alternatives.call is attempt.call else None
     if proof and not all(evaluate(cut.condition, size) for size in search.samples(proof.sizes)):

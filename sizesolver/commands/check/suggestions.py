@@ -5,15 +5,18 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 
 from sizesolver.commands.check.alternatives import Alternatives
-from sizesolver.commands.check.attempt import Attempt, Checker
+from sizesolver.commands.check.attempt import Attempt, attempt_at
 from sizesolver.commands.check.diagnosis import Suggestion
 from sizesolver.commands.check.mistakes import Mistake
 from sizesolver.commands.check.named_call import NamedCall
 from sizesolver.errors import UndecidedError
 from sizesolver.frontends.loading.signatures import parameter_names
 from sizesolver.ir.call import InputSpec
+from sizesolver.ir.ops import Role
+from sizesolver.rules.api import names_with
 
 
 def resizings(alternatives: Alternatives) -> Iterator[Suggestion]:
@@ -21,20 +24,14 @@ def resizings(alternatives: Alternatives) -> Iterator[Suggestion]:
     for point, ran in alternatives.found.items():
         changes = [new - old for new, old in zip(point, call.point, strict=True)]
         inputs = call.specs_at(point)
-        code = _code(call, _variables(call), inputs)
-        if min(changes) < 0 < max(changes):
-            yield Suggestion("pad and crop", inputs, code, ran)
-        else:
-            yield Suggestion("pad" if max(changes) > 0 else "crop", inputs, code, ran)
+        action: Any = "crop" if max(changes) <= 0 else "pad and crop" if min(changes) < 0 else "pad"
+        yield Suggestion(action, inputs, _code(call, _variables(call), inputs), ran)
 
 
 def corrections(mistake: Mistake) -> Iterator[Suggestion]:
-    edit, call = mistake.edit, (mistake.alternatives or mistake.mended).call
-    found = (
-        mistake.alternatives.found
-        if mistake.alternatives
-        else {call.point: bool(mistake.mended.run)}
-    )
+    edit, mended, alternatives = mistake
+    call = (alternatives or mended).call
+    found = alternatives.found if alternatives else {call.point: bool(mended.run)}
     starts = _variables(call)
     starts[edit.input] = edit.code.format(starts[edit.input])
     for point, ran in found.items():
@@ -42,16 +39,16 @@ def corrections(mistake: Mistake) -> Iterator[Suggestion]:
         yield Suggestion(edit.kind, inputs, _code(call, starts, inputs) if edit.code else (), ran)
 
 
-def larger_batch(attempt: Attempt, checker: Checker) -> Iterator[Suggestion]:
+def larger_batch(attempt: Attempt) -> Iterator[Suggestion]:
     """Batch statistics need a second value, which a second sample gives."""
     call = attempt.call
-    if attempt.failure and attempt.failure.site.op == "batch_norm":
+    if attempt.failure and attempt.failure.site.op in names_with(Role.BATCH_STATISTICS):
         given = [
             replace(spec, dims=(2, *spec.dims[1:])) if spec.dims[:1] == (1,) else spec
             for spec in call.given
         ]
         with suppress(UndecidedError):
-            if (other := checker.attempt(NamedCall(call.subject, given, call.order))).ok:
+            if (other := attempt_at(replace(call, given=tuple(given))).confirmed()).ok:
                 yield Suggestion("batch", tuple(given), (), other.run is not None)
 
 

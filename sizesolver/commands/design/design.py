@@ -11,6 +11,7 @@ from typing import Any
 from sizesolver.algebra.expr import Symbol
 from sizesolver.budget import Budget
 from sizesolver.commands.design.conflicts import Clash
+from sizesolver.commands.design.encoding import OUT_OF_TIME
 from sizesolver.commands.design.family import Family
 from sizesolver.commands.design.repair import MOST_EDITS, Repair
 from sizesolver.commands.design.search import Problem, Search
@@ -19,7 +20,7 @@ from sizesolver.commands.design.sources import Families, families_of
 from sizesolver.commands.design.targets import Shapes, Target, is_square, spelt
 from sizesolver.commands.design.unknowns import parse_free
 from sizesolver.engine.question import Question
-from sizesolver.engine.where import Where, parse_where
+from sizesolver.engine.where import parse_where
 from sizesolver.errors import InputError, UndecidedError, whole_number
 from sizesolver.frontends.loading.printouts import confirming_printouts
 from sizesolver.frontends.python.subject import Subject
@@ -75,18 +76,17 @@ def design(
         UndecidedError: If no solution was found, and yet none was proved not to exist.
     """
     limit, conditions = whole_number("limit", limit), parse_where(where)
-    goal = Question(flatten, same_size, lossless, _span(receptive_field))
+    goal = Question(flatten, same_size, lossless, _span(receptive_field), where=conditions)
     specs = parse_call(shapes, kwargs)
     families = families_of(model, parse_free(free), conditions, train)
     first = families.first
     subject = Subject(first.model, specs, budget=budget)
-    calls, budget = [subject.specs, *_more_shapes(also, subject.specs)], subject.budget
-    problem = _problem(calls, goal, conditions, first, subject)
-    problem = replace(problem, budget=budget, deadline=time.monotonic() + 3 * budget.seconds)
+    calls = [subject.specs, *_more_shapes(also, subject.specs)]
+    problem = _problem(calls, goal, first, subject)
     designs = Designs(
         solutions=[],
         targets=list(map(spelt, calls)),
-        conditions=replace(goal, where=conditions).words(),
+        conditions=goal.words(),
         mode=subject.mode,
         ranges={u.name: u.values for u in (*families.tried, *first.unknowns)},
         complete=False,
@@ -122,7 +122,7 @@ def _search(
     designs.obstacle, more = None, False
     for family in families:
         if time.monotonic() > problem.deadline:
-            designs.obstacle = "the time ran out"
+            designs.obstacle = OUT_OF_TIME
             break
         one = Search(family.per_axis() if per_axis else family, problem)
         own = list(islice(one.solutions(), limit))
@@ -137,18 +137,13 @@ def _search(
     designs.complete = len(found) <= limit and not more and not designs.obstacle
 
 
-def _problem(
-    calls: Sequence[Shapes],
-    goal: Question,
-    where: Sequence[Where],
-    family: Family,
-    subject: Subject,
-) -> Problem:
+def _problem(calls: Sequence[Shapes], goal: Question, family: Family, subject: Subject) -> Problem:
     """Check the names in the conditions, and set apart those that say which sizes to serve."""
     unknowns = [*family.chosen, *(unknown.name for unknown in family.unknowns)]
     sizes = {name for specs in calls for name in size_names(specs)}
     for name in sorted(sizes & set(unknowns)):
         raise InputError(f"{name} names both an input size and an unknown; rename one")
+    where: Any = goal.where
     picking = [w for w in where if w.names and w.names <= sizes and not w.axes]
     goal = replace(goal, where=[w for w in where if w not in picking])
     targets, everywhere = [], []
@@ -166,25 +161,24 @@ def _problem(
         if search.member(region) is None:
             raise InputError(f"the conditions leave no size of {spelt(specs)} to design for")
         everywhere.append((specs, region))
-    return Problem(goal, targets, everywhere)
+    deadline = time.monotonic() + 3 * subject.budget.seconds
+    return Problem(goal, targets, everywhere, subject.budget, deadline)
 
 
 def _more_shapes(also: Any, first: Shapes) -> list[Shapes]:
     """The call `first` again, with other shapes for its inputs."""
+
+    def resized(spec: InputSpec, other: InputSpec) -> InputSpec:
+        return replace(spec, dims=other.dims, labels=other.labels, dtype=other.dtype or spec.dtype)
+
     single = isinstance(also, str | InputSpec) or not isinstance(also, Iterable)
     calls = []
     for item in [also] if single else also:
-        others = parse_call(
-            item if isinstance(item, list | tuple) and not is_shape(item) else [item]
-        )
+        is_several = isinstance(item, list | tuple) and not is_shape(item)
+        others = parse_call(item if is_several else [item])
         if len(others) != len(first):
             raise InputError(f"each further size needs {len(first)} shapes, one per input")
-        calls.append(
-            tuple(
-                replace(spec, dims=other.dims, labels=other.labels, dtype=other.dtype or spec.dtype)
-                for spec, other in zip(first, others, strict=True)
-            )
-        )
+        calls.append(tuple(map(resized, first, others)))
     return calls
 
 

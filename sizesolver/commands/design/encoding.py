@@ -5,6 +5,7 @@ Over the integers Z3 may not decide a product at all, and is slow on chains of u
 
 from __future__ import annotations
 
+import itertools
 import math
 import re
 import time
@@ -19,12 +20,12 @@ Point = dict[str, int]
 
 _MOST_CASES = 16
 _LARGEST = 2**63  # stands for the infinite bound of a number that only Python can compute
-_OUT_OF_TIME = "the time ran out"
+OUT_OF_TIME = "the time ran out"
 
 
 def check_time(deadline: float) -> None:
     if time.monotonic() > deadline:
-        raise Unproved(_OUT_OF_TIME)
+        raise Unproved(OUT_OF_TIME)
 
 
 def _number(value: int, width: int) -> str:
@@ -49,34 +50,15 @@ class BitScript(Script):
         self.hull = dict(hull)  # names added later have one value each, and need no variable
         self.lines = []
         self._bounds: dict[Expr, Interval] = {}
-        self._fresh = 0
+        self.labels = (f"x{number}" for number in itertools.count(1))
         for name, variable in self.variables.items():
             self._declare_number(variable, Symbol(name))
-
-    def term(self, value: Node | int) -> str:
-        if not isinstance(value, Node):
-            return super().term(value)
-        pending = [value]
-        while pending:  # without recursion: a deep model is a deep expression
-            check_time(self.deadline)
-            node = pending.pop()
-            if node not in self._defined:
-                if waiting := [part for part in node.parts if part not in self._defined]:
-                    pending += [node, *waiting]
-                else:
-                    self._defined[node] = self._define(node)
-        return self._defined[value]
-
-    def label(self) -> str:
-        self._fresh += 1
-        return f"x{self._fresh}"
 
     def ends(self, value: Dim) -> tuple[int, int]:
         low, high = bounds(value, self.hull, self._bounds)
         if isinstance(value, Expr) and (low == -math.inf or high == math.inf):
-            size = (
-                max(map(abs, self.ends(value.dividend))) if isinstance(value, Floor) else _LARGEST
-            )
+            ends = self.ends(value.dividend) if isinstance(value, Floor) else [_LARGEST]
+            size = max(map(abs, ends))
             low, high = self._bounds[value] = max(low, -size), min(high, size)
         return low, high
 
@@ -90,7 +72,8 @@ class BitScript(Script):
         self.lines.append(f"(assert (bvule {label} {_number(high - low, width)}))")
 
     def _define(self, node: Node) -> str:
-        label, sort = self.label(), "Bool"
+        check_time(self.deadline)
+        label, sort = next(self.labels), "Bool"
         if isinstance(node, Expr):
             (low, high), width = self.ends(node), self._width(node)
             if low == high:
@@ -202,7 +185,7 @@ class Oracle:
         if verdict == "unsat":
             return None
         if verdict != "sat":
-            raise Unproved(_OUT_OF_TIME)
+            raise Unproved(OUT_OF_TIME)
         variables = self.script.variables
         reply = variables and self._session.send(f"(get-value ({' '.join(variables.values())}))")
         bits = dict(re.findall(r"\((v\d+) #([bx]\w+)\)", reply or ""))
@@ -220,7 +203,7 @@ class Oracle:
     def _switch(self, truth: Truth) -> str:
         if truth not in self._switches:
             term = self.script.term(truth)
-            self._switches[truth] = switch = self.script.label()
+            self._switches[truth] = switch = next(self.script.labels)
             self.script.lines.append(f"(declare-const {switch} Bool)")
             self.script.lines.append(f"(assert (=> {switch} {term}))")
         return self._switches[truth]

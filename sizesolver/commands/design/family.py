@@ -55,8 +55,7 @@ class Family:
     def changes(self) -> Changes:
         changes = {path: dict(settings) for path, settings in self.named.items()}
         for unknown in self.settings:
-            path, _, name = unknown.name.rpartition(".")
-            changes.setdefault(path, {})[name] = unknown.setting
+            changes.setdefault(unknown.path, {})[unknown.kind] = unknown.setting
         return changes
 
     @cached_property
@@ -81,10 +80,9 @@ class Family:
         for path, changes in self.changes.items():
             layer = self.modules[path]
             blamed = path in self.named or layers.differs(layer, changes)
+            subject = f"layer {path}" if path else "the layer"
             for words, truth in layers.oddities(layer, changes).items():
-                found[f"layer {path} {words}" if path else f"the layer {words}"] = all_of(
-                    blamed, truth
-                )
+                found[f"{subject} {words}"] = all_of(blamed, truth)
         return found
 
     def install(self, modules: Mapping[str, nn.Module]) -> None:
@@ -98,7 +96,8 @@ class Family:
                 store[name] = tensor  # type: ignore[assignment]
             attributes = layers.attributes(layer, changes)
             vars(layer).update({name: _as_sizes(value) for name, value in attributes.items()})
-            if isinstance(layer, _AvgPoolNd) and type(layer).forward.__module__ == _POOLING:
+            is_torch = type(layer).forward.__module__ == _AvgPoolNd.__module__
+            if isinstance(layer, _AvgPoolNd) and is_torch:
                 vars(layer)["forward"] = partial(_average_pool, layer)
 
     def build(self, values: Values, *, outline: bool = False) -> nn.Module:
@@ -107,19 +106,13 @@ class Family:
         changes: Changes = {}
         for unknown in self.settings:
             if unknown.name in values and not unknown.is_now(values[unknown.name]):
-                path, _, name = unknown.name.rpartition(".")
-                changes.setdefault(path, {})[name] = values[unknown.name]
+                changes.setdefault(unknown.path, {})[unknown.kind] = values[unknown.name]
         for path, settings in changes.items():
-            layer = model.get_submodule(path)
-            if isinstance(vars(layer).get("padding"), str) and joined(path, "padding") in values:
-                settings["padding"] = values[
-                    joined(path, "padding")
-                ]  # "same" would follow the rest
+            layer, padding = model.get_submodule(path), joined(path, "padding")
+            if isinstance(vars(layer).get("padding"), str) and padding in values:
+                settings["padding"] = values[padding]  # "same" would follow the rest
             change(layer, settings, outline=outline)
         return model
-
-
-_POOLING = _AvgPoolNd.__module__
 
 
 def _as_sizes(value: Any) -> Any:

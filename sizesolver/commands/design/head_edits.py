@@ -16,7 +16,6 @@ from sizesolver.commands.design.family import Family, copy_of
 from sizesolver.commands.design.paths import PathFinder, Valuation
 from sizesolver.commands.design.targets import Target
 from sizesolver.commands.design.unknowns import joined, make_unknown, plain_attributes
-from sizesolver.engine.engine import Obstacle
 from sizesolver.ir.ops import Role
 from sizesolver.ir.records import Flatten, Site
 from sizesolver.rules.api import names_with
@@ -31,9 +30,9 @@ class Head(NamedTuple):
 
 def find_head(model: nn.Module, target: Target) -> Head | None:
     """The last flatten of a size-dependent width that the model reaches."""
-    paths = PathFinder(Family(model), target, most_paths=1).paths(0)
-    if not isinstance(paths, Obstacle):
-        trace = paths.found[0].trace
+    finder = PathFinder(Family(model), target)
+    if finder.follow(0) is None:
+        trace = finder.found[0].trace
         steps = [*trace.steps, *[cut.step for cut in trace.cuts if cut.step]]
         for flatten in trace.flattens[-1:]:
             for step in reversed(steps):

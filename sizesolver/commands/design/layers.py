@@ -171,10 +171,5 @@ def oddities(layer: nn.Module, changes: Settings) -> dict[str, Truth]:
 
 def differs(layer: nn.Module, changes: Settings) -> Truth:
     """Whether `changes` leave any setting other than it was."""
-    return any_of(
-        *[
-            ne(new, old)
-            for name in changes
-            for new, old in zip(_per_axis(layer, name, changes), _per_axis(layer, name, {}))  # noqa: B905
-        ]
-    )
+    pairs = [(_per_axis(layer, name, changes), _per_axis(layer, name, {})) for name in changes]
+    return any_of(*[truth for new, old in pairs for truth in map(ne, new, old)])

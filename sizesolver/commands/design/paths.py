@@ -9,7 +9,8 @@ from __future__ import annotations
 import time
 from collections import deque
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 from sizesolver.algebra.bounds import Interval, bounds, decide
@@ -35,19 +36,13 @@ from sizesolver.sets.region import Region
 from sizesolver.solver.smt import Unproved
 from sizesolver.solver.solver import Solver
 
-MOST_PATHS = 256
+_MOST_PATHS = 256
+_MOST_PATHS_IN_A_REPAIR = 12
 
 
-@dataclass
-class Path:
+class PathNeeds(NamedTuple):
     trace: Trace  # it has an output unless the path ends in an error
-    needs: list[Need] = field(default_factory=list)
-
-
-@dataclass
-class Paths:
-    found: list[Path] = field(default_factory=list)
-    gap: str | None = None  # why these may not be all
+    needs: list[Need]
 
 
 class Valuation:
@@ -84,7 +79,7 @@ class _FamilySubject(Subject):
 
 
 class PathFinder:
-    """With `no_stretching`, two varying sizes that broadcast have to be equal."""
+    """In a `repair`, two varying sizes that broadcast have to be equal."""
 
     def __init__(
         self,
@@ -93,58 +88,56 @@ class PathFinder:
         *,
         budget: Budget | None = None,
         watch: Collection[str] = (),
-        no_stretching: bool = False,
-        most_paths: int = MOST_PATHS,
+        repair: bool = False,
     ) -> None:
         self.engine, self.watch = Engine(_FamilySubject(family, target, budget)), watch
-        self.family, self.target = family, target
-        self.no_stretching, self.most_paths = no_stretching, most_paths
+        self.family, self.target, self.repair = family, target, repair
+        self.most_paths = _MOST_PATHS_IN_A_REPAIR if repair else _MOST_PATHS
         self.sizes = {name: (size, size) for name, size in target.point.items()}
         self.hull: dict[str, Interval] = family.hull | self.sizes
         self.waiting: deque[_Start] = deque()
-        self._paths, self._until = Paths(), 0.0
+        self.found: list[PathNeeds] = []
+        self.gap: str | None = None  # why those found may not be all
 
-    def paths(self, deadline: float, *, with_ranges: bool = False) -> Paths | Obstacle:
+    def follow(self, deadline: float, *, with_ranges: bool = False) -> Obstacle | None:
         """Follows at least one path, and more until `deadline`.
 
         `with_ranges` puts the unknowns into the records' regions, where the geometry reads them.
         """
-        self._until = deadline
         hull = self.hull if with_ranges else self.sizes
         lines = {name: Line.between(*ends) for name, ends in hull.items()}
-        domain, options = Region.box(tuple(lines), lines), {"record": True, "merge": False}
+        domain = Region.box(tuple(lines), lines)
         end = max(deadline, time.monotonic()) + self.engine.budget.seconds
-        found = self.engine.trace(
-            domain, deadline=end, explore=self._explore, watch=self.watch, **options
-        )
-        return found if isinstance(found, Obstacle) else self._paths
+        options: Any = {"explore": partial(self._explore, deadline), "record": True, "merge": False}
+        ended = self.engine.trace(domain, deadline=end, watch=self.watch, **options)
+        return ended if isinstance(ended, Obstacle) else None
 
-    def _explore(self, tracer: Tracer, trace: Trace) -> Trace:
-        self._paths, self.waiting = Paths(), deque()
+    def _explore(self, deadline: float, tracer: Tracer, trace: Trace) -> Trace:
+        self.found, self.gap, self.waiting = [], None, deque()
         self._take(tracer, trace.domain, _Start(), preferred_point(self.family))
         if not self.waiting:
             return trace
-        oracle = Oracle(self.family.hull, self._until)
+        oracle = Oracle(self.family.hull, deadline)
         oracle.script.hull |= self.sizes
         try:
             while self.waiting:
-                if len(self._paths.found) >= self.most_paths or time.monotonic() > self._until:
+                if len(self.found) >= self.most_paths or time.monotonic() > deadline:
                     raise OutOfTime
                 start = self.waiting.popleft()
                 if (guide := oracle.find(start.conditions)) is not None:
                     self._take(tracer, trace.domain, start, guide)
         except (Unproved, OutOfTime):
-            self._paths.gap = "the unknowns choose among too many paths through forward"
+            self.gap = "the unknowns choose among too many paths through forward"
         return trace
 
     def _take(self, tracer: Tracer, domain: Region, start: _Start, guide: Point) -> None:
         run = _Collector(self, tracer, Trace(domain, Solver()), start, guide | self.target.point)
-        self._paths.found.append(run.path)
+        self.found.append(run.path)
         tracer.follow(run)
         if run.crashed and run.is_plausible:  # the symbols themselves may be the cause
             last = run.path.needs[-1]
-            self._paths.gap = f"{last.reason.format()}, at {last.site}"
-        self._paths.gap = self._paths.gap or run.trace.stand_in
+            self.gap = f"{last.reason.format()}, at {last.site}"
+        self.gap = self.gap or run.trace.stand_in
 
 
 def preferred_point(family: Family) -> Point:
@@ -164,7 +157,7 @@ class _Collector(Run):
     ) -> None:
         fork = Fork(trace.domain, True, start.data_choices)
         super().__init__(tracer, trace, Scope(""), fork)
-        self.path, self.start, self.at_guide = Path(trace), start, Valuation(guide)
+        self.path, self.start, self.at_guide = PathNeeds(trace, []), start, Valuation(guide)
         self.finder, self.crashed = finder, False
         self._sides = set(start.sides)
         self._facts: dict[Truth, None] = {}
@@ -228,25 +221,15 @@ class _Collector(Run):
         certain: bool,
         concern: Concern,
     ) -> None:
-        if self.finder.no_stretching and isinstance(condition, AnyOf) and len(values) == 2:
+        if self.finder.repair and isinstance(condition, AnyOf) and len(values) == 2:
             varying = all(isinstance(value, Expr) for value in values)
             condition = eq(*values) if varying and eq(*values) in condition.members else condition
         known = self.branch(condition) if frames.inside_try() else self._known(condition)
         if known is None:
             self._learn(Need(condition, self.site(), reason, values))
         elif not known:
-            cut = Cut(
-                condition,
-                reason,
-                values,
-                self.site(),
-                self.region,
-                axis,
-                certain,
-                self.step,
-                concern=concern,
-            )
-            raise self.rejection(cut)
+            cut = Cut(condition, reason, values, self.site(), self.region, axis, certain)
+            raise self.rejection(replace(cut, step=self.step, concern=concern))
 
     def branch(self, condition: Truth) -> bool:
         taken = self._known(condition)
@@ -262,9 +245,8 @@ class _Collector(Run):
 
     def _leave(self, side: Truth, data_choices: Any) -> None:
         conditions = tuple({**dict.fromkeys(self.start.conditions), **self._facts, side: None})
-        self.finder.waiting.append(
-            _Start(conditions, frozenset({*self._sides, side}), data_choices)
-        )
+        sides = frozenset({*self._sides, side})
+        self.finder.waiting.append(_Start(conditions, sides, data_choices))
 
     def postpone(self, fork: Fork) -> None:
         self._leave(True, fork.data_choices)

@@ -11,6 +11,7 @@ from sizesolver.commands.design.encoding import Oracle, Point
 from sizesolver.commands.design.family import Family
 from sizesolver.commands.design.paths import Valuation
 from sizesolver.commands.design.unknowns import Unknown
+from sizesolver.solver.search import lowest
 
 # How much a step in each setting alters what the model computes.
 _DISRUPTION = {"output_padding": 1, "ceil_mode": 3, "padding": 2, "dilation": 6, "stride": 12}
@@ -39,14 +40,11 @@ def is_edited(unknown: Unknown) -> Truth:
     return any_of(*map(ne, unknown.dims, unknown.preferred))
 
 
-def reshapes_weights(family: Family, unknown: Unknown) -> bool:
-    path, _, name = unknown.name.rpartition(".")
-    return name in layers.sized_by(family.modules[path])
-
-
 def costs(family: Family) -> list[Dim]:
     """To be compared in order: silliness, reshaped weights, edits, and how far values move."""
-    reshaping = [is_edited(u) for u in family.settings if reshapes_weights(family, u)]
+    reshaping = [
+        is_edited(u) for u in family.settings if u.kind in layers.sized_by(family.modules[u.path])
+    ]
     return [
         count([any_of(*family.oddities.values())]),
         count([any_of(*reshaping)]),
@@ -99,10 +97,6 @@ def _least(oracle: Oracle, cost: Dim, given: Sequence[Truth], floor: int) -> int
     while floor <= highest:
         bound = floor + step if step < 64 else highest
         if (best := within(bound)) is not None:
-            while floor < best:
-                middle = (floor + best - 1) // 2
-                better = within(middle)
-                floor, best = (middle + 1, best) if better is None else (floor, better)
-            return best
+            return lowest(within, floor, best)
         floor, step = bound + 1, 2 * step + (floor > 0)
     return None

@@ -119,9 +119,8 @@ class Repair:
         specs = [replace(first, dims=tuple(dims), labels=()), *others]
         seconds = max(min(self.problem.deadline - time.monotonic(), 1.0), 0.1)
         with suppress(UndecidedError):
-            found = Engine.of(solution.outline, specs, budget=Budget(seconds=seconds)).prove(
-                Question()
-            )
+            engine = Engine.of(solution.outline, specs, budget=Budget(seconds=seconds))
+            found = engine.prove(Question())
             if isinstance(found, Decision) and not (valid := SizeSet(found.selection.sizes)).finite:
                 sizes = f"H = {valid}" if len(valid.names) == 1 else valid
                 solution.notes.append(f"then {specs[0]} works for {sizes}")
@@ -189,13 +188,9 @@ def _window_tops(layer: nn.Module) -> dict[str, int]:
         max(layers.read(layer, name) or (1,))
         for name in ("kernel_size", "stride", "padding", "dilation")
     )
+    tops = {"kernel_size": 2 * kernel, "stride": 2 * stride}
     if not isinstance(layer, _ConvNd):
-        return {
-            "kernel_size": 2 * kernel,
-            "stride": 2 * stride,
-            "padding": kernel // 2,
-            "ceil_mode": 1,
-        }
+        return tops | {"padding": kernel // 2, "ceil_mode": 1}
     reach = max(dilation * (kernel - 1), 1)
     tops = {"padding": min(reach, padding + _MOST_EXTRA_PADDING)}
     if layer.padding != "same":  # or the padding would follow these

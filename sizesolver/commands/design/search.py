@@ -16,7 +16,7 @@ from sizesolver.algebra.logic import Truth, any_of, ne, negate
 from sizesolver.budget import Budget
 from sizesolver.commands.design import ranking
 from sizesolver.commands.design.conflicts import Clash, Group, explain
-from sizesolver.commands.design.encoding import Oracle, Point, check_time
+from sizesolver.commands.design.encoding import OUT_OF_TIME, Oracle, Point, check_time
 from sizesolver.commands.design.family import (
     Family,
     UncopyableError,
@@ -24,11 +24,10 @@ from sizesolver.commands.design.family import (
     parameter_count,
     weight_shapes,
 )
-from sizesolver.commands.design.paths import MOST_PATHS, PathFinder, Valuation
+from sizesolver.commands.design.paths import PathFinder, Valuation
 from sizesolver.commands.design.solutions import Solution
 from sizesolver.commands.design.targets import Shapes, Target
-from sizesolver.commands.design.trial import try_at, try_everywhere
-from sizesolver.engine.engine import Obstacle
+from sizesolver.commands.design.trial import Trial
 from sizesolver.engine.question import Question
 from sizesolver.errors import InputError, UndecidedError
 from sizesolver.ir.records import Need, Site
@@ -37,7 +36,6 @@ from sizesolver.sets.region import Region
 from sizesolver.solver import search
 from sizesolver.solver.smt import Unproved
 
-_MOST_PATHS_IN_A_REPAIR = 12
 _LARGEST_LEAP = 128
 
 
@@ -79,13 +77,11 @@ class Search:
         """Whether there is time, and not too much to search. If not, `gap` says so."""
         if (count := len(self.family.unknowns)) > MAX_UNKNOWNS:
             self.gap = f"{count:,} settings could change, and the limit is {MAX_UNKNOWNS:,}"
-            return False
-        try:
-            check_time(self.problem.deadline)
-        except Unproved as error:
-            self.gap = str(error)
-            return False
-        return True
+        elif time.monotonic() > self.problem.deadline:
+            self.gap = OUT_OF_TIME
+        else:
+            return True
+        return False
 
     def solutions(self, given: Sequence[Truth] = ()) -> Iterator[Solution]:
         """Best first, each one run in torch."""
@@ -126,9 +122,8 @@ class Search:
         family = self.family
         reason = "its channels do not split into its groups"
         needs = [Need(t, Site("", path, None), reason) for path, t in family.constructible.items()]
-        needs += [
-            Need(u.on_step, Site(u.name, "", None), "is off its range") for u in family.unknowns
-        ]
+        reason = "is off its range"
+        needs += [Need(u.on_step, Site(u.name, "", None), reason) for u in family.unknowns]
         self._require(Group(None, [needs]))
         samples = [
             Target.at(specs, dict(zip(region.names, point, strict=True)))
@@ -150,30 +145,20 @@ class Search:
             return None
         check_time(self.problem.deadline)
         goal, now = self.problem.goal, time.monotonic()
-        most_paths = _MOST_PATHS_IN_A_REPAIR if self.repair else MOST_PATHS
-        finder = PathFinder(
-            self.family,
-            target,
-            budget=self.problem.budget,
-            no_stretching=self.repair,
-            most_paths=most_paths,
-        )
+        finder = PathFinder(self.family, target, budget=self.problem.budget, repair=self.repair)
         until = now + (self.problem.deadline - now) / (6 if self.repair else 2)
-        paths = finder.paths(until, with_ranges=goal.needs_steps)
-        if isinstance(paths, Obstacle):
-            return self._leave_to_trials(paths.words)
-        if paths.gap and not self.repair and self._size() <= MAX_BUILT_MODELS:
-            return self._leave_to_trials(paths.gap)
-        self.gap = self.gap or paths.gap
-        for path in paths.found:
-            if path.trace.outputs:
-                path.needs += goal.needs(
-                    path.trace, target.specs[0], {**target.labels, **self._known}
-                )
+        if obstacle := finder.follow(until, with_ranges=goal.needs_steps):
+            return self._leave_to_trials(obstacle.words)
+        if finder.gap and not self.repair and self._size() <= MAX_BUILT_MODELS:
+            return self._leave_to_trials(finder.gap)
+        self.gap = self.gap or finder.gap
+        for trace, needs in finder.found:
+            if trace.outputs:
+                needs.extend(goal.needs(trace, target.specs[0], {**target.labels, **self._known}))
                 with suppress(UndecidedError):  # then it is left to each trial, which has numbers
-                    path.needs += goal.geometry_needs(path.trace, target.specs[0])
+                    needs.extend(goal.geometry_needs(trace, target.specs[0]))
         self.oracle.script.hull |= finder.sizes
-        return self._require(Group(target, [path.needs for path in paths.found]))
+        return self._require(Group(target, [path.needs for path in finder.found]))
 
     def _size(self) -> int:
         return math.prod(len(unknown.values) ** unknown.axes for unknown in self.family.unknowns)
@@ -201,16 +186,14 @@ class Search:
         except InputError as error:
             self._reject(None, str(error), known)
             return None
-        outputs, limits = {}, []
+        trial, outputs, limits = Trial(model, problem.goal, known, problem.budget), {}, []
         for target in self.targets:
-            outputs[str(target)], fault = try_at(model, target, problem.goal, known, problem.budget)
+            outputs[str(target)], fault = trial.at(target)
             if fault is not None:
                 self._reject(target, fault, known)
                 return None
         for specs, region in problem.everywhere:
-            missed, limit = try_everywhere(
-                model, specs, region, problem.goal, known, problem.budget, self._far_size()
-            )
+            missed, limit = trial.everywhere(specs, region, self._far_size())
             if missed is not None:
                 if missed not in self.targets:
                     self._serve(missed)
@@ -232,9 +215,7 @@ class Search:
 
     def _describe(self, model: nn.Module, values: Values, at_point: Valuation) -> Solution:
         family = self.family
-        edited = [
-            unknown for unknown in family.settings if not unknown.is_now(values[unknown.name])
-        ]
+        edited = [u for u in family.settings if not u.is_now(values[u.name])]
         if self.repair:
             values = {unknown.name: values[unknown.name] for unknown in edited}
             self._rule_out(any_of(*[negate(ranking.is_edited(unknown)) for unknown in edited]))

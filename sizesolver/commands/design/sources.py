@@ -10,7 +10,6 @@ import ast
 import inspect
 import itertools
 import math
-import operator
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -20,15 +19,17 @@ from typing import Any
 from torch import nn
 
 from sizesolver.algebra.expr import Symbol
+from sizesolver.algebra.logic import Truth
 from sizesolver.commands.design import layers
 from sizesolver.commands.design.family import Changes, Family, Values
 from sizesolver.commands.design.functions import as_module
-from sizesolver.commands.design.unknowns import Unknown, joined, make_unknown, matching, usual_high
+from sizesolver.commands.design.unknowns import Unknown, make_unknown, matching, usual_high
 from sizesolver.engine.where import Where
 from sizesolver.errors import InputError
 from sizesolver.frontends.loading import layer_spec
 from sizesolver.frontends.loading.examples import EXAMPLES
-from sizesolver.frontends.loading.layer_spec import Arithmetic, LayerSpec
+from sizesolver.frontends.loading.layer_spec import OPERATORS, Arithmetic, LayerSpec
+from sizesolver.frontends.loading.layer_spec import unknowns as names_in
 from sizesolver.frontends.loading.layer_text import build_layers
 from sizesolver.frontends.loading.models import layers_in, load, resolve
 from sizesolver.frontends.loading.user_code import running
@@ -37,14 +38,13 @@ from sizesolver.limits import MAX_BUILT_MODELS, MAX_UNKNOWNS
 
 Free = Mapping[str, range | None]
 
-_ARITHMETIC = {
-    "+": operator.add,
-    "-": operator.sub,
-    "*": operator.mul,
-    "//": operator.floordiv,
-    "%": operator.mod,
-}
 _USUAL_TRIED = range(1, 17)
+
+
+def _bounded(unknowns: Sequence[Unknown], stated: Sequence[Truth]) -> list[Unknown]:
+    if len(unknowns) > MAX_UNKNOWNS:
+        raise InputError(f"{len(unknowns):,} unknowns; the limit is {MAX_UNKNOWNS:,}")
+    return [unknown.within(stated) for unknown in unknowns]
 
 
 class Families:
@@ -84,15 +84,10 @@ class Families:
 def families_of(model: Any, free: Free, where: Sequence[Where], train: bool | None) -> Families:
     stated = [w.truth(Symbol, lambda axis: Symbol(str(axis))) for w in where]
 
-    def bounded(unknowns: Sequence[Unknown]) -> list[Unknown]:
-        if len(unknowns) > MAX_UNKNOWNS:
-            raise InputError(f"{len(unknowns):,} unknowns; the limit is {MAX_UNKNOWNS:,}")
-        return [unknown.within(stated) for unknown in unknowns]
-
     if isinstance(model, str | os.PathLike):
         model = os.fsdecode(model).strip()
     if (spec := layers_in(model)) is not None:
-        source = _Text(spec, free, bool(train), bounded)
+        source = _Text(spec, free, bool(train), stated)
         return Families(source.family, source.tried)
     ranges = {name: given for name, given in free.items() if given and name.isidentifier()}
     construct = _constructor(model, bool(train))
@@ -108,7 +103,7 @@ def families_of(model: Any, free: Free, where: Sequence[Where], train: bool | No
         made = made if isinstance(made, nn.Module) else as_module(made)
         made = getattr(made, "_orig_mod", made)  # inside torch.compile's wrapper
         made = made if train is None else in_mode(made, train=train)
-        return Family(made, bounded(matching(made, rest)), chosen=chosen)
+        return Family(made, _bounded(matching(made, rest), stated), chosen=chosen)
 
     return Families(make, tried)
 
@@ -155,63 +150,42 @@ def _takes(model: Any, construct: Callable[[Values], Any], name: str, value: int
 class _Text:
     """Layer text. Its layers are built once with stand-in numbers, which the names then replace."""
 
-    def __init__(
-        self,
-        spec: LayerSpec,
-        free: Free,
-        train: bool,
-        bounded: Callable[[Sequence[Unknown]], list[Unknown]],
-    ) -> None:
-        self.spec, self.train, self.bounded = spec, train, bounded
-        names = layer_spec.unknowns(spec)
+    def __init__(self, spec: LayerSpec, free: Free, train: bool, stated: Sequence[Truth]) -> None:
+        self.spec, self.train, self.stated = spec, train, stated
+        names = names_in(spec)
         self.free = {name: given for name, given in free.items() if name not in names}
         kinds: dict[str, list[str]] = {name: [] for name in names}
         tried: set[str] = set()
-        for _, layer in _walk(spec):
+        for _, layer in layer_spec.walk(spec):
             for argument, value in layer.arguments.items():
-                used = _names_in(value)
+                used = names_in(value)
                 if used and not (_is_setting(layer, argument) and _is_formula(value)):
                     tried.update(used)
                 for name in used:
                     kinds[name].append(argument)
         unknowns = [make_unknown(n, min(kinds[n], key=usual_high), free.get(n)) for n in names]
-        self.names = bounded([u for u in unknowns if u.name not in tried])
-        self.tried = bounded(
-            [
-                replace(u, values=_USUAL_TRIED) if u.default_range else u
-                for u in unknowns
-                if u.name in tried
-            ]
-        )
+        self.names = _bounded([u for u in unknowns if u.name not in tried], stated)
+        usual = [replace(u, values=_USUAL_TRIED) if u.default_range else u for u in unknowns]
+        self.tried = _bounded([u for u in usual if u.name in tried], stated)
 
     def family(self, chosen: Values) -> Family:
         spec = layer_spec.substitute(self.spec, chosen)
         model = build_layers(_with_stand_ins(spec)).train(self.train)
-        settings = self.bounded(matching(model, self.free))
+        settings = _bounded(matching(model, self.free), self.stated)
         if not self.names:
             return Family(model, settings, chosen=chosen)
         dims = {unknown.name: unknown.dims[0] for unknown in self.names}
         named: Changes = {}
-        for path, layer in _walk(spec):
+        for path, layer in layer_spec.walk(spec):
             given = dict(layer.arguments)
             if "Pool" in layer.kind and "kernel_size" in given and given.get("stride") is None:
                 given["stride"] = given["kernel_size"]
-            if changes := {a: _formula(v, dims) for a, v in given.items() if _names_in(v)}:
-                named[path] = changes
+            if changes := {a: _formula(v, dims) for a, v in given.items() if names_in(v)}:
+                named[".".join(path)] = changes
         return Family(model, settings, self.names, named, partial(self._build, spec), chosen)
 
     def _build(self, spec: LayerSpec, values: Values) -> nn.Module:
-        return build_layers(spec, values).train(self.train)
-
-
-def _walk(spec: LayerSpec, path: str = "") -> Iterator[tuple[str, LayerSpec]]:
-    yield path, spec
-    for name, child in spec.children:
-        yield from _walk(child, joined(path, name))
-
-
-def _names_in(value: layer_spec.Value) -> tuple[str, ...]:
-    return layer_spec.unknowns(LayerSpec("", {"": value}))
+        return build_layers(layer_spec.substitute(spec, values)).train(self.train)
 
 
 def _is_setting(spec: LayerSpec, argument: str) -> bool:
@@ -223,7 +197,7 @@ def _is_setting(spec: LayerSpec, argument: str) -> bool:
 
 def _is_formula(value: layer_spec.Value) -> bool:
     if isinstance(value, Arithmetic):
-        return value.symbol in _ARITHMETIC and _is_formula((value.left, value.right))
+        return value.symbol not in ("/", "**") and _is_formula((value.left, value.right))
     if isinstance(value, tuple):
         return all(map(_is_formula, value))
     return isinstance(value, int | layer_spec.Unknown)
@@ -231,7 +205,7 @@ def _is_formula(value: layer_spec.Value) -> bool:
 
 def _formula(value: Any, dims: Mapping[str, Any]) -> Any:
     if isinstance(value, Arithmetic):
-        return _ARITHMETIC[value.symbol](_formula(value.left, dims), _formula(value.right, dims))
+        return OPERATORS[value.symbol](_formula(value.left, dims), _formula(value.right, dims))
     if isinstance(value, tuple):
         return tuple(_formula(item, dims) for item in value)
     return dims[value.name] if isinstance(value, layer_spec.Unknown) else value
@@ -243,7 +217,7 @@ def _with_stand_ins(spec: LayerSpec) -> LayerSpec:
     def stand_in(argument: str, value: Any) -> Any:
         if isinstance(value, tuple):
             return tuple(stand_in(argument, item) for item in value)
-        if not _names_in(value):
+        if not names_in(value):
             return value
         return groups if isinstance(groups, int) and argument in layers.WIDTHS else 1
 

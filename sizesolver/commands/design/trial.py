@@ -11,7 +11,7 @@ from torch import nn
 
 from sizesolver.budget import Budget
 from sizesolver.commands.design.family import Family
-from sizesolver.commands.design.paths import PathFinder, Paths, Valuation
+from sizesolver.commands.design.paths import PathFinder, Valuation
 from sizesolver.commands.design.targets import Shapes, Target
 from sizesolver.engine.engine import Engine, Obstacle
 from sizesolver.engine.question import Question
@@ -24,76 +24,64 @@ from sizesolver.solver import search
 from sizesolver.spelling import one_line
 
 
-class Outcome(NamedTuple):
-    outputs: list[Sizes]
-    fault: str | None = None
+class Trial(NamedTuple):
+    """`known` holds the values that `model` was built with."""
+
+    model: nn.Module
+    goal: Question
+    known: Given
+    budget: Budget
+
+    def at(self, target: Target) -> tuple[list[Sizes], str | None]:
+        """The outputs, and the fault if any. Torch runs, unless the trace already shows one."""
+        goal, spec, given = self.goal, target.specs[0], {**target.labels, **self.known}
+        finder = PathFinder(Family(self.model), target, budget=self.budget, watch=goal.watched)
+        engine, point = finder.engine, tuple(target.point.values())
+        obstacle = finder.follow(math.inf) or (Obstacle(finder.gap) if finder.gap else None)
+        if obstacle is None:
+            trace, needs = next((p for p in finder.found if p.trace.outputs), finder.found[0])
+            asked = chain(goal.needs(trace, spec, given), goal.geometry_needs(trace, spec))
+            if fault := _fault(chain(needs, asked), target):
+                return [], fault
+            if not isinstance(confirmed := engine.confirm(point, trace), Obstacle):
+                return _finished(confirmed, target).outputs, None
+            obstacle = confirmed
+        if goal.needs_steps:
+            raise UndecidedError(f"what each output sees is not known: {obstacle.words}")
+        real = _finished(engine.run(point, watch=goal.watched), target)
+        if real.site is not None:
+            return [], f"{real.site}: {one_line(real.error)}"
+        return real.outputs, _fault(goal.needs(engine.as_trace(point, real), spec, given), target)
+
+    def everywhere(
+        self, specs: Shapes, domain: Region, beyond: int
+    ) -> tuple[Target | None, int | None]:
+        """A size that is missed, preferably past `beyond`; or the limit, if there is no proof."""
+        goal, labels = self.goal, Target.at(specs, dict.fromkeys(domain.names, 1)).labels
+        fixed = {name: size for name, size in labels.items() if name not in domain.names}
+        where = [BoundWhere(where, {**fixed, **self.known}) for where in goal.where]
+        questions = [Question(same_size=goal.same_size, where=[*where], lossless=goal.lossless)]
+        questions += [Question(flatten=goal.flatten)] if goal.flatten else []
+        limits = []
+        for asked in questions:
+            found = Engine.of(self.model, specs, budget=self.budget).decide(asked)
+            checked = domain & found.selection.trace.domain
+            missed = search.pruned(checked - found.selection.sizes)
+            far = missed - Region.up_to(domain.names, beyond) if beyond else missed
+            if (point := search.member(search.pruned(far)) or search.member(missed)) is not None:
+                return Target.at(specs, dict(zip(domain.names, point, strict=True))), None
+            if found.limit is not None and search.pruned(domain - checked):
+                limits.append(found.limit)
+        return None, min(limits, default=None)
 
 
-def try_at(
-    model: nn.Module, target: Target, goal: Question, known: Given, budget: Budget
-) -> Outcome:
-    """Run the model in torch, if its trace does not already show it to fail."""
-    finder = PathFinder(Family(model), target, budget=budget, watch=goal.watched)
-    engine, spec, given = finder.engine, target.specs[0], {**target.labels, **known}
-    point, at_target = tuple(target.point.values()), Valuation(target.point)
-
-    def fault(needs: Iterable[Need]) -> Outcome | None:
-        unmet = (need for need in needs if not at_target(need.condition))
-        words = (f"{n.site}: {n.reason.format(*map(at_target, n.values))}" for n in unmet)
-        return next((Outcome([], text) for text in words), None)
-
-    paths = finder.paths(math.inf)
-    obstacle = paths if isinstance(paths, Obstacle) else Obstacle(paths.gap or "")
-    if isinstance(paths, Paths) and not paths.gap:
-        path = next((p for p in paths.found if p.trace.outputs), paths.found[0])
-        asked = chain(goal.needs(path.trace, spec, given), goal.geometry_needs(path.trace, spec))
-        if outcome := fault(chain(path.needs, asked)):
-            return outcome
-        if not isinstance(confirmed := engine.confirm(point, path.trace), Obstacle):
-            return Outcome(_finished(confirmed, target).outputs)
-        obstacle = confirmed
-    if goal.needs_steps:
-        raise UndecidedError(f"what each output sees is not known: {obstacle.words}")
-    real = _finished(engine.run(point, watch=goal.watched), target)
-    if real.site is not None:
-        return Outcome([], f"{real.site}: {one_line(real.error)}")
-    return fault(goal.needs(engine.as_trace(point, real), spec, given)) or Outcome(real.outputs)
+def _fault(needs: Iterable[Need], target: Target) -> str | None:
+    at_target = Valuation(target.point)
+    unmet = next((need for need in needs if not at_target(need.condition)), None)
+    return unmet and f"{unmet.site}: {unmet.reason.format(*map(at_target, unmet.values))}"
 
 
 def _finished(run: RealRun, target: Target) -> RealRun:
     if run.skipped:
         raise UndecidedError(f"running {target} in torch {run.skipped}")
     return run
-
-
-class Coverage(NamedTuple):
-    missed: Target | None  # a size that the model does not serve
-    limit: int | None  # how far it was checked, where there is no proof
-
-
-def try_everywhere(
-    model: nn.Module,
-    specs: Shapes,
-    domain: Region,
-    goal: Question,
-    known: Given,
-    budget: Budget,
-    beyond: int,
-) -> Coverage:
-    """Of the sizes that the model misses, one past `beyond` is preferred."""
-    labels = Target.at(specs, dict.fromkeys(domain.names, 1)).labels
-    fixed = {name: size for name, size in labels.items() if name not in domain.names}
-    where = [BoundWhere(where, {**fixed, **known}) for where in goal.where]
-    questions = [Question(same_size=goal.same_size, where=[*where], lossless=goal.lossless)]
-    questions += [Question(flatten=goal.flatten)] if goal.flatten else []
-    limits = []
-    for asked in questions:
-        found = Engine.of(model, specs, budget=budget).decide(asked)
-        checked = domain & found.selection.trace.domain
-        missed = search.pruned(checked - found.selection.sizes)
-        far = missed - Region.up_to(domain.names, beyond) if beyond else missed
-        if (point := search.member(search.pruned(far)) or search.member(missed)) is not None:
-            return Coverage(Target.at(specs, dict(zip(domain.names, point, strict=True))), None)
-        if found.limit is not None and search.pruned(domain - checked):
-            limits.append(found.limit)
-    return Coverage(None, min(limits, default=None))

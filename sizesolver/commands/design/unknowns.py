@@ -30,16 +30,12 @@ _USUAL: dict[str, tuple[int, int]] = {
     "dilation": (1, 4),
     "output_padding": (0, 3),
     "ceil_mode": (0, 1),
-    "groups": (1, 64),
-    "num_groups": (1, 64),
-    "scale_factor": (1, 16),
-    "upscale_factor": (1, 16),
-    "downscale_factor": (1, 16),
+    **dict.fromkeys(("scale_factor", "upscale_factor", "downscale_factor"), (1, 16)),
     **dict.fromkeys(layers.WIDTHS, (1, 2**16)),
     **dict.fromkeys(("size", "output_size", "unflattened_size"), (1, 2**12)),
     **dict.fromkeys(("in_features", "num_features", "normalized_shape"), (1, 2**26)),
 }
-_OTHER = (1, 64)
+_OTHER = (1, 64)  # groups among them
 _FREE = re.compile(r"\s*([^=\s]+)\s*(?:=\s*(-?\d{1,19})\s*(?:(?:\.\.|:)\s*(-?\d{1,19})\s*)?)?")
 
 
@@ -57,6 +53,11 @@ class Unknown:
     @cached_property
     def symbols(self) -> list[str]:
         return [self.name] if self.axes == 1 else [f"{self.name}[{i}]" for i in range(self.axes)]
+
+    @property
+    def path(self) -> str:
+        """Of the module that holds a setting."""
+        return self.name.rpartition(".")[0]
 
     @property
     def shift(self) -> int:
@@ -95,9 +96,8 @@ class Unknown:
         return numbers[0] if len(set(numbers)) == 1 else numbers
 
     def is_now(self, value: Value) -> bool:
-        if self.now is None:
-            return False
-        return self.now == (value if isinstance(value, tuple) else (value,) * len(self.now))
+        count = len(self.now or ())
+        return self.now == (value if isinstance(value, tuple) else (value,) * count)
 
     @property
     def shown_now(self) -> Value:
@@ -109,24 +109,22 @@ class Unknown:
 
     def within(self, conditions: Iterable[Truth]) -> Unknown:
         """With the bounds that conditions put on it; these replace a default upper end."""
+        if not self.default_range:
+            return self
         low, high = self.values[0], self.values[-1]
         lows, highs, mentioned = [low], [], []
         for condition in conditions:
-            if not isinstance(condition, Condition):
-                continue
             stated = condition.members if isinstance(condition, All) else [condition]
-            for node in subexpressions(condition):
-                if isinstance(node, Compare):
-                    constant, terms = summands(node.left - node.right)
-                    if [term for term, _ in terms] != [Symbol(self.name)]:
-                        continue
+            for node in subexpressions(condition) if isinstance(condition, Condition) else ():
+                if not isinstance(node, Compare):
+                    continue
+                constant, terms = summands(node.left - node.right)
+                if [term for term, _ in terms] == [Symbol(self.name)]:
                     slope = terms[0][1]
                     mentioned.append(-(constant // slope) if slope > 0 else constant // -slope)
                     if node in stated and node.operator != "!=":
                         lows += mentioned[-1:] * (slope > 0 or node.operator == "==")
                         highs += mentioned[-1:] * (slope < 0 or node.operator == "==")
-        if not self.default_range:
-            return self
         widened = max(high + max(lows) - low, *mentioned, high)
         ends = max(lows), min(*highs or [widened], MAX_UNKNOWN_VALUE)
         # Bounds that contradict each other are left for the search, which names them.
@@ -194,7 +192,7 @@ def plain_attributes(layer: nn.Module) -> list[str]:
     """The whole numbers that a module keeps, other than the settings of torch's layers."""
     if layers.is_torch_layer(layer):
         return []
-    inherited = {*layers.WINDOW, *layers.sized_by(layer)} if layers.spatial_rank(layer) else ()
+    inherited = layers.WINDOW if layers.spatial_rank(layer) else ()
     return [
         name
         for name, value in vars(layer).items()

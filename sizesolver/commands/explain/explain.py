@@ -35,11 +35,8 @@ def explain() -> Iterator[None]:
 
 def diagnosis_of(error: BaseException | None) -> Diagnosis | None:
     """Of a size error that has not been explained yet. A failure of ours only costs the report."""
-    if (
-        not isinstance(error, _SIZE_ERRORS)
-        or _EXPLAINED in vars(error)
-        or "torch" not in sys.modules
-    ):
+    is_new = isinstance(error, _SIZE_ERRORS) and _EXPLAINED not in vars(error)
+    if error is None or not is_new or "torch" not in sys.modules:
         return None
     vars(error)[_EXPLAINED] = True
     earlier = list(RECORDER.calls)

@@ -15,7 +15,7 @@ import torch
 from torch import nn
 
 from sizesolver.budget import Budget
-from sizesolver.commands.check.attempt import one_line
+from sizesolver.commands.check.attempt import abridged
 from sizesolver.commands.check.check import check
 from sizesolver.commands.check.diagnosis import Diagnosis
 from sizesolver.commands.explain.recording import LiveCall, Sketch
@@ -37,9 +37,8 @@ _CALLS = {"_wrapped_call_impl", "__call__"}
 def diagnose(error: BaseException, earlier: Sequence[LiveCall]) -> Diagnosis | None:
     """None unless `error` is about a size, and a call of a model accounts for it."""
     is_about_sizes = _ABOUT_SIZES.search(str(error))
-    if isinstance(error, torch.cuda.OutOfMemoryError):
-        return None
-    if not is_about_sizes and not _MAYBE_ABOUT_SIZES.search(str(error)):
+    may_be = is_about_sizes or _MAYBE_ABOUT_SIZES.search(str(error))
+    if not may_be or isinstance(error, torch.cuda.OutOfMemoryError):
         return None
     frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
     alive = {id(tensor): tensor for frame in frames for tensor in _tensors_of(frame)}
@@ -69,7 +68,7 @@ def _is_same_failure(found: Diagnosis, error: BaseException) -> bool:
     site, said, message = found.site, found.torch_error, str(error)
     if site is None or found.kind == "spill":
         return False
-    if said and said in (one_line(message), *map(one_line, message.splitlines())):
+    if said and said in (abridged(message), *map(abridged, message.splitlines())):
         return True
     if type(error).__module__.startswith("torch._dynamo") or message.startswith("Caught "):
         # The compiler and DataParallel tell of the place in words, and not in the traceback.
@@ -80,7 +79,7 @@ def _is_same_failure(found: Diagnosis, error: BaseException) -> bool:
         is_there = site.source in [(frame.f_code.co_filename, line) for frame, line in steps]
     else:
         is_there = found.layer_type in [type(f.f_locals.get("self")).__name__ for f, _ in steps]
-    return is_there and (said is None or _numbers(said) == _numbers(one_line(message)))
+    return is_there and (said is None or _numbers(said) == _numbers(abridged(message)))
 
 
 def _numbers(text: str) -> set[int]:
@@ -107,9 +106,7 @@ def _failing_calls(frames: list[FrameType]) -> Iterator[LiveCall]:
 def _tensors_of(frame: FrameType) -> list[torch.Tensor]:
     """Its tensors, and those in its tuples and among the arguments of its call."""
     names = frame.f_locals
-    values: list[Any] = [
-        value for value in names.values() if isinstance(value, torch.Tensor | tuple)
-    ]
+    values: list[Any] = [v for v in names.values() if isinstance(v, torch.Tensor | tuple)]
     values += [names.get("kwargs")] if frame.f_code.co_name in _CALLS else []
     found = {id(leaf): leaf for leaf in _leaves(values) if isinstance(leaf, torch.Tensor)}
     return [tensor for tensor in found.values() if not tensor.is_nested]
@@ -127,12 +124,11 @@ def _leaves(value: Any) -> Iterator[Any]:
 
 
 def _checked(call: LiveCall, alive: dict[int, torch.Tensor]) -> Diagnosis | None:
-    model: Any = call.model()
-    if model is None:
+    if (model := call.model()) is None:
         return None
-    model = getattr(model, "_orig_mod", model)  # inside torch.compile's wrapper
-    while isinstance(model, _WRAPPERS):
-        model = getattr(model.module, "_orig_mod", model.module)
+    # Inside torch.compile's wrapper, and inside the parallel ones.
+    while isinstance(model := getattr(model, "_orig_mod", model), _WRAPPERS):
+        model = model.module
     args = [_as_argument(value, alive) for value in call.args]
     kwargs = {key: _as_argument(value, alive) for key, value in call.kwargs.items()}
     weights = [weight for weight in model.parameters() if not nn.parameter.is_lazy(weight)]

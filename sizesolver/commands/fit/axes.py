@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from typing import Any
 
 from sizesolver.errors import InputError
 from sizesolver.ir.call import Formula, InputSpec, size_names, spatial_names
@@ -25,9 +26,8 @@ def names_to_pad(specs: Specs, chosen: str | Iterable[str] | None) -> tuple[str,
     names = spatial_names(specs) if names is None else tuple(names)
     for name in names:
         if name not in known:
-            raise InputError(
-                f"pad: no axis is named {quoted(name)}{did_you_mean(str(name), known)}"
-            )
+            hint = did_you_mean(str(name), known)
+            raise InputError(f"pad: no axis is named {quoted(name)}{hint}")
     if not names:
         raise InputError(
             f"the shape {specs[0]} names no spatial axis to pad; "
@@ -66,6 +66,10 @@ def with_any_batch(specs: Specs) -> Specs:
         else spec
         for spec in specs
     )
+
+
+def shapes_of(inputs: Iterable[Any]) -> Shapes:
+    return tuple([(n,) if isinstance(n, int) else tuple(map(int, n.shape)) for n in inputs])
 
 
 def read_sizes(specs: Specs, shapes: Shapes) -> dict[str, int]:

@@ -11,7 +11,7 @@ from torch import Tensor
 from sizesolver.algebra.expr import Dim, Expr
 from sizesolver.commands.fit.axes import shared_name
 from sizesolver.commands.fit.lengths import (
-    Sizes,
+    ByName,
     kept_by_coordinates,
     kept_by_formula,
     scale,
@@ -21,7 +21,8 @@ from sizesolver.errors import UndecidedError
 from sizesolver.geometry import coordinates
 from sizesolver.geometry.facts import Facts
 from sizesolver.geometry.graph import Graph
-from sizesolver.geometry.order import AxisOrder, Orders, Track
+from sizesolver.geometry.order import AxisOrder, Track
+from sizesolver.geometry.replay import Replay
 from sizesolver.ir.ops import Role
 from sizesolver.ir.records import Step, Trace
 from sizesolver.ir.structures import Place, mapped
@@ -39,7 +40,7 @@ class Follower(NamedTuple):
     length: Dim
     line: Tensor | None  # where its positions lie; needed if `length` is no formula
 
-    def kept(self, given: Sizes, padded: Sizes) -> int:
+    def kept(self, given: ByName, padded: ByName) -> int:
         if isinstance(self.length, Expr):
             return kept_by_formula(self.length, self.name, given, padded)
         assert self.line is not None
@@ -61,7 +62,7 @@ class Output(NamedTuple):
     followers: list[Follower]
     doubts: list[Doubt]
 
-    def crop(self, given: Sizes, padded: Sizes) -> Crop:
+    def crop(self, given: ByName, padded: ByName) -> Crop:
         for axis, name, reason in self.doubts:
             if given[name] != padded[name]:
                 raise UndecidedError(
@@ -81,17 +82,17 @@ class Solved(NamedTuple):
 
 
 def follow_outputs(
-    trace: Trace, sizes: Sizes, names: Sequence[str], solved: Callable[[int, int], Solved]
+    trace: Trace, sizes: ByName, names: Sequence[str], solved: Callable[[int, int], Solved]
 ) -> list[Output]:
     """Follow the input axes `names` along the one path of `trace`, which `sizes` take."""
     result = trace.outputs[0]
-    shared = Orders(Graph(trace.steps, Facts(result.region)), sizes)
-    orders = [AxisOrder(shared, name) for name in names]
+    graph, replay = Graph(trace.steps, Facts(result.region)), Replay(sizes)
+    orders = [AxisOrder(graph, replay, name) for name in names]
     outputs = []
     for index, (dims, step) in enumerate(zip(result.shapes, result.steps, strict=True)):
         known = solved(index, len(dims))
         readers = [_Reader(order, step, dims, known) for order in orders]
-        output = Output(tuple(shared.replay.shape(dims)), [], [])
+        output = Output(tuple(replay.shape(dims)), [], [])
         for axis in range(len(dims)):
             if _is_flattened(readers, axis):
                 continue
@@ -209,10 +210,8 @@ def _is_flattened(readers: Sequence[_Reader], axis: int) -> bool:
 def _holds_copies(track: Track) -> bool:
     """Whether one tensor runs over the positions several times, as its channels do if flattened."""
     cause = track.cause
-    has_one_source = (
-        not (cause and cause.op.role is Role.JOIN) or len(set(map(id, cause.tensors))) == 1
-    )
-    return has_one_source and coordinates.repeats(track.at)
+    joins_several = cause and cause.op.role is Role.JOIN and len(set(map(id, cause.tensors))) != 1
+    return not joins_several and coordinates.repeats(track.at)
 
 
 def crop_all(value: Any, crops: list[Crop]) -> Any:

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from sizesolver.budget import Budget
 from sizesolver.commands.fit.arguments import OtherArguments
-from sizesolver.commands.fit.axes import Shapes, Specs, names_to_pad, with_any_batch
+from sizesolver.commands.fit.axes import Specs, names_to_pad, shapes_of, with_any_batch
 from sizesolver.commands.fit.cropping import Crop, crop_all
 from sizesolver.commands.fit.padding import MODES, pad_end
 from sizesolver.commands.fit.plans import Plan, Planner
@@ -76,15 +76,13 @@ class Fit(nn.Module):
         specs = parse_call(shapes, kwargs)
         model = layers_in(model) or model
         self.model = resolve(model)
-        self.inputs: Specs = suited(self.model, specs) or parse_call(
-            [_any_rectangle(infer_shape(self.model))]
-        )
+        specs = suited(self.model, specs)
+        self.inputs: Specs = specs or parse_call([_any_rectangle(infer_shape(self.model))])
         self.padded_names = names_to_pad(self.inputs, pad)
         self.mode, self.crop = mode, crop
         self.values = _one_for_each(value, self.inputs)
-        where = (
-            tuple(where) if isinstance(where, Iterable) and not isinstance(where, str) else where
-        )
+        if isinstance(where, Iterable) and not isinstance(where, str):
+            where = tuple(where)
         self._question: dict[str, Any] = {"same_size": same_size, "where": where, "budget": budget}
         owner = getattr(self.model, "__self__", self.model)  # a method follows its module's mode
         self._parts = tuple(owner.modules()) if isinstance(owner, nn.Module) else ()
@@ -117,20 +115,15 @@ class Fit(nn.Module):
         places = [self._place(spec, arguments) for spec in self.inputs]
         inputs = [_input_at(s, p, arguments) for s, p in zip(self.inputs, places, strict=True)]
         planner, plan = _eagerly(self._plan, inputs, arguments, places)
-        for spec, place, given, amounts, value in zip(
-            self.inputs, places, inputs, plan.amounts, self.values, strict=True
+        for place, given, amounts, value in zip(
+            places, inputs, plan.amounts, self.values, strict=True
         ):
             if any(amounts):
-                padded = (
-                    given + amounts[0]
-                    if spec.is_number
-                    else pad_end(given, amounts, self.mode, value)
-                )
-                arguments = replaced(arguments, place, padded)
+                arguments = replaced(arguments, place, pad_end(given, amounts, self.mode, value))
         output = self.model(*[arguments.pop(index) for index in range(len(args))], **arguments)
         if not self.crop:
             return output
-        crops: list[Crop] = _eagerly(_crops, planner, plan, tensors_in(output))
+        crops: list[Crop] = _eagerly(planner.crops, plan, tensors_in(output))
         return crop_all(output, crops) if any(crops) else output
 
     def _place(self, spec: InputSpec, arguments: dict[Any, Any]) -> Place:
@@ -141,7 +134,7 @@ class Fit(nn.Module):
     def _plan(
         self, tensors: list[Tensor], arguments: dict[Any, Any], places: list[Place]
     ) -> tuple[Planner, Plan]:
-        shapes, stated = _shapes(tensors), self.inputs[0].dims[:1]
+        shapes, stated = shapes_of(tensors), self.inputs[0].dims[:1]
         any_batch = shapes[0][:1] != stated and int in map(type, stated)
         planner = self._planner(OtherArguments(arguments, places), any_batch=any_batch)
         return planner, planner.plan(shapes)
@@ -190,13 +183,9 @@ class Fit(nn.Module):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """The first release stored the shapes and the budget as objects."""
-        inputs = (
-            parse_call(**stored)
-            if isinstance(stored := state["inputs"], dict)
-            else parse_call(stored)
-        )
-        budget = state["_question"]["budget"]
-        if budget is not None:
+        stored = state["inputs"]
+        inputs = parse_call(**stored) if isinstance(stored, dict) else parse_call(stored)
+        if (budget := state["_question"]["budget"]) is not None:
             budget = Budget(**(budget if isinstance(budget, dict) else vars(budget)))
         question = {**state["_question"], "budget": budget}
         super().__setstate__({**state, "inputs": inputs, "_question": question})
@@ -212,21 +201,11 @@ def _input_at(spec: InputSpec, place: Place, arguments: dict[Any, Any]) -> Any:
     for key in place[1:]:
         found = (parts_of(found) or {}).get(key)
     if not isinstance(found, int if spec.is_number else Tensor):
-        how = (
-            f"as {spec.keyword}=" if spec.keyword else f"as positional argument {spec.place[0] + 1}"
-        )
+        how = f"{spec.keyword}=" if spec.keyword else f"positional argument {spec.place[0] + 1}"
         got = "nothing" if found is None else type(found).__name__
         what = "an int" if spec.is_number else "a tensor of shape"
-        raise InputError(f"Fit expects {what} {spec} {how}, but got {got}")
+        raise InputError(f"Fit expects {what} {spec} as {how}, but got {got}")
     return found
-
-
-def _shapes(inputs: Iterable[Any]) -> Shapes:
-    return tuple([(n,) if isinstance(n, int) else tuple(map(int, n.shape)) for n in inputs])
-
-
-def _crops(planner: Planner, plan: Plan, tensors: list[Tensor]) -> list[Crop]:
-    return planner.crops(plan, _shapes(tensors))
 
 
 def _eagerly(function: Any, *args: Any) -> Any:

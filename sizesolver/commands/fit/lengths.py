@@ -11,10 +11,10 @@ from sizesolver.algebra.bounds import trend
 from sizesolver.algebra.evaluate import evaluate, subexpressions, substitute
 from sizesolver.algebra.expr import Choice, Dim, Expr, Symbol
 
-Sizes = Mapping[str, int]
+ByName = Mapping[str, int]  # a size for each name
 
 
-def kept_by_formula(formula: Expr, name: str, given: Sizes, padded: Sizes) -> int:
+def kept_by_formula(formula: Expr, name: str, given: ByName, padded: ByName) -> int:
     """How many positions cover some of the given input.
 
     The others come from the padding, or from the model itself rounding its sizes up.
@@ -43,7 +43,7 @@ def spacing(line: Tensor) -> float:
     return float(held[-1] - held[0]) / max(len(held) - 1, 1)
 
 
-def scale(formula: Dim, name: str, sizes: Sizes) -> tuple[int, int, int | None]:
+def scale(formula: Dim, name: str, sizes: ByName) -> tuple[int, int, int | None]:
     """`(a, b, c)` such that the formula is `(a*size + c) / b` but for its rounding.
 
     Of the offsets that rounding allows, c is the nearest to 0; None if that is not known.
@@ -59,7 +59,7 @@ def scale(formula: Dim, name: str, sizes: Sizes) -> tuple[int, int, int | None]:
     return evaluate(formula, sizes), sizes[name], None  # a float scale, which is in proportion
 
 
-def _with_choices_made(formula: Dim, sizes: Sizes) -> Dim:
+def _with_choices_made(formula: Dim, sizes: ByName) -> Dim:
     while isinstance(formula, Expr):
         choice = next((n for n in subexpressions(formula) if isinstance(n, Choice)), None)
         if choice is None:

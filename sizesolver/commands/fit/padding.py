@@ -3,20 +3,18 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from sizesolver.commands.solve.answer import Answer
 from sizesolver.errors import InputError, SizeSolverError, UndecidedError
 from sizesolver.sets.line import Line
-from sizesolver.sets.region import Point, Region
+from sizesolver.sets.region import Point
 from sizesolver.solver import search
-
-if TYPE_CHECKING:
-    from sizesolver.commands.solve.answer import Answer
 
 _LONGEST_SET_TEXT = 200
 
@@ -34,8 +32,10 @@ _SOURCES: dict[str, Callable[[Tensor, int], Tensor]] = {
 MODES = ("constant", *_SOURCES)
 
 
-def pad_end(tensor: Tensor, amounts: Sequence[int], mode: str, value: float) -> Tensor:
-    """Add `amounts[i]` positions after the last one of axis i."""
+def pad_end(tensor: Any, amounts: Sequence[int], mode: str, value: float) -> Any:
+    """Add `amounts[i]` positions after the last one of axis i. A plain int just grows."""
+    if isinstance(tensor, int):
+        return tensor + amounts[0]
     if mode == "constant":
         return F.pad(tensor, [side for n in reversed(amounts) for side in (0, n)], value=value)
     for axis, amount in enumerate(amounts):
@@ -56,12 +56,11 @@ class Targets:
 
     def next_valid(self, point: Point) -> Point:
         sizes = self.answer.sizes
-        if sizes.limit is not None and max(point) > sizes.limit:
-            raise self._refusal(point)
-        found = self._among_relations(point) if sizes.region.related else self._among_boxes(point)
-        if found is None:
-            raise self._refusal(point)
-        return found
+        if sizes.limit is None or max(point) <= sizes.limit:
+            among = self._among_relations if sizes.region.related else self._among_boxes
+            if (found := among(point)) is not None:
+                return found
+        raise self._refusal(point)
 
     def _among_boxes(self, point: Point) -> Point | None:
         """What `search.nearest` gives, without building a region on every new size."""
@@ -85,11 +84,11 @@ class Targets:
             name: Line.between(size, math.inf if grows else size)
             for name, size, grows in zip(region.names, point, self.grows, strict=True)
         }
-        return search.nearest(region & Region.box(region.names, allowed), point, upward=True)
+        return search.nearest(region.within(allowed), point, upward=True)
 
     def _refusal(self, point: Point) -> SizeSolverError:
         answer = self.answer
-        given = _listed(dict(zip(answer.names, point, strict=True)))
+        given = ", ".join(f"{name}={size}" for name, size in zip(answer.names, point, strict=True))
         if answer.limit is not None:
             return UndecidedError(
                 f"cannot pad {given}: no valid size from there up is known, as sizes were checked "
@@ -98,12 +97,7 @@ class Targets:
         valid = str(answer.sizes)
         valid = valid if len(valid) <= _LONGEST_SET_TEXT else valid[:_LONGEST_SET_TEXT] + "..."
         held = [name for name, grows in zip(answer.names, self.grows, strict=True) if not grows]
+        cause = "no valid size is that large"
         if held and answer.sizes.above(point) is not None:
             cause = f"{', '.join(held)} would have to grow, and is not padded"
-        else:
-            cause = "no valid size is that large"
         return InputError(f"cannot pad {given}: {cause} (valid in {answer.mode} mode: {valid})")
-
-
-def _listed(sizes: Mapping[str, int]) -> str:
-    return ", ".join(f"{name}={size}" for name, size in sizes.items())

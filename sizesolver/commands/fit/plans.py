@@ -5,23 +5,23 @@ from __future__ import annotations
 from bisect import bisect_left
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+from torch import Tensor
 
 from sizesolver.algebra.evaluate import evaluate
 from sizesolver.algebra.expr import Expr
-from sizesolver.commands.fit.axes import Shapes, read_sizes, shared_name, with_axes_apart
+from sizesolver.commands.fit.axes import Shapes, read_sizes, shapes_of, shared_name, with_axes_apart
 from sizesolver.commands.fit.cropping import WAY_OUT, Crop, Doubt, Output, Solved, follow_outputs
-from sizesolver.commands.fit.lengths import Sizes, kept_by_formula
+from sizesolver.commands.fit.lengths import ByName, kept_by_formula
 from sizesolver.commands.fit.padding import Targets
+from sizesolver.commands.solve.answer import Answer
 from sizesolver.engine.engine import Engine, Obstacle
 from sizesolver.errors import InputError, SizeSolverError
 from sizesolver.ir.call import Formula
 from sizesolver.ir.records import Result, Trace
 from sizesolver.limits import MAX_INTEGER
 from sizesolver.sets.region import Region
-
-if TYPE_CHECKING:
-    from sizesolver.commands.solve.answer import Answer
 
 MOST_PLANS = 1024
 
@@ -63,9 +63,8 @@ class Planner:
         target |= {text: evaluate(formula, target) for text, formula in self.formulas.items()}
         padded = {name: target[shared_name(name)] for name in given}
         for name, size in given.items():
-            if padded[name] != size and (
-                padded[name] < size or shared_name(name) not in self.growing
-            ):
+            may_grow = shared_name(name) in self.growing
+            if padded[name] < size or (padded[name] > size and not may_grow):
                 raise InputError(f"an axis of {size} cannot be padded to {shared_name(name)}")
         amounts = [
             tuple(padded[dim] - given[dim] if isinstance(dim, str) else 0 for dim in spec.dims)
@@ -73,17 +72,16 @@ class Planner:
         ]
         return Plan(given, padded, amounts)
 
-    def crops(self, plan: Plan, shapes: Shapes) -> list[Crop]:
-        """How to crop output tensors of these shapes."""
-        known = plan.crops
+    def crops(self, plan: Plan, tensors: list[Tensor]) -> list[Crop]:
+        """How to crop these output tensors."""
+        shapes, known = shapes_of(tensors), plan.crops
         if known is None or known[0] != shapes:
             try:
-                known = shapes, self._crops(plan, shapes)
+                plan.crops = known = shapes, self._crops(plan, shapes)
             except SizeSolverError:
                 if plan.given != plan.padded:
                     raise
-                known = shapes, []  # no padding to take off
-            plan.crops = known
+                plan.crops = known = shapes, []  # no padding to take off
         return known[1]
 
     def _crops(self, plan: Plan, shapes: Shapes) -> list[Crop]:
@@ -128,7 +126,7 @@ class Planner:
             )
         return outputs
 
-    def _trace_at(self, sizes: Sizes) -> Trace | str:
+    def _trace_at(self, sizes: ByName) -> Trace | str:
         """The one path that `sizes` take, with formulas and steps; or why there is none."""
         validation = self.answer.validation
         if validation and validation.every_size:
@@ -142,7 +140,7 @@ class Planner:
 
     @staticmethod
     def _untraced(
-        shape: tuple[int, ...], solved: Solved, sizes: Sizes, names: list[str], obstacle: str
+        shape: tuple[int, ...], solved: Solved, sizes: ByName, names: list[str], obstacle: str
     ) -> Output:
         """Only an axis whose length ignores the input's is shown not to follow it."""
         doubts = [
@@ -154,7 +152,7 @@ class Planner:
         ]
         return Output(shape, [], doubts)
 
-    def _ends(self, sizes: Sizes) -> list[Result]:
+    def _ends(self, sizes: ByName) -> list[Result]:
         """The outputs of the answer's trace: with a proof, those on the path that `sizes` take."""
         ends = self.answer.selection.trace.outputs
         point = tuple(sizes[name] for name in self.answer.names)
@@ -176,7 +174,7 @@ class Planner:
         return Solved(varying, free, bool(self.answer.selection.trace.stand_in))
 
 
-def _reaching(formula: Expr, size: int, sizes: Sizes, growing: tuple[str, ...]) -> dict[str, int]:
+def _reaching(formula: Expr, size: int, sizes: ByName, growing: tuple[str, ...]) -> dict[str, int]:
     """The least value of one of its names at which `formula` is `size` or more."""
     name = min(formula.names, key=lambda name: (name not in growing, sizes[name], name))
     values = range(sizes[name], MAX_INTEGER)

@@ -93,6 +93,7 @@ class Derivation(Reported):
 
 
 def derive(answer: Verdict) -> Derivation:
+    """The formulas forward, then the sizes backward. `str()` writes them out."""
     subject, valid = answer.subject, answer.sizes.region
     needs = [(reason.text, str(reason.site)) for reason in answer.reasons]
     point = answer.engine.typical(valid or answer.runs.region)
@@ -161,24 +162,19 @@ def _values(size: Expr, block: Region) -> Line | None:
     if list(slopes) != [Symbol(name)]:
         return None
     values = NOTHING
-    for start, stop, pattern in line.pieces():
+    for first, last, pattern in line.spans():
         # The formula grows by `rise` from each period to the next, so one period shows all.
         period = math.lcm(scale, pattern.period)
         rise = slopes[Symbol(name)] * period // scale
-        if not pattern.runs:
-            continue
         if rise < 1 or len(pattern.runs) * period // pattern.period > _MOST_VALUES:
             return None
-        runs = list(pattern.runs_in(start, min(stop, start + 2 * period)))
+        runs = list(pattern.runs_in(first, min(last + 1, first + 2 * period)))
         if sum(high - low for low, high in runs) > 4 * _MOST_VALUES:
             return None
         found = [evaluate(size, {name: n}) for low, high in runs for n in range(low, int(high))]
         if found != sorted(found) or any(value < 1 for value in found):
             return None
-        if found:
-            last = (
-                stop if stop == math.inf else evaluate(size, {name: pattern.below(int(stop) - 1)})
-            )
-            residues = join_runs((r, r + 1) for r in sorted({value % rise for value in found}))
-            values |= Line.between(found[0], last, Pattern.of(rise, residues))
+        top = last if last == math.inf else evaluate(size, {name: int(last)})
+        residues = join_runs((r, r + 1) for r in sorted({value % rise for value in found}))
+        values |= Line.between(found[0], top, Pattern.of(rise, residues))
     return values

@@ -32,6 +32,10 @@ class _Progression(NamedTuple):
 
 
 def dynamic_shapes(answer: Verdict) -> Any:
+    """These sizes as the `dynamic_shapes` argument of `torch.export.export`.
+
+    Sizes that shrink an inner axis to 1 are left out, since export does not support them.
+    """
     if not answer.exact:
         raise UndecidedError(
             f"torch.export needs sizes that are proved, and these were only checked up to "
@@ -88,12 +92,9 @@ def _progression(region: Region, names: tuple[str, ...]) -> _Progression:
         point = search.extreme(part, least=True)
         return point and tuple(point[region.names.index(name)] for name in names)
 
-    def beyond(size: int) -> Region:
-        return region & Region.box(region.names, {names[0]: Line.between(size + 1, math.inf)})
-
     firsts = least(region)
     assert firsts
-    seconds = least(beyond(firsts[0]))
+    seconds = least(region.within({names[0]: Line.between(firsts[0] + 1)}))
     if not seconds:
         return _Progression(names, firsts, (1,) * len(names), 0)
     steps = tuple(max(b - a, 1) for a, b in zip(firsts, seconds, strict=True))
@@ -107,7 +108,7 @@ def _region_of(all_names: tuple[str, ...], progressions: Iterable[_Progression])
     for names, firsts, steps, last in progressions:
         lead, first, step = names[0], firsts[0], steps[0]
         pattern = Pattern.of(step, [(first % step, first % step + 1)])
-        region &= Region.box(all_names, {lead: Line.between(first, first + last * step, pattern)})
+        region = region.within({lead: Line.between(first, first + last * step, pattern)})
         for name, its_first, its_step in list(zip(names, firsts, steps, strict=True))[1:]:
             in_step = eq((Symbol(name) - its_first) * step, (Symbol(lead) - first) * its_step)
             region = Solver().restrict(region, in_step)

@@ -19,7 +19,8 @@ _USED_NAMES = {"math", "round", "float", "abs", "ValueError"}
 _SIGNS = SIGNS | {"floordiv": "//", "mod": "%"}
 
 
-def predicate(answer: Verdict, name: str) -> str:
+def predicate(answer: Verdict, name: str = "is_valid_size") -> str:
+    """The source of a function that tells valid sizes from others, in plain Python."""
     if not isinstance(name, str) or not name.isidentifier() or iskeyword(name):
         raise InputError(f"{quoted(name)} cannot be the name of a function")
     if name in _USED_NAMES:
@@ -65,12 +66,10 @@ def _within(subject: str, low: int, high: float) -> str:
 
 
 def _on_line(variable: str, line: Line) -> str:
-    return _any_of([_in_piece(variable, *piece) for piece in line.pieces()])
+    return _any_of([_in_piece(variable, *piece) for piece in line.spans()])
 
 
-def _in_piece(variable: str, start: int, stop: float, pattern: Pattern) -> str:
-    low = pattern.above(start)
-    high = stop if stop == math.inf else pattern.below(int(stop) - 1)
+def _in_piece(variable: str, low: int, high: float, pattern: Pattern) -> str:
     if pattern == ALWAYS or low == high:
         return _within(variable, low, high)
     residue = f"{variable} % {pattern.period}"

@@ -16,6 +16,7 @@ from sizesolver.report.pieces import (
 )
 from sizesolver.sets.region import Region
 from sizesolver.solver import search
+from sizesolver.solver.search import lowest
 from sizesolver.solver.solver import Solver
 
 _MOST_CUTS = 400
@@ -65,9 +66,8 @@ def reasons_for(selection: Selection) -> list[Reason]:
     kept: list[Cut] = []
     for cut in map(trimmed, reversed(model_cuts[-_MOST_CUTS:])):
         repeats = sum(other.site == cut.site and other.axis == cut.axis for other in kept)
-        if repeats < (1 if cut.condition is False or crowded else _MOST_CUTS) and possible(
-            cut.lost, kept + implying
-        ):
+        most = 1 if cut.condition is False or crowded else _MOST_CUTS
+        if repeats < most and possible(cut.lost, kept + implying):
             kept.insert(0, cut)
     kept += asked
     if conflict and kept:
@@ -105,9 +105,5 @@ def _least(solver: Solver, region: Region, gap: Dim) -> int | None:
         point = search.member(solver.restrict(region, condition))
         return point and evaluate(gap, dict(zip(region.names, point, strict=True)))  # type: ignore[return-value]
 
-    best, impossible = some(at_least(gap, 1)), 0
-    while best is not None and best - impossible > 1:
-        middle = (best + impossible) // 2
-        better = some(all_of(at_least(gap, 1), at_least(middle, gap)))
-        best, impossible = (best, middle) if better is None else (better, impossible)
-    return best
+    best = some(at_least(gap, 1))
+    return best and lowest(lambda n: some(all_of(at_least(gap, 1), at_least(n, gap))), 1, best)

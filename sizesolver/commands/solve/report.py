@@ -43,10 +43,8 @@ def _sizes(answer: Verdict) -> Iterator[Piece]:
         yield headline(blocks[0], context)
     else:
         yield headline(f"{', '.join(answer.names)} in one of {len(blocks)} blocks", context)
-        if len(blocks) > _MOST_BLOCKS:
-            blocks[_MOST_BLOCKS:] = [
-                f"... and {len(blocks) - _MOST_BLOCKS} more (--json lists all)"
-            ]
+        if (hidden := len(blocks) - _MOST_BLOCKS) > 0:
+            blocks[_MOST_BLOCKS:] = [f"... and {hidden} more (--json lists all)"]
         yield block_table(answer.sizes.region, [f"  {block}" for block in blocks])
 
 
@@ -89,8 +87,7 @@ def notes(answer: Verdict) -> Iterator[str]:
             yield f"{head} would have to change: it takes {takes} features, not {wanted}"
         else:
             yield f"the model would have to change from {flatten.site} on"
-    if any(not cut.certain for cut in selection.cuts):
-        site = next(cut.site for cut in selection.cuts if not cut.certain)
+    if site := next((cut.site for cut in selection.cuts if not cut.certain), None):
         yield f"sizes that run only with some data, draws or backends are left out, at {site}"
     if answer.limit is not None:
         fewer = ", as do fewer names" if len(answer.names) > 1 else ""
@@ -135,6 +132,7 @@ def site_data(site: Site) -> dict[str, Any]:
 
 
 def as_data(answer: Verdict) -> dict[str, Any]:
+    """What `--json` prints."""
     return {
         "names": list(answer.names),
         "inputs": [str(spec) for spec in answer.inputs],

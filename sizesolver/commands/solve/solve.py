@@ -12,9 +12,6 @@ from sizesolver.engine.question import Question
 from sizesolver.engine.where import parse_where
 from sizesolver.frontends.loading.printouts import confirming_printouts
 
-_USUAL_LIMIT = 1024
-_USUAL_SEQUENCE_LIMIT = 65_536
-
 
 @confirming_printouts(lambda answer: answer.sizes)
 def solve(

@@ -21,7 +21,7 @@ from sizesolver.geometry.borders import Borders
 from sizesolver.geometry.facts import Facts
 from sizesolver.geometry.fields import Field, Fields
 from sizesolver.geometry.graph import Graph, StepAxis
-from sizesolver.ir.records import Site, Trace
+from sizesolver.ir.records import Result, Site, Step, Trace
 from sizesolver.sets.pattern import TooIntricate
 from sizesolver.sets.region import Region
 from sizesolver.spelling import one_line
@@ -77,8 +77,8 @@ def _measure(subject: Subject, trace: Trace, geometry: _Geometry) -> Measures:
         if layer.returned is None:
             rows.append(Row(layer.path, kind, layer.depth, (), *counts, failed=True))
         else:
-            dims = tuple(layer.returned.shapes)
-            rows.append(Row(layer.path, kind, layer.depth, dims, *counts, *geometry.of(layer)))
+            dims, measured = tuple(layer.returned.shapes), geometry.of(layer, layer.returned)
+            rows.append(Row(layer.path, kind, layer.depth, dims, *counts, *measured))
     measures = Measures(rows, _total(subject, parameters))
     if cut:
         message = cut.reason.format(*cut.values).replace("'ShapeTensor'", "'Tensor'")
@@ -108,22 +108,18 @@ class _Geometry:
         self.fields = Fields(graph)
         self.spatial = [origin.axis for origin in graph.spatial_axes(graph.inputs[0])]
 
-    def of(self, layer: Layer) -> tuple[tuple[Field, ...], tuple[Ends, ...]]:
-        assert layer.returned is not None
-        made = layer.returned.steps[:1]
+    def of(self, layer: Layer, returned: Result) -> tuple[tuple[Field, ...], tuple[Ends, ...]]:
+        made = returned.steps[:1]
         if not self.trusted or (made and made[0] and self.graph.overwritten(made[0], layer.steps)):
             return (Field(None),) * len(self.spatial), (None,) * len(self.spatial)
         fields = self.fields.of(made[0]) if made else None
-        return (fields, self._ends(layer)) if fields else ((), ())
+        return (fields, self._ends(layer, returned.steps)) if fields else ((), ())
 
-    def _ends(self, layer: Layer) -> tuple[Ends, ...]:
-        assert layer.returned is not None
-        source = next(
-            (step for step in layer.given.steps if step and self.fields.reaches(step)), None
-        )
-        if source is None:
+    def _ends(self, layer: Layer, made: list[Step | None]) -> tuple[Ends, ...]:
+        reached = (step for step in layer.given.steps if step and self.fields.reaches(step))
+        if (source := next(reached, None)) is None:
             return (None,) * len(self.spatial)
-        borders = Borders(self.graph, layer.steps, layer.returned.steps)
+        borders = Borders(self.graph, layer.steps, made)
         if borders.keeps_all_of(source):
             return ((0, 0),) * len(self.spatial)
         axes = self.fields.axes_of(source)
@@ -133,9 +129,8 @@ class _Geometry:
             axes = [*self.spatial]
         if {*axes} == {None} and {*(self.fields.of(source) or ())} == {Field(math.inf)}:
             return ()  # no axis is spatial any more
-        return tuple(
-            None if a is None else borders.dropped(StepAxis(source, a, dims)) for a in axes
-        )
+        origins = [None if axis is None else StepAxis(source, axis, dims) for axis in axes]
+        return tuple(origin and borders.dropped(origin) for origin in origins)
 
 
 def _total(subject: Subject, parameters: Parameters) -> int:
@@ -151,14 +146,10 @@ def _total(subject: Subject, parameters: Parameters) -> int:
 def measure_by_running(engine: Engine, obstacle: str) -> Measures:
     """For a concrete input that cannot be traced: shapes and parameters alone."""
     subject = engine.subject
-    inputs = [spec.at({}) for spec in subject.specs]
     run = engine.run((), watch=set(subject.module_paths))
     if run.skipped:
         raise UndecidedError(f"{obstacle}; and a real run {run.skipped}")
-    rows = [
-        Row(spec.keyword or "input", "input", 1, (dims,))
-        for spec, dims in zip(subject.specs, inputs, strict=True)
-    ]
+    rows = [Row(spec.keyword or "input", "input", 1, (spec.at({}),)) for spec in subject.specs]
     parameters, axes = Parameters(), len(subject.specs[0].spatial)
     unknown = (Field(None),) * axes, (None,) * axes
     for path in subject.module_paths:

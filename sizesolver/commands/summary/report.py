@@ -66,8 +66,7 @@ def sizes_text(region: Region) -> str:
 
 
 def border_text(ends: Sequence[Ends]) -> str:
-    known = [pair for pair in ends if pair is not None]
-    if len(known) < len(ends):
+    if len(known := [pair for pair in ends if pair is not None]) < len(ends):
         return "whether the whole border reaches the output is unknown"
     words = _AXIS_WORDS.get(len(ends), ("position",) * len(ends))
     parts = [

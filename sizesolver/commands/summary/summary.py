@@ -75,9 +75,8 @@ class Summary(Reported):
         if path and path in self._modules:
             why = "is never called" if self.ok else "is not called before the size fails"
             inner = next((r.path for r in self.all_rows if r.path.startswith(f"{path}.")), None)
-            raise UnknownLayer(
-                f"{path} {why}" + (f"; try one of its layers, {inner}" if inner else "")
-            )
+            hint = f"; try one of its layers, {inner}" if inner else ""
+            raise UnknownLayer(f"{path} {why}{hint}")
         raise UnknownLayer(f"there is no layer {quoted(path)}{did_you_mean(path, self._by_path)}")
 
     def __contains__(self, path: object) -> bool:
@@ -148,10 +147,8 @@ def summary(
         depth: The levels of nesting to show. By default, as many as fit in 60 rows.
         train: Answer for training or eval mode. By default a module's own, and eval for text.
     """
-    depth, engine = (
-        whole_number("depth", depth),
-        Engine.of(model, shapes, kwargs=kwargs, train=train),
-    )
+    depth = whole_number("depth", depth)
+    engine = Engine.of(model, shapes, kwargs=kwargs, train=train)
     subject, path = engine.subject, engine.follow(engine.typical())
     if subject.names and isinstance(path, Path) and path.trace.forked and not path.trace.outputs:
         path = engine.follow(engine.typical(engine.decide(Question()).selection.sizes))

@@ -12,6 +12,7 @@ from typing import Any
 from torch import nn
 
 from sizesolver.errors import InputError
+from sizesolver.frontends.loading.signatures import required
 from sizesolver.ir.call import InputSpec
 from sizesolver.ir.ops import Role
 from sizesolver.rules.api import names_with
@@ -20,6 +21,7 @@ _TOKENS = InputSpec((1, "L"), dtype="int64")
 _NAMED_INPUTS = {"input_ids": _TOKENS, "input_values": InputSpec((1, "L"))}
 _WAVEFORM_READER = re.compile(r"^(stft|\w*spectrogram|mfcc)$", re.IGNORECASE)
 _SEQUENCE_LAYERS = (nn.RNNBase, nn.MultiheadAttention)
+_ANY_RANK = (nn.GroupNorm, nn.SyncBatchNorm)
 _CHANNEL_COUNTS = ("in_channels", "num_features", "num_channels")
 
 # A layer that runs, or the name of a function or method that forward calls.
@@ -31,11 +33,9 @@ def infer_shape(model: Callable[..., Any]) -> InputSpec:
     if not isinstance(model, nn.Module):
         raise _ask("a plain function does not say what it takes")
     parameters = inspect.signature(model.forward).parameters.values()
-    required = [
-        p.name for p in parameters if p.default is p.empty and p.kind is p.POSITIONAL_OR_KEYWORD
-    ]
-    if len(required) > 1:
-        raise _ask(f"forward takes {len(required)} inputs ({', '.join(required)})")
+    names = [p.name for p in required(parameters) if p.kind is p.POSITIONAL_OR_KEYWORD]
+    if len(names) > 1:
+        raise _ask(f"forward takes {len(names)} inputs ({', '.join(names)})")
     main_input = getattr(model, "main_input_name", None)
     if isinstance(main_input, str) and main_input in _NAMED_INPUTS:
         return _NAMED_INPUTS[main_input]
@@ -59,15 +59,13 @@ def _from_layers(model: nn.Module) -> InputSpec:
         rank = rank or _spatial_rank(step)
         rearranged |= name.lower() in ("rearrange", "unfold")
         if isinstance(step, str | nn.Flatten):
-            flattened |= step in names_with(Role.RESHAPE, Role.FLATTEN) or isinstance(
-                step, nn.Flatten
-            )
+            flattened |= not isinstance(step, str) or step in names_with(Role.RESHAPE, Role.FLATTEN)
             continue
         if isinstance(step, nn.Embedding | nn.EmbeddingBag):
             return _TOKENS
         if isinstance(step, nn.PixelUnshuffle):
             unshuffled *= step.downscale_factor**2
-        elif (channels := _channels(step)) is not None and (rank or _is_group_norm(step)):
+        elif (channels := _channels(step)) is not None and (rank or isinstance(step, _ANY_RANK)):
             if _is_batch_norm_of_features(step, model):
                 return InputSpec((1, "L"))
             # A lazy layer has no channel count yet, and takes any.
@@ -127,10 +125,6 @@ def _first_rank(model: nn.Module) -> int:
 def _channels(layer: nn.Module) -> int | None:
     counts = (getattr(layer, name, None) for name in _CHANNEL_COUNTS)
     return next((count for count in counts if isinstance(count, int)), None)
-
-
-def _is_group_norm(layer: nn.Module) -> bool:
-    return isinstance(layer, nn.GroupNorm | nn.SyncBatchNorm)
 
 
 def _is_batch_norm_of_features(layer: nn.Module, model: nn.Module) -> bool:

@@ -7,6 +7,7 @@ from torch import nn
 
 from sizesolver.errors import InputError
 from sizesolver.frontends.loading.layer_spec import Value
+from sizesolver.frontends.loading.signatures import required
 from sizesolver.spelling import did_you_mean
 
 LAYERS: dict[str, type[nn.Module]] = {
@@ -65,18 +66,11 @@ def name_arguments(kind: str, values: list[Value], keywords: dict[str, Value]) -
             hint = did_you_mean(name, names) or f"; it takes {', '.join(names) or 'none'}"
             raise InputError(f"unknown argument {name}{hint}")
         arguments[name] = value
-    missing = [
-        name
-        for name in names
-        if name not in arguments
-        and parameters[name].default is inspect.Parameter.empty
-        and parameters[name].kind is inspect.Parameter.POSITIONAL_OR_KEYWORD
-    ]
     if kind.startswith("Fractional") and not arguments:
         raise InputError(
             "print() hides its settings; add kernel_size, and output_size or output_ratio"
         )
-    if missing:
+    if missing := [p.name for p in required(parameters.values()) if p.name not in arguments]:
         raise InputError(f"needs {' and '.join(missing)}")
     return arguments
 

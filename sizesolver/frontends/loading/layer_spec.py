@@ -2,13 +2,14 @@
 
 import operator
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from sizesolver.errors import InputError
 from sizesolver.limits import MAX_INTEGER
 
-_OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
+_TOO_LARGE = f"a number is too large; the limit is {MAX_INTEGER}"
+OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
     "+": operator.add,
     "-": operator.sub,
     "*": operator.mul,
@@ -49,9 +50,15 @@ class LayerSpec:
 Value = int | float | str | None | Unknown | Arithmetic | LayerSpec | tuple["Value", ...]
 
 
-def unknowns(spec: LayerSpec) -> tuple[str, ...]:
+def unknowns(value: Value) -> tuple[str, ...]:
     """The names that need a value, in order of first appearance."""
-    return tuple(dict.fromkeys(_names(spec)))
+    return tuple(dict.fromkeys(_names(value)))
+
+
+def walk(spec: LayerSpec, *path: str) -> Iterator[tuple[tuple[str, ...], LayerSpec]]:
+    yield path, spec
+    for name, child in spec.children:
+        yield from walk(child, *path, name)
 
 
 def _names(value: Value) -> Iterator[str]:
@@ -74,14 +81,9 @@ def substitute(value: Value, values: Mapping[str, Any]) -> Any:
             return values.get(name, value)
         case Arithmetic(symbol, left, right):
             return calculate(symbol, substitute(left, values), substitute(right, values))
-        case LayerSpec(kind, arguments, children, line, printed):
-            return LayerSpec(
-                kind,
-                {name: substitute(argument, values) for name, argument in arguments.items()},
-                tuple((name, substitute(child, values)) for name, child in children),
-                line,
-                printed,
-            )
+        case LayerSpec(_, arguments, children):
+            filled = {name: substitute(argument, values) for name, argument in arguments.items()}
+            return replace(value, arguments=filled, children=substitute(children, values))
         case tuple():
             return tuple(substitute(item, values) for item in value)
     return value
@@ -97,19 +99,15 @@ def calculate(symbol: str, left: Any, right: Any) -> Value:
         # Decided in floating point first, where an enormous power fails at once.
         if symbol == "**" and isinstance(estimate := float(left) ** right, complex):
             raise InputError(f"{left} ** {right} is {estimate}, not a real number")
-        return bounded(_OPERATORS[symbol](left, right))
+        return bounded(OPERATORS[symbol](left, right))
     except ZeroDivisionError:
         raise InputError(f"{left} {symbol} {right} divides by zero") from None
     except OverflowError:
-        raise _too_large() from None
+        raise InputError(_TOO_LARGE) from None
 
 
 def bounded(number: float) -> float:
     """The number itself, unless it is an integer that torch could not hold."""
     if isinstance(number, int) and abs(number) > MAX_INTEGER:
-        raise _too_large()
+        raise InputError(_TOO_LARGE)
     return number
-
-
-def _too_large() -> InputError:
-    return InputError(f"a number is too large; the limit is {MAX_INTEGER}")

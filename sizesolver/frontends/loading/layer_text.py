@@ -2,10 +2,9 @@
 
 import ast
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from types import MappingProxyType
 from typing import Any
 
 import torch
@@ -16,13 +15,11 @@ from sizesolver.dispatch import private_draws
 from sizesolver.errors import InputError
 from sizesolver.frontends.loading.layer_catalogue import LAYERS, check_argument, name_arguments
 from sizesolver.frontends.loading.layer_spec import (
-    Arithmetic,
     LayerSpec,
     Unknown,
     Value,
     bounded,
     calculate,
-    substitute,
     unknowns,
 )
 from sizesolver.frontends.loading.layer_syntax import TOO_DEEP, layer_expressions
@@ -35,8 +32,6 @@ from sizesolver.limits import (
     MAX_WEIGHT_BYTES,
 )
 from sizesolver.spelling import did_you_mean, one_line, quoted
-
-__all__ = ["Arithmetic", "LayerSpec", "Unknown", "build_layers", "parse_layers", "unknowns"]
 
 _SYMBOLS = {
     ast.Add: "+",
@@ -81,10 +76,8 @@ def _blaming(kind: str, line: int) -> Iterator[None]:
 def parse_layers(text: str) -> LayerSpec:
     """Read layer text into a tree whose root is a Sequential."""
     layers = _Parser().layers(layer_expressions(text), depth=0)
-    if len(layers) == 1 and layers[0][1].kind == "Sequential":
-        root = layers[0][1]
-    else:
-        root = _sequential(layers, line=1)
+    is_wrapped = len(layers) == 1 and layers[0][1].kind == "Sequential"
+    root = layers[0][1] if is_wrapped else _sequential(layers, line=1)
     if not root.children:
         raise InputError("the layer text has no layers")
     return root
@@ -235,15 +228,12 @@ def _sequential(layers: list[_Child], line: int) -> LayerSpec:
     return LayerSpec("Sequential", children=tuple(children.items()), line=line)
 
 
-def build_layers(
-    spec: LayerSpec, values: Mapping[str, Any] = MappingProxyType({}), *, sizes_only: bool = False
-) -> nn.Module:
-    """Construct the layers, with `values` for the unknowns. Torch's random state is untouched.
+def build_layers(spec: LayerSpec, *, sizes_only: bool = False) -> nn.Module:
+    """Construct the layers. Torch's random state is untouched.
 
     A model whose weights would pass `MAX_WEIGHT_BYTES` stays on the meta device; if it is built for
     its `sizes_only`, so does a far smaller one.
     """
-    spec = substitute(spec, values)
     if missing := unknowns(spec):
         raise InputError(
             f"the layer text has no value for {one_line(', '.join(missing))}; "
@@ -274,11 +264,8 @@ def _stacked_layers(spec: LayerSpec) -> int:
     """How many layers the constructors would loop over; a stack of stacks multiplies."""
     parts = (*spec.arguments.values(), *(child for _, child in spec.children))
     inner = sum(_stacked_layers(part) for part in parts if isinstance(part, LayerSpec))
-    own = sum(
-        max(value, 0)
-        for name, value in spec.arguments.items()
-        if name.endswith("_layers") and isinstance(value, int)
-    )
+    counts = [value for name, value in spec.arguments.items() if name.endswith("_layers")]
+    own = sum(max(count, 0) for count in counts if isinstance(count, int))
     return own * max(inner, 1) if own else inner
 
 

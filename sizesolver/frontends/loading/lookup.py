@@ -3,18 +3,18 @@
 import ast
 import builtins
 import enum
-import functools
 import inspect
 import re
 from collections.abc import Callable
 from pathlib import Path
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import Any
 
 import torch
 from torch import nn
 
 from sizesolver.errors import InputError
+from sizesolver.frontends.loading.signatures import required
 from sizesolver.spelling import did_you_mean, one_line, quoted
 
 _ALWAYS_KNOWN = {**vars(builtins), "torch": torch, "nn": nn}
@@ -29,7 +29,8 @@ def find_model(module: ModuleType, source: str, expression: str) -> object:
     if isinstance(found, nn.Module) or not callable(found):
         return found
     if inspect.isclass(found) or _is_factory(found):
-        if needed := [parameter.name for parameter in _required(found)]:
+        parameters = signature.parameters.values() if (signature := _signature(found)) else ()
+        if needed := [parameter.name for parameter in required(parameters)]:
             example = ", ".join(f"{name}=..." for name in needed)
             raise InputError(f'{expression} needs arguments: "{source}:{expression}({example})"')
         return _without_downloads(found)()
@@ -63,45 +64,33 @@ def _signature(function: Callable[..., Any]) -> inspect.Signature | None:
         return None
 
 
-def _required(function: Callable[..., Any]) -> list[inspect.Parameter]:
-    signature = _signature(function)
-    return [
-        parameter
-        for parameter in (signature.parameters.values() if signature else ())
-        if parameter.default is parameter.empty
-        and parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
-    ]
-
-
 def _is_factory(function: Callable[..., Any]) -> bool:
     """A forward function takes a tensor first; a factory takes nothing, or settings."""
     signature = _signature(function)
     if signature is None or isinstance(getattr(function, "__self__", None), nn.Module):
         return False
-    required, returns = _required(function), signature.return_annotation
+    needed, returns = required(signature.parameters.values()), signature.return_annotation
     if inspect.isclass(returns) and issubclass(returns, nn.Module):
         return True
-    return not required or required[0].annotation in _SETTING_TYPES
+    return not needed or needed[0].annotation in _SETTING_TYPES
 
 
 def _without_downloads(factory: Callable[..., Any]) -> Callable[..., Any]:
     """Switch off defaults that fetch pretrained weights; what the caller passes still wins."""
-    signature = _signature(factory)
-    if signature is None:
+    if (signature := _signature(factory)) is None:
         return factory
     offline: dict[str, bool | None] = {}
     for name, parameter in signature.parameters.items():
-        if name.startswith("pretrained") and parameter.default is True:
+        default = parameter.default
+        if name.startswith("pretrained") and default is True:
             offline[name] = False
-        elif _CHECKPOINT_ARGUMENT.fullmatch(name) and isinstance(
-            parameter.default, str | enum.Enum
-        ):
+        elif _CHECKPOINT_ARGUMENT.fullmatch(name) and isinstance(default, str | enum.Enum):
             offline[name] = None
 
     def call(*args: Any, **kwargs: Any) -> Any:
         given = signature.bind_partial(*args).arguments
         defaults = {name: value for name, value in offline.items() if name not in given}
-        return functools.partial(factory, **defaults)(*args, **kwargs)
+        return factory(*args, **defaults | kwargs)
 
     return call if offline else factory
 
@@ -109,12 +98,8 @@ def _without_downloads(factory: Callable[..., Any]) -> Callable[..., Any]:
 def _only_model(module: ModuleType, source: str) -> str:
     """The name of the file's model: its instance, else the definition that no other one uses."""
     members = vars(module)
-    own = {
-        name: value
-        for name, value in members.items()
-        if (inspect.isclass(value) or inspect.isfunction(value))
-        and value.__module__ == module.__name__
-    }
+    defined = {n: v for n, v in members.items() if isinstance(v, type | FunctionType)}
+    own = {name: value for name, value in defined.items() if value.__module__ == module.__name__}
     instances = [
         name
         for name, value in members.items()
@@ -122,16 +107,9 @@ def _only_model(module: ModuleType, source: str) -> str:
         if isinstance(value, nn.Module) and not _is_loss(type(value))
     ]
     usual = [name for name in ("model", "net") if isinstance(members.get(name), nn.Module)]
-    classes = [
-        name
-        for name, value in own.items()
-        if inspect.isclass(value) and issubclass(value, nn.Module) and not _is_loss(value)
-    ]
-    functions = [
-        name
-        for name, value in own.items()
-        if inspect.isfunction(value) and name != "main" and not name.startswith("_")
-    ]
+    kinds = {name: value for name, value in own.items() if isinstance(value, type)}
+    classes = [n for n, kind in kinds.items() if issubclass(kind, nn.Module) and not _is_loss(kind)]
+    functions = [name for name in own if name not in (*kinds, "main") and not name.startswith("_")]
     parts = _names_used_by(module, classes)
     candidates = (
         usual

@@ -41,7 +41,6 @@ _SHORT_HUB_ID = re.compile(r"[a-z]+[\d-][\w-]{0,90}")
 _FILE_ENDING = re.compile(r"\.[a-z]{1,4}\Z", re.IGNORECASE)
 _IN_QUOTES = re.compile(r"['\"\u2018\u201c](.*)['\"\u2019\u201d]", re.DOTALL)
 _LAYER_CALL = re.compile(r"\w ?\(")
-_NO_FORWARD = nn.Module.forward
 _PASS_THE_CODE = "pass the code that builds the model, as in net.py:Net; sizes need no weights"
 
 
@@ -194,7 +193,8 @@ def _callable(model: Any, label: str) -> Model:
         raise InputError(f"{label} is a dict, such as a state_dict, with no forward to run")
     if not callable(model):
         raise InputError(f"{label} must be a module or a function, not {type(model).__name__}")
-    if isinstance(model, nn.Module) and getattr(model.forward, "__func__", None) is _NO_FORWARD:
+    forward = getattr(model.forward, "__func__", None) if isinstance(model, nn.Module) else None
+    if forward is nn.Module.forward:
         raise InputError(f"{label} is a {type(model).__name__}, which has no forward")
     return model
 

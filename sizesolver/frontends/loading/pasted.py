@@ -107,9 +107,8 @@ def _model_statements(statements: list[_Statement]) -> Iterator[_Statement]:
         if number := _NUMBER.fullmatch(text):
             numbers[number[1]] = f"({number[2]})"
             continue
-        if (mention := _MENTION.fullmatch(text)) and (
-            mention[3] == model or (mention[2] and not model)
-        ):
+        mention = _MENTION.fullmatch(text)
+        if mention and (mention[3] == model or (mention[2] and not model)):
             model = mention[1] or model
             continue
         if assignment := _ASSIGNMENT.match(text):

@@ -1,13 +1,14 @@
 """`print()` hides some settings of a layer. An answer about a printout must not rest on them."""
 
 from collections.abc import Callable, Collection, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from functools import wraps
 from itertools import combinations
 from typing import Any, NamedTuple, TypeVar, cast
 
 from sizesolver.errors import InputError, SizeSolverError
-from sizesolver.frontends.loading.layer_spec import LayerSpec
+from sizesolver.frontends.loading.layer_spec import LayerSpec, walk
 from sizesolver.frontends.loading.models import layers_in
 from sizesolver.frontends.loading.pasted import PASS_THE_CLASS
 from sizesolver.limits import MAX_HIDDEN_SETTINGS
@@ -37,8 +38,7 @@ def confirming_printouts(gist: Callable[[Any], object]) -> Callable[[Verb], Verb
     def decorate(verb: Verb) -> Verb:
         @wraps(verb)
         def confirmed(model: Any, *shapes: Any, **options: Any) -> Any:
-            layers = layers_in(model)
-            if layers is None:
+            if (layers := layers_in(model)) is None:
                 return verb(model, *shapes, **options)
             options = {k: list(v) if isinstance(v, Iterator) else v for k, v in options.items()}
             confirm_printout(layers, lambda variant: gist(verb(variant, *shapes, **options)))
@@ -51,15 +51,13 @@ def confirming_printouts(gist: Callable[[Any], object]) -> Callable[[Verb], Verb
 
 def confirm_printout(model: object, answer_for: Callable[[LayerSpec], object]) -> None:
     """Raise InputError if `model` is parsed layer text whose answer rests on a hidden setting."""
-    if not isinstance(model, LayerSpec) or not (hidden := list(_hidden(model, ()))):
+    if not isinstance(model, LayerSpec) or not (hidden := list(_hidden(model))):
         return
     usual = answer_for(_with(model, hidden, ()))
     for switched_on in _choices(hidden):
-        try:
+        with suppress(SizeSolverError):  # no answer is not the same answer
             if answer_for(_with(model, hidden, switched_on)) == usual:
                 continue
-        except SizeSolverError:  # no answer is not the same answer
-            pass
         raise _ask_for(switched_on, "the answer depends on it")
 
 
@@ -82,11 +80,10 @@ def _ask_for(flags: Collection[_Hidden], why: str) -> InputError:
     )
 
 
-def _hidden(layer: LayerSpec, path: tuple[str, ...]) -> Iterator[_Hidden]:
-    if layer.printed:
-        yield from (_Hidden(path, layer, n) for n in _unprinted(layer) if n not in layer.arguments)
-    for name, child in layer.children:
-        yield from _hidden(child, (*path, name))
+def _hidden(root: LayerSpec) -> Iterator[_Hidden]:
+    for path, layer in walk(root):
+        names = _unprinted(layer) if layer.printed else ()
+        yield from (_Hidden(path, layer, name) for name in names if name not in layer.arguments)
 
 
 def _unprinted(layer: LayerSpec) -> Iterator[str]:

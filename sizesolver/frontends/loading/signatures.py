@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -21,6 +21,11 @@ def signature_of(model: Any) -> inspect.Signature:
     with suppress(TypeError, ValueError):
         return inspect.signature(getattr(model, "forward", model))
     return inspect.signature(lambda *args, **kwargs: None)
+
+
+def required(parameters: Iterable[inspect.Parameter]) -> list[inspect.Parameter]:
+    """Those that a call has to give."""
+    return [p for p in parameters if p.default is p.empty and p.kind not in _VARIADIC]
 
 
 def parameter_names(model: Any, specs: Sequence[InputSpec]) -> list[str]:
@@ -62,7 +67,7 @@ def unsuitable(model: Any, specs: Sequence[InputSpec], problem: object) -> Input
     bare = [p.replace(annotation=p.empty) for p in signature.parameters.values()]
     shown = one_line(signature.replace(parameters=bare, return_annotation=signature.empty), 240)
     given = {*parameter_names(model, specs), *arguments_of(specs).slots}
-    needed = [p.name for p in bare if p.default is p.empty and p.kind not in _VARIADIC]
+    needed = [p.name for p in required(bare)]
     name = next((n for n in [*needed, *signature.parameters] if n not in given), "NAME")
     return InputError(
         f"the inputs do not suit the model: {one_line(problem)}; it takes {shown}. Give a tensor "

@@ -5,7 +5,6 @@ import time
 from collections.abc import Mapping, Sequence
 from itertools import islice
 
-from sizesolver.algebra.evaluate import substitute
 from sizesolver.algebra.expr import Symbol
 from sizesolver.commands.solve.verdict import Verdict
 from sizesolver.errors import InputError, UndecidedError
@@ -52,11 +51,10 @@ class Frame:
 
     def _anchor(self) -> dict[str, int]:
         """A valid size for each name, to hold it at while others vary."""
-        names, region = self.answer.names, self.answer.sizes.region
-        region &= _at(names, self.held)
+        names, region = self.answer.names, self.answer.sizes.region.within(_lines(self.held))
         # The most even block, and past sizes of 1, which are often special.
         corners = [search.member(block) for block in islice(region.split(), 200)]
-        larger = region & Region.box(names, dict.fromkeys(self.names, Line.between(2, math.inf)))
+        larger = region.within(dict.fromkeys(self.names, Line.between(2)))
         corners = [search.member(block) for block in islice(larger.split(), 200)] or corners
         point = min(filter(None, corners), key=max, default=(1,) * len(names))
         return dict(zip(names, point, strict=True)) | self.held
@@ -72,13 +70,8 @@ class Frame:
         """The part of `region` in which the other names are at their anchors."""
         others = self.others(varying)
         numbers = {Symbol(name): size for name, size in others.items()}
-        solver, parts = Solver(), []
-        for relations, box in (region & _at(region.names, others)).boxes():
-            part = Region.box(region.names, dict(zip(region.names, box, strict=True)))
-            for relation in relations:
-                part = solver.restrict(part, substitute(relation, numbers))
-            parts.append(part)
-        return Region.union(region.names, parts)
+        held = region.within(_lines(others))
+        return Solver().rebuilt(held, numbers, region.names, region.names)
 
     def reach(self, name: str) -> int:
         """The largest size shown: enough for every irregular part, and a few periods."""
@@ -93,8 +86,7 @@ class Frame:
         return min(reach + reach // 8 + 1, MOST_SIZES)
 
     def _telling_size(self, region: Region, name: str) -> int:
-        line = region.axis(name)
-        if not line:
+        if not (line := region.axis(name)):
             return 0
         start, stop, pattern = list(line.pieces())[-1]
         first = pattern.above(start)
@@ -105,5 +97,5 @@ class Frame:
         return int(line.ends[1]) if limit is None or stop <= limit else min(periodic, limit)
 
 
-def _at(names: tuple[str, ...], sizes: Mapping[str, int]) -> Region:
-    return Region.box(names, {name: Line.between(size, size) for name, size in sizes.items()})
+def _lines(sizes: Mapping[str, int]) -> dict[str, Line]:
+    return {name: Line.only(size) for name, size in sizes.items()}

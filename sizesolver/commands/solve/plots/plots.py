@@ -44,11 +44,20 @@ class _Kind(NamedTuple):
 
 def plot(
     answer: Verdict,
-    file: str | os.PathLike[str] | None,
-    layer: str | None,
-    up_to: int | None,
-    at: Mapping[str, int] | None,
+    file: str | os.PathLike[str] | None = None,
+    *,
+    layer: str | None = None,
+    up_to: int | None = None,
+    at: Mapping[str, int] | None = None,
 ) -> Figure:
+    """The sizes on a line, or on a map for several names. Needs matplotlib.
+
+    Args:
+        file: Where to save the picture as well.
+        layer: A module path, or "output", whose size to draw against the input's instead.
+        up_to: The largest size to show.
+        at: Sizes to hold some names at, such as `{"D": 32}`.
+    """
     figures.need_matplotlib()
     path = None if file is None else figures.picture_path(file)
     frame = Frame(answer, up_to, at)
@@ -90,8 +99,7 @@ def _line(axes: Axes, frame: Frame) -> None:
     reach = frame.reach(name)
     for kind in _kinds(frame.answer):
         line = frame.cut(kind.region, [name]).axis(name) & Line.between(1, reach)
-        runs = _limited(line.runs())
-        if runs:
+        if runs := _limited(line.runs()):
             height = 0.55 if kind.label != "valid" else 1
             bars = [(start - 0.5, stop - start) for start, stop in runs]
             axes.broken_barh(bars, (0, height), color=kind.colour, linewidth=0.8, label=kind.label)
@@ -127,8 +135,7 @@ def _map(axes: Axes, frame: Frame, across: str, up: str) -> None:
 
     reach = max(frame.reach(across), frame.reach(up))
     for kind in _kinds(frame.answer):
-        cells = _limited(_cells(frame, kind.region, across, up, reach))
-        if not cells:
+        if not (cells := _limited(_cells(frame, kind.region, across, up, reach))):
             continue
         edges = ([edge - 0.5 for edge in cell] for cell in cells)
         corners = [[(x0, y0), (x1, y0), (x1, y1), (x0, y1)] for x0, x1, y0, y1 in edges]
@@ -145,15 +152,15 @@ def _map(axes: Axes, frame: Frame, across: str, up: str) -> None:
 
 
 def _cells(frame: Frame, region: Region, across: str, up: str, reach: int) -> Iterator[Cell]:
-    names, region = region.names, frame.cut(region, [across, up])
-    region &= Region.box(names, dict.fromkeys((across, up), Line.between(1, reach)))
+    region = frame.cut(region, [across, up])
+    region = region.within(dict.fromkeys((across, up), Line.between(1, reach)))
     for block in region.split():
         rows: Iterable[Region] = [block]
         if block.related:
             if reach > _MOST_ROWS:
                 raise TooDense(f"coupled sizes are plotted up to {_MOST_ROWS} only; lower up_to")
-            lines = ({up: Line.between(size, size)} for size in block.axis(up))
-            rows = (Solver().resolve(block & Region.box(names, line)) for line in lines)
+            lines = ({up: Line.only(size)} for size in block.axis(up))
+            rows = (Solver().resolve(block.within(line)) for line in lines)
         for row in rows:
             if block.related:
                 frame.check_time()

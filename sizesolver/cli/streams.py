@@ -7,10 +7,7 @@ from contextlib import suppress
 from typing import Any, TextIO
 
 from sizesolver.errors import InputError
-from sizesolver.report.pieces import (
-    Phrase,
-    Report,
-)
+from sizesolver.report.pieces import Phrase, Report
 
 JSON_VERSION = 1
 

@@ -99,12 +99,8 @@ class Borders:
         """A formula, where the tensor's one use is a window whose whole output arrives."""
         source, axis = origin.step, origin.axis
         while True:
-            uses = [
-                (step, edge.link)
-                for step in self.steps
-                for edge in self.graph.edges.get(step, ())
-                if edge.source is source
-            ]
+            edges = ((step, edge) for step in self.steps for edge in self.graph.edges.get(step, ()))
+            uses = [(step, edge.link) for step, edge in edges if edge.source is source]
             if len(uses) != 1:
                 return None
             source, link = uses[0]

@@ -126,11 +126,8 @@ class _Readings:
         if isinstance(move, Taps):
             period = len(value.spans)
             rounds = period // math.gcd(period, move.size)
-            reads = [
-                [tap + turn * move.size for tap in taps]
-                for turn in range(rounds)
-                for taps in move.taps
-            ]
+            starts = range(0, rounds * move.size, move.size)
+            reads = [[start + tap for tap in taps] for start in starts for taps in move.taps]
             return self._reading(value, reads, rounds * move.size)
         window = move.window
         if window.transposed and window.stride == 1:
@@ -165,8 +162,7 @@ class _Readings:
         return Phases(value.shift * (advance // len(value.spans)), spans)
 
     def _hull(self, spans: Iterable[Reach]) -> Reach:
-        found = [span for span in spans if span]
-        if not found:
+        if not (found := [span for span in spans if span]):
             return None
         lows, highs = zip(*found, strict=True)
         return reduce(self.facts.smaller, lows), reduce(self.facts.larger, highs)

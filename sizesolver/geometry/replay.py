@@ -13,6 +13,7 @@ from sizesolver.algebra.expr import Dim, Expr
 from sizesolver.algebra.ratio import Ratio
 from sizesolver.ir.ops import writes_first_argument
 from sizesolver.ir.records import Step
+from sizesolver.ir.structures import Place, mapped
 from sizesolver.ir.tensor import ShapeTensor, tensors_in
 
 
@@ -43,20 +44,18 @@ class Replay:
             tensors[0] = tensors[0].clone(memory_format=torch.contiguous_format)
         remaining = iter(tensors)
 
-        def made_real(value: Any) -> Any:
+        def made_real(value: Any, _place: Place = ()) -> Any:
             if isinstance(value, Tensor):
                 return next(remaining)
             if isinstance(value, Expr | Ratio):
-                return evaluate(value.recipe if isinstance(value, Ratio) else value, self.sizes)
+                return evaluate(Ratio.of(value).recipe, self.sizes)
             if isinstance(value, slice):
-                return slice(*made_real((value.start, value.stop, value.step)))
-            if isinstance(value, tuple | list):
-                return (list if isinstance(value, list) else tuple)(map(made_real, value))
+                return slice(*map(made_real, (value.start, value.stop, value.step)))
             return torch.device("cpu") if isinstance(value, torch.device) else value
 
-        args = made_real(step.args)
+        args, kwargs = mapped(made_real, (step.args, step.kwargs))
         try:
-            result = step.func(*args, **{k: made_real(v) for k, v in step.kwargs.items()})
+            result = step.func(*args, **kwargs)
         except (RuntimeError, TypeError, IndexError, ValueError):  # such as for their dtype
             return []
         return tensors[:1] if result is None else tensors_in(result)

@@ -27,10 +27,8 @@ def of_box(box: Sequence[Line]) -> Grid:
 def boxes(grid: Grid) -> Iterator[Box]:
     if grid is True:
         yield ()
-        return
-    for line, rest in grid:
-        for box in boxes(rest):
-            yield line, *box
+    else:
+        yield from ((line, *box) for line, rest in grid for box in boxes(rest))
 
 
 def contains(grid: Grid, point: Sequence[int]) -> bool:

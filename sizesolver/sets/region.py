@@ -88,9 +88,7 @@ class Region:
         return any(self.cases)
 
     def boxes(self) -> Iterator[tuple[Relations, Box]]:
-        for relations, grid in self.cases.items():
-            for box in grids.boxes(grid):
-                yield relations, box
+        return ((r, box) for r, grid in self.cases.items() for box in grids.boxes(grid))
 
     def split(self) -> list[Region]:
         """One region for each box."""

@@ -10,12 +10,7 @@ from typing import Any
 from sizesolver.algebra.expr import Symbol
 from sizesolver.algebra.printing import formula
 from sizesolver.errors import InputError, UndecidedError
-from sizesolver.report.pieces import (
-    Phrase,
-    Report,
-    Table,
-    joined,
-)
+from sizesolver.report.pieces import Phrase, Report, Table, joined
 from sizesolver.report.reported import Reported
 from sizesolver.sets.line import Line
 from sizesolver.sets.pattern import Pattern

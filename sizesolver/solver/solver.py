@@ -12,16 +12,7 @@ from typing import Any
 from sizesolver.algebra.bounds import bounds, decide
 from sizesolver.algebra.evaluate import evaluate, subexpressions, substitute
 from sizesolver.algebra.expr import Choice, Dim, Expr, Floor, Node, Symbol
-from sizesolver.algebra.logic import (
-    All,
-    AnyOf,
-    Compare,
-    Condition,
-    Truth,
-    all_of,
-    at_least,
-    eq,
-)
+from sizesolver.algebra.logic import All, AnyOf, Compare, Condition, Truth, all_of, at_least, eq
 from sizesolver.algebra.normal import normalise
 from sizesolver.sets.line import Line
 from sizesolver.sets.pattern import TooIntricate

@@ -37,7 +37,7 @@ def prove(call: NamedCall) -> Alternatives:
     try:
         found = call.engine.prove(Question())
     except SizeSolverError as error:
-        found = Obstacle(str(error))
+        return Alternatives(call, None, str(error))
     if isinstance(found, Obstacle):
         return Alternatives(call, None, found.words)
     return Alternatives(call, found.selection)

@@ -167,11 +167,8 @@ def _of_size(attempt: Attempt, alternatives: Alternatives) -> Diagnosis:
             words = abridged(last.reason.format(*map(formula, last.values)))
             place = site_text(last.site)
             notes.append(Note("blocker", f"sizes that get further fail at {place}: {words}"))
-    moved = [
-        name
-        for axis, name in enumerate(alternatives.call.names)
-        if any(point[axis] != call.values[name] for point in alternatives.found)
-    ]
+    columns = zip(alternatives.call.names, *alternatives.found, strict=True)
+    moved = [name for name, *sizes in columns if any(n != call.values[name] for n in sizes)]
     names = names_at_fault(attempt) or moved
     return replace(
         _with_rule(facts, alternatives),

@@ -38,11 +38,7 @@ def _spans(step: Step) -> list[tuple[int, int]] | None:
         tree = ast.parse(line)
     except SyntaxError:
         return None
-    found = [
-        operands
-        for operands in _uses(tree, step)
-        if not any(isinstance(node, ast.Constant) for node in operands)
-    ]
+    found = [use for use in _uses(tree, step) if not any(isinstance(n, ast.Constant) for n in use)]
     if len(found) != 1 or len(found[0]) != len(step.inputs) or not line.isascii():
         return None
     if any(isinstance(node, ast.Starred) for node in found[0]):

@@ -39,8 +39,8 @@ class Clash(NamedTuple):
 
 def explain(family: Family, groups: Sequence[Group], deadline: float) -> list[Clash]:
     """An irreducible set of conditions that conflict; empty if the groups do not."""
-    oracle = Oracle(family.hull, deadline)
     sizes = {n: size for g in groups if g.target for n, size in g.target.point.items()}
+    oracle = Oracle(family.hull, deadline)
     oracle.script.hull |= {name: (size, size) for name, size in sizes.items()}
     parts: dict[Truth, Group] = {}
     for group in groups:
@@ -67,11 +67,8 @@ def explain(family: Family, groups: Sequence[Group], deadline: float) -> list[Cl
 
 
 def _clash(family: Family, group: Group, at_point: Valuation) -> Clash:
-    failures = [
-        next(need for need in needs if not at_point(need.condition))
-        for needs in group.paths
-        if not all(at_point(need.condition) for need in needs)
-    ]
+    unmet = [[need for need in needs if not at_point(need.condition)] for needs in group.paths]
+    failures = [needs[0] for needs in unmet if needs]
     need = next((need for need in failures if need.reason), (failures or group.paths[0])[0])
     mentioned = [need.condition] if isinstance(need.condition, Condition) else [group.truth]
     names = {name for part in (*mentioned, *need.values) for name in getattr(part, "names", ())}

@@ -111,7 +111,7 @@ def _repair(designs: Designs, repair: Repair, limit: int) -> None:
         designs.ranges, designs.most_edits = repair.ranges, MOST_EDITS
         designs.obstacle = repair.obstacle
     if not designs:
-        designs.conflict, designs.complete = repair.conflict(), True
+        designs.conflict, designs.complete = repair.unchanged.rejections[:1], True
 
 
 def _search(

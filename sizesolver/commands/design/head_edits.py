@@ -4,46 +4,46 @@ from __future__ import annotations
 
 import ast
 import linecache
+import math
 from collections.abc import Iterator
 from types import CodeType, FunctionType, MethodType
 from typing import Any, NamedTuple
 
 from torch import nn
 
-from sizesolver.algebra.expr import product
 from sizesolver.commands.design import layers
 from sizesolver.commands.design.family import Family, copy_of
 from sizesolver.commands.design.paths import PathFinder, Valuation
 from sizesolver.commands.design.targets import Target
 from sizesolver.commands.design.unknowns import joined, make_unknown, plain_attributes
 from sizesolver.ir.ops import Role
-from sizesolver.ir.records import Flatten, Site
+from sizesolver.ir.records import Site
 from sizesolver.rules.api import names_with
 
 
 class Head(NamedTuple):
     """Where a model flattens its feature maps, which have the sizes `dims` at the target."""
 
-    flatten: Flatten
+    site: Site
     dims: tuple[int, ...]
 
 
 def find_head(model: nn.Module, target: Target) -> Head | None:
     """The last flatten of a size-dependent width that the model reaches."""
     finder = PathFinder(Family(model), target)
-    if finder.follow(0) is None:
-        trace = finder.found[0].trace
-        steps = [*trace.steps, *[cut.step for cut in trace.cuts if cut.step]]
-        for flatten in trace.flattens[-1:]:
-            for step in reversed(steps):
-                if step.site == flatten.site and not isinstance(flatten.width, int):
-                    return Head(flatten, tuple(map(Valuation(target.point), step.inputs[0])))
+    if finder.follow(0):
+        return None
+    trace = finder.found[0].trace
+    if trace.flattens and not isinstance((flatten := trace.flattens[-1]).width, int):
+        for step in reversed([*trace.steps, *[cut.step for cut in trace.cuts if cut.step]]):
+            if step.site == flatten.site:
+                return Head(flatten.site, tuple(map(Valuation(target.point), step.inputs[0])))
     return None
 
 
 def with_fitting_width(model: nn.Module, head: Head) -> Family | None:
     """The model with its reshape's hard-coded width set to what arrives there."""
-    site, width = head.flatten.site, int(product(head.dims[1:]))  # type: ignore[arg-type]
+    site, width = head.site, math.prod(head.dims[1:])
     call = _Call.at(model, site)
     if call is None or site.op not in names_with(Role.RESHAPE) or not call.node.args:
         return None
@@ -62,7 +62,7 @@ def with_fitting_width(model: nn.Module, head: Head) -> Family | None:
 
 def with_global_pooling(model: nn.Module, head: Head) -> Family | None:
     """The model averaging each feature map where it used to flatten them."""
-    site, spatial = head.flatten.site, len(head.dims) - 2
+    site, spatial = head.site, len(head.dims) - 2
     copy = copy_of(model, shared=True)
     layer = copy.get_submodule(site.module)
     if isinstance(layer, nn.Flatten) and site.module and 1 <= spatial <= 3:

@@ -42,12 +42,10 @@ def is_edited(unknown: Unknown) -> Truth:
 
 def costs(family: Family) -> list[Dim]:
     """To be compared in order: silliness, reshaped weights, edits, and how far values move."""
-    reshaping = [
-        is_edited(u) for u in family.settings if u.kind in layers.sized_by(family.modules[u.path])
-    ]
+    reshaping = [u for u in family.settings if u.kind in layers.sized_by(family.modules[u.path])]
     return [
         count([any_of(*family.oddities.values())]),
-        count([any_of(*reshaping)]),
+        count([any_of(*map(is_edited, reshaping))]),
         count(map(is_edited, family.unknowns)),
         total(_distance(u) for u in family.unknowns if u.kind not in layers.WIDTHS),
         total(_distance(u) for u in family.unknowns if u.kind in layers.WIDTHS),

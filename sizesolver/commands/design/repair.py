@@ -16,7 +16,6 @@ from sizesolver.algebra.logic import Truth, any_of, at_least, eq, negate
 from sizesolver.budget import Budget
 from sizesolver.commands.design import head_edits as rewriting
 from sizesolver.commands.design import layers
-from sizesolver.commands.design.conflicts import Clash
 from sizesolver.commands.design.family import Family
 from sizesolver.commands.design.ranking import is_edited
 from sizesolver.commands.design.search import Problem, Search
@@ -65,9 +64,6 @@ class Repair:
             own, others = unknown.values, found.get(unknown.kind, unknown.values)
             found[unknown.kind] = range(min(own.start, others.start), max(own.stop, others.stop))
         return found
-
-    def conflict(self) -> list[Clash]:
-        return self.unchanged.rejections[:1]
 
     def solutions(self, limit: int) -> list[Solution]:
         if found := list(self.unchanged.solutions()):

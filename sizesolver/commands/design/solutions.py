@@ -8,14 +8,7 @@ from torch import nn
 
 from sizesolver.commands.design.conflicts import Clash
 from sizesolver.commands.design.unknowns import Value
-from sizesolver.report.pieces import (
-    Labelled,
-    Phrase,
-    Report,
-    Style,
-    Table,
-    headline,
-)
+from sizesolver.report.pieces import Labelled, Phrase, Report, Style, Table, headline
 from sizesolver.report.reported import Reported
 
 _INNER = ("assigned", "builder", "outline", "cost")
@@ -203,11 +196,9 @@ def _remarks(designs: Designs) -> Iterator[tuple[str, str]]:
 
 
 def _ranges(ranges: Mapping[str, range]) -> str:
-    names: dict[range, list[str]] = {}
-    for name, values in ranges.items():
-        names.setdefault(values, []).append(name)
     parts = []
-    for values, group in names.items():
+    for values in dict.fromkeys(ranges.values()):
+        group = [name for name in ranges if ranges[name] == values]
         shown = ", ".join(group[:_MOST_NAMED])
         more = f" and {len(group) - _MOST_NAMED} more" if len(group) > _MOST_NAMED else ""
         step = f" in steps of {values.step}" if values.step > 1 else ""

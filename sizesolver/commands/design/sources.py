@@ -13,7 +13,7 @@ import math
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 from torch import nn
@@ -59,15 +59,13 @@ class Families:
                 f"each value of {', '.join(u.name for u in tried)} needs a model of its own, "
                 f"{count:,} in all; the limit is {MAX_BUILT_MODELS:,}, so narrow the ranges"
             )
-        self._first: Family | None = None
 
-    @property
+    @cached_property
     def first(self) -> Family:
         """Raises the first refusal if no combination can be built."""
-        self._first = self._first or next(iter(self), None)
-        if self._first is None:
-            raise self.refusals[0][1]
-        return self._first
+        for family in self:
+            return family
+        raise self.refusals[0][1]
 
     def __iter__(self) -> Iterator[Family]:
         self.refusals = []
@@ -75,7 +73,7 @@ class Families:
         for numbers in itertools.product(*[unknown.values for unknown in self.tried]):
             chosen = dict(zip(names, numbers, strict=True))
             try:
-                built = self._first is not None and self._first.chosen == chosen
+                built = "first" in vars(self) and self.first.chosen == chosen
                 yield self.first if built else self.make(chosen)
             except InputError as error:
                 self.refusals.append((chosen, error))

@@ -35,7 +35,7 @@ _USUAL: dict[str, tuple[int, int]] = {
     **dict.fromkeys(("size", "output_size", "unflattened_size"), (1, 2**12)),
     **dict.fromkeys(("in_features", "num_features", "normalized_shape"), (1, 2**26)),
 }
-_OTHER = (1, 64)  # groups among them
+_OTHER = (1, 64)  # also for groups
 _FREE = re.compile(r"\s*([^=\s]+)\s*(?:=\s*(-?\d{1,19})\s*(?:(?:\.\.|:)\s*(-?\d{1,19})\s*)?)?")
 
 

@@ -97,8 +97,7 @@ def follow_outputs(
             if _is_flattened(readers, axis):
                 continue
             for reader in readers:
-                verdict = reader.verdict(axis)
-                if isinstance(verdict, Follower):
+                if isinstance(verdict := reader.verdict(axis), Follower):
                     output.followers.append(verdict)
                 elif verdict:
                     output.doubts.append(verdict)

@@ -64,17 +64,10 @@ class Targets:
 
     def _among_boxes(self, point: Point) -> Point | None:
         """What `search.nearest` gives, without building a region on every new size."""
-        corners = []
-        for box in self.boxes:
-            corner = []
-            for line, size, grows in zip(box, point, self.grows, strict=True):
-                above = line.above(size)
-                if above is None or (above != size and not grows):
-                    break
-                corner.append(above)
-            else:
-                corners.append((sum(corner), tuple(corner)))
-        return min(corners)[1] if corners else None
+        held = [axis for axis, grows in enumerate(self.grows) if not grows]
+        corners: list[Any] = [tuple(map(Line.above, box, point)) for box in self.boxes]
+        fitting = [c for c in corners if None not in c and all(c[a] == point[a] for a in held)]
+        return min(fitting, key=lambda corner: (sum(corner), corner), default=None)
 
     def _among_relations(self, point: Point) -> Point | None:
         region = self.answer.sizes.region
@@ -94,8 +87,8 @@ class Targets:
                 f"cannot pad {given}: no valid size from there up is known, as sizes were checked "
                 f"only up to {answer.limit} ({answer.obstacle}); pass budget=Budget(up_to=...)"
             )
-        valid = str(answer.sizes)
-        valid = valid if len(valid) <= _LONGEST_SET_TEXT else valid[:_LONGEST_SET_TEXT] + "..."
+        if len(valid := str(answer.sizes)) > _LONGEST_SET_TEXT:
+            valid = valid[:_LONGEST_SET_TEXT] + "..."
         held = [name for name, grows in zip(answer.names, self.grows, strict=True) if not grows]
         cause = "no valid size is that large"
         if held and answer.sizes.above(point) is not None:

@@ -112,8 +112,7 @@ class Planner:
         sizes = dict(padded)
         names = [name for name in sizes if shared_name(name) in self.growing]
         solved = partial(self._solved, self._ends(sizes))
-        trace = self._trace_at(sizes)
-        if isinstance(trace, str):
+        if isinstance(trace := self._trace_at(sizes), str):
             return [
                 self._untraced(shape, solved(index, len(shape)), sizes, names, trace)
                 for index, shape in enumerate(shapes)

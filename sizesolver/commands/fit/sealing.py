@@ -48,6 +48,10 @@ def _call_sealed(model: Any, arguments: Arguments, indices: Collection[int], *in
         return model(*args, **kwargs)
 
 
+def _refuse(*_: Any, **__: Any) -> NoReturn:
+    raise _Read
+
+
 class _Sealed:
     """A number that takes part in arithmetic, and cannot be looked at."""
 
@@ -63,14 +67,8 @@ class _Sealed:
     def __class__(self) -> type:  # for isinstance
         return type(self.number)
 
-    @classmethod
-    def __torch_function__(cls, *_: Any, **__: Any) -> NoReturn:
-        """With this, torch takes it as an argument, and hands the call to `_Unsealing`."""
-        raise _Read
-
-
-def _refuse(*_: Any) -> NoReturn:
-    raise _Read
+    # With this, torch takes it as an argument, and hands the call to `_Unsealing`.
+    __torch_function__: Any = classmethod(_refuse)
 
 
 def _arithmetic(operation: Callable[[Any, Any], Any], is_reflected: bool) -> Any:
@@ -123,9 +121,7 @@ def _is_data(name: str, role: Role | None, args: Any, value: Any, place: Any) ->
     """Whether an op takes `value`, at `place` in its args and kwargs, as no size or position."""
     if role is Role.READ or (name in _SIZED_BY_DATA and len(args) == 1):
         return False
-    if role is Role.ARITHMETIC or name in _FROM_DATA:
-        return True
-    if name in _FILLS and len(place) == 2:
+    if role is Role.ARITHMETIC or name in _FROM_DATA or (name in _FILLS and len(place) == 2):
         return True
     is_sealed = type(value) is _Sealed
     if name == "__getitem__" and place == (0, 1):  # a row of a table

@@ -14,14 +14,7 @@ from sizesolver.engine.engine import Obstacle
 from sizesolver.engine.layers import layers_of
 from sizesolver.ir.call import batch_name
 from sizesolver.ir.records import Result
-from sizesolver.report.pieces import (
-    Labelled,
-    Phrase,
-    Piece,
-    Report,
-    Table,
-    joined,
-)
+from sizesolver.report.pieces import Labelled, Phrase, Piece, Report, Table, joined
 from sizesolver.report.reported import Reported
 from sizesolver.sets.line import NOTHING, Line
 from sizesolver.sets.pattern import Pattern, join_runs
@@ -97,8 +90,7 @@ def derive(answer: Verdict) -> Derivation:
     subject, valid = answer.subject, answer.sizes.region
     needs = [(reason.text, str(reason.site)) for reason in answer.reasons]
     point = answer.engine.typical(valid or answer.runs.region)
-    path = answer.engine.follow(point)
-    if isinstance(path, Obstacle):
+    if isinstance(path := answer.engine.follow(point), Obstacle):
         return Derivation([], needs, {}, [f"there are no formulas, since {path.words}"])
     batch = batch_name(subject.specs) if len(subject.names) > 1 else None
 

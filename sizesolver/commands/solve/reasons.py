@@ -11,9 +11,7 @@ from sizesolver.algebra.printing import formula, to_sympy
 from sizesolver.engine.selection import Selection
 from sizesolver.errors import UndecidedError
 from sizesolver.ir.records import Cut, Site
-from sizesolver.report.pieces import (
-    Phrase,
-)
+from sizesolver.report.pieces import Phrase
 from sizesolver.sets.region import Region
 from sizesolver.solver import search
 from sizesolver.solver.search import lowest

@@ -8,14 +8,7 @@ from typing import Any
 from sizesolver.commands.solve.verdict import Verdict
 from sizesolver.errors import UndecidedError
 from sizesolver.ir.records import Site
-from sizesolver.report.pieces import (
-    Labelled,
-    Phrase,
-    Piece,
-    Report,
-    Style,
-    headline,
-)
+from sizesolver.report.pieces import Labelled, Phrase, Piece, Report, Style, headline
 from sizesolver.sets.wording import describe_points, describe_region
 from sizesolver.solver import listing
 from sizesolver.solver.size_set import SizeSet, block_table
@@ -106,18 +99,15 @@ def _standing(answer: Verdict) -> Iterator[str]:
 
 
 def _torch(answer: Verdict) -> str:
-    validation = answer.validation
-    if validation is None:
+    if (validation := answer.validation) is None:
         return "not validated in torch"
     if validation.every_size:
         return "torch was run at each of those sizes"
     wanted = answer.question.flatten
     beyond = wanted is not None and any(p not in answer.runs.region for p in validation.ran)
-    deeds = [
-        (f"flattened to {wanted} at {{}}" if beyond else "ran {}", validation.ran),
-        ("rejected {}", validation.rejected),
-    ]
-    done = [deed.format(describe_points(points)) for deed, points in deeds if points]
+    verb = f"flattened to {wanted} at" if beyond else "ran"
+    deeds = (verb, validation.ran), ("rejected", validation.rejected)
+    done = [f"{deed} {describe_points(points)}" for deed, points in deeds if points]
     parts = [f"torch {' and '.join(done)}"] if done else []
     if validation.excluded:
         parts.append(f"outside the answer, torch ran {describe_points(validation.excluded)}")

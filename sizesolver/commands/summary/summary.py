@@ -14,13 +14,7 @@ from sizesolver.engine.question import Question
 from sizesolver.errors import InputError, UndecidedError, whole_number
 from sizesolver.frontends.loading.printouts import confirming_printouts
 from sizesolver.frontends.python.subject import Subject
-from sizesolver.report.pieces import (
-    Labelled,
-    Phrase,
-    Piece,
-    Report,
-    headline,
-)
+from sizesolver.report.pieces import Labelled, Phrase, Piece, Report, headline
 from sizesolver.report.reported import Reported
 from sizesolver.sets.region import Region
 from sizesolver.solver.size_set import SizeSet

@@ -1,5 +1,6 @@
 """Layer text as data: a tree of layers whose arguments may hold unknowns."""
 
+import ast
 import operator
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -9,15 +10,16 @@ from sizesolver.errors import InputError
 from sizesolver.limits import MAX_INTEGER
 
 _TOO_LARGE = f"a number is too large; the limit is {MAX_INTEGER}"
-OPERATORS: dict[str, Callable[[Any, Any], Any]] = {
-    "+": operator.add,
-    "-": operator.sub,
-    "*": operator.mul,
-    "/": operator.truediv,
-    "//": operator.floordiv,
-    "%": operator.mod,
-    "**": operator.pow,
+SIGNS: dict[type[ast.operator], tuple[str, Callable[[Any, Any], Any]]] = {
+    ast.Add: ("+", operator.add),
+    ast.Sub: ("-", operator.sub),
+    ast.Mult: ("*", operator.mul),
+    ast.Div: ("/", operator.truediv),
+    ast.FloorDiv: ("//", operator.floordiv),
+    ast.Mod: ("%", operator.mod),
+    ast.Pow: ("**", operator.pow),
 }
+OPERATORS = dict(SIGNS.values())
 
 
 @dataclass(frozen=True)

@@ -13,15 +13,9 @@ from torch.overrides import TorchFunctionMode
 
 from sizesolver.dispatch import private_draws
 from sizesolver.errors import InputError
+from sizesolver.frontends.loading import layer_spec
 from sizesolver.frontends.loading.layer_catalogue import LAYERS, check_argument, name_arguments
-from sizesolver.frontends.loading.layer_spec import (
-    LayerSpec,
-    Unknown,
-    Value,
-    bounded,
-    calculate,
-    unknowns,
-)
+from sizesolver.frontends.loading.layer_spec import SIGNS, LayerSpec, Unknown, Value, calculate
 from sizesolver.frontends.loading.layer_syntax import TOO_DEEP, layer_expressions
 from sizesolver.frontends.loading.pasted import SAVE_THE_CODE
 from sizesolver.limits import (
@@ -33,15 +27,6 @@ from sizesolver.limits import (
 )
 from sizesolver.spelling import did_you_mean, one_line, quoted
 
-_SYMBOLS = {
-    ast.Add: "+",
-    ast.Sub: "-",
-    ast.Mult: "*",
-    ast.Div: "/",
-    ast.FloorDiv: "//",
-    ast.Mod: "%",
-    ast.Pow: "**",
-}
 # print() shows strings without quotes; these are words, so they cannot name an unknown.
 _WORDS: dict[str, Value] = {
     "same": "same",
@@ -159,7 +144,7 @@ class _Parser:
         depth += 1
         match node:
             case ast.Constant(int(number) | float(number)):
-                return bounded(number)
+                return layer_spec.bounded(number)
             case ast.Constant(str(text)):
                 return text
             case ast.Constant(None):
@@ -170,9 +155,9 @@ class _Parser:
                 return tuple(self._value(item, depth) for item in items)
             case ast.UnaryOp(ast.USub(), operand):
                 return calculate("-", 0, self._value(operand, depth))
-            case ast.BinOp(left, op, right) if type(op) in _SYMBOLS:
+            case ast.BinOp(left, op, right) if type(op) in SIGNS:
                 operands = self._value(left, depth), self._value(right, depth)
-                return calculate(_SYMBOLS[type(op)], *operands)
+                return calculate(SIGNS[type(op)][0], *operands)
             case ast.Call(called, [sizes], []) if _dotted(called) == "torch.Size":
                 return self._value(sizes, depth)
             case ast.Call(called) if _dotted(called).rpartition(".")[2] in LAYERS:
@@ -234,7 +219,7 @@ def build_layers(spec: LayerSpec, *, sizes_only: bool = False) -> nn.Module:
     A model whose weights would pass `MAX_WEIGHT_BYTES` stays on the meta device; if it is built for
     its `sizes_only`, so does a far smaller one.
     """
-    if missing := unknowns(spec):
+    if missing := layer_spec.unknowns(spec):
         raise InputError(
             f"the layer text has no value for {one_line(', '.join(missing))}; "
             "write numbers, or use `design` to solve for unknowns"
@@ -254,10 +239,9 @@ class _SkipInitialisers(TorchFunctionMode):
     """Meta tensors hold no values, and their `normal_` costs a second of imports."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
         if getattr(func, "__module__", None) == nn.init.__name__:
             return args[0] if args else kwargs["tensor"]
-        return func(*args, **kwargs)
+        return func(*args, **kwargs or {})
 
 
 def _stacked_layers(spec: LayerSpec) -> int:

@@ -15,7 +15,7 @@ from sizesolver.errors import InputError
 from sizesolver.sets.line import Line
 from sizesolver.sets.pattern import ALWAYS
 from sizesolver.sets.region import Region
-from sizesolver.sets.wording import describe_axis, describe_region
+from sizesolver.sets.wording import describe_region
 from sizesolver.solver.solver import Solver
 from sizesolver.spelling import one_line
 
@@ -68,7 +68,7 @@ def plot(
             raise
         frame.zoomed = True
         figure = _draw(frame, layer)
-    _title_and_legend(figure, answer, layer)
+    _title_and_legend(figure, answer)
     if path is not None:
         try:
             figure.savefig(path)
@@ -215,12 +215,9 @@ def _held(frame: Frame, varying: Sequence[str]) -> str:
     return f"   (at {others})" if others else ""
 
 
-def _title_and_legend(figure: Figure, answer: Verdict, layer: str | None) -> None:
+def _title_and_legend(figure: Figure, answer: Verdict) -> None:
     region = answer.sizes.region
-    if len(answer.names) == 1:
-        blocks = [describe_axis(answer.names[0], region.axis(answer.names[0]))] * bool(region)
-    else:
-        blocks = describe_region(region)
+    blocks = describe_region(region)
     width = int(figure.get_figwidth() * 12)
     sizes = f"{len(blocks)} blocks of valid sizes" if blocks[1:] else "".join(blocks)
     inputs, known = answer.scope

@@ -4,8 +4,6 @@ Coordinates are a float64 tensor of the same rank, of length 1 on the axes that 
 along. NaN marks an element that stands for no input position, such as a class token.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from itertools import accumulate

@@ -1,7 +1,5 @@
 """What can be shown about the sizes of a path, and so about the moves on it."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from functools import cache

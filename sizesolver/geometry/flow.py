@@ -1,7 +1,5 @@
 """Carrying one axis of a tensor through later steps: where it lies, and a value that goes along."""
 
-from __future__ import annotations
-
 from collections.abc import Container, Iterable, Sequence
 from typing import Generic, NamedTuple, Protocol, TypeVar
 

@@ -1,7 +1,5 @@
 """How interpolation and adaptive pooling move the positions along one axis."""
 
-from __future__ import annotations
-
 from functools import lru_cache
 from typing import Any
 

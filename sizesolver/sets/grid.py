@@ -4,8 +4,6 @@ A grid is a tuple of `(line, rest)`: sizes in `line` on the first axis go with t
 the others (True past the last axis). Lines are disjoint and ascending, and no two rests are equal.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, TypeAlias
 

@@ -1,7 +1,5 @@
 """Counting the members of a finite region without listing them."""
 
-from __future__ import annotations
-
 import math
 import time
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """Going through the members of a region."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Iterator
 from contextlib import suppress

@@ -4,8 +4,6 @@ The truth of such a comparison repeats from some point on. Find that point and t
 read both stretches off by bisection, which skips whole ranges that bounds can settle.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from itertools import pairwise

@@ -1,7 +1,5 @@
 """Finding members of regions, above all of those with relations between their names."""
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections.abc import Callable

@@ -1,7 +1,5 @@
 """The one translation to Z3. It goes through SMT-LIB text: Z3's Python objects cost far more."""
 
-from __future__ import annotations
-
 import math
 import re
 import threading

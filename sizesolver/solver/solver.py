@@ -1,7 +1,5 @@
 """Narrowing a region of sizes by a condition."""
 
-from __future__ import annotations
-
 import math
 import time
 from collections.abc import Mapping, Sequence

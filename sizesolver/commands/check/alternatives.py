@@ -1,7 +1,5 @@
 """The valid sizes near one that fails: read off a proof, or else found by trying sizes."""
 
-from __future__ import annotations
-
 import itertools
 import re
 import time

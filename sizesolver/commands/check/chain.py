@@ -1,7 +1,5 @@
 """Following the sizes at fault back to the input, and finding the layer that is to blame."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Collection
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """Does this size work?"""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping
 from dataclasses import replace

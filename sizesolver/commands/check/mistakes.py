@@ -1,7 +1,5 @@
 """Inputs that are wrong in another way than their size: channels, axis order or rank."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """Which axes of concrete shapes are sizes that may change, and what they are called."""
 
-from __future__ import annotations
-
 import copy
 import itertools
 from dataclasses import dataclass, replace

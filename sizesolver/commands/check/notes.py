@@ -1,7 +1,5 @@
 """What deserves a word about a size that runs."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """The tensors that the failing op got, and where the model's source line names them."""
 
-from __future__ import annotations
-
 import ast
 from collections.abc import Iterator
 

@@ -1,7 +1,5 @@
 """What the failing op and the whole model need, each short enough for one line."""
 
-from __future__ import annotations
-
 from sizesolver.algebra.evaluate import evaluate
 from sizesolver.algebra.expr import summands
 from sizesolver.algebra.logic import AnyOf, Compare, Truth, compare

@@ -1,7 +1,5 @@
 """Inputs that work, each with the code that makes it from the input given."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """Naming the few conditions that no values can meet together."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property

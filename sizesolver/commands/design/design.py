@@ -1,7 +1,5 @@
 """Which layer parameters make a model work at the sizes that you have?"""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace

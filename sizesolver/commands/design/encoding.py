@@ -3,8 +3,6 @@
 Over the integers Z3 may not decide a product at all, and is slow on chains of unknown strides.
 """
 
-from __future__ import annotations
-
 import itertools
 import math
 import re

@@ -1,7 +1,5 @@
 """A bound method or a plain function as a module, so that a copy of it can be changed."""
 
-from __future__ import annotations
-
 from types import CellType, FunctionType, MethodType
 from typing import Any
 

@@ -1,7 +1,5 @@
 """The settings of torch's layers: which there are, and what else changes with them."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping
 from typing import Any, TypeAlias

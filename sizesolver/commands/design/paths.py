@@ -4,8 +4,6 @@ A pass follows the branches that one choice of values, its guide, takes. Z3 is a
 guide on the other side of each, so only the paths that some choice can take are followed.
 """
 
-from __future__ import annotations
-
 import time
 from collections import deque
 from collections.abc import Collection, Mapping

@@ -1,7 +1,5 @@
 """What makes one choice of values better than another, and finding the choices in that order."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator, Sequence
 
 from sizesolver.algebra.expr import Dim, Expr, from_summands, summands

@@ -1,7 +1,5 @@
 """With nothing marked free: the fewest edits that make a model work at the given sizes."""
 
-from __future__ import annotations
-
 import math
 import time
 from collections.abc import Iterator, Sequence

@@ -1,7 +1,5 @@
 """Searching one family of models for the values that meet a goal."""
 
-from __future__ import annotations
-
 import math
 import time
 from collections.abc import Iterator, Sequence

@@ -4,8 +4,6 @@ An unknown that decides which layers there are, such as a constructor's `depth`,
 symbol: each of its values gives a family of its own.
 """
 
-from __future__ import annotations
-
 import ast
 import inspect
 import itertools

@@ -1,7 +1,5 @@
 """Holding a built model against the goal: in torch at one size, and by `solve` for all sizes."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable
 from itertools import chain

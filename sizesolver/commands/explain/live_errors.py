@@ -1,7 +1,5 @@
 """Finding the model and the arguments behind an error, and checking them."""
 
-from __future__ import annotations
-
 import re
 import traceback
 import warnings

@@ -1,7 +1,5 @@
 """Which axes of the inputs may be padded, and reading their sizes off real tensors."""
 
-from __future__ import annotations
-
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence

@@ -1,7 +1,5 @@
 """A wrapper that makes a model take any input size."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import asdict, replace
 from functools import cached_property

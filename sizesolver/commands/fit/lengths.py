@@ -1,7 +1,5 @@
 """How much of an axis to keep, once its positions are known to be in order."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping
 

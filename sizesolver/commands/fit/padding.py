@@ -1,7 +1,5 @@
 """The next valid size, and padding a tensor up to it."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sequence
 from typing import Any

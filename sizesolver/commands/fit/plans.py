@@ -1,7 +1,5 @@
 """What to pad and what to crop, worked out once for each shape of input."""
 
-from __future__ import annotations
-
 from bisect import bisect_left
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial

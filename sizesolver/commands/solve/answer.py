@@ -1,7 +1,5 @@
 """The result of `solve`."""
 
-from __future__ import annotations
-
 from functools import cached_property
 
 from sizesolver.commands.solve.derivation import derive

@@ -1,7 +1,5 @@
 """Which sizes does a model accept?"""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping
 from typing import Any
 

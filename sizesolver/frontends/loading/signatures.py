@@ -1,7 +1,5 @@
 """Whether a call suits the model's signature."""
 
-from __future__ import annotations
-
 import inspect
 from collections.abc import Iterable, Sequence
 from contextlib import suppress

@@ -26,7 +26,8 @@ from sizesolver.report.pieces import Excerpt, Report
 _COUNT = click.IntRange(min=1)
 _count = partial(click.option, type=_COUNT, metavar="N")
 _flag = partial(click.option, is_flag=True)
-_verify = partial(click.option, "--verify/--no-verify", default=True)
+_on_by_default = partial(click.option, default=True)
+_verify = partial(_on_by_default, "--verify/--no-verify")
 _same_size = _flag("--same-size", help="The output's spatial sizes equal the input's.")
 _lossless = _flag("--lossless", help="No border row or column is dropped before the output.")
 _where = repeated_option(
@@ -126,9 +127,8 @@ class _Shown:
 @main.command()
 @model_command
 @_verify(help="Run the real model on this input and on each suggestion.")
-@click.option(
+@_on_by_default(
     "--repair/--no-repair",
-    default=True,
     help="Also look for a change to the model that makes it take this input.",
 )
 @budget_options

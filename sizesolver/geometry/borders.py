@@ -37,10 +37,8 @@ class Borders:
     def __init__(self, graph: Graph, steps: Sequence[Step], ends: Sequence[Step | None]) -> None:
         self.graph, self.steps, self.facts = graph, steps, graph.facts
         self._unrecorded = any(end is None or graph.overwritten(end, steps) for end in ends)
-        self._whole = graph.wholly_reaching([end for end in ends if end is not None], steps)
-
-    def keeps_all_of(self, step: Step) -> bool:
-        return step in self._whole
+        # The steps whose every element reaches an end.
+        self.whole = graph.wholly_reaching([end for end in ends if end is not None], steps)
 
     def kept(self, origin: StepAxis) -> Truth:
         """The condition that the first and the last position both reach an end."""
@@ -49,7 +47,7 @@ class Borders:
 
     def dropped(self, origin: StepAxis) -> tuple[Dim, Dim] | None:
         """How many positions at the start and at the end reach no end; None if not known."""
-        if origin.step in self._whole:
+        if origin.step in self.whole:
             return 0, 0
         size = origin.dims[origin.axis]
         try:
@@ -64,14 +62,14 @@ class Borders:
 
     def reaches(self, origin: StepAxis, first: Dim, last: Dim) -> Truth:
         """The condition that any of the positions `first..last` reaches an end."""
-        if origin.step in self._whole:
+        if origin.step in self.whole:
             return True
         transfer = _Affected(self.facts)
-        flow = Flow(self.graph, self.steps, origin, transfer, (Piece(first, last),), self._whole)
+        flow = Flow(self.graph, self.steps, origin, transfer, (Piece(first, last),), self.whole)
         arrived = [
             piece
             for step, dependences in flow.dependences.items()
-            if step in self._whole
+            if step in self.whole
             for place, _, pieces in dependences
             for piece in transfer.mixed(pieces, place.size if place else 1)
         ]
@@ -106,7 +104,7 @@ class Borders:
             source, link = uses[0]
             if link is not Whole.SAME:
                 break
-        move = link.moves[axis][1] if isinstance(link, Axes) and source in self._whole else None
+        move = link.moves[axis][1] if isinstance(link, Axes) and source in self.whole else None
         if not isinstance(move, Slide) or move.window.transposed or move.window.dilation != 1:
             return None
         window, facts = move.window, self.facts

@@ -46,12 +46,7 @@ class AxisOrder:
         self._tracks: dict[Step | None, list[Track]] = {}
         self._pieces: dict[Step | None, list[list[Track]]] = {}  # of a split, by output
         for step in self.graph.steps:
-            if step.func is None:
-                dims = step.outputs[0]
-                found = [self._counted(dims, a) for a in self._named(dims)]
-            else:
-                found = self._after(step)
-            if found:
+            if found := self._of_input(step.outputs[0]) if step.func is None else self._after(step):
                 self._tracks[step] = found
 
     def of(self, made: Step | None, dims: Dims) -> list[Track]:
@@ -65,6 +60,9 @@ class AxisOrder:
 
     def _counted(self, dims: Dims, axis: int) -> Track:
         return Track(coordinates.counting(self.replay.number(dims[axis]), axis, len(dims)))
+
+    def _of_input(self, dims: Dims) -> list[Track]:
+        return [self._counted(dims, axis) for axis in self._named(dims)]
 
     def _lost(self, step: Step, dims: Dims, axes: Iterable[int] | None = None) -> list[Track]:
         tracks = [self._counted(dims, a) for a in (range(len(dims)) if axes is None else axes)]

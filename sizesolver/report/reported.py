@@ -13,11 +13,10 @@ class Reported(ABC):
     @abstractmethod
     def _report(self) -> Report: ...
 
-    def __repr__(self) -> str:
-        return str(self)
-
     def __str__(self) -> str:
         return as_text(self._report())
+
+    __repr__ = __str__
 
     def _repr_html_(self) -> str:
         return as_html(self._report())

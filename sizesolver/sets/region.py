@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import cached_property, reduce
+from functools import cached_property, partial, reduce
 from itertools import product
 
 from sizesolver.algebra.bounds import Interval
@@ -53,14 +53,11 @@ class Region:
                     rest = relations - {relation}
                     twin = self.cases.get(rest | {opposite(relation)}, ())
                     self._add(rest, grids.intersection(self.cases[relations], twin))
-        kept = {}
-        for relations, whole in self.cases.items():
-            grid = whole
-            for fewer, covered in self.cases.items():
-                if fewer < relations:
-                    grid = grids.difference(grid, covered, len(self.names))
-            if grid:
-                kept[relations] = grid
+        kept, without = {}, partial(grids.difference, axes=len(self.names))
+        for relations, grid in self.cases.items():
+            covered = [other for fewer, other in self.cases.items() if fewer < relations]
+            if left := reduce(without, covered, grid):
+                kept[relations] = left
         self.cases = kept
 
     @staticmethod

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Iterator
+from functools import partialmethod
 from typing import Any
 
 from sizesolver.algebra.expr import Symbol
@@ -93,22 +94,16 @@ class SizeSet(Reported):
         self._need_all("whether any size works")
         return False
 
-    def __and__(self, other: Any) -> SizeSet:
-        return self._combine(other, operator.and_)
+    def _combine(self, operation: Callable[[Region, Region], Region], other: Any) -> SizeSet:
+        limits = [s.limit for s in (self, other) if isinstance(s, SizeSet) and s.limit is not None]
+        region = operation(self.region, self.known._region_of(other))
+        return SizeSet(Solver().resolve(region), min(limits, default=None), self.seconds)
 
-    def __or__(self, other: Any) -> SizeSet:
-        return self._combine(other, operator.or_)
-
-    def __sub__(self, other: Any) -> SizeSet:
-        return self._combine(other, operator.sub)
-
-    def __rsub__(self, other: Any) -> SizeSet:
-        return self._combine(other, lambda mine, theirs: theirs - mine)
-
-    def __xor__(self, other: Any) -> SizeSet:
-        return self._combine(other, lambda mine, theirs: (mine - theirs) | (theirs - mine))
-
-    __rand__, __ror__, __rxor__ = __and__, __or__, __xor__
+    __and__ = __rand__ = partialmethod(_combine, operator.and_)
+    __or__ = __ror__ = partialmethod(_combine, operator.or_)
+    __sub__ = partialmethod(_combine, operator.sub)
+    __rsub__ = partialmethod(_combine, lambda mine, theirs: theirs - mine)
+    __xor__ = __rxor__ = partialmethod(_combine, lambda one, other: (one - other) | (other - one))
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, SizeSet | set | frozenset | range):
@@ -171,11 +166,6 @@ class SizeSet(Reported):
         if self.limit is not None and max(point) > self.limit:
             self._need_all(f"about {size}")
         return point
-
-    def _combine(self, other: Any, operation: Callable[[Region, Region], Region]) -> SizeSet:
-        limits = [s.limit for s in (self, other) if isinstance(s, SizeSet) and s.limit is not None]
-        region = operation(self.region, self.known._region_of(other))
-        return SizeSet(Solver().resolve(region), min(limits, default=None), self.seconds)
 
     def _region_of(self, other: Any) -> Region:
         if isinstance(other, SizeSet):

@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import reduce
 from itertools import islice, product
 from typing import Any
@@ -91,10 +92,9 @@ class Solver:
             return verdict
         if not all(evaluate(truth, point) for point in search.samples(region)):
             return False
-        try:
+        with suppress(TooIntricate):
             return self.restrict(region, truth) is region
-        except TooIntricate:
-            return False
+        return False
 
     def prove(self) -> None:
         """Have Z3 confirm every step so far."""

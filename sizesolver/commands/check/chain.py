@@ -30,7 +30,8 @@ def chain_of(attempt: Attempt) -> tuple[SizeChange, ...]:
         return ()
     ways = [_plain(attempt, _way_to(step, dims, names, position)) for step, dims in ends]
     longest, *others = sorted(ways, key=len, reverse=True)
-    fork = _shared_length(longest, others[0]) if others else 0
+    same = [a.after == b.after for a, b in zip(longest, others[0] if others else (), strict=False)]
+    fork = [*same, False].index(False)
     too_small = isinstance(cut.condition, Compare) and cut.condition.operator == ">="
     links = [
         SizeChange(change.step.site, attempt.sizes(change.before), attempt.sizes(change.after))
@@ -107,11 +108,6 @@ def _plain(attempt: Attempt, changes: list[_Change]) -> list[_Change]:
             del kept[starts[after] :]
             starts = {sizes: index for sizes, index in starts.items() if index <= len(kept)}
     return kept
-
-
-def _shared_length(one: list[_Change], other: list[_Change]) -> int:
-    same = [a.after == b.after for a, b in zip(one, other, strict=False)]
-    return [*same, False].index(False)
 
 
 def _rounding(attempt: Attempt, change: _Change) -> str:

@@ -68,7 +68,7 @@ def check(
         from sizesolver.commands.design.repair import quick_repair
 
         seconds = min(_REPAIR_SECONDS, subject.budget.seconds)
-        return replace(diagnosis, repair=quick_repair(subject, seconds, subject.budget.megabytes))
+        return replace(diagnosis, repair=quick_repair(subject, seconds))
     return diagnosis
 
 

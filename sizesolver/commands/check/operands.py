@@ -37,9 +37,8 @@ def _spans(step: Step) -> list[tuple[int, int]] | None:
     except SyntaxError:
         return None
     found = [use for use in _uses(tree, step) if not any(isinstance(n, ast.Constant) for n in use)]
-    if len(found) != 1 or len(found[0]) != len(step.inputs) or not line.isascii():
-        return None
-    if any(isinstance(node, ast.Starred) for node in found[0]):
+    fits = len(found) == 1 and len(found[0]) == len(step.inputs) and line.isascii()
+    if not fits or any(isinstance(node, ast.Starred) for node in found[0]):
         return None
     return [(node.col_offset, node.end_col_offset or 0) for node in found[0]]
 

@@ -56,10 +56,8 @@ def explain(family: Family, groups: Sequence[Group], deadline: float) -> list[Cl
     for truth in core[-_MOST_SHOWN:]:
         others = [other for other in core if other is not truth]
         earlier = [*others, *order[: order.index(truth)]]
-        if all(map(Valuation(preferred | sizes), earlier)):
-            point = preferred
-        else:
-            point = oracle.find(earlier) or oracle.find(others) or preferred
+        suits = all(map(Valuation(preferred | sizes), earlier))
+        point = preferred if suits else oracle.find(earlier) or oracle.find(others) or preferred
         clashes.append(_clash(family, parts[truth], Valuation(point | sizes)))
     return clashes
 

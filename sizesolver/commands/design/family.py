@@ -23,6 +23,7 @@ from sizesolver.commands.design.unknowns import Unknown, Value, joined
 from sizesolver.dispatch import private_draws
 from sizesolver.errors import InputError
 from sizesolver.frontends.python.numbers import Size
+from sizesolver.ir.structures import Place, mapped
 from sizesolver.ir.tensor import new_tensor
 from sizesolver.spelling import one_line
 
@@ -94,8 +95,7 @@ class Family:
                 tensor = new_tensor(dims, getattr(layer, name).dtype)
                 tensor.from_data = False  # or the geometry would take it for a part of the input
                 store[name] = tensor  # type: ignore[assignment]
-            attributes = layers.attributes(layer, changes)
-            vars(layer).update({name: _as_sizes(value) for name, value in attributes.items()})
+            vars(layer).update(mapped(_as_size, layers.attributes(layer, changes)))
             is_torch = type(layer).forward.__module__ == _AvgPoolNd.__module__
             if isinstance(layer, _AvgPoolNd) and is_torch:
                 vars(layer)["forward"] = partial(_average_pool, layer)
@@ -115,9 +115,7 @@ class Family:
         return model
 
 
-def _as_sizes(value: Any) -> Any:
-    if isinstance(value, tuple | list):
-        return type(value)(map(_as_sizes, value))
+def _as_size(value: Any, _place: Place) -> Any:
     return Size(value) if isinstance(value, Expr) else value
 
 

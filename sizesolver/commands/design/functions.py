@@ -11,8 +11,7 @@ from sizesolver.frontends.python.frames import closure_of
 
 def as_module(function: Any) -> nn.Module:
     """A method's module keeps its paths; a function's modules go by the names that it uses."""
-    owner = getattr(function, "__self__", None)
-    if isinstance(owner, nn.Module):
+    if isinstance(owner := getattr(function, "__self__", None), nn.Module):
         made = object.__new__(type(owner))
         vars(made).update(vars(owner), forward=MethodType(function.__func__, made))
         return made

@@ -80,15 +80,9 @@ class PathFinder:
     """In a `repair`, two varying sizes that broadcast have to be equal."""
 
     def __init__(
-        self,
-        family: Family,
-        target: Target,
-        *,
-        budget: Budget | None = None,
-        watch: Collection[str] = (),
-        repair: bool = False,
+        self, family: Family, target: Target, budget: Budget | None = None, *, repair: bool = False
     ) -> None:
-        self.engine, self.watch = Engine(_FamilySubject(family, target, budget)), watch
+        self.engine = Engine(_FamilySubject(family, target, budget))
         self.family, self.target, self.repair = family, target, repair
         self.most_paths = _MOST_PATHS_IN_A_REPAIR if repair else _MOST_PATHS
         self.sizes = {name: (size, size) for name, size in target.point.items()}
@@ -97,7 +91,9 @@ class PathFinder:
         self.found: list[PathNeeds] = []
         self.gap: str | None = None  # why those found may not be all
 
-    def follow(self, deadline: float, *, with_ranges: bool = False) -> Obstacle | None:
+    def follow(
+        self, deadline: float, *, watch: Collection[str] = (), with_ranges: bool = False
+    ) -> Obstacle | None:
         """Follows at least one path, and more until `deadline`.
 
         `with_ranges` puts the unknowns into the records' regions, where the geometry reads them.
@@ -107,7 +103,7 @@ class PathFinder:
         domain = Region.box(tuple(lines), lines)
         end = max(deadline, time.monotonic()) + self.engine.budget.seconds
         options: Any = {"explore": partial(self._explore, deadline), "record": True, "merge": False}
-        ended = self.engine.trace(domain, deadline=end, watch=self.watch, **options)
+        ended = self.engine.trace(domain, deadline=end, watch=watch, **options)
         return ended if isinstance(ended, Obstacle) else None
 
     def _explore(self, deadline: float, tracer: Tracer, trace: Trace) -> Trace:

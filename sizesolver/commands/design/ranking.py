@@ -1,6 +1,7 @@
 """What makes one choice of values better than another, and finding the choices in that order."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 
 from sizesolver.algebra.expr import Dim, Expr, from_summands, summands
 from sizesolver.algebra.logic import Truth, any_of, at_least, either, ne
@@ -73,8 +74,7 @@ def best_first(
     """The oracle's points by rising costs. The caller must rule each out before the next."""
     tiers = [tier for tier in tiers if not isinstance(tier, int)]
     if not tiers:
-        while (point := oracle.find(given)) is not None:
-            yield point
+        yield from iter(partial(oracle.find, given), None)
         return
     floor = 0
     while (least := _least(oracle, tiers[0], given, floor)) is not None:

@@ -141,8 +141,6 @@ def _fewest(search: Search, limit: int, *, silly: bool = False) -> list[Solution
     def climb(steps: Sequence[tuple[int, Truth]], patience: float) -> list[Solution]:
         search.oracle.patience = patience
         for most, sort in steps:
-            if not search.can_go_on():
-                break
             given = [sensible, at_least(most, edits), sort]
             if found := list(islice(search.solutions(given), limit)):
                 return found
@@ -182,9 +180,9 @@ def _window_tops(layer: nn.Module) -> dict[str, int]:
         max(layers.read(layer, name) or (1,))
         for name in ("kernel_size", "stride", "padding", "dilation")
     )
-    tops = {"kernel_size": 2 * kernel, "stride": 2 * stride}
+    doubled = {"kernel_size": 2 * kernel, "stride": 2 * stride}
     if not isinstance(layer, _ConvNd):
-        return tops | {"padding": kernel // 2, "ceil_mode": 1}
+        return doubled | {"padding": kernel // 2, "ceil_mode": 1}
     reach = max(dilation * (kernel - 1), 1)
     tops = {"padding": min(reach, padding + _MOST_EXTRA_PADDING)}
     if layer.padding != "same":  # or the padding would follow these
@@ -193,13 +191,11 @@ def _window_tops(layer: nn.Module) -> dict[str, int]:
     return tops
 
 
-def quick_repair(
-    subject: Subject, seconds: float, megabytes: float = Budget.megabytes
-) -> str | None:
+def quick_repair(subject: Subject, seconds: float) -> str | None:
     """One line on the best repair for a subject with concrete shapes, if one is found in time."""
     if not isinstance(subject.model, nn.Module) or subject.names:
         return None
-    budget, deadline = Budget(megabytes=megabytes), time.monotonic() + seconds
+    budget, deadline = Budget(megabytes=subject.budget.megabytes), time.monotonic() + seconds
     problem = Problem(Question(), [Target(subject.specs)], budget=budget, deadline=deadline)
     with suppress(Exception, Signal):  # a hint must not cost the caller its own answer
         for solution in Repair(subject.model, problem).solutions(1):

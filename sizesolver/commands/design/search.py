@@ -102,12 +102,9 @@ class Search:
     def has_more(self) -> bool:
         """Whether there is a solution that `solutions` has not given yet."""
         try:
-            while (point := self.oracle.find([])) is not None:
-                if self._try(point) is not None:
-                    return True
+            return any(self._try(p) is not None for p in iter(partial(self.oracle.find, []), None))
         except UndecidedError:
             return True
-        return False
 
     def conflict(self) -> list[Clash]:
         """Why there is no solution, once `solutions` has found none."""
@@ -222,7 +219,7 @@ class Search:
             partial(family.build, values),
             outline=model,
             cost=tuple(map(at_point, self.costs)),
-            before={unknown.name: unknown.shown_now for unknown in edited},
+            before={unknown.name: unknown.shown(unknown.now) for unknown in edited if unknown.now},
             unchanged=[u.name for u in family.settings if u.name in values and u not in edited],
             parameters=parameter_count(model),
             oddities=[words for words, truth in family.oddities.items() if at_point(truth)],

@@ -26,7 +26,7 @@ from sizesolver.engine.where import Where
 from sizesolver.errors import InputError
 from sizesolver.frontends.loading import layer_spec
 from sizesolver.frontends.loading.examples import EXAMPLES
-from sizesolver.frontends.loading.layer_spec import OPERATORS, Arithmetic, LayerSpec
+from sizesolver.frontends.loading.layer_spec import Arithmetic, LayerSpec, substitute
 from sizesolver.frontends.loading.layer_spec import unknowns as names_in
 from sizesolver.frontends.loading.layer_text import build_layers
 from sizesolver.frontends.loading.models import layers_in, load, resolve
@@ -165,7 +165,7 @@ class _Text:
         self.tried = _bounded([u for u in usual if u.name in tried], stated)
 
     def family(self, chosen: Values) -> Family:
-        spec = layer_spec.substitute(self.spec, chosen)
+        spec = substitute(self.spec, chosen)
         model = build_layers(_with_stand_ins(spec)).train(self.train)
         settings = _bounded(matching(model, self.free), self.stated)
         if not self.names:
@@ -176,12 +176,12 @@ class _Text:
             given = dict(layer.arguments)
             if "Pool" in layer.kind and "kernel_size" in given and given.get("stride") is None:
                 given["stride"] = given["kernel_size"]
-            if changes := {a: _formula(v, dims) for a, v in given.items() if names_in(v)}:
+            if changes := {a: substitute(v, dims) for a, v in given.items() if names_in(v)}:
                 named[".".join(path)] = changes
         return Family(model, settings, self.names, named, partial(self._build, spec), chosen)
 
     def _build(self, spec: LayerSpec, values: Values) -> nn.Module:
-        return build_layers(layer_spec.substitute(spec, values)).train(self.train)
+        return build_layers(substitute(spec, values)).train(self.train)
 
 
 def _is_setting(spec: LayerSpec, argument: str) -> bool:
@@ -197,14 +197,6 @@ def _is_formula(value: layer_spec.Value) -> bool:
     if isinstance(value, tuple):
         return all(map(_is_formula, value))
     return isinstance(value, int | layer_spec.Unknown)
-
-
-def _formula(value: Any, dims: Mapping[str, Any]) -> Any:
-    if isinstance(value, Arithmetic):
-        return OPERATORS[value.symbol](_formula(value.left, dims), _formula(value.right, dims))
-    if isinstance(value, tuple):
-        return tuple(_formula(item, dims) for item in value)
-    return dims[value.name] if isinstance(value, layer_spec.Unknown) else value
 
 
 def _with_stand_ins(spec: LayerSpec) -> LayerSpec:

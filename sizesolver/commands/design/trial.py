@@ -33,9 +33,10 @@ class Trial(NamedTuple):
     def at(self, target: Target) -> tuple[list[Sizes], str | None]:
         """The outputs, and the fault if any. Torch runs, unless the trace already shows one."""
         goal, spec, given = self.goal, target.specs[0], {**target.labels, **self.known}
-        finder = PathFinder(Family(self.model), target, budget=self.budget, watch=goal.watched)
+        finder = PathFinder(Family(self.model), target, self.budget)
         engine, point = finder.engine, tuple(target.point.values())
-        obstacle = finder.follow(math.inf) or (Obstacle(finder.gap) if finder.gap else None)
+        obstacle = finder.follow(math.inf, watch=goal.watched)
+        obstacle = obstacle or (Obstacle(finder.gap) if finder.gap else None)
         if obstacle is None:
             trace, needs = next((p for p in finder.found if p.trace.outputs), finder.found[0])
             asked = chain(goal.needs(trace, spec, given), goal.geometry_needs(trace, spec))

@@ -88,9 +88,9 @@ class Unknown:
         return (self.now or (usual,))[: self.axes]
 
     def value_at(self, point: Mapping[str, int]) -> Value:
-        return self._shown(tuple(point[name] + self.shift for name in self.symbols))
+        return self.shown(tuple(point[name] + self.shift for name in self.symbols))
 
-    def _shown(self, numbers: tuple[int, ...]) -> Value:
+    def shown(self, numbers: tuple[int, ...]) -> Value:
         if self.kind == "ceil_mode":
             return bool(numbers[0])
         return numbers[0] if len(set(numbers)) == 1 else numbers
@@ -98,11 +98,6 @@ class Unknown:
     def is_now(self, value: Value) -> bool:
         count = len(self.now or ())
         return self.now == (value if isinstance(value, tuple) else (value,) * count)
-
-    @property
-    def shown_now(self) -> Value:
-        assert self.now is not None
-        return self._shown(self.now)
 
     def per_axis(self) -> Unknown:
         return replace(self, axes=len(self.now)) if self.now else self

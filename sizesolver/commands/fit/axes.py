@@ -1,7 +1,6 @@
 """Which axes of the inputs may be padded, and reading their sizes off real tensors."""
 
 import re
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -38,10 +37,9 @@ def with_axes_apart(specs: Specs, names: Sequence[str]) -> Specs:
     """`1,3,H,H` as `1,3,H,H'`: the sides are padded to one size, but cropped back to their own."""
 
     def apart(spec: InputSpec) -> Iterable[int | str]:
-        seen: Counter[int | str] = Counter()
-        for dim in spec.dims:
-            yield f"{dim}{_AGAIN * seen[dim]}" if dim in names or isinstance(dim, Formula) else dim
-            seen[dim] += 1
+        for axis, dim in enumerate(spec.dims):
+            again = _AGAIN * spec.dims[:axis].count(dim)
+            yield f"{dim}{again}" if dim in names or isinstance(dim, Formula) else dim
 
     return tuple(replace(spec, dims=tuple(apart(spec))) for spec in specs)
 

@@ -125,8 +125,7 @@ class Planner:
 
     def _trace_at(self, sizes: ByName) -> Trace | str:
         """The one path that `sizes` take, with formulas and steps; or why there is none."""
-        validation = self.answer.validation
-        if validation and validation.every_size:
+        if (validation := self.answer.validation) and validation.every_size:
             return str(self.answer.obstacle)
         specs = [replace(spec, labels=()) for spec in self.specs]
         engine = Engine.of(self.model, specs, budget=self.answer.engine.budget)

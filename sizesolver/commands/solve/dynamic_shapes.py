@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable
 from contextlib import suppress
+from itertools import chain
 from typing import Any, NamedTuple
 
 from torch.export import Dim as ExportDim
@@ -78,10 +79,9 @@ def _without_unit_axes(region: Region, dims: Iterable[Dim]) -> Region:
 
 def _linked_names(region: Region) -> list[tuple[str, ...]]:
     groups = [{name} for name in region.names]
-    for relations in region.cases:
-        for relation in relations:
-            linked = [group for group in groups if group & relation.names]
-            groups = [group for group in groups if group not in linked] + [set().union(*linked)]
+    for relation in chain.from_iterable(region.cases):
+        linked = [group for group in groups if group & relation.names]
+        groups = [group for group in groups if group not in linked] + [set().union(*linked)]
     return [tuple(name for name in region.names if name in group) for group in groups]
 
 

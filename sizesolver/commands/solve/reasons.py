@@ -76,11 +76,8 @@ def reasons_for(selection: Selection) -> list[Reason]:
             others = [other for other in kept if other is not cut]
             if not possible(everything, others):
                 kept = others
-    return [Reason(cut.condition, _words(cut), cut.site) for cut in kept]
-
-
-def _words(cut: Cut) -> str:
-    return cut.reason.format(*map(formula, cut.values)).partition("\n")[0]
+    worded = ((cut, cut.reason.format(*map(formula, cut.values))) for cut in kept)
+    return [Reason(cut.condition, words.partition("\n")[0], cut.site) for cut, words in worded]
 
 
 def nearest_widths(widths: list[tuple[Region, Dim]], wanted: int) -> dict[int, Region]:

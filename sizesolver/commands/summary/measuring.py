@@ -85,15 +85,13 @@ def _measure(subject: Subject, trace: Trace, geometry: _Geometry) -> Measures:
         measures.failure = Breakdown(cut.site, one_line(message))
     elif trace.stand_in:
         measures.notes.append(f"later shapes are those of made-up data: {trace.stand_in}")
-    elif trace.outputs and geometry.trusted:
-        _measure_border(measures, geometry.graph, trace)
+    elif trace.outputs and trace.outputs[0].steps and geometry.trusted:
+        _measure_border(measures, geometry.graph, trace.outputs[0])
     return measures
 
 
-def _measure_border(measures: Measures, graph: Graph, trace: Trace) -> None:
-    output, origins = trace.outputs[0], graph.spatial_axes(graph.inputs[0])
-    if not output.steps:
-        return
+def _measure_border(measures: Measures, graph: Graph, output: Result) -> None:
+    origins = graph.spatial_axes(graph.inputs[0])
     borders = Borders(graph, graph.steps, output.steps)
     measures.ends = tuple(map(borders.dropped, origins))
     if output.region.names and any(ends != (0, 0) for ends in measures.ends):
@@ -120,7 +118,7 @@ class _Geometry:
         if (source := next(reached, None)) is None:
             return (None,) * len(self.spatial)
         borders = Borders(self.graph, layer.steps, made)
-        if borders.keeps_all_of(source):
+        if source in borders.whole:
             return ((0, 0),) * len(self.spatial)
         axes = self.fields.axes_of(source)
         dims = layer.given.shapes[layer.given.steps.index(source)]

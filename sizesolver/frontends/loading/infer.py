@@ -68,8 +68,9 @@ def _from_layers(model: nn.Module) -> InputSpec:
         elif (channels := _channels(step)) is not None and (rank or isinstance(step, _ANY_RANK)):
             if _is_batch_norm_of_features(step, model):
                 return InputSpec((1, "L"))
+            rank = rank or next(filter(None, map(_spatial_rank, model.modules())), 2)
             # A lazy layer has no channel count yet, and takes any.
-            return _image(channels // unshuffled or 3, rank or _first_rank(model))
+            return _image(channels // unshuffled or 3, rank)
         elif (features := _features(step)) is not None:
             if rearranged:
                 raise _ask(f"the input is rearranged before the first {type(step).__name__}")
@@ -116,10 +117,6 @@ def _spatial_rank(layer: _Step) -> int | None:
         if suffix := re.search(r"([123])d$", name):
             return int(suffix[1])
     return None
-
-
-def _first_rank(model: nn.Module) -> int:
-    return next(filter(None, map(_spatial_rank, model.modules())), 2)
 
 
 def _channels(layer: nn.Module) -> int | None:

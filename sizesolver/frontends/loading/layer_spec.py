@@ -4,8 +4,10 @@ import ast
 import operator
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from typing import Any
 
+from sizesolver.algebra.expr import Expr
 from sizesolver.errors import InputError
 from sizesolver.limits import MAX_INTEGER
 
@@ -19,7 +21,7 @@ SIGNS: dict[type[ast.operator], tuple[str, Callable[[Any, Any], Any]]] = {
     ast.Mod: ("%", operator.mod),
     ast.Pow: ("**", operator.pow),
 }
-OPERATORS = dict(SIGNS.values())
+_OPERATORS = dict(SIGNS.values())
 
 
 @dataclass(frozen=True)
@@ -54,26 +56,22 @@ Value = int | float | str | None | Unknown | Arithmetic | LayerSpec | tuple["Val
 
 def unknowns(value: Value) -> tuple[str, ...]:
     """The names that need a value, in order of first appearance."""
-    return tuple(dict.fromkeys(_names(value)))
+    match value:
+        case Unknown(name):
+            return (name,)
+        case Arithmetic(_, left, right):
+            return unknowns((left, right))
+        case LayerSpec(_, arguments, children):
+            return unknowns((*arguments.values(), *(child for _, child in children)))
+        case tuple():
+            return tuple(dict.fromkeys(chain.from_iterable(map(unknowns, value))))
+    return ()
 
 
 def walk(spec: LayerSpec, *path: str) -> Iterator[tuple[tuple[str, ...], LayerSpec]]:
     yield path, spec
     for name, child in spec.children:
         yield from walk(child, *path, name)
-
-
-def _names(value: Value) -> Iterator[str]:
-    match value:
-        case Unknown(name):
-            yield name
-        case Arithmetic(_, left, right):
-            yield from _names((left, right))
-        case LayerSpec(_, arguments, children):
-            yield from _names((*arguments.values(), *(child for _, child in children)))
-        case tuple():
-            for item in value:
-                yield from _names(item)
 
 
 def substitute(value: Value, values: Mapping[str, Any]) -> Any:
@@ -93,7 +91,7 @@ def substitute(value: Value, values: Mapping[str, Any]) -> Any:
 
 def calculate(symbol: str, left: Any, right: Any) -> Value:
     """One step of arithmetic, left undone if an operand is unknown."""
-    if not all(isinstance(x, int | float | Unknown | Arithmetic) for x in (left, right)):
+    if not all(isinstance(x, int | float | Expr | Unknown | Arithmetic) for x in (left, right)):
         raise InputError(f"{symbol} needs a number on each side")
     if isinstance(left, Unknown | Arithmetic) or isinstance(right, Unknown | Arithmetic):
         return Arithmetic(symbol, left, right)
@@ -101,7 +99,7 @@ def calculate(symbol: str, left: Any, right: Any) -> Value:
         # Decided in floating point first, where an enormous power fails at once.
         if symbol == "**" and isinstance(estimate := float(left) ** right, complex):
             raise InputError(f"{left} ** {right} is {estimate}, not a real number")
-        return bounded(OPERATORS[symbol](left, right))
+        return bounded(_OPERATORS[symbol](left, right))
     except ZeroDivisionError:
         raise InputError(f"{left} {symbol} {right} divides by zero") from None
     except OverflowError:

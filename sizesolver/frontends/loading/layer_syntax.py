@@ -2,6 +2,7 @@
 
 import ast
 import re
+from itertools import accumulate
 
 from sizesolver.errors import InputError
 from sizesolver.frontends.loading.layer_catalogue import NO_THOUSANDS
@@ -68,11 +69,8 @@ def _refuse_hidden_data_flow(source: str) -> None:
 
 def _is_one_layer(source: str) -> bool:
     """Whether the brackets close only twice: after the first label, and at the very end."""
-    depth = closed = 0
-    for bracket in re.findall(r"[()]", source):
-        depth += 1 if bracket == "(" else -1
-        closed += depth == 0
-    return closed == 2
+    depths = accumulate(1 if bracket == "(" else -1 for bracket in re.findall(r"[()]", source))
+    return list(depths).count(0) == 2
 
 
 def _describe(error: SyntaxError, source: str, lines: list[str]) -> str:

@@ -6,6 +6,7 @@ import enum
 import inspect
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from types import FunctionType, ModuleType
 from typing import Any
@@ -58,10 +59,9 @@ def _evaluate(module: ModuleType, source: str, expression: str) -> object:
 
 
 def _signature(function: Callable[..., Any]) -> inspect.Signature | None:
-    try:
+    with suppress(TypeError, ValueError):
         return inspect.signature(function)
-    except (TypeError, ValueError):
-        return None
+    return None
 
 
 def _is_factory(function: Callable[..., Any]) -> bool:

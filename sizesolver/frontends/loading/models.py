@@ -208,7 +208,10 @@ def _unknown_model(text: str) -> InputError:
         return InputError(f"unknown model {quoted(text)}; did you mean {one_line(meant)}?")
     hub = _HUB_ID.fullmatch(text)
     if hub and not _FILE_ENDING.search(hub[2]) and not os.path.isdir(Path(text).parent):  # noqa: PTH112
-        return InputError(f"no such file: {one_line(text)}; {_from_hub(hub[2])}")
+        owner, _, name = hub[2].partition("/")
+        timm = f"for the timm model, pass \"timm:create_model('{name}')\""
+        hint = timm if owner == "timm" else _from_config(hub[2])
+        return InputError(f"no such file: {one_line(text)}; {hint}")
     if package or "/" in text or "\\" in text:
         return _missing_file(text)
     hint = did_you_mean(text, EXAMPLES) or (
@@ -218,13 +221,6 @@ def _unknown_model(text: str) -> InputError:
     if _SHORT_HUB_ID.fullmatch(text) and not did_you_mean(text, EXAMPLES):
         hint += f"; {_from_config(text)}"
     return InputError(f"unknown model {quoted(text)}{hint}")
-
-
-def _from_hub(name: str) -> str:
-    owner, _, model = name.partition("/")
-    if owner == "timm":
-        return f"for the timm model, pass \"timm:create_model('{model}')\""
-    return _from_config(name)
 
 
 def _from_config(name: str) -> str:

@@ -80,9 +80,7 @@ class Frame:
         answer = self.answer
         valid = self._telling_size(answer.sizes.region, name)
         spilled = min(self._telling_size(answer.spilled.region, name), 2 * valid or MOST_SIZES)
-        reach = max(valid, spilled, _LEAST_REACH)
-        if answer.limit is not None and reach >= answer.limit:
-            reach = answer.limit
+        reach = min(max(valid, spilled, _LEAST_REACH), answer.limit or MOST_SIZES)
         return min(reach + reach // 8 + 1, MOST_SIZES)
 
     def _telling_size(self, region: Region, name: str) -> int:

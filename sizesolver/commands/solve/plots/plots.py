@@ -106,9 +106,8 @@ def _line(axes: Axes, frame: Frame) -> None:
         if kind.label == "valid" and 0 < len(runs) <= _MOST_TICKS:
             _label_runs(axes, runs, reach)
     _size_axis(axes, frame, name, reach)
-    axes.set(ylim=(0, 1.45), yticks=[])
+    axes.set(ylim=(0, 1.45), yticks=[], xlabel=name + _held(frame, [name]))
     axes.spines[["left", "top", "right"]].set_visible(False)
-    axes.set_xlabel(name + _held(frame, [name]))
 
 
 def _label_runs(axes: Axes, runs: Sequence[tuple[int, int]], reach: int) -> None:
@@ -146,9 +145,8 @@ def _map(axes: Axes, frame: Frame, across: str, up: str) -> None:
         axes.scatter(xs, ys, s=14, c=kind.colour, marker=kind.marker, lw=0.9, label=kind.label)
     _size_axis(axes, frame, across, reach)
     _size_axis(axes, frame, up, reach, vertical=True)
-    axes.set_aspect("equal")
     axes.set_title(_held(frame, [across, up]).strip(), fontsize="small")
-    axes.set(xlabel=across, ylabel=up)
+    axes.set(aspect="equal", xlabel=across, ylabel=up)
 
 
 def _cells(frame: Frame, region: Region, across: str, up: str, reach: int) -> Iterator[Cell]:
@@ -187,8 +185,7 @@ def _staircases(frame: Frame, layer: str) -> Figure:
                 axes.scatter(sizes, lengths, s=16, c="#0072b2", zorder=3, label="valid")
         _size_axis(axes, frame, name, reach)
         axes.yaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
-        axes.set_ylim(bottom=0)
-        axes.set_xlabel(name + _held(frame, [name]))
+        axes.set(ylim=(0, None), xlabel=name + _held(frame, [name]))
         axes.set_ylabel(f"size of {one_line(layer, 40)}", parse_math=False)
         axes.spines[["top", "right"]].set_visible(False)
     return figure
@@ -204,8 +201,7 @@ def _size_axis(axes: Axes, frame: Frame, name: str, reach: int, *, vertical: boo
     on_period = period > 1 and 2 <= reach // period <= _MOST_TICKS
     locator = MultipleLocator(period) if on_period else MaxNLocator("auto", integer=True)
     (axes.yaxis if vertical else axes.xaxis).set_major_locator(locator)
-    limit = frame.answer.limit
-    if limit is not None and reach > limit:
+    if (limit := frame.answer.limit) is not None and reach > limit:
         span: Any = axes.axhspan if vertical else axes.axvspan
         span(limit + 0.5, reach + 0.5, label=f"not checked (past {limit})", **_UNCHECKED)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from contextvars import ContextVar
 from typing import Any, Protocol
 
@@ -21,7 +22,7 @@ class Tracing(Protocol):
     """
 
     region: Region  # the sizes still in play
-    limited: bool  # only finitely many, so that a plain number may stand for a size
+    limited: bool  # some names have a limit, so that a plain number may stand for a size
     recording: bool  # whether anyone asks how positions move
     signal: Signal | None  # the first that was raised
     has_run_backward: bool
@@ -151,7 +152,14 @@ class Restart(Signal):
 
 
 class NeedsLimit(Signal):
-    """The model can be decided size by size, but not for all sizes at once."""
+    """The model can be decided size by size, but not for all sizes at once.
+
+    A limit on `names` gets past this place. With none, every name needs one.
+    """
+
+    def __init__(self, reason: str, names: Collection[str] = ()) -> None:
+        super().__init__(reason)
+        self.names = frozenset(names)
 
 
 class Untraceable(Signal):

@@ -20,6 +20,7 @@ class Lessons:
     keep_formulas: bool = False  # show the model formulas even where only one value is left
     merge: bool = True  # False keeps paths apart to the end
     limited: bool = False
+    unlimited: frozenset[str] = frozenset()  # the names that a limited trace may not pin
     pins_keys: bool = False  # sizes in keys and text become plain numbers
     real_factories: Site | None = None  # where values made from sizes are read
     data_test: Site | None = None

@@ -155,7 +155,15 @@ class Run(PythonTracing):
         try:
             return self.solver.restrict(self.region, condition)
         except TooIntricate as error:
-            raise NeedsLimit(f"{error}, at {self.site(op)}") from None
+            raise NeedsLimit(f"{error}, at {self.site(op)}", self._open_names(condition)) from None
+
+    def _open_names(self, node: Any) -> set[str]:
+        """The names in `node` that have several values left, and no limit."""
+        names = node.names & self.lessons.unlimited if self.limited else node.names
+        return {name for name in names if len({*self.region.hull[name]}) > 1}
+
+    def _is_limited(self, node: Any) -> bool:
+        return self.limited and not self._open_names(node)
 
     # Requirements and branches
 
@@ -193,8 +201,9 @@ class Run(PythonTracing):
         self.after_data_test = self.after_data_test and frames.about_to_raise()
         if kept and kept is not self.region:
             self._partings += 1
-            if self._partings > _MOST_PARTINGS and not self.limited:
-                raise NeedsLimit(f"a loop keeps testing a size, at {self.site('')}")
+            if self._partings > _MOST_PARTINGS and not self._is_limited(condition):
+                reason = f"a loop keeps testing a size, at {self.site('')}"
+                raise NeedsLimit(reason, self._open_names(condition))
             rest = self.solver.outside(self.region, kept)
             self.postpone(Fork(rest, negate(condition), self.data_choices))
             self.region, self.because = kept, condition
@@ -247,9 +256,10 @@ class Run(PythonTracing):
             points = [dict(zip(self.region.names, point, strict=True))]  # relations hid it
         if points and self.holds(eq(value, number := int(evaluate(value, points[0])))):
             return number
-        if not points or (high - low >= MOST_VALUES_TO_PIN and not self.limited):
+        if not points or (high - low >= MOST_VALUES_TO_PIN and not self._is_limited(value)):
             site = self.site("" if reason else None)
-            raise NeedsLimit(f"{reason or 'the number of results depends on a size'}, at {site}")
+            reason = reason or "the number of results depends on a size"
+            raise NeedsLimit(f"{reason}, at {site}", self._open_names(value))
         kept = self._restrict(eq(value, number))
         if rest := self.solver.outside(self.region, kept):
             self.scopes[0].forks.append(Fork(rest, True, self.data_choices))
@@ -380,7 +390,7 @@ class Run(PythonTracing):
         reason = f"{reason}, at {self.site('')}"
         if self.has_drawn:  # one made-up value cannot stand for every draw
             raise Untraceable(reason)
-        if not self.limited:
+        if not self.limited or self.lessons.unlimited:
             raise NeedsLimit(reason)
         self.on_stand_in = True
         self.trace.stand_in = self.trace.stand_in or reason

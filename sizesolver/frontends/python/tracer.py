@@ -50,7 +50,7 @@ class Tracer(Lessons):
         solver: Solver | None = None,
         explore: Explorer | None = None,
     ) -> Trace:
-        """Raises NeedsLimit (unless `limited`, for a finite domain), Untraceable or OverBudget.
+        """Raises NeedsLimit (unless `limited`, for finite names), Untraceable or OverBudget.
 
         `explore` chooses the paths to `follow`, in place of all of them.
         """

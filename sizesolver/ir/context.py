@@ -49,6 +49,9 @@ class Tracing(Protocol):
     def branch_on_data(self, *, from_data: bool) -> bool:
         """Follow both outcomes of a test on a tensor's values; they must agree on the sizes."""
 
+    def guess(self, count: int) -> int | None:
+        """Follow each of so many outcomes, which must agree on the sizes; None if they do not."""
+
     def untraceable(self, reason: str) -> Untraceable:
         """The signal to raise where shapes alone cannot decide."""
 

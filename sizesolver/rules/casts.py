@@ -118,6 +118,15 @@ for _name in _CASTS.split():
     cast_rule(f"Tensor.{_name}")(_cast_to(getattr(torch.empty(0, device="cpu"), _name)().dtype))
 
 
+@rule(torch._C._nn._parse_to)
+def parse_to(*targets: Any, **options: Any) -> Any:
+    """How `Module.to` reads its arguments: of a tensor, only the dtype and the device."""
+    plain = [torch.empty(0, dtype=t.dtype) if type(t) is ShapeTensor else t for t in targets]
+    if tensors_in(options):
+        raise NoRule
+    return torch._C._nn._parse_to(*plain, **options)
+
+
 @cast_rule("Tensor.type_as")
 def type_as(input: Tensor, other: Tensor) -> Tensor:
     return to(input, other.dtype)

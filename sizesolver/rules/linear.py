@@ -12,15 +12,16 @@ from torch import Tensor
 
 from sizesolver.algebra.expr import Dim
 from sizesolver.algebra.logic import eq
-from sizesolver.ir.context import NoRule, require
+from sizesolver.ir.context import NoRule, holds, require
 from sizesolver.ir.ops import Growth, Role
-from sizesolver.ir.tensor import Layout, layout, new_tensor, shape
+from sizesolver.ir.tensor import UNKNOWN_LAYOUT, layout, new_tensor, shape
 from sizesolver.rules import releases, spans
 from sizesolver.rules.api import require_channels, require_same, rules_with
 from sizesolver.rules.broadcasting import broadcast, require_stretches
 from sizesolver.rules.layouts import loose, settled
 from sizesolver.rules.links import MIX, broadcasts, follows, passes, recording
 from sizesolver.rules.operands import float_dtype, require_features, require_rank, shared_dtype
+from sizesolver.rules.strides import is_packed
 
 rule = rules_with(keeps_axes=True)
 
@@ -141,17 +142,28 @@ def grouped_mm(
     left, right, dtype = shape(input), shape(mat2), float_dtype(input, mat2)
     if not releases.has_grouped_mm():
         raise NoRule
-    if offs is None or bias is not None or out_dtype or (len(left), len(right)) != (2, 3):
+    if bias is not None or out_dtype or dtype.itemsize > 4 or len(right) != 3:
+        raise NoRule
+    if len(left) != (3 if offs is None else 2):
         raise NoRule
     if not all(isinstance(n, int) and n and n * dtype.itemsize % 16 == 0 for n in right[1:]):
         raise NoRule  # the kernel wants strides of whole 16 bytes
-    rows, matrices = [layout(each) for each in settled(input)], layout(mat2)
-    if any(rows) or matrices not in (None, Layout((0, 2, 1))) or dtype.itemsize > 4:
+    if not (_lies_in(input, range(len(left))) and _lies_in(mat2, (0, 1, 2), (0, 2, 1))):
         raise NoRule
+    if offs is None:
+        return bmm(input, mat2)
     require(offs.dtype is torch.int32, "the offsets must be int32")
     require_same(shape(offs), right[:1], "the offsets and the matrices")
     _require_inner(left, right[1])
     return new_tensor((left[0], right[2]), dtype)
+
+
+def _lies_in(tensor: Tensor, *orders: Sequence[int]) -> bool:
+    """Whether it is known to be packed in one of these orders."""
+    return all(
+        layout(each) is not UNKNOWN_LAYOUT and any(holds(is_packed(each, o)) for o in orders)
+        for each in settled(tensor)
+    )
 
 
 def _added(input: Tensor, result: Tensor) -> Tensor:

@@ -9,9 +9,10 @@ from sizesolver.algebra.logic import all_of, eq, ne
 from sizesolver.algebra.ratio import Ratio
 from sizesolver.ir.context import NoRule, current, pin, require
 from sizesolver.ir.ops import Growth, Role
-from sizesolver.ir.tensor import elements_of, new_tensor, only_value, origin, shape
+from sizesolver.ir.tensor import elements_of, new_tensor, only_value, origin, shape, span
 from sizesolver.rules.api import rules_with
 from sizesolver.rules.broadcasting import broadcast
+from sizesolver.rules.dtypes import is_integral
 
 rule = rules_with(growth=Growth.GIVEN)
 
@@ -34,6 +35,17 @@ def item(tensor: torch.Tensor) -> Any:
         return truth(tensor)
     if tensor.is_floating_point() and getattr(tensor, "from_data", False):
         return new_tensor((), tensor.dtype)  # computes and compares as the float would
+    return _each_value(tensor)
+
+
+def _each_value(tensor: torch.Tensor) -> int:
+    """A whole number that the data picks among a few, such as an expert."""
+    values = span(tensor) if getattr(tensor, "from_data", False) else None
+    if values is not None and is_integral(tensor.dtype):
+        low, high = values.low, values.high
+        is_fixed = isinstance(low, int) and isinstance(high, int)
+        if is_fixed and (outcome := current().guess(high - low + 1)) is not None:
+            return low + outcome
     raise NoRule("its value is read")
 
 
@@ -41,7 +53,7 @@ def item(tensor: torch.Tensor) -> Any:
 def integer(tensor: torch.Tensor) -> int:
     element = _only_element(tensor)
     if element is None:
-        raise NoRule("its value is read")
+        return _each_value(tensor)
     current().leaving_symbols()
     return pin(element)
 
@@ -54,9 +66,14 @@ def real_number(tensor: torch.Tensor) -> float:
 @rule("Tensor.tolist")
 def tolist(tensor: torch.Tensor) -> Any:
     elements = elements_of(tensor)
-    if elements is None and shape(tensor):
+    if elements is not None:
+        return list(elements)
+    if not shape(tensor):
+        return item(tensor)
+    count, *others = shape(tensor)
+    if others or not isinstance(count, int) or tensor.dtype is torch.bool:
         raise NoRule("its values are read")
-    return item(tensor) if elements is None else list(elements)
+    return [_each_value(tensor) for _ in range(count)]
 
 
 @rule("equal", role=Role.READ)

@@ -346,6 +346,50 @@ def through_numpy(x):
     return F.pixel_unshuffle(torch.from_numpy(x.numpy()[..., 1:, 1:]), 4)
 
 
+@proved
+def legacy_constructors(x):
+    h = x.shape[-1]
+    noise = torch.FloatTensor(x.shape).normal_() + torch.Tensor(h // 2 * 2, h).zero_()
+    return thirds(noise, torch.LongTensor([h, 2])[0].item())
+
+
+@proved
+def moves_a_module_to_the_input(x):
+    return nn.Conv2d(1, 1, 3).to(x.double())(x.double())
+
+
+def has_no_pattern(x):
+    return int(x.shape[-1] * 0.7) % 2
+
+
+@proved
+def intricate_test_whose_sides_agree(x):
+    return F.max_pool2d(x.contiguous() if has_no_pattern(x) else x * 2, 5)
+
+
+@checked
+def intricate_test_whose_sides_differ(x):
+    return F.max_pool2d(x, 9 if has_no_pattern(x) else 2)
+
+
+@checked
+def intricate_test_that_raises(x):
+    assert has_no_pattern(x)
+    return x
+
+
+@proved
+def expert_chosen_by_the_data(x):
+    experts = [lambda t: F.max_pool2d(t, 3), lambda t: F.avg_pool2d(t, 3)]
+    first, second = x.mean((1, 2, 3)).topk(2).indices.tolist()
+    return experts[x.amax((1, 2, 3)).argmax()](x) + experts[first](x) * second
+
+
+@checked
+def expert_that_the_data_never_chooses(x):
+    return F.max_pool2d(x, [2, 30, 2][2 * x.mean((1, 2, 3)).argmax()])
+
+
 class Parity(nn.Module):
     def forward(self, x):
         return F.avg_pool2d(F.pad(x, (0, 1, 0, 1)) if x.shape[-1] % 2 else x, 2)
@@ -454,3 +498,21 @@ def test_checked_up_to_a_limit(model):
         assert "not proved" in str(answer)
         with pytest.raises(UndecidedError):
             _ = 41 in answer.runs
+
+
+def test_an_intricate_test_that_changes_the_output_is_not_proved():
+    answer = solve(lambda x: x[:, 1:] if has_no_pattern(x) else x, "1,H", budget=Budget(up_to=20))
+    assert not answer.exact
+
+
+@pytest.mark.parametrize("merge", [torch.Tensor.reshape, torch.Tensor.view])
+def test_no_order_of_contraction_is_searched_for(merge):
+    opt_einsum = pytest.importorskip("opt_einsum")
+
+    def model(x):
+        left, right = torch.ones(7, 3), torch.ones(x.shape[2] // 2 * 2, 5)
+        return merge(opt_einsum.contract("nchw,ck,hj->nkjw", x, left, right), 2, -1, 2)
+
+    answer = solve(model, "2,1,H,H", verify=False, budget=Budget(up_to=12))
+    assert [size for size in range(1, 13) if size in answer.runs] == sweep(model, range(1, 13))
+    assert answer.exact is (merge is torch.Tensor.reshape)  # the order decides the layout

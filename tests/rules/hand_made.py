@@ -111,6 +111,7 @@ _CASES = {
     " kaiser_window": (lambda op, x: op(x.shape[0]), "L"),
     "torch.polygamma torch.special.polygamma": (lambda op, x: op(1, x), "2,L"),
     "Tensor.float_power_": (lambda op, x: op(x, ones(3)), "2,L:float64"),
+    "_parse_to": (lambda op, x: x.to(op(x.double())[1]), "2,L"),
     "unbind": (lambda op, x: op(x, 0), "2,L"),
     "unsafe_split": (lambda op, x: op(x, 2), "5,L"),
     "unsafe_split_with_sizes": (lambda op, x: op(x, [1, 2]), "L,2"),

@@ -10,7 +10,7 @@ from sizesolver import solve
 def experts(tokens):
     choices, order = tokens[:, 0].gt(0.5).long().sort()
     offsets = choices.float().histc(2, 0, 1).cumsum(0, dtype=torch.int32)
-    rows = torch._grouped_mm(tokens[order], torch.ones(2, 4, 8), offs=offsets)
+    rows = torch._grouped_mm(tokens[order], torch.ones(2, 8, 4).mT, offs=offsets)
     inverse = torch.empty_like(order)
     inverse[order] = torch.arange(order.size(0))
     return rows[inverse].view(3, -1, 8)

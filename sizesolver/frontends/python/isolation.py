@@ -21,7 +21,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from sizesolver.dispatch import without_function_modes
-from sizesolver.frontends.python import draws, frames
+from sizesolver.frontends.python import contractions, draws, frames
 from sizesolver.frontends.python.guard import Guard
 from sizesolver.frontends.python.instrumenting import is_instrumented
 from sizesolver.frontends.python.outside import Holder, Outside
@@ -246,10 +246,12 @@ class Isolation:
         if not code.co_flags & CO_OPTIMIZED or is_instrumented(code):
             return
         tracing, may_draw = active.get() is not None, self._may_draw(frame)
-        if not (may_draw or self.subject.instruments_all or (tracing and _habits(code)[1])):
+        is_wanted = tracing and (_habits(code)[1] or contractions.calls_the_search(frame))
+        if not (may_draw or self.subject.instruments_all or is_wanted):
             return
         if swaps.request(frame):
-            if may_draw:  # otherwise the pass goes on, to find the other functions too
+            # Otherwise the pass goes on, to find the other functions too.
+            if may_draw or contractions.calls_the_search(frame):
                 self._end(Restart())
         elif tracing and _has_operands(code):
             self._end(Untraceable(f"the bytecode of {code.co_qualname} cannot be followed"))

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Collection
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import KW_ONLY, dataclass, field, replace
+from typing import NoReturn
 
 from sizesolver.algebra.expr import Symbol
+from sizesolver.frontends.python.guesses import Guesses
 from sizesolver.frontends.python.subject import Subject
 from sizesolver.ir.context import Restart
 from sizesolver.ir.records import Dims, Site
@@ -25,6 +27,17 @@ class Lessons:
     real_factories: Site | None = None  # where values made from sizes are read
     data_test: Site | None = None
     data_tests_disagree: bool = False
+    guesses: Guesses = field(default_factory=Guesses)
+    guesses_differ: bool = False
+
+    @property
+    def may_guess(self) -> bool:
+        """Not where anyone asks what happens on the way, which the outcomes need not share."""
+        return self.merge and not (self.guesses_differ or self.record or self.watch)
+
+    def stop_guessing(self) -> NoReturn:
+        self.guesses_differ = True
+        raise Restart
 
     def use_integer_input(self, dims: Dims) -> None:
         """Start again with token ids in the input most like `dims`, if the user gave no dtype."""

@@ -186,6 +186,7 @@ class Scalar:
 
     @property
     def node(self) -> Any:
+        current().leaving_symbols()
         raise current().untraceable("torch reads a size outside a traced op")
 
     def __neg__(self) -> Any:

@@ -17,6 +17,7 @@ from sizesolver.algebra.expr import Dim, Expr
 from sizesolver.algebra.logic import Truth, either, eq, negate
 from sizesolver.algebra.ratio import Ratio
 from sizesolver.frontends.python import frames, text
+from sizesolver.frontends.python.guesses import Chance
 from sizesolver.frontends.python.isolation import Isolation
 from sizesolver.frontends.python.lessons import Lessons
 from sizesolver.frontends.python.numbers import Shape, Size, for_model
@@ -35,14 +36,9 @@ from sizesolver.solver import search
 MOST_VALUES_TO_PIN = 256  # without giving up on an answer for all sizes
 _MOST_DATA_TESTS = 200
 _MOST_PARTINGS = 32  # on one path, between merges
+_MOST_OUTCOMES = 64  # of one guess
+_MOST_GUESSES = 6  # on one path, between merges
 _MOST_CHOICES = 128  # ways that data and draws can fall, within one module at one size
-
-
-class Chance(NamedTuple):
-    """One visit to a place where the data or a random draw decides what comes next."""
-
-    place: tuple[Any, ...]
-    drawn: bool
 
 
 class Fork(NamedTuple):
@@ -151,11 +147,11 @@ class Run(PythonTracing):
         point = next(iter(search.samples(self.region)), dict.fromkeys(self.region.names, 1))
         return evaluate(value.recipe if isinstance(value, Ratio) else value, point)
 
-    def _restrict(self, condition: Truth, op: str | None = None) -> Region:
+    def _restrict(self, condition: Truth) -> Region:
         try:
             return self.solver.restrict(self.region, condition)
         except TooIntricate as error:
-            raise NeedsLimit(f"{error}, at {self.site(op)}", self._open_names(condition)) from None
+            raise NeedsLimit(f"{error}, at {self.site()}", self._open_names(condition)) from None
 
     def _open_names(self, node: Any) -> set[str]:
         """The names in `node` that have several values left, and no limit."""
@@ -196,7 +192,12 @@ class Run(PythonTracing):
     def branch(self, condition: Truth) -> bool:
         if isinstance(condition, bool):
             return condition
-        kept = self._restrict(condition, "")
+        try:
+            kept = self.solver.restrict(self.region, condition)
+        except TooIntricate as error:
+            if self.limited or (outcome := self.guess(2)) is None:
+                raise NeedsLimit(f"{error}, at {self.site('')}") from None
+            return bool(outcome)
         self.last_test = condition if kept else negate(condition)
         self.after_data_test = self.after_data_test and frames.about_to_raise()
         if kept and kept is not self.region:
@@ -230,11 +231,19 @@ class Run(PythonTracing):
             raise self.untraceable("a random draw has too many values to follow")
         return self._choose(count, drawn=True)
 
-    def _choose(self, count: int, *, drawn: bool) -> int:
+    def guess(self, count: int) -> int | None:
+        if not self.lessons.may_guess or count > _MOST_OUTCOMES:
+            return None
+        if sum(chance.guessed > 0 for chance, _ in self.data_choices) > _MOST_GUESSES:
+            self.lessons.stop_guessing()
+        self.lessons.guesses.any_made, self.after_data_test = True, False
+        return self._choose(count, drawn=False, guessed=count)
+
+    def _choose(self, count: int, *, drawn: bool, guessed: int = 0) -> int:
         spot = self.site(""), next(frames.foreign_frames()).f_lasti
         self.scopes[-1].visits[spot] += 1
         calls = [outer.visits[inner.path] for outer, inner in pairwise(self.scopes)]
-        chance = Chance((*calls, *spot, self.scopes[-1].visits[spot]), drawn)
+        chance = Chance((*calls, *spot, self.scopes[-1].visits[spot]), drawn, guessed)
         outcome = dict(self.data_choices).get(chance)
         if outcome is None:
             for other in range(1, count):
@@ -418,6 +427,10 @@ class Run(PythonTracing):
             fixed = [self.is_fixed(dim) for dim in dims + target]
             site = self.site()
             flatten, spill = reshapes.classify(dims, target, fixed, site, self.region, self.ops)
+            if flatten or spill:
+                self.lessons.guesses.note(
+                    (site.source, dims, target, self.region), self.data_choices
+                )
             self.flattens += [flatten] if flatten else []
             self.trace.flattens += [flatten] if flatten else []
             self.trace.spills += [spill] if spill else []

@@ -6,15 +6,16 @@ import math
 import warnings
 from collections.abc import Callable
 from functools import lru_cache, partial
-from types import BuiltinMethodType, MethodType
+from types import BuiltinMethodType, FunctionType, MethodType
 from typing import Any
 
 import torch
 from torch.autograd.profiler import record_function
+from torch.utils._pytree import tree_leaves
 
 from sizesolver.algebra.expr import Computed
 from sizesolver.algebra.ratio import Ratio
-from sizesolver.frontends.python import draws, keys, text
+from sizesolver.frontends.python import contractions, draws, keys, text
 from sizesolver.frontends.python.instrumenting import Filters
 from sizesolver.frontends.python.numbers import (
     Real,
@@ -41,6 +42,7 @@ def _converter(original: type, convert: Callable[[Any], Any]) -> Callable[..., A
             value.draw or value.span or only_value(value) is not None
         ):
             value = value.item()
+            args = (value,)
         if type(value) is draws.Drawn and original is float:
             return value
         return convert(value) if isinstance(value, Scalar) else original(*args, **kwargs)
@@ -95,12 +97,23 @@ def _gcd(*values: Any) -> Any:
     return for_model(Computed((math.gcd, *map(from_model, values)), 0, math.inf))
 
 
+def _constructed(kind: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """`torch.Tensor(h, w)` and its typed relatives pass no mode, unlike the equivalent `new`."""
+    if Size not in map(type, tree_leaves([[*a] if type(a) is Shape else a for a in args])):
+        return kind(*args, **kwargs)
+    return kind().new(*args, **kwargs)
+
+
 def _showing(show: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     with text.for_people():
         return show(*[str(arg) if type(arg) is text.SizeText else arg for arg in args], **kwargs)
 
 
 _FLOAT_FUNCTIONS = ("sqrt", "pow", "log", "log2", "log10", "exp", "sin", "cos", "tanh")
+_CONSTRUCTORS = [
+    getattr(torch, f"{name}Tensor")
+    for name in ("", "Bool", "Byte", "Char", "Double", "Float", "Half", "Int", "Long", "Short")
+]
 _STAND_INS: dict[Any, Callable[..., Any]] = {
     int: _converter(int, math.trunc),
     float: _converter(float, as_real),
@@ -111,6 +124,7 @@ _STAND_INS: dict[Any, Callable[..., Any]] = {
     math.isqrt: _isqrt,
     math.gcd: _gcd,
     **{getattr(math, name): _float_function(getattr(math, name)) for name in _FLOAT_FUNCTIONS},
+    **{kind: partial(_constructed, kind) for kind in _CONSTRUCTORS},
     **{make: partial(text.made_by, make) for make in (str, repr, format)},
     **{show: partial(_showing, show) for show in (print, warnings.warn, record_function)},
     **{function: keys.by_name(function) for function in (getattr, hasattr, setattr, delattr)},
@@ -124,6 +138,8 @@ def _callee(function: Any) -> Any:
     if active.get() is None:
         return function
     kind = type(function)
+    if kind is FunctionType and contractions.is_the_search(function):
+        return partial(contractions.in_one_step, function)
     if kind is LRU_CACHE:
         return partial(keys.uncached, function)
     if (

@@ -15,6 +15,7 @@ from torch import nn
 
 from sizesolver.frontends.python.fillings import given_tensor, inputs_of
 from sizesolver.frontends.python.fused import as_if_fused
+from sizesolver.frontends.python.guesses import Guesses, some_size_runs_and_fails
 from sizesolver.frontends.python.isolation import Isolation
 from sizesolver.frontends.python.lessons import Lessons
 from sizesolver.frontends.python.merging import ModuleCall
@@ -131,8 +132,16 @@ class Tracer(Lessons):
 
 def every_path(tracer: Tracer, trace: Trace) -> Trace:
     root = Scope("", [Fork(trace.domain)])
-    while root.forks:
-        tracer.follow(Run(tracer, trace, root, root.forks.pop()))
+    tracer.guesses = Guesses()
+    try:
+        while root.forks:
+            tracer.follow(Run(tracer, trace, root, root.forks.pop()))
+    except Untraceable:
+        if tracer.guesses.any_made:  # no real run need take this path
+            tracer.stop_guessing()
+        raise
+    if not tracer.guesses.agree(trace):
+        tracer.stop_guessing()
     for place, cut in enumerate(trace.cuts):
         if cut.drawn and search.pruned(cut.lost & trace.runs):  # another draw gets through
             trace.cuts[place] = replace(cut, certain=False)
@@ -140,13 +149,11 @@ def every_path(tracer: Tracer, trace: Trace) -> Trace:
         if not cut.certain:  # a path may have gone on from there, through a handler
             left = [o._replace(region=o.region - cut.lost) for o in trace.outputs]
             trace.outputs = [output for output in left if search.pruned(output.region)]
-    if tracer.data_test is not None:
-        lost = Region.union(trace.domain.names, [cut.lost for cut in trace.cuts])
-        if search.pruned(lost & trace.runs):
-            if not tracer.data_tests_disagree:
-                tracer.data_tests_disagree = True
-                raise Restart
-            raise Untraceable(f"a tensor's values decide which sizes work, at {tracer.data_test}")
+    if tracer.data_test is not None and some_size_runs_and_fails(trace):
+        if not tracer.data_tests_disagree:
+            tracer.data_tests_disagree = True
+            raise Restart
+        raise Untraceable(f"a tensor's values decide which sizes work, at {tracer.data_test}")
     return trace
 
 

@@ -11,8 +11,9 @@ class Budget:
 
     `seconds` applies to each of those (the attempt at a proof gets three times as long), and
     `megabytes` to the live tensors of one real run. `up_to` is the largest size to check where
-    there is no proof; by default 1,024, or 65,536 for the length of a sequence. Of a finite answer
-    with at most `members` sizes, every member is run, as far as the time allows.
+    there is no proof; without it, ordinary sizes are checked, and others for a quarter of the
+    `seconds`. Of a finite answer with at most `members` sizes, every member is run, as far as the
+    time allows.
     """
 
     seconds: float = 10.0

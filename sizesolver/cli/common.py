@@ -103,7 +103,7 @@ def budget_options(command: Command) -> Command:
         "--up-to",
         type=int,
         metavar="N",
-        help="Where there is no proof, check sizes up to N.  [default: 1024; 65536 for a length]",
+        help="Where there is no proof, check sizes up to N, not just the ordinary and the quick.",
     )
     @wraps(command)
     def with_budget(seconds: float, megabytes: float, up_to: int | None, **options: Any) -> Any:

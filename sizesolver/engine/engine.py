@@ -6,12 +6,14 @@ import math
 import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 from sizesolver.budget import Budget
 from sizesolver.engine.question import Question
 from sizesolver.engine.selection import Selection
-from sizesolver.engine.size_by_size import run_up_to, runs_as_trace, trace_up_to
+from sizesolver.engine.size_by_size import ByRunning, ByTracing, runs_as_trace
+from sizesolver.engine.survey import USUAL_SHARE, Survey
 from sizesolver.engine.validation import Validation, Validator, affords
 from sizesolver.errors import InputError, UndecidedError
 from sizesolver.frontends.python.draws import TRIALS
@@ -23,6 +25,7 @@ from sizesolver.ir.context import NeedsLimit, OverBudget, Untraceable
 from sizesolver.ir.records import Site, Trace
 from sizesolver.sets.pattern import TooIntricate
 from sizesolver.sets.region import Point, Region
+from sizesolver.sets.tried import limit_of
 from sizesolver.solver import search
 from sizesolver.solver.smt import Unproved
 from sizesolver.solver.solver import Solver
@@ -33,6 +36,7 @@ USUAL_LIMIT = 1024
 _USUAL_SEQUENCE_LIMIT = 65_536
 _TYPICAL_SIZE = 224
 _TYPICAL_BATCH = 2
+_SAMPLED = f"each size ran with {TRIALS} sets of random draws, not with all"
 
 
 class Obstacle(NamedTuple):
@@ -40,15 +44,21 @@ class Obstacle(NamedTuple):
 
     words: str
     traceable: bool = False  # one size at a time, it may still be traced
+    names: Collection[str] = ()  # a limit on these may be enough
 
 
 class Decision(NamedTuple):
-    """The sizes that a question selects: all of them, or else those up to `limit`."""
+    """The sizes that a question selects: of all, or else of those that `survey` has decided."""
 
     selection: Selection
     validation: Validation | None
-    limit: int | None = None
     obstacle: str | None = None
+    survey: Survey | None = None
+
+    @property
+    def limit(self) -> int | None:
+        """Every name is decided up to this size. None with a proof."""
+        return limit_of(self.selection.trace.domain)
 
 
 class Path(NamedTuple):
@@ -61,7 +71,8 @@ def _or_obstacle(work: Callable[[], Found]) -> Found | Obstacle:
     try:
         return work()
     except (NeedsLimit, OverBudget, TooIntricate, Unproved, Untraceable) as signal:
-        return Obstacle(str(signal), traceable=not isinstance(signal, Untraceable))
+        names = signal.names if isinstance(signal, NeedsLimit) else ()
+        return Obstacle(str(signal), not isinstance(signal, Untraceable), names)
 
 
 class Engine:
@@ -96,12 +107,43 @@ class Engine:
         found = self._prove(tracer, question, verify, 3 * self.budget.seconds)
         if isinstance(found, Decision):
             return found
-        limit, words = self._limit(tracer), found.words
-        if found.traceable:
-            found = _or_obstacle(
-                lambda: self._conclude(question, verify, *trace_up_to(tracer, limit), words)
+        words, wanted, reach = found.words, question.open_sizes(self.names), self._limit(tracer)
+
+        def surveyed(method: ByTracing | ByRunning, obstacle: str) -> Decision:
+            (survey := Survey(method, wanted, reach)).run()
+            return self._conclude(question, verify, method.trace(), obstacle, survey)
+
+        for limited in dict.fromkeys(map(frozenset, [found.names or self.names, self.names])):
+            if isinstance(found, Obstacle) and found.traceable:
+                found = _or_obstacle(partial(surveyed, ByTracing(tracer, limited), words))
+        if isinstance(found, Decision):
+            return found
+        if question.needs_steps:
+            raise UndecidedError(f"lossless needs a trace, and there is none: {found.words}")
+        return surveyed(ByRunning(self.subject, question.watched), found.words)
+
+    def decide_from(
+        self, question: Question, earlier: Decision, point: Point, growing: Collection[str]
+    ) -> Decision:
+        """`earlier`, and the sizes from `point` up along `growing` until one is selected."""
+        survey, obstacle = earlier.survey, earlier.obstacle
+        if survey is None:
+            return earlier
+
+        def has_member(box: Region) -> bool:
+            trace = survey.method.trace()
+            if not trace.runs & box:
+                return False
+            return bool(
+                search.pruned(Selection(trace, self.subject.specs[0], question).sizes & box)
             )
-        return found if isinstance(found, Decision) else self._run_all(question, limit, found.words)
+
+        def widened() -> Decision:
+            survey.run_from(point, growing, has_member)
+            return self._conclude(question, False, survey.method.trace(), obstacle, survey)
+
+        found = _or_obstacle(widened)
+        return found if isinstance(found, Decision) else earlier._replace(survey=None)
 
     def prove(self, question: Question) -> Decision | Obstacle:
         """The first stage of `decide` alone, within the budget's own seconds."""
@@ -127,26 +169,23 @@ class Engine:
         question: Question,
         verify: bool,
         trace: Trace,
-        limit: int | None = None,
         obstacle: str | None = None,
+        survey: Survey | None = None,
     ) -> Decision:
+        if survey and isinstance(survey.method, ByRunning):
+            if trace.sampled_draws and _SAMPLED not in str(obstacle):
+                obstacle = f"{obstacle}; {_SAMPLED}"
+            selection = Selection(trace, self.subject.specs[0], question)
+            return Decision(selection, Validation(every_size=True), obstacle, survey)
         validator = Validator(self.subject, trace)
         validator.confirm_guesses()
         selection = Selection(trace, self.subject.specs[0], question)
-        if limit is None:
+        if not trace.domain.finite:
             trace.solver.prove()
             trace.solver.deadline = math.inf  # later views of the answer may ask it again
-        validation = validator.validate(selection) if verify or trace.stand_in else None
-        return Decision(selection, validation, limit, trace.stand_in or obstacle)
-
-    def _run_all(self, question: Question, limit: int, obstacle: str) -> Decision:
-        if question.needs_steps:
-            raise UndecidedError(f"lossless needs a trace, and there is none: {obstacle}")
-        trace, limit = run_up_to(self.subject, question.watched, limit)
-        if trace.sampled_draws:
-            obstacle += f"; each size ran with {TRIALS} sets of random draws, not with all"
-        selection = Selection(trace, self.subject.specs[0], question)
-        return Decision(selection, Validation(every_size=True), limit, obstacle)
+        share = USUAL_SHARE if survey and not self.budget.up_to else 1
+        validation = validator.validate(selection, share) if verify or trace.stand_in else None
+        return Decision(selection, validation, trace.stand_in or obstacle, survey)
 
     def _limit(self, tracer: Tracer) -> int:
         """The user's, or the usual one; more if the model takes no size that small."""
@@ -223,7 +262,7 @@ class Engine:
         if point and any(reshape.target[:1] == (-1,) for reshape in run.reshapes):
             larger = tuple(2 * size for size in point)
             runs[larger] = run_model(self.subject, larger, run.results)
-        trace = runs_as_trace(self.names, runs, 2 * max(point, default=1))
+        trace = runs_as_trace(Region.up_to(self.names, 2 * max(point, default=1)), runs)
         for found in (trace.outputs, trace.results, trace.flattens, trace.spills):
             found[:] = [item for item in found if point in item.region]  # type: ignore[misc]
         return trace

@@ -4,16 +4,20 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from sizesolver.algebra.expr import Dim
+from sizesolver.algebra.expr import Dim, Symbol
 from sizesolver.algebra.logic import Truth, all_of, any_of, at_least, eq, ne, negate
 from sizesolver.engine.where import AxisOf, BoundWhere, Given, Where
 from sizesolver.errors import InputError, UndecidedError, whole_number
 from sizesolver.geometry.api import lossless_condition, receptive_field
 from sizesolver.ir.call import InputSpec
 from sizesolver.ir.records import Dims, Flatten, Need, Result, Site, Spill, Trace
+from sizesolver.sets.pattern import TooIntricate
+from sizesolver.sets.region import Region
+from sizesolver.solver.solver import Solver
 
 
 @dataclass(frozen=True)
@@ -69,6 +73,14 @@ class Question:
         """The conditions that need no trace."""
         bound = [BoundWhere(w, given) for w in self.where if not w.axes]
         return all_of(*[where.truth(None, lambda _: 0) for where in bound])
+
+    def open_sizes(self, names: tuple[str, ...]) -> Region:
+        """The sizes that no `where` on the names alone rules out, whatever the model does."""
+        region, solver = Region.box(names, {}), Solver()
+        for where in (where for where in self.where if not where.axes):
+            with suppress(TooIntricate):
+                region = solver.restrict(region, where.truth(Symbol, lambda _: 0))
+        return region
 
     def geometry_needs(self, trace: Trace, spec: InputSpec) -> Iterator[Need]:
         """Raises UndecidedError where positions cannot be followed through the model."""

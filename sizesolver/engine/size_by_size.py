@@ -1,78 +1,132 @@
-"""Deciding sizes up to a limit, where there is no proof: by tracing, or else by real runs."""
-
-from __future__ import annotations
+"""Deciding some sizes where there is no proof for all: by tracing, or else by real runs."""
 
 import itertools
+import math
 import time
+from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
-from sizesolver.engine.progress import with_progress
+from sizesolver.engine.validation import Validator
 from sizesolver.errors import UndecidedError
 from sizesolver.frontends.python.real_run import RealRun, run_model
 from sizesolver.frontends.python.subject import Subject
 from sizesolver.frontends.python.tracer import Tracer
 from sizesolver.ir import reshapes
-from sizesolver.ir.context import OverBudget
-from sizesolver.ir.records import Cut, Flatten, Reshape, Result, Trace
+from sizesolver.ir.context import NeedsLimit, OverBudget
+from sizesolver.ir.records import Cut, Flatten, Reshape, Result, Site, Trace
+from sizesolver.sets.line import Line
+from sizesolver.sets.pattern import TooIntricate
 from sizesolver.sets.region import Point, Region
+from sizesolver.solver.smt import Unproved
 from sizesolver.solver.solver import Solver
 
-
-def trace_up_to(tracer: Tracer, limit: int) -> tuple[Trace, int]:
-    """Trace ever larger shells of sizes. Returns the trace, and the limit that time allowed."""
-    names, seconds = tracer.subject.names, tracer.subject.budget.seconds
-    deadline = time.monotonic() + seconds
-    edges = [min(4, limit)]
-    while edges[-1] < limit:
-        edges.append(min(edges[-1] + max(edges[-1] // 4, min(edges[-1], 16)), limit))
-    trace, reached = Trace(Region(names, []), Solver()), 0
-    for edge in with_progress(edges, "checking size by size"):
-        shell = Region.up_to(names, edge) - Region.up_to(names, reached)
-        try:
-            trace.extend(tracer.trace(shell, limited=True, deadline=deadline))
-        except OverBudget:
-            break
-        reached = edge
-    for place, output in enumerate(trace.outputs):
-        if output.region.related:  # pinning may since have settled its relations
-            trace.outputs[place] = output._replace(region=trace.solver.resolve(output.region))
-    if not reached:
-        raise UndecidedError(f"no size could be decided within {seconds:g} s; raise the budget")
-    return trace, reached
+_FEW_PASSES = 8
 
 
-def run_up_to(subject: Subject, watch: Collection[str], limit: int) -> tuple[Trace, int]:
-    """Run the real model at every size in turn, and write down what it did as a trace."""
-    deadline, axes = time.monotonic() + subject.budget.seconds, len(subject.names)
-    runs: dict[Point, RealRun] = {}
-    reached, skipped = 0, None
-    for edge in with_progress(range(1, limit + 1), "running torch at every size"):
-        shell: dict[Point, RealRun] = {}
-        for axis in range(axes):  # the first axis that is at the edge
-            sizes = [range(1, edge)] * axis + [range(edge, edge + 1)]
-            for point in itertools.product(*sizes, *[range(1, edge + 1)] * (axes - axis - 1)):
-                if not skipped:
-                    shell[point] = run_model(
-                        subject, point, watch, deadline=deadline, every_draw=True
-                    )
-                    skipped = shell[point].skipped
-        if skipped:
-            break
-        runs |= shell
-        reached = edge
-    if not reached:
-        raise UndecidedError(f"no size could be decided: the first real run {skipped}")
-    if all(run.error is not None for run in runs.values()):
-        [*runs.values()][-1].refuse_wrong_call()
-    return runs_as_trace(subject.names, runs, reached), reached
+class SizeBySize(ABC):
+    """A growing region of decided sizes. Only the `limited` names are bounded in it."""
+
+    def __init__(self, subject: Subject, limited: Collection[str] = ()) -> None:
+        self.subject, self.limited = subject, frozenset(limited or subject.names)
+        self.decided = Region(subject.names, [])
+        self.setback: BaseException | None = None  # why the latest box was given up
+        self.is_sweeping = False  # in the latest box, each pass decided several sizes
+
+    def missing(self, box: Mapping[str, Line]) -> Region:
+        lines = {name: box[name] for name in self.limited}
+        return Region.box(self.subject.names, lines) - self.decided
+
+    @abstractmethod
+    def decide(self, box: Mapping[str, Line], deadline: float) -> bool:
+        """Add all of `box`, or else none of it and return False."""
+
+    @abstractmethod
+    def trace(self) -> Trace:
+        """Of the sizes decided so far."""
 
 
-def runs_as_trace(names: tuple[str, ...], runs: dict[Point, RealRun], limit: int) -> Trace:
-    trace = Trace(Region.up_to(names, limit), Solver())
+class ByTracing(SizeBySize):
+    """Raises Untraceable where only real runs can decide."""
+
+    def __init__(self, tracer: Tracer, limited: Collection[str] = ()) -> None:
+        super().__init__(tracer.subject, limited)
+        self.tracer, self._solver = tracer, Solver()
+        self._trace = Trace(self.decided, Solver())
+        self._confirmed: set[tuple[Site, type]] = set()
+
+    def decide(self, box: Mapping[str, Line], deadline: float) -> bool:
+        everything = frozenset(self.subject.names)
+        while region := self.missing(box):
+            try:
+                self._add(region, deadline)
+            except (NeedsLimit, OverBudget, TooIntricate, UndecidedError, Unproved) as setback:
+                self.setback, self._solver = setback, Solver()  # its lemmas may be unproved
+                is_spent = isinstance(setback, OverBudget) or time.monotonic() > deadline
+                if is_spent or self.limited == everything:
+                    return False
+                wanted = setback.names if isinstance(setback, NeedsLimit) else everything
+                self.limited |= wanted - self.limited or everything
+        return True
+
+    def _add(self, region: Region, deadline: float) -> None:
+        self.tracer.unlimited = unlimited = frozenset(region.names) - self.limited
+        solver = self._solver if unlimited else Solver()  # the boxes share most of their lemmas
+        solver.deadline = deadline if unlimited else math.inf
+        trace = self.tracer.trace(region, limited=True, deadline=deadline, solver=solver)
+        if unlimited:
+            solver.prove()
+        doubts = trace.doubts.items()
+        trace.doubts = {site: d for site, d in doubts if (site, d[0]) not in self._confirmed}
+        Validator(self.subject, trace).confirm_doubts()
+        self._confirmed.update((site, kind) for site, (kind, _) in doubts)
+        trace.doubts, trace.assumptions, solver.deadline = {}, {}, math.inf
+        for place, output in enumerate(trace.outputs):
+            if output.region.related:  # pinning may since have settled its relations
+                trace.outputs[place] = output._replace(region=solver.resolve(output.region))
+        sizes = math.prod(region.axis(name).count() for name in self.limited)
+        self.is_sweeping = len(trace.tensors) <= min(_FEW_PASSES, sizes / 2)
+        self._trace.extend(trace)
+        self.decided = self._trace.domain
+
+    def trace(self) -> Trace:
+        copy = Trace(self.decided, Solver())
+        copy.extend(self._trace)
+        return copy
+
+
+class ByRunning(SizeBySize):
+    """Runs the real model at each size, and writes down what it did as a trace."""
+
+    def __init__(self, subject: Subject, watch: Collection[str]) -> None:
+        super().__init__(subject)
+        self.watch = watch
+        self._runs: dict[Point, RealRun] = {}
+
+    def decide(self, box: Mapping[str, Line], deadline: float) -> bool:
+        region, runs = self.missing(box), {}
+        for point in (p for _, lines in region.boxes() for p in itertools.product(*lines)):
+            run = run_model(self.subject, point, self.watch, deadline=deadline, every_draw=True)
+            if run.skipped:
+                words = f"no size could be decided: the first real run {run.skipped}"
+                self.setback = UndecidedError(words)
+                return False
+            runs[point] = run
+        self._runs |= runs
+        self.decided |= region
+        return True
+
+    def trace(self) -> Trace:
+        if all(run.error is not None for run in self._runs.values()):
+            self._runs[max(self._runs)].refuse_wrong_call()
+        return runs_as_trace(self.decided, self._runs)
+
+
+def runs_as_trace(domain: Region, runs: dict[Point, RealRun]) -> Trace:
+    trace = Trace(domain, Solver())
     feeding: dict[int, tuple[int, int | None]] = {}
     for point, run in runs.items():
-        region = Region.at(names, point)
+        region = Region.at(domain.names, point)
         if run.site is None:
             trace.outputs.append(Result("", region, list(run.outputs), []))
         else:

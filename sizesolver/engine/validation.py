@@ -85,8 +85,11 @@ class Validator:
             raise UndecidedError(f"{what} needs a real run, which {run.skipped}")
         return run
 
-    def validate(self, selection: Selection) -> Validation:
-        """Every member and its neighbours if there are few, else the edges and a far member."""
+    def validate(self, selection: Selection, share: float = 1) -> Validation:
+        """Every member and its neighbours if there are few, else the edges and a far member.
+
+        A run begins only if it is likely to end within that `share` of the budget's seconds.
+        """
         sizes, report = selection.sizes, Validation()
         cut_short = self.trace.domain.finite  # then a limit is what makes the members few
         owed = set() if cut_short else members_and_neighbours(sizes, self.budget.members)
@@ -95,10 +98,11 @@ class Validator:
             points.update(self._telling_points(selection))
         ordered = sorted((p for p in points if p in self.trace.domain), key=math.prod)
         deadline = time.monotonic() + self.budget.seconds
+        aim = time.monotonic() + share * self.budget.seconds
         pace, last_cost = 0.0, 1
         for point in with_progress(ordered, "running torch"):
             start, cost = time.monotonic(), max(sum(_elements(self.trace, point)), 10**6)
-            affordable = start + pace * max(cost / last_cost, 1) < deadline
+            affordable = start + pace * max(cost / last_cost, 1) < aim
             run = self.run(point, deadline) if affordable else None
             if run is None or run.skipped:
                 report.skipped.append(point)

@@ -15,7 +15,7 @@ _MOST_RUNS_TO_LIST = 12
 def describe_line(line: Line) -> str:
     """Such as `30..33`, `63 or more`, `multiples of 16` or `8k + 4, from 92`."""
     phrases: list[str] = []
-    while line and (pattern := _last_pattern(line)) is not None:
+    while line and (pattern := last_pattern(line)) is not None:
         last = line.ends[1]
         whole = Line.between(1, last, pattern)
         strays = (line - whole) | (whole - line)
@@ -33,7 +33,7 @@ def _first_runs(line: Line) -> list[Run]:
     return join_runs(islice(line.runs(), 2 * _MOST_RUNS_TO_LIST + 2))
 
 
-def _last_pattern(line: Line) -> Pattern | None:
+def last_pattern(line: Line) -> Pattern | None:
     """The pattern that a line ends with, unless a list of its runs says it better."""
     if line.tail.runs:
         return line.tail

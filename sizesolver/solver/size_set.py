@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable, Iterator
-from functools import partialmethod
+from functools import cached_property, partialmethod
 from typing import Any
 
 from sizesolver.algebra.expr import Symbol
@@ -16,6 +16,7 @@ from sizesolver.report.reported import Reported
 from sizesolver.sets.line import Line
 from sizesolver.sets.pattern import Pattern
 from sizesolver.sets.region import Point, Region
+from sizesolver.sets.tried import between, complement, describe_tried, limit_of
 from sizesolver.sets.wording import describe_line, describe_region
 from sizesolver.solver import counting, listing, search
 from sizesolver.solver.solver import Solver
@@ -28,17 +29,41 @@ _MOST_ROWS = 30
 class SizeSet(Reported):
     """A set of sizes, possibly infinite: ints for one name, tuples for several.
 
-    With a `limit`, it is known only where no size exceeds that, and asking beyond it raises
-    UndecidedError. Sets combine with each other and with `set`, `list` and `range`.
+    With a `limit`, it is known up to that and at the other sizes that are `decided`; asking about
+    the rest raises UndecidedError. Sets combine with each other and with `set`, `list` and `range`.
     Counting, and each step of an iteration, raise it too if they take more than `seconds`.
     """
 
     seconds = listing.USUAL_SECONDS  # also for a pickled set that has none
 
-    def __init__(self, region: Region, limit: int | None = None, seconds: float = seconds) -> None:
-        self.limit, self.seconds = limit, seconds
-        self.names = region.names
-        self.region = region if limit is None else region & Region.up_to(region.names, limit)
+    def __init__(
+        self,
+        region: Region,
+        tried: Region | None = None,
+        seconds: float = seconds,
+        undecided: Region | None = None,
+    ) -> None:
+        """By default, all that was not `tried` is `undecided`."""
+        self.names, self.seconds = region.names, seconds
+        self.limit = None if tried is None else limit_of(tried)
+        if tried is not None:
+            self.tried = tried
+        if undecided is not None:
+            self.undecided = undecided
+        self.region = region if tried is None else region - self.undecided
+
+    @cached_property
+    def tried(self) -> Region:
+        return Region.up_to(self.names, math.inf if self.limit is None else self.limit)
+
+    @cached_property
+    def undecided(self) -> Region:
+        return complement(self.tried)
+
+    @property
+    def decided(self) -> SizeSet:
+        """The sizes of which it is known whether they are members."""
+        return SizeSet(complement(self.undecided), seconds=self.seconds)
 
     @property
     def known(self) -> SizeSet:
@@ -54,8 +79,7 @@ class SizeSet(Reported):
     def min(self) -> SizeOrSizes | None:
         """The least member (in dictionary order for several names), or None if there is none."""
         found = search.extreme(self.region, least=True)
-        if found is None:
-            self._need_all("the least size")
+        self._need_between((1,) * len(self.names), found, "the least size")
         return self._shown(found)
 
     @property
@@ -66,21 +90,26 @@ class SizeSet(Reported):
 
     def above(self, size: SizeOrSizes) -> SizeOrSizes | None:
         """The nearest member that is at least `size` on every axis, or None."""
-        found = search.nearest(self.region, self._point(size, spread=True), upward=True)
-        if found is None:
-            self._need_all(f"the nearest size from {size} up")
+        point = self._point(size, spread=True)
+        found = search.nearest(self.region, point, upward=True)
+        self._need_between(point, found, f"the nearest size from {size} up")
         return self._shown(found)
 
     def below(self, size: SizeOrSizes) -> SizeOrSizes | None:
         """The nearest member that is at most `size` on every axis, or None."""
         point = self._point(size, spread=True)
-        return self._shown(search.nearest(self.region, point, upward=False))
+        found = search.nearest(self.region, point, upward=False)
+        self._need_between(found or (1,) * len(point), point, f"the nearest size from {size} down")
+        return self._shown(found)
 
     def __contains__(self, size: SizeOrSizes) -> bool:
         return self._point(size) in self.region
 
     def __iter__(self) -> Iterator[SizeOrSizes]:
-        yield from map(self._shown, listing.members(self.region, self.seconds))
+        first = self.region
+        if self.undecided:  # to go on past a gap would pass it off as having no members
+            first &= Region.up_to(self.names, limit_of(self.decided.region) or 0)
+        yield from map(self._shown, listing.members(first, self.seconds))
         self._need_all("what comes next")
 
     def __len__(self) -> int:
@@ -95,9 +124,12 @@ class SizeSet(Reported):
         return False
 
     def _combine(self, operation: Callable[[Region, Region], Region], other: Any) -> SizeSet:
-        limits = [s.limit for s in (self, other) if isinstance(s, SizeSet) and s.limit is not None]
-        region = operation(self.region, self.known._region_of(other))
-        return SizeSet(Solver().resolve(region), min(limits, default=None), self.seconds)
+        region = Solver().resolve(operation(self.region, self.known._region_of(other)))
+        tried, undecided = self.tried, self.undecided
+        if isinstance(other, SizeSet) and other.limit is not None:
+            tried &= _renamed(other.tried, self.names)
+            undecided |= _renamed(other.undecided, self.names)
+        return SizeSet(region, None if limit_of(tried) is None else tried, self.seconds, undecided)
 
     __and__ = __rand__ = partialmethod(_combine, operator.and_)
     __or__ = __ror__ = partialmethod(_combine, operator.or_)
@@ -111,7 +143,10 @@ class SizeSet(Reported):
         if isinstance(other, SizeSet) and len(other.names) != len(self.names):
             return False
         difference = self ^ other
-        return not (difference.known if self.limit == getattr(other, "limit", None) else difference)
+        alike = isinstance(other, SizeSet) and self.undecided == _renamed(
+            other.undecided, self.names
+        )
+        return not (difference.known if alike else difference)
 
     def __le__(self, other: Any) -> bool:
         return not self - other
@@ -129,27 +164,29 @@ class SizeSet(Reported):
             text = describe_line(self.region.axis(self.names[0]))
         else:
             text = "; or ".join(describe_region(self.region)) or "no size"
-        known = "" if self.limit is None else f" (checked up to {self.limit})"
+        known = "" if self.limit is None else f" (checked {describe_tried(self.tried)})"
         table = block_table(self.region, [text + known], known)
         return Report([table], "unsure" if known else "plain")
 
     def to_dict(self) -> dict[str, Any]:
         """The set as plain data: a union of blocks, each with the pieces of every axis."""
-        blocks = [
-            {
-                "axes": {name: _pieces(line) for name, line in zip(self.names, box, strict=True)},
-                "relations": sorted(map(formula, relations)),
-            }
-            for relations, box in self.region.boxes()
-        ]
-        return {"text": str(self), "checked_up_to": self.limit, "blocks": blocks}
+        return {
+            "text": str(self),
+            "checked_up_to": self.limit,
+            "blocks": _blocks(self.region),
+            "decided": None if self.limit is None else _blocks(self.decided.region),
+        }
 
     def _need_all(self, what: str) -> None:
-        if self.limit is not None:
+        if self.undecided:
             raise UndecidedError(
-                f"cannot tell {what}: sizes were checked only up to {self.limit} "
+                f"cannot tell {what}: sizes were checked only {describe_tried(self.tried)} "
                 "(`.known` holds those; Budget(up_to=...) raises the limit)"
             )
+
+    def _need_between(self, low: Point, high: Point | None, what: str) -> None:
+        if high is None or (self.undecided and self.undecided & between(self.names, low, high)):
+            self._need_all(what)
 
     def _shown(self, point: Point | None) -> SizeOrSizes | None:
         return point[0] if point is not None and len(point) == 1 else point
@@ -163,7 +200,7 @@ class SizeSet(Reported):
                 f"expected a whole number for each of {', '.join(self.names)}: {size!r}"
             )
         point = tuple(map(operator.index, whole))
-        if self.limit is not None and max(point) > self.limit:
+        if point in self.undecided:
             self._need_all(f"about {size}")
         return point
 
@@ -203,6 +240,16 @@ def _renamed(region: Region, names: tuple[str, ...]) -> Region:
     new = region.names if set(region.names) == set(names) else names
     symbols = {Symbol(old): Symbol(name) for old, name in zip(region.names, new, strict=True)}
     return Solver().rebuilt(region, symbols, new, names)
+
+
+def _blocks(region: Region) -> list[dict[str, Any]]:
+    return [
+        {
+            "axes": {name: _pieces(line) for name, line in zip(region.names, box, strict=True)},
+            "relations": sorted(map(formula, relations)),
+        }
+        for relations, box in region.boxes()
+    ]
 
 
 def _pieces(line: Line) -> list[dict[str, Any]]:

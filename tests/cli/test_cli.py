@@ -37,7 +37,7 @@ def test_nothing_found_up_to_a_limit_exits_3(tmp_path):
     file.write_text("def forward(x):\n    print('noise')\n    return list(x[0])[99]\n")
     result = run("solve", f"{file}:forward", "-i", "1,L", "--up-to", "20")
     assert result.exit_code == 3
-    assert result.stdout.startswith("no size up to 20 works")
+    assert result.stdout.startswith("no size tried works")
     assert "noise" in result.stderr
     assert "noise" not in result.stdout
 

@@ -65,7 +65,7 @@ def test_three_names_are_shown_in_slices():
 
 def test_unchecked_sizes_are_marked():
     figure = solve(pairwise, "1,1,L", budget=Budget(up_to=12)).plot()
-    assert legend(figure) == ["valid", "not checked (past 12)"]
+    assert legend(figure) == ["valid", "not checked"]
     assert "not proved" in figure.get_suptitle()
 
 

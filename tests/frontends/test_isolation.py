@@ -215,7 +215,7 @@ def spins_in_torch(x):
 def test_a_loop_that_never_ends():
     assert solve(spins_in_python, "1,1,L", budget=Budget(seconds=0.5)).limit == 4
     with pytest.raises(UndecidedError):
-        solve(spins_in_torch, "1,1,L", budget=Budget(seconds=0.1))
+        solve(spins_in_torch, "1,1,L", budget=Budget(seconds=0.1, up_to=3))
 
 
 @pytest.mark.parametrize(

@@ -28,7 +28,7 @@ def lines(draw):
 
 
 def size_set(line, limit=None):
-    return SizeSet(Region.box(("H",), {"H": line}), limit)
+    return SizeSet(Region.box(("H",), {"H": line}), limit and Region.up_to(("H",), limit))
 
 
 def where(condition, shape="H,W"):

@@ -194,7 +194,7 @@ class Search:
                     self._serve(missed)
                 self._reject(missed, "does not work", known)
                 return None
-            limits += [limit] if limit else []
+            limits += [] if limit is None else [limit]
         solution = self._describe(model, values, at_point)
         solution.outputs, solution.limit = outputs, min(limits, default=None)
         return solution

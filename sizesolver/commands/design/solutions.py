@@ -185,7 +185,7 @@ def _remarks(designs: Designs) -> Iterator[tuple[str, str]]:
         edits = f"up to {designs.most_edits} small edits, with " if designs.most_edits else ""
         yield "searched:", f"{edits}{_ranges(designs.ranges)}"
     if designs:
-        limit = min((solution.limit for solution in designs if solution.limit), default=None)
+        limit = min((each.limit for each in designs if each.limit is not None), default=None)
         known = "proved for all sizes; " if limit is None else f"for sizes up to {limit} only; "
         checked = f"{known * designs.every_size}built and run in torch, in {designs.mode} mode"
         yield Phrase("checked:", style="good"), checked

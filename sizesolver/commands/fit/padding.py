@@ -12,6 +12,7 @@ from sizesolver.commands.solve.answer import Answer
 from sizesolver.errors import InputError, SizeSolverError, UndecidedError
 from sizesolver.sets.line import Line
 from sizesolver.sets.region import Point
+from sizesolver.sets.tried import between
 from sizesolver.solver import search
 
 _LONGEST_SET_TEXT = 200
@@ -48,17 +49,30 @@ class Targets:
     """The valid sizes of an answer, searched upward along the `growing` names only."""
 
     def __init__(self, answer: Answer, growing: Sequence[str]) -> None:
-        self.answer = answer
+        self.growing = growing
         self.grows = [name in growing for name in answer.names]
-        self.boxes = [box for _, box in answer.sizes.region.boxes()]
+        self._use(answer)
+
+    def _use(self, answer: Answer) -> None:
+        self.answer, self.boxes = answer, [box for _, box in answer.sizes.region.boxes()]
 
     def next_valid(self, point: Point) -> Point:
+        """Without a proof, the answer first grows to take in the sizes from `point` up."""
+        found, answer = self._known_from(point), self.answer
+        if found is None and answer.sizes.undecided:
+            engine, question = answer.engine, answer.question
+            decision = engine.decide_from(question, answer.decision, point, self.growing)
+            self._use(Answer(engine, question, decision))
+            found = self._known_from(point)
+        if found is None:
+            raise self._refusal(point)
+        return found
+
+    def _known_from(self, point: Point) -> Point | None:
         sizes = self.answer.sizes
-        if sizes.limit is None or max(point) <= sizes.limit:
-            among = self._among_relations if sizes.region.related else self._among_boxes
-            if (found := among(point)) is not None:
-                return found
-        raise self._refusal(point)
+        found = (self._among_relations if sizes.region.related else self._among_boxes)(point)
+        skips = found and sizes.undecided and sizes.undecided & between(sizes.names, point, found)
+        return None if skips else found
 
     def _among_boxes(self, point: Point) -> Point | None:
         """What `search.nearest` gives, without building a region on every new size."""
@@ -83,7 +97,7 @@ class Targets:
         if answer.limit is not None:
             return UndecidedError(
                 f"cannot pad {given}: no valid size from there up is known, as sizes were checked "
-                f"only up to {answer.limit} ({answer.obstacle}); pass budget=Budget(up_to=...)"
+                f"only {answer.checked} ({answer.obstacle}); pass budget=Budget(up_to=...)"
             )
         if len(valid := str(answer.sizes)) > _LONGEST_SET_TEXT:
             valid = valid[:_LONGEST_SET_TEXT] + "..."

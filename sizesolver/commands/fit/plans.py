@@ -38,7 +38,7 @@ class Planner:
     """Plans for one answer, which is one mode of the model."""
 
     def __init__(self, model: Any, answer: Answer, growing: tuple[str, ...]) -> None:
-        self.model, self.answer = model, answer
+        self.model = model
         dims = [dim for spec in answer.inputs for dim in spec.dims]
         self.formulas = {str(dim): dim.value for dim in dims if isinstance(dim, Formula)}
         self.growing = (*growing, *[t for t, f in self.formulas.items() if f.names & {*growing}])
@@ -46,6 +46,10 @@ class Planner:
         self.targets = Targets(answer, growing)
         self.outputs = lru_cache(maxsize=MOST_PLANS)(self._outputs)
         self.plan = lru_cache(maxsize=MOST_PLANS)(self._plan)
+
+    @property
+    def answer(self) -> Answer:
+        return self.targets.answer
 
     def _plan(self, shapes: Shapes) -> Plan:
         given = read_sizes(self.specs, shapes)

@@ -18,8 +18,8 @@ class Answer(Verdict, Reported):
         sizes: The valid sizes.
         runs: Every size at which `forward` does not raise, before the question's own conditions.
         spilled: The sizes that run only by spreading a sample over several rows.
-        exact: Whether this is proved for all sizes. If not, it holds up to `limit`, and
-            `obstacle` says what prevented a proof.
+        exact: Whether this is proved for all sizes. If not, it holds up to `limit` and at the
+            other `sizes.decided`, and `obstacle` says what prevented a proof.
         validation: What torch ran; None if it was not asked.
     """
 

@@ -39,8 +39,8 @@ def dynamic_shapes(answer: Verdict) -> Any:
     """
     if not answer.exact:
         raise UndecidedError(
-            f"torch.export needs sizes that are proved, and these were only checked up to "
-            f"{answer.limit}: {answer.obstacle}"
+            f"torch.export needs sizes that are proved, and these were only checked "
+            f"{answer.checked}: {answer.obstacle}"
         )
     if not answer.sizes:
         raise InputError("no size works, so there is nothing to export")

@@ -36,9 +36,13 @@ def predicate(answer: Verdict, name: str = "is_valid_size") -> str:
     comments += [f"Where {where.text}" for where in answer.question.where]
     body = [f"# {printable(comment)}" for comment in comments]
     body += ["import math", ""] * writer.needs_math
-    if answer.limit is not None:
-        message = f"sizes were checked only up to {answer.limit}"
-        body.append(f"if {' or '.join(f'{p} > {answer.limit}' for p in parameters)}:")
+    if answer.sizes.undecided:
+        message = f"sizes were checked only {answer.checked}"
+        gaps = [
+            " and ".join(_on_line(p, line) for p, line in zip(parameters, box, strict=True))
+            for _, box in answer.sizes.undecided.boxes()
+        ]
+        body.append(f"if {_any_of(gaps)}:")
         body.append(f"    raise ValueError({message!r})")
     body += _return_any(blocks)
     head = f"def {name}({', '.join(f'{p}: int' for p in parameters)}) -> bool:"

@@ -9,8 +9,9 @@ from sizesolver.commands.solve.verdict import Verdict
 from sizesolver.errors import UndecidedError
 from sizesolver.ir.records import Site
 from sizesolver.report.pieces import Labelled, Phrase, Piece, Report, Style, headline
+from sizesolver.sets.tried import continued, describe_tried, unlimited_names
 from sizesolver.sets.wording import describe_points, describe_region
-from sizesolver.solver import listing
+from sizesolver.solver import listing, search
 from sizesolver.solver.size_set import SizeSet, block_table
 
 _MOST_BLOCKS = 20
@@ -28,17 +29,23 @@ def _sizes(answer: Verdict) -> Iterator[Piece]:
     count = count_of(answer.sizes)
     context = f"{count:,} size{'s' * (count > 1)}; " if count else ""
     context += f"input {answer.scope[0]}{', assumed' * answer.shape_assumed}; {answer.mode} mode"
-    blocks = describe_region(answer.sizes.region)
+    region, among = answer.sizes.region, ""
+    if not answer.exact:
+        tried = answer.runs.tried & answer.question.open_sizes(answer.names)
+        if region and not search.pruned(tried - region):
+            yield headline("every size tried works", context)
+            return
+        region, among = continued(region, answer.runs.tried), "of the sizes tried, "
+    blocks = describe_region(region)
     if not blocks:
-        within = "" if answer.exact else f" up to {answer.limit}"
-        yield headline(f"no size{within} works", context, "bad")
+        yield headline("no size works" if answer.exact else "no size tried works", context, "bad")
     elif len(blocks) == 1:
-        yield headline(blocks[0], context)
+        yield headline(among + blocks[0], context)
     else:
-        yield headline(f"{', '.join(answer.names)} in one of {len(blocks)} blocks", context)
+        yield headline(f"{among}{', '.join(answer.names)} in one of {len(blocks)} blocks", context)
         if (hidden := len(blocks) - _MOST_BLOCKS) > 0:
             blocks[_MOST_BLOCKS:] = [f"... and {hidden} more (--json lists all)"]
-        yield block_table(answer.sizes.region, [f"  {block}" for block in blocks])
+        yield block_table(region, [f"  {block}" for block in blocks])
 
 
 def _reasons(answer: Verdict) -> Iterator[Labelled]:
@@ -94,8 +101,11 @@ def _standing(answer: Verdict) -> Iterator[str]:
         yield Phrase(Phrase("proved for all", style="good"), f" {names}; {_torch(answer)}")
     else:
         yield Phrase(Phrase("not proved:", style="unsure"), f" {answer.obstacle}")
-        checked = f" {names} up to {answer.limit} only, so a pattern is no proof; "
-        yield Phrase(Phrase("checked for", style="unsure"), checked, _torch(answer))
+        tried, proved = answer.runs.tried, Phrase()
+        if unlimited := ", ".join(unlimited_names(tried)):
+            proved = Phrase(Phrase("proved for all", style="good"), f" {unlimited}; ")
+        checked = Phrase("checked only", style="unsure")
+        yield Phrase(proved, checked, f" {describe_tried(tried, named=True)}; {_torch(answer)}")
 
 
 def _torch(answer: Verdict) -> str:
@@ -130,6 +140,7 @@ def as_data(answer: Verdict) -> dict[str, Any]:
         "mode": answer.mode,
         "exact": answer.exact,
         "checked_up_to": answer.limit,
+        "proved_for": unlimited_names(answer.runs.tried),
         "obstacle": answer.obstacle,
         "count": count_of(answer.sizes),
         "sizes": answer.sizes.to_dict(),

@@ -5,21 +5,32 @@ from functools import cached_property
 from sizesolver.commands.solve.reasons import Reason, nearest_widths, reasons_for
 from sizesolver.engine.engine import Decision, Engine
 from sizesolver.engine.question import Question
+from sizesolver.sets.tried import describe_tried
 from sizesolver.solver.size_set import SizeSet
 
 
 class Verdict:
     def __init__(self, engine: Engine, question: Question, decision: Decision) -> None:
-        subject, (selection, validation, limit, obstacle) = engine.subject, decision
+        subject, selection, limit = engine.subject, decision.selection, decision.limit
         self.names, self.inputs, self.mode = subject.names, subject.specs, subject.mode
         self.shape_assumed = subject.shape_assumed
-        self.question, self.validation = question, validation
-        self.exact, self.limit, self.obstacle = limit is None, limit, obstacle
-        self.sizes, self.runs, self.spilled = (
-            SizeSet(region, limit, subject.budget.seconds)
-            for region in (selection.sizes, selection.runs, selection.spilled)
-        )
+        self.question, self.validation = question, decision.validation
+        self.exact, self.limit, self.obstacle = limit is None, limit, decision.obstacle
+        tried, seconds = None if self.exact else selection.trace.domain, subject.budget.seconds
+        self.runs = SizeSet(selection.runs, tried, seconds)
+        self.spilled = SizeSet(selection.spilled, tried, seconds)
+        undecided = self.runs.undecided
+        if undecided:  # what a `where` rules out is no member, tried or not
+            wanted = question.open_sizes(self.names)
+            undecided = undecided.within({name: wanted.axis(name) for name in self.names})
+        self.sizes = SizeSet(selection.sizes, tried, seconds, undecided)
         self.engine, self.subject, self.selection = engine, subject, selection
+        self.decision = decision
+
+    @property
+    def checked(self) -> str:
+        """Without a proof: completes "sizes were checked"."""
+        return describe_tried(self.runs.tried)
 
     @cached_property
     def reasons(self) -> list[Reason]:
@@ -39,5 +50,5 @@ class Verdict:
     @property
     def scope(self) -> tuple[str, str]:
         """The inputs, and how well the sizes are known, in words."""
-        known = "proved for all sizes" if self.exact else f"checked up to {self.limit}, not proved"
+        known = "proved for all sizes" if self.exact else f"checked {self.checked}, not proved"
         return " and ".join(map(str, self.inputs)), known

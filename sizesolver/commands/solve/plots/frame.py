@@ -44,8 +44,8 @@ class Frame:
         free = [name for name in answer.names if name not in self.held]
         if not free:
             raise InputError("at holds every name, which leaves nothing to plot")
-        if answer.limit is not None and max(self.held.values(), default=0) > answer.limit:
-            raise UndecidedError(f"cannot plot there: sizes were checked only up to {answer.limit}")
+        if not answer.runs.tried.within(_lines(self.held)):
+            raise UndecidedError(f"cannot plot there: sizes were checked only {answer.checked}")
         self.names = [name for name in free if name in spatial_names(answer.inputs)] or free
         self.anchor = self._anchor()
 
@@ -77,19 +77,25 @@ class Frame:
         """The largest size shown: enough for every irregular part, and a few periods."""
         if self.up_to is not None:
             return self.up_to
-        answer = self.answer
-        valid = self._telling_size(answer.sizes.region, name)
-        spilled = min(self._telling_size(answer.spilled.region, name), 2 * valid or MOST_SIZES)
-        reach = min(max(valid, spilled, _LEAST_REACH), answer.limit or MOST_SIZES)
+        answer, last = self.answer, self.last_decided(name)
+        valid = self._telling_size(answer.sizes.region, name, last)
+        spilled = min(
+            self._telling_size(answer.spilled.region, name, last), 2 * valid or MOST_SIZES
+        )
+        reach = min(max(valid, spilled, _LEAST_REACH), last or MOST_SIZES)
         return min(reach + reach // 8 + 1, MOST_SIZES)
 
-    def _telling_size(self, region: Region, name: str) -> int:
-        if not (line := region.axis(name)):
+    def last_decided(self, name: str) -> int | None:
+        """Where the sizes that are decided around the anchor end, if they do."""
+        gap = self.cut(self.answer.sizes.undecided, [name]).axis(name).above(self.anchor[name])
+        return gap and max(gap - 1, 1)
+
+    def _telling_size(self, region: Region, name: str, limit: int | None) -> int:
+        if not (line := region.axis(name) & Line.between(1, limit or math.inf)):
             return 0
         start, stop, pattern = list(line.pieces())[-1]
         first = pattern.above(start)
         periodic = max(first + _PERIODS_SHOWN * pattern.period, 2 * first)
-        limit = self.answer.limit
         if stop == math.inf or self.zoomed:
             return periodic * (2 if region.related else 1)
         return int(line.ends[1]) if limit is None or stop <= limit else min(periodic, limit)

@@ -29,7 +29,8 @@ _MOST_PANELS = 3
 _MOST_ROWS = 4096
 _MOST_TICKS = 12
 _SMALL_MARK = 1 / 70  # of an axis; anything smaller gets a marker, so that it can be seen
-_UNCHECKED = {"facecolor": "none", "edgecolor": "#999999", "hatch": "///", "linewidth": 0}
+_UNCHECKED: dict[str, Any] = {"facecolor": "none", "edgecolor": "#999999", "hatch": "///"}
+_UNCHECKED |= {"linewidth": 0, "label": "not checked"}
 _LEGEND: dict[str, Any] = {"loc": "outside lower center", "frameon": False, "fontsize": "small"}
 
 Cell = tuple[int, int, int, int]  # start and stop across, then up
@@ -105,6 +106,7 @@ def _line(axes: Axes, frame: Frame) -> None:
             axes.broken_barh(bars, (0, height), color=kind.colour, linewidth=0.8, label=kind.label)
         if kind.label == "valid" and 0 < len(runs) <= _MOST_TICKS:
             _label_runs(axes, runs, reach)
+    _hatch_line(axes, frame, name, reach)
     _size_axis(axes, frame, name, reach)
     axes.set(ylim=(0, 1.45), yticks=[], xlabel=name + _held(frame, [name]))
     axes.spines[["left", "top", "right"]].set_visible(False)
@@ -136,17 +138,22 @@ def _map(axes: Axes, frame: Frame, across: str, up: str) -> None:
     for kind in _kinds(frame.answer):
         if not (cells := _limited(_cells(frame, kind.region, across, up, reach))):
             continue
-        edges = ([edge - 0.5 for edge in cell] for cell in cells)
-        corners = [[(x0, y0), (x1, y0), (x1, y1), (x0, y1)] for x0, x1, y0, y1 in edges]
-        axes.add_collection(PolyCollection(corners, color=kind.colour, linewidth=0.3))
+        axes.add_collection(PolyCollection(_corners(cells), color=kind.colour, linewidth=0.3))
         small = [c for c in cells if max(c[1] - c[0], c[3] - c[2]) < _SMALL_MARK * reach]
         marked = small if len(small) <= 1500 else []
         xs, ys = [(c[0] + c[1] - 1) / 2 for c in marked], [(c[2] + c[3] - 1) / 2 for c in marked]
         axes.scatter(xs, ys, s=14, c=kind.colour, marker=kind.marker, lw=0.9, label=kind.label)
+    if gaps := _limited(_cells(frame, frame.answer.runs.undecided, across, up, reach)):
+        axes.add_collection(PolyCollection(_corners(gaps), **_UNCHECKED))
     _size_axis(axes, frame, across, reach)
     _size_axis(axes, frame, up, reach, vertical=True)
     axes.set_title(_held(frame, [across, up]).strip(), fontsize="small")
     axes.set(aspect="equal", xlabel=across, ylabel=up)
+
+
+def _corners(cells: Iterable[Cell]) -> list[list[tuple[float, float]]]:
+    edges = ([edge - 0.5 for edge in cell] for cell in cells)
+    return [[(x0, y0), (x1, y0), (x1, y1), (x0, y1)] for x0, x1, y0, y1 in edges]
 
 
 def _cells(frame: Frame, region: Region, across: str, up: str, reach: int) -> Iterator[Cell]:
@@ -183,6 +190,7 @@ def _staircases(frame: Frame, layer: str) -> Figure:
             if points:
                 sizes, lengths = zip(*points, strict=True)
                 axes.scatter(sizes, lengths, s=16, c="#0072b2", zorder=3, label="valid")
+        _hatch_line(axes, frame, name, reach)
         _size_axis(axes, frame, name, reach)
         axes.yaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
         axes.set(ylim=(0, None), xlabel=name + _held(frame, [name]))
@@ -201,9 +209,12 @@ def _size_axis(axes: Axes, frame: Frame, name: str, reach: int, *, vertical: boo
     on_period = period > 1 and 2 <= reach // period <= _MOST_TICKS
     locator = MultipleLocator(period) if on_period else MaxNLocator("auto", integer=True)
     (axes.yaxis if vertical else axes.xaxis).set_major_locator(locator)
-    if (limit := frame.answer.limit) is not None and reach > limit:
-        span: Any = axes.axhspan if vertical else axes.axvspan
-        span(limit + 0.5, reach + 0.5, label=f"not checked (past {limit})", **_UNCHECKED)
+
+
+def _hatch_line(axes: Axes, frame: Frame, name: str, reach: int) -> None:
+    gaps = frame.cut(frame.answer.runs.undecided, [name]).axis(name) & Line.between(1, reach)
+    for start, stop in _limited(gaps.runs()):
+        axes.axvspan(start - 0.5, stop - 0.5, **_UNCHECKED)
 
 
 def _held(frame: Frame, varying: Sequence[str]) -> str:

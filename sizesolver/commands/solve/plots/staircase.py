@@ -20,7 +20,7 @@ def layer_sizes(frame: Frame, layer: str, name: str, reach: int) -> dict[str, li
     paths = ["output", *filter(None, subject.module_paths)]
     if layer not in paths:
         raise InputError(f"the model has no layer {quoted(layer)}{did_you_mean(str(layer), paths)}")
-    reach = min(reach, answer.limit or reach)
+    reach = min(reach, frame.last_decided(name) or reach)
     if reach > _MOST_STAIRS:
         raise TooDense(f"a staircase is plotted up to {_MOST_STAIRS:,} only; lower up_to")
     domain = frame.cut(Region.box(answer.names, {name: Line.between(1, reach)}), [name])

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
 
 from sizesolver.algebra.expr import Dim, product
+from sizesolver.algebra.rounded import Rounded
 from sizesolver.ir import context
 from sizesolver.ir.moves import Passage
 from sizesolver.ir.records import Step
@@ -34,6 +35,26 @@ class Span(NamedTuple):
     high: Dim
     attained: bool = True  # a non-empty tensor really holds both bounds
     steps: tuple[int, ...] | None = None  # per axis, where neighbours always differ by that much
+    cells: Cells | None = None
+
+
+class Interval(NamedTuple):
+    """Bounds on the elements of a tensor of floats that need not be whole, and are not NaN."""
+
+    low: Rounded
+    high: Rounded
+    attained: bool = True
+    cells: Cells | None = None
+
+
+Values = Span | Interval
+
+
+class Cells(NamedTuple):
+    """Bounds on each part of a tensor. In a small one, each element is a part."""
+
+    cuts: tuple[tuple[Dim, ...], ...]  # per axis, the lengths of its runs; () if it has only one
+    parts: tuple[Values, ...]  # row by row
 
 
 class Origin(NamedTuple):
@@ -59,8 +80,10 @@ class ShapeTensor(torch.Tensor):
     kind: torch.dtype
     memory: Layout | None = None
     exact_layout: Callable[[], Layout | None] | None = None  # where `memory` is for large sizes
-    span: Span | None = None
-    elements: tuple[Span, tuple[Dim, ...]] | None = None  # see `elements_of`
+    _known: Values | None = None
+    frozen: ShapeTensor | None = None  # a copy that no write reaches, for formulas to refer to
+    formula: Any = None  # how such a copy was computed
+    window_on: tuple[ShapeTensor, Callable[..., Values | None]] | None = None  # see `overwrite`
     aliases: list[ShapeTensor] | None = None  # the tensors that share its memory
     expanded: bool = False  # some of its elements may share their memory
     from_data: bool = True  # its elements depend on the input or the weights, not on sizes alone
@@ -76,11 +99,29 @@ class ShapeTensor(torch.Tensor):
         if func in (torch.ops.aten.detach.default, torch.ops.aten.alias.default):
             # What Variable(x) and torch.Tensor(x) come to.
             copy = shape_only(args[0])
-            copy.span, copy.from_data, copy.step = args[0].span, args[0].from_data, args[0].step
+            copy.known, copy.from_data, copy.step = args[0].known, args[0].from_data, args[0].step
             copy.origin = args[0].origin
             return copy
         # TorchScript and C++ extensions get here without passing the tracing mode.
         raise context.current().untraceable(f"compiled code calls {func}")
+
+    @property
+    def known(self) -> Values | None:
+        """What is known of its elements."""
+        return self._known
+
+    @known.setter
+    def known(self, values: Values | None) -> None:
+        self._known, self.frozen = values, None
+
+    @property
+    def span(self) -> Span | None:
+        """The same, if they are whole numbers."""
+        return None if type(self._known) is Interval else self._known  # type: ignore[return-value]
+
+    @span.setter
+    def span(self, values: Span | None) -> None:
+        self.known = values
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
@@ -145,7 +186,7 @@ def new_tensor(
     dims: Sequence[Dim],
     dtype: torch.dtype,
     layout: Layout | None = None,
-    span: Span | None = None,
+    values: Values | None = None,
 ) -> ShapeTensor:
     if dims:
         tensor = torch.Tensor._make_wrapper_subclass(ShapeTensor, (0,))
@@ -155,8 +196,8 @@ def new_tensor(
     tensor.kind = dtype
     if layout is not None:
         tensor.memory = layout
-    if span is not None:
-        tensor.span = span
+    if values is not None:
+        tensor.known = values
     return tensor
 
 
@@ -202,18 +243,6 @@ def only_value(tensor: torch.Tensor) -> Dim | None:
     if (values is None or values.low != values.high) and source.full and not source.from_floats:
         values = source.at_ones
     return values.low if values is not None and values.low == values.high else None
-
-
-def elements_of(value: Any) -> tuple[Dim, ...] | None:
-    """Those of a vector of sizes, while it keeps its first span: a write replaces that."""
-    known = value.elements if type(value) is ShapeTensor else None
-    return known[1] if known is not None and known[0] is value.span else None
-
-
-def with_elements(tensor: Any, elements: Iterable[Dim]) -> torch.Tensor:
-    if tensor.dtype is torch.int64 and tensor.span is not None:
-        tensor.elements = tensor.span, tuple(elements)
-    return tensor
 
 
 def tensors_in(value: Any) -> list[torch.Tensor]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Container, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from torch import Tensor
@@ -12,8 +13,8 @@ from sizesolver.algebra.logic import all_of, eq
 from sizesolver.ir.context import NoRule, branch, choose, require
 from sizesolver.ir.moves import Move, Slide, Window
 from sizesolver.ir.ops import Growth
-from sizesolver.ir.tensor import Layout, ShapeTensor, Span, layout, new_tensor, shape, span
-from sizesolver.rules import spans
+from sizesolver.ir.tensor import Layout, ShapeTensor, layout, new_tensor, shape
+from sizesolver.rules import cells, spans
 from sizesolver.rules.api import axis_index, require_axes, rules_with
 from sizesolver.rules.arguments import as_dim, as_dims, distinct_axes
 from sizesolver.rules.layouts import as_view
@@ -31,8 +32,12 @@ def window(input: Tensor, axes: Sources, slices: Slices | None = None) -> ShapeT
     slices = slices or {}
     old = shape(input)
     dims = [1 if a is None else slices[a][1] if a in slices else old[a] for a in axes]
-    values = _window_values(input, axes, slices, dims) if input.dtype in spans.TRACKED else None
-    view = new_tensor(dims, input.dtype, None, values)
+    values = cells.known(input)
+    view = new_tensor(dims, input.dtype)
+    if values is not None:
+        view.known = cells.arranged(cells.sliced(values, old, slices), axes)
+        if type(input) is ShapeTensor:
+            view.window_on = input, partial(cells.written, input, slices)
     as_view(view, input, lambda known: _window_layout(known, axes, slices, dims))
     return spans.share_memory(view, input)
 
@@ -79,21 +84,6 @@ def _window_layout(
         elif place + 1 < len(axes):
             strides[place] = strides[place + 1] * dims[place + 1]
     return strided(dims, order, strides)
-
-
-def _window_values(
-    input: Tensor, axes: Sources, slices: Slices, dims: Sequence[Dim]
-) -> Span | None:
-    found = spans.ramp_of(input)
-    if found is None:
-        return spans.some_of(span(input)) if slices else span(input)
-    first, steps = found[0], list(found[1])
-    for axis, (start, _, step) in slices.items():
-        if not isinstance(step, int):
-            return spans.some_of(span(input))
-        first += start * steps[axis]
-        steps[axis] *= step
-    return spans.ramp(first, [0 if axis is None else steps[axis] for axis in axes], dims)
 
 
 @rule("permute")
@@ -232,8 +222,10 @@ def _in_place(reshaper: Callable[..., Any]) -> Callable[..., Tensor]:
         if not isinstance(input, ShapeTensor):
             raise NoRule
         view = reshaper(input, *args, **kwargs)
-        input.dims, input.memory, input.span = view.dims, view.memory, view.span
+        input.dims, input.memory, input.known = view.dims, view.memory, view.known
         input.exact_layout, input.passages = view.exact_layout, view.passages
+        for alias in input.aliases or ():
+            alias.window_on = None
         return input
 
     return apply

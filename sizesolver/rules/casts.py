@@ -20,10 +20,9 @@ from sizesolver.ir.tensor import (
     layout,
     new_tensor,
     shape,
-    span,
     tensors_in,
 )
-from sizesolver.rules import releases, spans
+from sizesolver.rules import cells, formulas, releases, spans
 from sizesolver.rules.api import axis_index, require_axes, rules_with
 from sizesolver.rules.broadcasting import require_stretches
 from sizesolver.rules.formats import suggested
@@ -74,10 +73,12 @@ def format_layout(tensor: Tensor, memory_format: torch.memory_format | None) -> 
 def _copy(
     input: Tensor, dtype: torch.dtype, memory_format: torch.memory_format | None
 ) -> ShapeTensor:
-    values = spans.as_dtype(spans.values_of(input), dtype) if dtype in spans.TRACKED else None
     if memory_format in (None, torch.preserve_format):
-        return preserving_copy(input, dtype, values)
-    return new_tensor(shape(input), dtype, format_layout(input, memory_format), values)
+        copy = preserving_copy(input, dtype, None)
+    else:
+        copy = new_tensor(shape(input), dtype, format_layout(input, memory_format))
+    values = formulas.cast(input, dtype)
+    return copy if values is None else formulas.holding(copy, values)
 
 
 @cast_rule("clone")
@@ -155,12 +156,13 @@ def contiguous(input: Tensor, memory_format: Any = torch.contiguous_format) -> T
     copy.memory = loose(memory, copy.dims)
     if type(copy.memory) is Loose:
         settle_later(copy, partial(contiguous_copy, wanted=memory), input)
-    return copy
+    # Where axes have size 1, it may be the input itself.
+    return copy if copy.known is None else spans.share_memory(copy, input)
 
 
 @cast_rule("detach", "Tensor.data.__get__", "conj")
 def alias(input: Tensor) -> Tensor:
-    view = new_tensor(shape(input), input.dtype, None, span(input))
+    view = new_tensor(shape(input), input.dtype, None, cells.known(input))
     return spans.share_memory(as_view(view, input, layout), input)
 
 
@@ -180,10 +182,12 @@ def copy_(input: Tensor, other: Any, non_blocking: bool = False) -> Tensor:
 
 def fill_with(input: Tensor, source: Any) -> Tensor:
     """Note that `source`, which is known to fit, replaced all of the elements."""
-    if isinstance(input, ShapeTensor) and input.span is not None:
-        known = spans.values_of(source)
-        spans.overwrite(input, known and spans.plus(input.dims, 0, source))
-    return input
+    if not isinstance(input, ShapeTensor):
+        return input
+    if input.known is None and input.from_data:
+        return spans.overwrite(input, None)
+    own = shape(source) if isinstance(source, Tensor) else ()
+    return spans.overwrite(input, cells.stretched(cells.contents(source), own, input.dims))
 
 
 @rule("fill_")

@@ -12,7 +12,7 @@ from sizesolver.algebra.logic import eq
 from sizesolver.ir.context import NoRule, branch, larger, require, smaller
 from sizesolver.ir.moves import Slide, Window
 from sizesolver.ir.ops import Growth
-from sizesolver.ir.tensor import Layout, Span, layout, new_tensor, shape, span
+from sizesolver.ir.tensor import Layout, Span, Values, layout, new_tensor, shape, span
 from sizesolver.rules import spans
 from sizesolver.rules.api import require_axes, require_same, rules_with
 from sizesolver.rules.arguments import as_dim, distinct_axes, new_sizes, with_size
@@ -29,7 +29,7 @@ from sizesolver.rules.strides import order_and_strides, pointwise_result, stride
 rule = rules_with(growth=Growth.GIVEN)
 
 
-def _among_zeros(input: Tensor) -> Span | None:
+def _among_zeros(input: Tensor) -> Values | None:
     return spans.union([span(input), Span(0, 0)])
 
 

@@ -15,8 +15,8 @@ from sizesolver.algebra.logic import ne, negate
 from sizesolver.algebra.ratio import Ratio
 from sizesolver.ir.context import NoRule, branch, holds, require
 from sizesolver.ir.ops import ALL_ARGUMENTS, Growth, Role
-from sizesolver.ir.tensor import ShapeTensor, Span, new_tensor, shape, with_elements
-from sizesolver.rules import spans
+from sizesolver.ir.tensor import ShapeTensor, Span, Values, new_tensor, shape
+from sizesolver.rules import cells, fractions, spans
 from sizesolver.rules.api import rules_with
 from sizesolver.rules.arguments import as_dim, new_sizes
 from sizesolver.rules.broadcasting import broadcast
@@ -30,7 +30,7 @@ _BUT_THE_FIRST = slice(1, None)
 
 
 def _made(
-    dims: Sequence[Dim], default: torch.dtype | None, values: Span | None, options: dict[str, Any]
+    dims: Sequence[Dim], default: torch.dtype | None, values: Values | None, options: dict[str, Any]
 ) -> ShapeTensor:
     """A new tensor, as the keywords that all factories share ask for it."""
     if options.get("layout") not in (None, torch.strided):
@@ -50,7 +50,7 @@ def _floating(made: ShapeTensor) -> ShapeTensor:
     return made
 
 
-def _like(input: Tensor, values: Span | None, options: dict[str, Any]) -> ShapeTensor:
+def _like(input: Tensor, values: Values | None, options: dict[str, Any]) -> ShapeTensor:
     memory = format_layout(input, options.pop("memory_format", None))
     made = _made(shape(input), input.dtype, values, options)
     made.memory = memory
@@ -98,10 +98,10 @@ def _holding(made: ShapeTensor, *numbers: Any) -> ShapeTensor:
     return made
 
 
-def _fill_values(fill_value: Any) -> Span | None:
+def _fill_values(fill_value: Any) -> Values | None:
     if isinstance(fill_value, Tensor) and shape(fill_value):
         raise NoRule
-    return spans.shuffled(spans.values_of(fill_value))
+    return spans.shuffled(cells.contents(fill_value))
 
 
 @rule("torch.full_like", reads=_BUT_THE_FIRST)
@@ -184,20 +184,22 @@ def arange(*args: Any, **options: Any) -> Tensor:
     start, end, step = (_number(given[name]) for name in ("start", "end", "step"))
     if any(isinstance(value, float) and not math.isfinite(value) for value in (start, end, step)):
         raise NoRule
+    default = torch.int64
+    whole = [spans.whole_number(value) for value in (start, end, step)]
+    if None not in whole and not all(isinstance(value, int | Expr) for value in (start, end, step)):
+        (start, end, step), default = whole, torch.get_default_dtype()
     if all(isinstance(value, int | Expr) for value in (start, end, step)):
         require(ne(step, 0), "the step cannot be 0")
         gap, stride = (end - start, step) if branch(step >= 1) else (start - end, -step)
         require(gap >= 0, "a range from {} cannot reach {} in steps of {}", start, end, step)
         dims = ((gap + stride - 1) // stride,)
         if isinstance(step, int):
-            return _made(dims, torch.int64, spans.ramp(start, [step], dims), options)
+            return _made(dims, default, spans.ramp(start, [step], dims), options)
         last = start + (dims[0] - 1) * step
         ends = (start, last) if stride is step else (last, start)
-        return _made(dims, torch.int64, Span(*ends), options)
+        return _made(dims, default, Span(*ends), options)
     made = _made((_float_range(*map(Ratio.of, (start, end, step))),), None, None, options)
-    if is_integral(made.dtype) and None in map(spans.whole_number, (start, end, step)):
-        raise NoRule
-    return made
+    return _floating(made)
 
 
 def _float_range(start: Ratio, end: Ratio, step: Ratio) -> Dim:
@@ -209,8 +211,19 @@ def _float_range(start: Ratio, end: Ratio, step: Ratio) -> Dim:
     return gap.over_positive(step).ceil(holds)
 
 
-@rule("torch.linspace", "torch.logspace")
-def linspace(start: Any, end: Any, steps: Any, base: Any = None, **options: Any) -> Tensor:
+@rule("torch.linspace")
+def linspace(start: Any, end: Any, steps: Any, **options: Any) -> Tensor:
+    made = logspace(start, end, steps, **options)
+    first, last = (spans.as_dtype(cells.contents(value), made.dtype) for value in (start, end))
+    if first is not None and last is not None and made.dtype.is_floating_point:
+        # Each half counts from its own end, so both ends are met exactly.
+        ends = spans.union([first, last], attained=holds(made.dims[0] >= 2))
+        made.known = ends and fractions.of(ends)
+    return made
+
+
+@rule("torch.logspace")
+def logspace(start: Any, end: Any, steps: Any, base: Any = None, **options: Any) -> ShapeTensor:
     for value in (start, end):
         if _dtype_of(value).is_complex or (isinstance(value, Tensor) and shape(value)):
             raise NoRule
@@ -246,10 +259,10 @@ def tensor_of(data: Any, dtype: Any = None, device: Any = None, **options: Any) 
     if not any(isinstance(leaf, Expr | Ratio | ShapeTensor) for leaf in leaves):
         return torch.as_tensor(data, dtype=dtype)
     default = reduce(torch.promote_types, map(_dtype_of, leaves))
-    values = spans.union([spans.values_of(leaf) for leaf in leaves], attained=True)
-    made = _holding(_made(dims, default, values, {"dtype": dtype}), *leaves)
-    are_sizes = len(dims) == 1 and all(isinstance(leaf, int | Expr) for leaf in leaves)
-    return with_elements(made, leaves) if are_sizes else made
+    made = _holding(_made(dims, default, None, {"dtype": dtype}), *leaves)
+    parts = [spans.as_dtype(spans.shuffled(cells.contents(leaf)), made.dtype) for leaf in leaves]
+    made.known = cells.of_elements(dims, parts)
+    return made
 
 
 @rule("torch.tensor")

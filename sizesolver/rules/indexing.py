@@ -17,8 +17,8 @@ from sizesolver.algebra.logic import any_of, eq
 from sizesolver.algebra.ratio import Ratio
 from sizesolver.ir.context import NoRule, choose, current, holds, larger, require, smaller
 from sizesolver.ir.ops import Growth, Role
-from sizesolver.ir.tensor import ShapeTensor, elements_of, layout, new_tensor, shape, span
-from sizesolver.rules import spans
+from sizesolver.ir.tensor import ShapeTensor, layout, new_tensor, shape, span
+from sizesolver.rules import cells, spans
 from sizesolver.rules.api import require_axes, rules_with
 from sizesolver.rules.arguments import as_dim, is_empty
 from sizesolver.rules.axes import position, shows, window
@@ -176,10 +176,9 @@ def _picked(
 def getitem(input: Tensor, index: Any) -> Tensor:
     axes, slices, tensors = _parse(shape(input), index)
     view, picked = window(input, axes, slices), set[int]()
-    if (view.span is not None or recording()) and not _positions_known(index):
-        view.span, picked = view.span and spans.some_of(span(input)), slices.keys() - axes
-    if type(index) is int and (elements := elements_of(input)):
-        view.span = spans.values_of(elements[index])
+    if (view.known is not None or recording()) and not _positions_known(index):
+        view.known, picked = view.known and spans.some_of(cells.known(input)), slices.keys() - axes
+        view.window_on = None
     if not tensors:
         return shows(view, input, axes, slices, picked)
     indices = _without_masks(view.dims, tensors, count_matters=True)
@@ -192,7 +191,7 @@ def getitem(input: Tensor, index: Any) -> Tensor:
             own = [*range(len(shape(tensor))), *[None] * after]
             spread.append(window(tensor, [*[None] * (len(dims) - len(own)), *own]))
         memory = pointwise_layout(dims, window(view, sources), *spread)
-    result = new_tensor(dims, input.dtype, memory, spans.some_of(view.span))
+    result = new_tensor(dims, input.dtype, memory, spans.some_of(view.known))
     if index is indices.get(0) and getattr(input, "step", None) is None:  # a look-up in a table
         return follows(result, indices[0], exact=False)
     if all(view.dims[axis] == 1 for axis in indices):
@@ -226,6 +225,8 @@ def setitem(input: Tensor, index: Any, value: Any) -> None:
         require_writable(view)
     if _reaches_all(index, shape(input)):
         spans.overwrite(input, spans.some_of(spans.values_of(value)))
+    elif slices and not tensors and view.known is not None and _positions_known(index):
+        fill_with(view, value if len(given) <= len(view.dims) else None)
     elif tensors or slices:
         spans.overwrite_some(input, value)
     else:

@@ -13,10 +13,10 @@ from sizesolver.algebra.logic import any_of, divides, eq
 from sizesolver.ir.context import NoRule, branch, current, holds, larger, pin, require
 from sizesolver.ir.moves import Slide, Window
 from sizesolver.ir.ops import Growth, Role
-from sizesolver.ir.tensor import ShapeTensor, Span, layout, new_tensor, shape, span
-from sizesolver.rules import spans
+from sizesolver.ir.tensor import ShapeTensor, Values, layout, new_tensor, shape, span
+from sizesolver.rules import cells, spans
 from sizesolver.rules.api import axis_index, require_axes, require_same, rules_with
-from sizesolver.rules.arguments import as_dim, as_dims, is_empty, new_sizes, with_size
+from sizesolver.rules.arguments import as_dim, as_dims, new_sizes, with_size
 from sizesolver.rules.axes import at_least_rank, existing_axis, window, with_new_axis
 from sizesolver.rules.dtypes import common_dtype
 from sizesolver.rules.formats import shared_format
@@ -31,15 +31,15 @@ split_rule = rules_with(growth=Growth.NEVER, role=Role.SPLIT, copies=True)
 _FEW_PIECES = 4
 
 
-def _joined_values(tensors: Sequence[Tensor]) -> Span | None:
-    if any(tensor.dtype not in spans.TRACKED for tensor in tensors):
-        return None
-    filled = [tensor for tensor in tensors if 0 not in shape(tensor)]
-    parts = [spans.values_of(tensor) for tensor in filled]
-    if None in parts:
-        return None
-    empty_together = len({is_empty(shape(tensor)) for tensor in filled}) == 1
-    return spans.union(parts, attained=empty_together)
+def _joined_values(tensors: Sequence[Tensor], axis: int, dims: Sequence[Dim]) -> Values | None:
+    dtype, parts = common_dtype(tensors), []
+    for tensor in tensors:
+        if len(shape(tensor)) == len(dims) and 0 not in shape(tensor):
+            values = spans.as_dtype(cells.contents(tensor), dtype)
+            if values is None:
+                return None
+            parts.append(cells.stand_in(with_size(dims, axis, shape(tensor)[axis]), dtype, values))
+    return cells.joined(parts, axis, dims) if parts else None
 
 
 @join_rule("torch.cat", "torch.concat", "torch.concatenate")
@@ -66,6 +66,7 @@ def cat(tensors: Sequence[Tensor], dim: Dim = 0) -> Tensor:
                 if isinstance(size, int):
                     dims[place] = size
     result = _joined(dims, tensors)
+    result.known = _joined_values(tensors, axis, dims)
     parts = [part for part in tensors if len(shape(part)) == rank] if recording() else []
     alone = sum(getattr(part, "from_data", False) for part in parts) == 1
     start: Dim = 0
@@ -77,8 +78,8 @@ def cat(tensors: Sequence[Tensor], dim: Dim = 0) -> Tensor:
     return result
 
 
-def _joined(dims: Sequence[Dim], tensors: Sequence[Tensor]) -> Tensor:
-    result = new_tensor(dims, common_dtype(tensors), None, _joined_values(tensors))
+def _joined(dims: Sequence[Dim], tensors: Sequence[Tensor]) -> ShapeTensor:
+    result = new_tensor(dims, common_dtype(tensors))
     if len(dims) in (4, 5) and all(map(layout, tensors)):
         laid_out(result, shared_format, *tensors)
     return result
@@ -97,6 +98,9 @@ def stack(tensors: Sequence[Tensor], dim: Dim = 0) -> Tensor:
     else:
         whole = _joined(with_size(dims, axis, len(tensors) * dims[axis]), tensors)
         result = regrouped(whole, (*dims[:axis], len(tensors), *dims[axis:]))
+    if all(map(cells.contents, tensors)):
+        layers = [window(tensor, with_new_axis(len(dims), axis)) for tensor in tensors]
+        result.known = _joined_values(layers, axis, result.dims)
     to = [place + (place >= axis) for place in range(len(dims))]
     for tensor in tensors if recording() else ():
         follows(result, tensor, dict.fromkeys(range(len(dims)), KEEP), to=to, uneven=[axis])

@@ -13,13 +13,19 @@ from sizesolver.algebra.logic import negate
 from sizesolver.ir.context import NoRule, holds, pin, require
 from sizesolver.ir.ops import Growth
 from sizesolver.ir.tensor import UNKNOWN_LAYOUT, Span, new_tensor, shape, span
-from sizesolver.rules import releases, spans
+from sizesolver.rules import cells, releases, spans
 from sizesolver.rules.api import axis_index, require_axes, rules_with
 from sizesolver.rules.arguments import as_dim, is_empty, with_size
 from sizesolver.rules.dtypes import result_dtype
 from sizesolver.rules.links import CAUSAL, PICK, broadcasts, follows
 from sizesolver.rules.pointwise import maximum, minimum
-from sizesolver.rules.reductions import reduced, reduced_axes, reduced_count, require_elements
+from sizesolver.rules.reductions import (
+    extremes,
+    reduced,
+    reduced_axes,
+    reduced_count,
+    require_elements,
+)
 from sizesolver.rules.strides import preserved_layout
 
 rule = rules_with(growth=Growth.NEVER)
@@ -33,11 +39,9 @@ def _picked(input: Tensor, dim: Any, keepdim: bool, end: str | None = None) -> T
     require_elements(input, axes)
     if input.dtype.is_complex:
         raise NoRule
-    values = span(input)
-    whole = all(size == 1 or axis in axes for axis, size in enumerate(shape(input)))
-    if values is not None and values.attained and whole and end is not None:
-        values = spans.values_of(getattr(values, end))
-    return reduced(input, axes, keepdim, input.dtype, spans.some_of(values))
+    values = cells.known(input)
+    values = extremes(input, axes, end) if values and end else spans.some_of(values)
+    return reduced(input, axes, keepdim, input.dtype, values)
 
 
 def positions_among(dims: Sequence[Dim], count: Dim) -> Tensor:

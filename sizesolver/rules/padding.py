@@ -13,10 +13,10 @@ from sizesolver.algebra.logic import all_of, any_of
 from sizesolver.ir.context import NoRule, holds, require, smaller
 from sizesolver.ir.moves import Slide, Window
 from sizesolver.ir.ops import Growth
-from sizesolver.ir.tensor import UNKNOWN_LAYOUT, layout, new_tensor, shape
-from sizesolver.rules import releases
+from sizesolver.ir.tensor import UNKNOWN_LAYOUT, Values, layout, new_tensor, shape
+from sizesolver.rules import cells, releases, spans
 from sizesolver.rules.api import require_axes, rules_with
-from sizesolver.rules.arguments import as_dims
+from sizesolver.rules.arguments import as_dims, with_size
 from sizesolver.rules.axes import window
 from sizesolver.rules.formats import keeping_format, suggested
 from sizesolver.rules.layouts import Decide, Layouts, loose, settle_later
@@ -60,6 +60,7 @@ def pad_tensor(
     }
     result = follows(new_tensor(padded, input.dtype), input, moves)
     if mode == "constant":
+        result.known = _padded_values(input, margins, 0 if value is None else value)
         if layout(input) or not holds(all_of(*[amount >= 0 for amount in amounts])):
             result.memory = UNKNOWN_LAYOUT if layout(input) else loose(None, padded)
             settle_later(result, partial(_constant_layout, margins, padded), input)
@@ -68,9 +69,27 @@ def pad_tensor(
     return keeping_format(result, input) if is_batch else result
 
 
+def _padded_values(input: Tensor, margins: Margins, fill: Any) -> Values | None:
+    if input.dtype.is_floating_point and getattr(input, "from_data", True):
+        return None  # an activation
+    dims, values = shape(input), cells.known(input)
+    border = values and spans.as_dtype(spans.shuffled(cells.contents(fill)), input.dtype)
+    if border is None or not holds(all_of(*[n >= 0 for pair in margins.values() for n in pair])):
+        return spans.union([values, border])
+    for axis, (before, after) in margins.items():
+        parts = [
+            cells.stand_in(with_size(dims, axis, size), input.dtype, part)
+            for size, part in ((before, border), (dims[axis], values), (after, border))
+            if size != 0
+        ]
+        dims = with_size(dims, axis, before + dims[axis] + after)
+        values = cells.joined(parts, axis, dims) if parts else None
+    return values
+
+
 @rule("torch.constant_pad_nd")
 def constant_pad_nd(input: Tensor, pad: Sequence[Dim], value: Any = 0) -> Tensor:
-    return pad_tensor(input, pad)
+    return pad_tensor(input, pad, value=value)
 
 
 def _constant(dims: Sequence[Dim], margins: Margins, padded: Sequence[Dim]) -> None:

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import ast
+import math
 import operator
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -17,38 +17,27 @@ from sizesolver.algebra.logic import any_of, ne
 from sizesolver.algebra.ratio import Ratio
 from sizesolver.ir.context import NoRule, current, larger, require, smaller
 from sizesolver.ir.ops import Growth, Role
-from sizesolver.ir.tensor import (
-    UNKNOWN_LAYOUT,
-    Span,
-    elements_of,
-    layout,
-    new_tensor,
-    shape,
-    with_elements,
-)
-from sizesolver.rules import releases, spans
+from sizesolver.ir.tensor import UNKNOWN_LAYOUT, Span, layout, new_tensor, shape
+from sizesolver.rules import cells, formulas, releases, spans, transfers
 from sizesolver.rules.api import axis_index, functions_named, require_axes, require_same, rules_with
 from sizesolver.rules.arguments import is_empty
 from sizesolver.rules.broadcasting import broadcast, require_stretches
-from sizesolver.rules.dtypes import constant_result, is_integral, require_storable, result_dtype
+from sizesolver.rules.dtypes import is_integral, require_storable, result_dtype
+from sizesolver.rules.formulas import Transfer
 from sizesolver.rules.links import BLEND, follows
 from sizesolver.rules.strides import pointwise_layout, pointwise_result, preserved_layout
 
 rule = rules_with(growth=Growth.COMPUTED, elementwise=True)
 
-Bounds = Callable[..., Span | None]  # from the result's sizes and the op's arguments
-
 _WITHOUT_BOUNDS = """
     acos acosh addcdiv addcmul angle arccos arccosh arcsin arcsinh arctan arctan2 arctanh asin asinh
-    atan atan2 atanh bitwise_left_shift bitwise_right_shift bitwise_xor ceil celu complex
-    conj_physical copysign cos cosh deg2rad digamma elu erf erfc erfinv exp exp2 expm1 fix
-    float_power floor fmax fmin frac gcd gelu hardshrink hardsigmoid hardswish hardtanh heaviside
-    hypot i0 igamma igammac isclose isneginf isposinf isreal lcm leaky_relu
-    lgamma log log10 log1p log2 logaddexp logaddexp2 logical_and logical_not logical_or
-    logical_xor logit mish nan_to_num nextafter polar polygamma pow rad2deg reciprocal relu
-    relu6 round rsqrt selu sgn sigmoid sign signbit silu sin sinc sinh softplus softshrink softsign
-    sqrt square tan tanh tanhshrink threshold true_divide trunc xlogy __pow__ __rpow__ __truediv__
-    __rtruediv__ __rdiv__ __xor__ __rxor__ __lshift__ __rlshift__ __rshift__ __rrshift__
+    atan atan2 atanh bitwise_left_shift bitwise_right_shift bitwise_xor celu complex conj_physical
+    copysign cos cosh deg2rad digamma elu erf erfc erfinv exp2 expm1 float_power fmax fmin frac gcd
+    gelu hardshrink hardsigmoid hardswish hardtanh heaviside hypot i0 igamma igammac isclose
+    isneginf isposinf isreal lcm leaky_relu lgamma logaddexp logaddexp2 logical_not logical_xor
+    logit mish nan_to_num nextafter polar polygamma rad2deg relu6 rsqrt selu sgn sigmoid sign
+    signbit silu sin sinc sinh softplus softshrink softsign tan tanh tanhshrink threshold xlogy
+    __rpow__ __xor__ __rxor__ __lshift__ __rlshift__ __rshift__ __rrshift__
 """
 _SPECIAL = """
     airy_ai bessel_j0 bessel_j1 bessel_y0 bessel_y1 chebyshev_polynomial_t chebyshev_polynomial_u
@@ -80,9 +69,30 @@ def require_writable(tensor: Tensor) -> None:
             require(apart, reason, dims[axis], axis=axis)
 
 
+def _require_divisor(dims: Sequence[Dim], dividend: Any, divisor: Any) -> None:
+    for operand in (dividend, divisor):
+        if isinstance(operand, float | Ratio) or (
+            isinstance(operand, Tensor) and not is_integral(operand.dtype)
+        ):
+            return
+    values = spans.values_of(divisor)
+    if values is not None and values.attained:
+        parts: Any = cells.elements(values, shape(divisor)) if isinstance(divisor, Tensor) else None
+        for end in dict.fromkeys(end for part in parts or [values] for end in part[:2]):
+            require(any_of(ne(end, 0), is_empty(dims)), "integers cannot be divided by 0")
+
+
+def _divides(dims: Sequence[Dim], input: Any, other: Any, rounding_mode: Any = "floor") -> None:
+    if rounding_mode is not None:
+        _require_divisor(dims, input, other)
+
+
 def _elementwise(
-    op: Any, bounds: Bounds | None, on_numbers: Any = None, *, in_place: bool = False
+    op: Any, transfer: Transfer, check: Callable[..., None] | None = None, *, in_place: bool = False
 ) -> Callable[..., Tensor]:
+    """`check` takes the result's sizes and the op's arguments."""
+    transfer = transfers.with_constants(op, transfer)
+
     def apply(*args: Any, **kwargs: Any) -> Tensor:
         tensors = [value for value in (*args, *kwargs.values()) if isinstance(value, Tensor)]
         dtype = result_dtype(op, *args, **kwargs)
@@ -99,141 +109,92 @@ def _elementwise(
             dims = broadcast(*map(shape, tensors))
         if op in _CLOSE and dims != shape(tensors[0]) and not releases.isclose_stretches_first():
             raise NoRule
-        values = None
-        if bounds is not None and dtype in spans.TRACKED:
-            values = spans.as_dtype(bounds(dims, *args, **kwargs), dtype)
-        if values is None and dtype in spans.TRACKED:
-            values = constant_result(op, *args, **kwargs)
+        if check is not None:
+            check(dims, *args, **kwargs)
+        values = formulas.computed(transfer, dims, dtype, *args, **kwargs)
         if writes:
-            return spans.overwrite(tensors[0], values)
+            return formulas.holding(tensors[0], values)
         of_a_number = op in _POWERS and (op is Tensor.__rpow__ or tensors[0] is not args[0])
         if of_a_number and len(tensors) == 1:
-            return new_tensor(dims, dtype, None, values)
-        operands = tensors[::-1] if op in _SWAPPING else tensors
-        result = pointwise_result(dims, dtype, values, *operands)
-        elements = elements_of(args[0]) if on_numbers and len(args) == 2 and not kwargs else None
-        if elements and type(args[1]) is int:
-            with suppress(ZeroDivisionError):
-                with_elements(result, [on_numbers(element, args[1]) for element in elements])
-        return result
+            result = new_tensor(dims, dtype)
+        else:
+            result = pointwise_result(dims, dtype, None, *tensors[:: -1 if op in _SWAPPING else 1])
+        return result if values is None else formulas.holding(result, values)
 
     return apply
 
 
-def _register(names: str, bounds: Bounds | None = None, **traits: Any) -> None:
+def _register(
+    names: str, transfer: Transfer = transfers.UNKNOWN, check: Any = None, **traits: Any
+) -> None:
     """Give each named op its rule, and its in-place form too."""
     for name in names.split():
         in_place = f"__i{name[2:]}" if name.startswith("__") else f"{name}_"
         for op in functions_named(name):
-            rule(op, **traits)(_elementwise(op, bounds, traits.get("on_numbers")))
+            rule(op, **traits)(_elementwise(op, transfer, check))
         for op in functions_named(in_place):
-            rule(op, **traits)(_elementwise(op, bounds, in_place=True))
+            rule(op, **traits)(_elementwise(op, transfer, check, in_place=True))
 
 
 _arithmetic = partial(_register, role=Role.ARITHMETIC)
 _threshold = partial(_register, growth=Growth.THRESHOLD)
 
 
-def _sum(dims: Sequence[Dim], input: Any, other: Any, alpha: Any = 1) -> Span | None:
-    return spans.plus(dims, input, other, alpha)
-
-
-def _difference(dims: Sequence[Dim], input: Any, other: Any, alpha: Any = 1) -> Span | None:
-    return spans.plus(dims, input, other, -alpha)
-
-
-def _require_divisor(dims: Sequence[Dim], dividend: Any, divisor: Any) -> None:
-    for operand in (dividend, divisor):
-        if isinstance(operand, float | Ratio) or (
-            isinstance(operand, Tensor) and not is_integral(operand.dtype)
-        ):
-            return
-    values = spans.values_of(divisor)
-    if values is not None and values.attained:
-        for end in {values.low, values.high}:
-            require(any_of(ne(end, 0), is_empty(dims)), "integers cannot be divided by 0")
-
-
-def _quotient(
-    dims: Sequence[Dim], input: Any, other: Any, rounding_mode: str | None = None
-) -> Span | None:
-    if rounding_mode is None:
-        return None
-    _require_divisor(dims, input, other)
-    return spans.quotient(dims, input, other, rounding_mode)
-
-
-def _floored(dims: Sequence[Dim], input: Any, other: Any) -> Span | None:
-    return _quotient(dims, input, other, "floor")
-
-
-def _remainder(dims: Sequence[Dim], input: Any, other: Any) -> Span | None:
-    _require_divisor(dims, input, other)
-    return spans.remainder(dims, input, other)
-
-
-def _signed_remainder(dims: Sequence[Dim], input: Any, other: Any) -> None:
-    _require_divisor(dims, input, other)
-
-
-def _reflected(bounds: Bounds) -> Bounds:
-    return lambda dims, input, other, **options: bounds(dims, other, input, **options)
-
-
-def _comparison(*outcomes: int) -> Bounds:
-    return lambda dims, input, other: spans.compared(input, other, *outcomes)
-
-
-def _extreme(pick: Callable[[Dim, Dim], Dim]) -> Bounds:
-    return lambda dims, input, other: spans.extreme(pick, input, other)
-
-
-def _logical(pick: Callable[[Dim, Dim], Dim]) -> Bounds:
-    def bounds(dims: Sequence[Dim], input: Any, other: Any) -> Span | None:
-        if all(getattr(operand, "dtype", None) is torch.bool for operand in (input, other)):
-            return spans.extreme(pick, input, other)
-        return None
-
-    return bounds
-
-
-def _inverted(dims: Sequence[Dim], input: Tensor) -> Span | None:
-    return spans.plus(dims, 1 if input.dtype is torch.bool else -1, input, -1)
+def _divides_rounding(dims: Sequence[Dim], *args: Any, **kwargs: Any) -> None:
+    _divides(dims, *args, **{"rounding_mode": None, **kwargs})
 
 
 _register(_WITHOUT_BOUNDS)
 _register(" ".join(f"torch.special.{name}" for name in _SPECIAL.split()))
 _register("isfinite isinf isnan", growth=Growth.CHECK)
 _arithmetic("lerp")
-_arithmetic("add __add__ __radd__", _sum, on_numbers=operator.add, sign=ast.Add)
-_arithmetic("sub subtract __sub__", _difference, on_numbers=operator.sub, sign=ast.Sub)
-_arithmetic("rsub __rsub__", _reflected(_difference))
-_arithmetic("mul multiply __mul__ __rmul__", spans.times, on_numbers=operator.mul, sign=ast.Mult)
-_arithmetic("div divide", _quotient, sign=ast.Div)
-_register("floor_divide __floordiv__", _floored, on_numbers=operator.floordiv)
-_register("__rfloordiv__", _reflected(_floored))
-_register("remainder __mod__", _remainder, on_numbers=operator.mod)
-_register("__rmod__", _reflected(_remainder))
-_register("fmod", _signed_remainder)
-_register("neg negative", lambda dims, input: spans.plus(dims, 0, input, -1))
-_register("abs absolute", spans.absolute)
-_register("clamp clip clamp_min", spans.clamped)
-_register("clamp_max", lambda dims, input, max: spans.clamped(dims, input, None, max))
-_arithmetic("maximum", _extreme(larger))
-_arithmetic("minimum", _extreme(smaller))
-_register("bitwise_and __and__ __rand__", _logical(smaller))
-_register("bitwise_or __or__ __ror__", _logical(larger))
-_register("bitwise_not __invert__", _inverted)
-_register("eq __eq__", _comparison(0), on_numbers=operator.eq)
-_register("ne not_equal __ne__", _comparison(-1, 1), on_numbers=operator.ne)
-_threshold("lt less __lt__", _comparison(-1), on_numbers=operator.lt)
-_threshold("le less_equal __le__", _comparison(-1, 0), on_numbers=operator.le)
-_threshold("gt greater __gt__", _comparison(1), on_numbers=operator.gt)
-_threshold("ge greater_equal __ge__", _comparison(0, 1), on_numbers=operator.ge)
+_arithmetic("add __add__ __radd__", transfers.SUM, on_numbers=operator.add, sign=ast.Add)
+_arithmetic("sub subtract __sub__", transfers.DIFFERENCE, on_numbers=operator.sub, sign=ast.Sub)
+_arithmetic("rsub __rsub__", transfers.reflected(transfers.DIFFERENCE))
+_arithmetic(
+    "mul multiply __mul__ __rmul__", transfers.PRODUCT, on_numbers=operator.mul, sign=ast.Mult
+)
+_arithmetic("div divide", transfers.QUOTIENT, _divides_rounding, sign=ast.Div)
+_register("true_divide __truediv__", transfers.QUOTIENT)
+_register("__rtruediv__ __rdiv__", transfers.TIMES_RECIPROCAL)
+_register("reciprocal", transfers.RECIPROCAL)
+_register("floor_divide __floordiv__", transfers.FLOORED, _divides, on_numbers=operator.floordiv)
+_register("__rfloordiv__", transfers.reflected(transfers.FLOORED), transfers.swapped(_divides))
+_register("remainder __mod__", transfers.REMAINDER, _divides, on_numbers=operator.mod)
+_register("__rmod__", transfers.reflected(transfers.REMAINDER), transfers.swapped(_divides))
+_register("fmod", transfers.SIGNED_REMAINDER, _divides)
+_register("neg negative", transfers.NEGATION)
+_register("abs absolute", transfers.ABSOLUTE)
+_register("square", transfers.SQUARE)
+_register("pow __pow__", transfers.POWER)
+_register("sqrt", transfers.rising(math.sqrt, 0))
+_register("exp", transfers.rising(math.exp, -math.inf))
+_register("log", transfers.rising(math.log, 0))
+_register("log2", transfers.rising(math.log2, 0))
+_register("log10", transfers.rising(math.log10, 0))
+_register("log1p", transfers.rising(math.log1p, -1))
+_register("floor", transfers.FLOOR)
+_register("ceil", transfers.CEILING)
+_register("round", transfers.NEAREST)
+_register("trunc fix", transfers.TRUNCATED)
+_register("relu", transfers.RELU)
+_register("clamp clip clamp_min", transfers.CLAMPED)
+_register("clamp_max", transfers.CAPPED)
+_arithmetic("maximum", transfers.MAXIMUM)
+_arithmetic("minimum", transfers.MINIMUM)
+_register("bitwise_and __and__ __rand__ logical_and", transfers.logical(smaller))
+_register("bitwise_or __or__ __ror__ logical_or", transfers.logical(larger))
+_register("bitwise_not __invert__", transfers.INVERTED)
+_register("eq __eq__", transfers.comparison(0), on_numbers=operator.eq)
+_register("ne not_equal __ne__", transfers.comparison(-1, 1), on_numbers=operator.ne)
+_threshold("lt less __lt__", transfers.comparison(-1), on_numbers=operator.lt)
+_threshold("le less_equal __le__", transfers.comparison(-1, 0), on_numbers=operator.le)
+_threshold("gt greater __gt__", transfers.comparison(1), on_numbers=operator.gt)
+_threshold("ge greater_equal __ge__", transfers.comparison(0, 1), on_numbers=operator.ge)
 
-maximum = _elementwise(torch.maximum, _extreme(larger))
-minimum = _elementwise(torch.minimum, _extreme(smaller))
-_select = _elementwise(torch.where, spans.selected)
+maximum = _elementwise(torch.maximum, transfers.MAXIMUM)
+minimum = _elementwise(torch.minimum, transfers.MINIMUM)
+_select = _elementwise(torch.where, transfers.SELECTED)
 
 
 @rule("torch.where", role=Role.ARITHMETIC)
@@ -253,15 +214,16 @@ def masked_fill(input: Tensor, mask: Tensor, value: Any) -> Tensor:
     dtype = result_dtype(torch.masked_fill, input, mask, value)
     require_storable(dtype, value)
     dims = broadcast(shape(input), shape(mask))
-    values = spans.selected(dims, mask, value, input)
-    return new_tensor(dims, dtype, None, spans.as_dtype(values, dtype))
+    values = formulas.computed(transfers.SELECTED, dims, dtype, mask, value, input)
+    return formulas.holding(new_tensor(dims, dtype), values)
 
 
 @rule("masked_fill_")
 def masked_fill_(input: Tensor, mask: Tensor, value: Any) -> Tensor:
     require_storable(result_dtype(torch.masked_fill, input, mask, value), value)
     require_stretches(shape(mask), shape(input))
-    return spans.overwrite(input, spans.selected(shape(input), mask, value, input))
+    values = formulas.computed(transfers.SELECTED, shape(input), input.dtype, mask, value, input)
+    return formulas.holding(input, values)
 
 
 @rule("logsigmoid")

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -11,10 +13,19 @@ from torch import Tensor
 
 from sizesolver.algebra.expr import Dim, product
 from sizesolver.algebra.logic import negate
-from sizesolver.ir.context import NoRule, holds, pin, require
+from sizesolver.ir.context import NoRule, holds, larger, pin, require, smaller
 from sizesolver.ir.ops import Growth
-from sizesolver.ir.tensor import UNKNOWN_LAYOUT, Span, elements_of, layout, new_tensor, shape, span
-from sizesolver.rules import spans
+from sizesolver.ir.tensor import (
+    UNKNOWN_LAYOUT,
+    ShapeTensor,
+    Span,
+    Values,
+    layout,
+    new_tensor,
+    shape,
+    span,
+)
+from sizesolver.rules import cells, spans
 from sizesolver.rules.api import axis_index, require_axes, rule
 from sizesolver.rules.arguments import as_dims, distinct_axes, is_empty
 from sizesolver.rules.broadcasting import broadcast, require_stretches
@@ -34,13 +45,16 @@ def reduced(
     axes: Sequence[int],
     keepdim: bool,
     dtype: torch.dtype,
-    values: Span | None = None,
+    values: Values | None = None,
 ) -> Tensor:
+    """`values` are those of the result with all of its axes kept."""
     dims = shape(input)
     sizes = [1 if a in axes else size for a, size in enumerate(dims) if keepdim or a not in axes]
     in_place = [None if axis in axes else axis for axis in range(len(dims))]
     to = in_place if keepdim else without(len(dims), axes)
-    return follows(new_tensor(sizes, dtype, None, values), input, to=to)
+    if values is not None and not keepdim:
+        values = cells.arranged(values, [axis for axis in in_place if axis is not None])
+    return follows(new_tensor(sizes, dtype, None, spans.as_dtype(values, dtype)), input, to=to)
 
 
 def require_elements(input: Tensor, axes: Sequence[int]) -> None:
@@ -55,13 +69,43 @@ def reduced_count(input: Tensor, axes: Sequence[int]) -> Dim:
 @rule("sum", "nansum", growth=Growth.SUM)
 def total(input: Tensor, dim: Any = None, keepdim: bool = False, *, dtype: Any = None) -> Tensor:
     axes, dtype = reduced_axes(input, dim), result_dtype(torch.sum, input, dtype=dtype)
-    values = spans.values_of(input) if dtype in spans.TRACKED - {torch.bool} else None
-    if dtype is torch.int64 and (elements := elements_of(input)):
-        values = spans.values_of(sum(elements))
-    elif values is not None:
-        count = reduced_count(input, axes)
-        values = spans.some_of(Span(count * values.low, count * values.high))
+
+    def within(values: Values, dims: Sequence[Dim]) -> Span | None:
+        if not isinstance(values, Span):
+            return None
+        count = product(dims[axis] for axis in axes)
+        return spans.some_of(Span(count * values.low, count * values.high))
+
+    is_followed = dtype is not torch.bool and spans.values_of(input)
+    values = cells.reduced(input, axes, within, _added) if is_followed else None
     return reduced(input, axes, keepdim, dtype, values)
+
+
+def _added(one: ShapeTensor, other: ShapeTensor) -> Span | None:
+    return spans.plus(one.dims, one, other)
+
+
+def _multiplied(one: ShapeTensor, other: ShapeTensor) -> Span | None:
+    return spans.times(one.dims, one, other)
+
+
+def extremes(input: Tensor, axes: Sequence[int], end: str) -> Values | None:
+    """The values of the lowest or the highest element of each row, as `end` says."""
+
+    def within(values: Values, dims: Sequence[Dim]) -> Values | None:
+        if isinstance(values, Span) and values.steps is not None:
+            steps = [step if axis in axes else 0 for axis, step in enumerate(values.steps)]
+            first = values.low - spans.ramp(0, values.steps, dims).low
+            first = getattr(spans.ramp(first, steps, dims), end)
+            return spans.ramp(first, [*map(operator.sub, values.steps, steps)], dims)
+        if values.attained and all(n == 1 or axis in axes for axis, n in enumerate(dims)):
+            found = getattr(values, end)
+            return spans.shuffled(values._replace(low=found, high=found))
+        return spans.some_of(values)
+
+    pick = larger if end == "high" else smaller
+    found = cells.reduced(input, axes, within, partial(spans.extreme, pick))
+    return found or spans.some_of(cells.known(input))
 
 
 @rule("mean", growth=Growth.GIVEN)
@@ -79,8 +123,9 @@ def nanmean(input: Tensor, dim: Any = None, keepdim: bool = False, *, dtype: Any
 @rule("prod")
 def prod(input: Tensor, dim: Any = None, keepdim: bool = False, *, dtype: Any = None) -> Tensor:
     axes, dtype = reduced_axes(input, dim), result_dtype(torch.prod, input, dtype=dtype)
-    elements = elements_of(input) if dtype is torch.int64 else None
-    return reduced(input, axes, keepdim, dtype, spans.values_of(elements and product(elements)))
+    is_followed = dtype is not torch.bool and cells.elements(span(input), shape(input))
+    values = cells.reduced(input, axes, lambda *_: None, _multiplied) if is_followed else None
+    return reduced(input, axes, keepdim, dtype, values)
 
 
 @rule("logsumexp", "torch.special.logsumexp")
@@ -94,7 +139,7 @@ def logsumexp(input: Tensor, dim: Any, keepdim: bool = False) -> Tensor:
 @rule("count_nonzero")
 def count_nonzero(input: Tensor, dim: Any = None) -> Tensor:
     values = spans.compared(input, 0, -1, 1)
-    counts = total(new_tensor(shape(input), torch.bool, None, values), dim)
+    counts = total(new_tensor(shape(input), torch.bool, None, values), dim, keepdim=True)
     return reduced(input, reduced_axes(input, dim), False, counts.dtype, span(counts))
 
 
@@ -190,18 +235,36 @@ def linalg_norm(
 def cumsum(input: Tensor, dim: Dim, *, dtype: Any = None) -> Tensor:
     dims = shape(input)
     axis, dtype = axis_index(dim, len(dims)), result_dtype(torch.cumsum, input, 0, dtype=dtype)
-    values = spans.values_of(input) if dims and dtype in spans.TRACKED else None
-    if values is not None and isinstance(values.low, int) and values.low == values.high:
-        steps = [values.low if other == axis else 0 for other in range(len(dims))]
-        values = spans.ramp(values.low, steps, dims)
-    elif values is not None and holds(values.low >= 0):
-        values = Span(values.low, values.high * dims[axis], attained=False)
-    else:
-        values = None
-    return _running(input, axis, dtype, spans.as_dtype(values, dtype))
+    values = spans.values_of(input) if dims and dtype is not torch.bool else None
+    sums = values and _running_sums(cells.contents(input), dims, axis)
+    return _running(input, axis, dtype, spans.as_dtype(sums, dtype))
 
 
-def _running(input: Tensor, dim: Dim, dtype: torch.dtype, values: Span | None = None) -> Tensor:
+def _running_sums(values: Any, dims: Sequence[Dim], axis: int) -> Values | None:
+    """Cell by cell, each starting from the total of those before it."""
+    is_constant = values.low == values.high and isinstance(values.low, int)
+    cuts = cells.cuts_of(values, len(dims))
+    if not is_constant and cells.elements(values, dims):
+        cuts = cells.single_steps(dims)
+    totals: dict[Any, Span] = {}
+    parts: list[Values | None] = []
+    for cell in cells.each_cell(cuts):
+        part: Any = cells.sliced(values, dims, cell)
+        sizes, row = cells.sizes_in(dims, cell), tuple(cell[a] for a in cell if a != axis)
+        before = totals.get(row, Span(0, 0))
+        low, high = before.low + part.low * sizes[axis], before.high + part.high * sizes[axis]
+        totals[row] = Span(low, high)
+        if low == high and sizes[axis] == 1:
+            parts.append(Span(low, high))
+        elif low == high and isinstance(part.low, int):
+            steps = [part.low if other == axis else 0 for other in range(len(dims))]
+            parts.append(spans.ramp(before.low + part.low, steps, sizes))
+        else:
+            parts.append(Span(before.low + part.low, high, False) if holds(part.low >= 0) else None)
+    return cells.assembled(cuts, parts)
+
+
+def _running(input: Tensor, dim: Dim, dtype: torch.dtype, values: Values | None = None) -> Tensor:
     moves = {axis_index(dim, len(shape(input))): CAUSAL}
     return follows(new_tensor(shape(input), dtype, None, values), input, moves)
 

@@ -21,7 +21,7 @@ from sizesolver.ir.tensor import (
     shape,
     span,
 )
-from sizesolver.rules import spans
+from sizesolver.rules import cells, spans
 from sizesolver.rules.api import axis_index, require_axes, rules_with
 from sizesolver.rules.arguments import (
     as_dim,
@@ -70,7 +70,7 @@ def stretched(input: Tensor, dims: Sequence[Dim]) -> Tensor:
         found = strided(dims, order, steps)
         return [loose(found, dims) if type(memory) is Loose else found]
 
-    result = new_tensor(dims, input.dtype, None, view.span and spans.plus(dims, 0, view))
+    result = new_tensor(dims, input.dtype, None, cells.stretched(view.known, view.dims, dims))
     result.expanded = True
     # Writes in place ask for the strides of 0, which need no branching.
     known, *others = settled(view, branching=False)
@@ -188,6 +188,7 @@ def unfold(input: Tensor, dimension: Dim, size: Dim, step: Dim) -> Tensor:
         return strided(dims, (*order[:place], len(old), *order[place:]), steps)
 
     view = new_tensor(dims, input.dtype, None, spans.some_of(span(input)))
+    view.expanded = not holds(step >= size)
     follows(view, input, {axis: Window(size, step)}, uneven=[len(old)])
     return spans.share_memory(as_view(view, input, sliding), input)
 
@@ -229,10 +230,7 @@ def _by_stride(strides: Sequence[Dim]) -> tuple[int, ...] | None:
 def flip(input: Tensor, *axes: Any, dims: Any = None) -> Tensor:
     sizes = shape(input)
     flipped = distinct_axes(as_dims(*axes or [dims]), len(sizes))
-    values = span(input)
-    if values is not None and values.steps is not None:
-        steps = [-step if axis in flipped else step for axis, step in enumerate(values.steps)]
-        values = values._replace(steps=tuple(steps))
+    values = cells.flipped(cells.known(input), flipped if sizes else ())
     copy = preserving_copy(input, input.dtype, values)
     return follows(copy, input, dict.fromkeys(flipped, SHUFFLE))
 

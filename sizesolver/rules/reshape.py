@@ -16,8 +16,16 @@ from sizesolver.algebra.proportions import cancel_proportional
 from sizesolver.ir.context import NoRule, branch, current, holds, require
 from sizesolver.ir.moves import Passage, Regroup, Whole
 from sizesolver.ir.ops import Growth, Role
-from sizesolver.ir.tensor import UNKNOWN_LAYOUT, Layout, Span, layout, new_tensor, shape, span
-from sizesolver.rules import spans
+from sizesolver.ir.tensor import (
+    UNKNOWN_LAYOUT,
+    Layout,
+    ShapeTensor,
+    Values,
+    layout,
+    new_tensor,
+    shape,
+)
+from sizesolver.rules import cells, spans
 from sizesolver.rules.api import axis_index, rules_with
 from sizesolver.rules.arguments import as_dims, is_empty
 from sizesolver.rules.layouts import (
@@ -202,19 +210,13 @@ def _reshaped(dims: Sequence[Dim], inferred: int | None, decide: Decide, input: 
     return [loose(found, dims) if shown[-1] == 1 and decide(eq(old[-1], 1)) else found]
 
 
-def _values(input: Tensor, dims: Sequence[Dim]) -> Span | None:
-    values = span(input) if input.dtype in spans.TRACKED else None
-    if values is not None and values.steps is not None:
-        long = [pair for pair in zip(shape(input), values.steps, strict=True) if pair[0] != 1]
-        if [size for size, _ in long] == [size for size in dims if size != 1]:
-            steps = iter(step for _, step in long)
-            return values._replace(steps=tuple(0 if size == 1 else next(steps) for size in dims))
-    return spans.shuffled(values)
+def _values(input: Tensor, dims: Sequence[Dim]) -> Values | None:
+    return cells.regrouped(cells.known(input), shape(input), dims)
 
 
 def regrouped(
     input: Tensor, dims: Sequence[Dim], inferred: int | None = None, *, may_copy: bool = True
-) -> Tensor:
+) -> ShapeTensor:
     """`input` under sizes that are known to hold as many elements."""
     result = spans.share_memory(new_tensor(dims, input.dtype, None, _values(input, dims)), input)
     if layout(input) is not None:

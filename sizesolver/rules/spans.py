@@ -1,10 +1,10 @@
-"""Bounds on the elements of integer tensors, which turn a table look-up into a size limit."""
+"""Bounds on the elements of tensors, which turn a table look-up into a size limit."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import reduce
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
@@ -12,17 +12,19 @@ from torch import Tensor
 from sizesolver.algebra.expr import Dim, Expr
 from sizesolver.algebra.logic import Truth, all_of, any_of, eq, negate
 from sizesolver.algebra.ratio import Ratio
+from sizesolver.algebra.rounded import LARGEST_WHOLE, Rounded, magnitude
 from sizesolver.ir.context import NoRule, choose, current, holds, larger, require, smaller
-from sizesolver.ir.tensor import ShapeTensor, Span, origin, shape, span
+from sizesolver.ir.tensor import Interval, ShapeTensor, Span, Values, origin, shape, span
+from sizesolver.rules import fractions
 from sizesolver.rules.arguments import is_empty
 
-# Narrower types wrap around or round. A float tensor has bounds only if it holds whole numbers.
+# Narrower types wrap around or round.
 TRACKED = frozenset([torch.int64, torch.int32, torch.bool, torch.float32, torch.float64])
 OUT_OF_RANGE = "index {} is out of range for an axis of size {}"
 EMPTY_AXIS = "an empty axis cannot be indexed"
 ANY_BOOL = Span(0, 1, attained=False)
-_LARGEST_WHOLE_FLOAT = 2**24  # float32 holds every integer up to this
 
+Known = TypeVar("Known", Span | None, Values | None)
 Limit = tuple[Truth, str, tuple[Dim, ...]]  # a condition, its reason, and the reason's numbers
 
 
@@ -37,17 +39,23 @@ def whole_number(value: float | Dim | Ratio) -> Dim | None:
 
 
 def values_of(operand: Any) -> Span | None:
-    """Bounds on a number, or on the elements of a tensor."""
+    """Bounds on a whole number, or on the elements of a tensor of them."""
     if isinstance(operand, int | Expr):
         number = int(operand) if isinstance(operand, bool) else operand
         return Span(number, number)
     if isinstance(operand, float | Ratio):
         whole = whole_number(operand)
-        too_large = isinstance(whole, int) and abs(whole) > _LARGEST_WHOLE_FLOAT
+        too_large = isinstance(whole, int) and abs(whole) > LARGEST_WHOLE
         return None if whole is None or too_large else Span(whole, whole)
     if not isinstance(operand, Tensor) or operand.dtype not in TRACKED:
         return None
     return span(operand) or (ANY_BOOL if operand.dtype is torch.bool else None)
+
+
+def of_number(number: Any) -> Values | None:
+    if not isinstance(number, float | Ratio):
+        return values_of(number)
+    return values_of(number) or fractions.between(Rounded.of(number), Rounded.of(number), True)
 
 
 def is_whole(operand: Any) -> bool:
@@ -57,32 +65,65 @@ def is_whole(operand: Any) -> bool:
     return values_of(operand) is not None
 
 
-def as_dtype(values: Span | None, dtype: torch.dtype) -> Span | None:
+def as_dtype(values: Values | None, dtype: torch.dtype) -> Values | None:
     """What is left of the bounds after a cast."""
     if values is None or dtype not in TRACKED:
         return None
+    if isinstance(values, Interval):
+        return _fractions_as(values, dtype)
     if dtype is torch.bool and not holds(all_of(values.low >= 0, values.high <= 1)):
+        return None
+    if dtype is torch.float32 and max(map(magnitude, values[:2])) > LARGEST_WHOLE:
         return None
     return values
 
 
-def shuffled(values: Span | None) -> Span | None:
+def _fractions_as(values: Interval, dtype: torch.dtype) -> Values | None:
+    cast: Values | None = None
+    if dtype.is_floating_point:
+        cast = fractions.stored(values, dtype is torch.float32)
+    elif dtype is not torch.bool:
+        cast = fractions.to_whole(fractions.truncated, values)
+    if isinstance(cast, Span) and max(map(magnitude, cast[:2])) > LARGEST_WHOLE:
+        return None
+    if cast is None or values.cells is None or cast.low == cast.high:
+        return cast
+    parts: Any = tuple(as_dtype(part, dtype) for part in values.cells.parts)
+    return cast if None in parts else cast._replace(cells=values.cells._replace(parts=parts))
+
+
+def shuffled(values: Known) -> Known:
     """The bounds of the same elements in other places."""
-    return values and Span(values.low, values.high, values.attained)
+    return values and _like(values, values.attained)
 
 
-def some_of(values: Span | None) -> Span | None:
+def some_of(values: Known) -> Known:
     """The bounds of any selection from the elements."""
-    return values and Span(values.low, values.high, values.low == values.high)
+    return values and _like(values, values.low == values.high)
 
 
-def union(parts: Sequence[Span | None], *, attained: bool = False) -> Span | None:
+def _like(values: Any, attained: bool) -> Any:
+    return (Interval if type(values) is Interval else Span)(values.low, values.high, attained)
+
+
+def union(parts: Sequence[Values | None], *, attained: bool = False) -> Values | None:
     known = [part for part in parts if part is not None]
     if not known or len(known) < len(parts):
         return None
-    low = reduce(smaller, [part.low for part in known])
-    high = reduce(larger, [part.high for part in known])
-    return Span(low, high, low == high or (attained and all(part.attained for part in known)))
+    attained = attained and all(part.attained for part in known)
+    whole = [part for part in known if isinstance(part, Span)]
+    if len(whole) < len(known):
+        lows, highs = zip(*[fractions.of(part)[:2] for part in known], strict=True)
+        return fractions.between(fractions.least(lows), fractions.most(highs), attained)
+    low = reduce(smaller, dict.fromkeys(part.low for part in whole))
+    high = reduce(larger, dict.fromkeys(part.high for part in whole))
+    return Span(low, high, low == high or attained)
+
+
+def either(test: Truth, one: Span, other: Span) -> Span:
+    """The bounds of one tensor or of another, as the sizes decide."""
+    low, high = choose(test, one.low, other.low), choose(test, one.high, other.high)
+    return Span(low, high, one.attained and other.attained)
 
 
 def ramp(first: Dim, steps: Sequence[int], dims: Sequence[Dim]) -> Span:
@@ -127,13 +168,18 @@ def share_memory(view: ShapeTensor, base: Tensor) -> ShapeTensor:
     return view
 
 
-def overwrite(tensor: Tensor, values: Span | None) -> Tensor:
+def overwrite(tensor: Tensor, values: Values | None) -> Tensor:
     """Note that all of a tensor's elements were replaced by ones within `values`."""
     if isinstance(tensor, ShapeTensor):
         values = as_dtype(values, tensor.dtype)
+        # Of the tensor that this is a view of, it is known which part changes.
+        base, with_part = tensor.window_on or (None, None)
         for alias in tensor.aliases or ():
-            alias.span = union([alias.span, values])
-        tensor.span = values
+            if alias is base and with_part is not None:
+                alias.known = with_part(values)
+            elif alias is not tensor:
+                alias.known = union([alias.known, values])
+        tensor.known = values
     return tensor
 
 
@@ -213,7 +259,7 @@ def require_of_elements(
     raise current().untraceable("an index is computed from the data and may grow with a size")
 
 
-def _vary_apart(one: Any, other: Any) -> bool:
+def vary_apart(one: Any, other: Any) -> bool:
     """Whether each element of one operand meets each element of the other."""
     if not (isinstance(one, Tensor) and isinstance(other, Tensor)):
         return True
@@ -221,7 +267,7 @@ def _vary_apart(one: Any, other: Any) -> bool:
 
 
 def _paired(one: Any, other: Any, a: Span, b: Span, low: Dim, high: Dim) -> Span:
-    free = a.low == a.high or b.low == b.high or _vary_apart(one, other)
+    free = a.low == a.high or b.low == b.high or vary_apart(one, other)
     return Span(low, high, low == high or (a.attained and b.attained and free))
 
 
@@ -263,7 +309,7 @@ def times(dims: Sequence[Dim], input: Any, other: Any) -> Span | None:
     if b.low == b.high:
         if isinstance(b.low, int):
             return plus(dims, 0, one, b.low)
-        if holds(b.low >= 0):
+        if a.low == a.high or holds(b.low >= 0):
             return Span(a.low * b.low, a.high * b.low, a.attained)
     if holds(all_of(a.low >= 0, b.low >= 0)):
         return _paired(one, other, a, b, a.low * b.low, a.high * b.high)
@@ -338,8 +384,8 @@ def compared(one: Any, other: Any, *outcomes: int) -> Span | None:
         contrary = [case for sign, case in possible.items() if (sign in outcomes) != result]
         if holds(negate(any_of(*contrary))):
             return Span(int(result), int(result))
-    from_data = any(getattr(operand, "from_data", False) for operand in (one, other))
-    if not (from_data and a.attained and b.attained and (a.low == a.high or b.low == b.high)):
+    is_followed = low == high or any(getattr(side, "from_data", False) for side in (one, other))
+    if not (is_followed and a.attained and b.attained and (a.low == a.high or b.low == b.high)):
         return None
     if low != high and (-1 in outcomes) == (1 in outcomes):
         return None  # an element between the bounds may be the equal one
@@ -350,11 +396,3 @@ def compared(one: Any, other: Any, *outcomes: int) -> Span | None:
 
     least, most = (low, high) if 1 in outcomes else (high, low)
     return Span(outcome(least), outcome(most))
-
-
-def selected(dims: Sequence[Dim], condition: Any, then: Any, otherwise: Any) -> Span | None:
-    """Bounds on `where(condition, then, otherwise)`."""
-    test = values_of(condition)
-    if test is not None and test.low == test.high and isinstance(test.low, int):
-        return plus(dims, 0, then if test.low else otherwise)
-    return union([values_of(then), values_of(otherwise)])

@@ -16,7 +16,7 @@ from sizesolver.ir.tensor import (
     UNKNOWN_LAYOUT,
     Layout,
     ShapeTensor,
-    Span,
+    Values,
     layout,
     new_tensor,
     shape,
@@ -222,7 +222,7 @@ def preserved_layout(tensor: Tensor) -> Layout | None:
     return layout_now(preserved, tensor) if layout(tensor) else None
 
 
-def preserving_copy(input: Tensor, dtype: torch.dtype, values: Span | None) -> ShapeTensor:
+def preserving_copy(input: Tensor, dtype: torch.dtype, values: Values | None) -> ShapeTensor:
     """A copy made with `torch.preserve_format`."""
     memory = layout(input)
     result = new_tensor(shape(input), dtype, memory, values)
@@ -270,7 +270,7 @@ def pointwise_layout(dims: Sequence[Dim], *tensors: Tensor) -> Layout | None:
 
 
 def pointwise_result(
-    dims: Sequence[Dim], dtype: torch.dtype, values: Span | None, *tensors: Tensor
+    dims: Sequence[Dim], dtype: torch.dtype, values: Values | None, *tensors: Tensor
 ) -> ShapeTensor:
     result = new_tensor(dims, dtype, None, values)
     if len(dims) > 1 and any(map(layout, tensors)):

@@ -7,9 +7,10 @@ import torch
 from sizesolver.algebra.expr import product
 from sizesolver.algebra.logic import all_of, eq, ne
 from sizesolver.algebra.ratio import Ratio
-from sizesolver.ir.context import NoRule, current, pin, require
+from sizesolver.ir.context import NoRule, branch, current, pin, require
 from sizesolver.ir.ops import Growth, Role
-from sizesolver.ir.tensor import elements_of, new_tensor, only_value, origin, shape, span
+from sizesolver.ir.tensor import Span, Values, new_tensor, only_value, origin, shape, span
+from sizesolver.rules import cells
 from sizesolver.rules.api import rules_with
 from sizesolver.rules.broadcasting import broadcast
 from sizesolver.rules.dtypes import is_integral
@@ -24,13 +25,26 @@ def _only_element(tensor: torch.Tensor) -> Any:
     return only_value(tensor)
 
 
+def _number(element: Values, dtype: torch.dtype) -> Any:
+    """One known element, as Python gets it."""
+    if not isinstance(element, Span):
+        value = element.low
+        if value.number is None and value.exact and value.meant is not None:
+            return Ratio.of(value.meant.numerator).over_positive(Ratio.of(value.meant.bottom))
+        return Ratio(value.recipe) if value.number is None else value.number
+    if dtype is torch.bool:
+        return branch(ne(element.low, 0))
+    if not dtype.is_floating_point:
+        return element.low
+    return float(element.low) if isinstance(element.low, int) else Ratio.of(element.low)
+
+
 @rule("Tensor.item", role=Role.READ, on_numbers=lambda number: number)
 def item(tensor: torch.Tensor) -> Any:
     element = _only_element(tensor)
-    if element is not None and tensor.dtype is not torch.bool:
-        if not tensor.is_floating_point():
-            return element
-        return float(element) if isinstance(element, int) else Ratio.of(element)
+    values = cells.known(tensor) if element is None else Span(element, element)
+    if values is not None and values.low == values.high and tensor.dtype is not torch.bool:
+        return _number(values, tensor.dtype)
     if tensor.dtype is torch.bool:
         return truth(tensor)
     if tensor.is_floating_point() and getattr(tensor, "from_data", False):
@@ -65,15 +79,18 @@ def real_number(tensor: torch.Tensor) -> float:
 
 @rule("Tensor.tolist")
 def tolist(tensor: torch.Tensor) -> Any:
-    elements = elements_of(tensor)
-    if elements is not None:
-        return list(elements)
     if not shape(tensor):
         return item(tensor)
-    count, *others = shape(tensor)
-    if others or not isinstance(count, int) or tensor.dtype is torch.bool:
-        raise NoRule("its values are read")
-    return [_each_value(tensor) for _ in range(count)]
+    elements = cells.elements(cells.known(tensor), shape(tensor))
+    if elements is None:
+        count, *others = shape(tensor)
+        if others or not isinstance(count, int) or tensor.dtype is torch.bool:
+            raise NoRule("its values are read")
+        return [_each_value(tensor) for _ in range(count)]
+    rows = [_number(element, tensor.dtype) for element in elements]
+    for size in reversed(tensor.shape[1:]):
+        rows = [rows[start : start + size] for start in range(0, len(rows), size)]
+    return rows
 
 
 @rule("equal", role=Role.READ)
@@ -92,6 +109,15 @@ def allclose(input: torch.Tensor, other: torch.Tensor, *args: Any, **tolerances:
 def _test_of_values(*tensors: torch.Tensor) -> bool:
     from_data = any(getattr(tensor, "from_data", False) for tensor in tensors)
     return current().branch_on_data(from_data=from_data and not any(map(_tells_size, tensors)))
+
+
+@rule("torch._assert_async")
+def assert_async(input: torch.Tensor, assert_msg: str = "") -> None:
+    element = _only_element(input)
+    if element is not None:
+        require(ne(element, 0), "the model asserts a condition on sizes")
+    elif not getattr(input, "from_data", False) or _tells_size(input):
+        raise NoRule("its value is read")
 
 
 def _tells_size(tensor: torch.Tensor) -> bool:

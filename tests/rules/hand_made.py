@@ -84,6 +84,7 @@ _CASES = {
         lambda op, x: op(x, ones(4, 2, 3), None, [2], [1], [2], False, [0], 1),
         "1,2,L",
     ),
+    "_assert_async": (lambda op, x: op(x.new_ones(len(x)).sum() % 3 == 0) or x, "L"),
     "fold": (lambda op, x: op(x, (3, 4), 2), "1,4,L"),
     "affine_grid": (lambda op, x: op(x, (3, 1, x.shape[0], 4), False), "L,2,3"),
     "native_channel_shuffle": (lambda op, x: op(x, 2), "1,L,3"),

@@ -30,6 +30,7 @@ from sizesolver.ir.ops import ALL_ARGUMENTS, Op, Role, op_name, writes_first_arg
 from sizesolver.ir.records import Step
 from sizesolver.ir.tensor import UNKNOWN_ORIGIN, Origin, ShapeTensor, layout, shape, tensors_in
 from sizesolver.rules.api import op_of
+from sizesolver.rules.positions import carry_elements
 from sizesolver.rules.spans import overwrite
 
 _PLAIN = {int, float, bool, str, type(None), torch.dtype, torch.device, type(...)}
@@ -171,6 +172,8 @@ class ShapeMode(TorchFunctionMode):
         tensor.dims, tensor.kind, tensor.memory = shape(data), data.dtype, layout(data)
         tensor.span, tensor.from_data, tensor.exact_layout = None, True, None
         tensor.origin = UNKNOWN_ORIGIN
+        for alias in tensor.aliases or ():
+            alias.window_on = None
         self.run.reshaped_in_place.append(tensor)
 
     def _apply(self, op: Op, func: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
@@ -185,7 +188,7 @@ class ShapeMode(TorchFunctionMode):
             run.step = self._begin_step(func, args, kwargs)
         writes = writes_first_argument(func) or kwargs.get("inplace")
         target: Any = args[0] if args and writes else out
-        before = (target.dims, target.span, target.origin) if type(target) is ShapeTensor else None
+        before = (target.dims, target.known, target.origin) if type(target) is ShapeTensor else None
         if target is not None and torch.is_grad_enabled() and _may_be_guarded(target):
             run.assume("autograd allows this write")
         # For activations a provenance can wait, as no write changes what it would read.
@@ -199,6 +202,8 @@ class ShapeMode(TorchFunctionMode):
             if op.rule is None or (run.real_factories and not from_data):
                 raise NoRule
             result = op.rule(*args, **kwargs)
+            if op.copies and not writes:
+                carry_elements(func, args, kwargs, result)
             if run.step is not None:
                 run.step.passages = _stated_for(target if result is None else result)
         except Exception as error:  # a rule that breaks must not pass for a size that fails
@@ -234,7 +239,7 @@ class ShapeMode(TorchFunctionMode):
         else:
             (provenance or Provenance(op, args, kwargs)).mark(made, by_rule=by_rule)
         if before is not None:
-            self._note_write(target, changed=before != (target.dims, target.span, target.origin))
+            self._note_write(target, changed=before != (target.dims, target.known, target.origin))
         if run.recording:
             self._end_step(target if result is None else result)
         return result
@@ -249,7 +254,8 @@ class ShapeMode(TorchFunctionMode):
                 was = alias.origin or UNKNOWN_ORIGIN
                 alias.origin = Origin(grows or was.grows)
                 alias.from_data |= target.from_data
-                self.run.reshaped_in_place += [alias] if alias.origin != was else []
+                is_changed = alias.origin != was or (changed and alias.known is not None)
+                self.run.reshaped_in_place += [alias] if is_changed else []
         self.run.reshaped_in_place += [target] if changed else []
 
     def _forget_values(self, target: torch.Tensor) -> None:

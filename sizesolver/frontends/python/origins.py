@@ -184,7 +184,7 @@ class _Rehearsal:
 def _with_bounds(value: Any, fill: int) -> Any:
     """`value` with copies of its tensors, bounded as they are when the inputs hold only `fill`."""
     if type(value) is ShapeTensor:
-        bounds = origin(value).bounds_at(fill) or value.span
+        bounds = origin(value).bounds_at(fill) or value.known
         copy = new_tensor(value.dims, value.kind, value.memory, bounds)
         copy.from_data, copy.origin = value.from_data, DATA
         return copy

@@ -36,7 +36,7 @@ USUAL_LIMIT = 1024
 _USUAL_SEQUENCE_LIMIT = 65_536
 _TYPICAL_SIZE = 224
 _TYPICAL_BATCH = 2
-_SAMPLED = f"each size ran with {TRIALS} sets of random draws, not with all"
+_SAMPLED = "; each size ran with"
 
 
 class Obstacle(NamedTuple):
@@ -108,9 +108,10 @@ class Engine:
         if isinstance(found, Decision):
             return found
         words, wanted, reach = found.words, question.open_sizes(self.names), self._limit(tracer)
+        likely = tracer.reached or wanted
 
         def surveyed(method: ByTracing | ByRunning, obstacle: str) -> Decision:
-            (survey := Survey(method, wanted, reach)).run()
+            (survey := Survey(method, wanted, reach)).run(likely)
             return self._conclude(question, verify, method.trace(), obstacle, survey)
 
         for limited in dict.fromkeys(map(frozenset, [found.names or self.names, self.names])):
@@ -173,8 +174,9 @@ class Engine:
         survey: Survey | None = None,
     ) -> Decision:
         if survey and isinstance(survey.method, ByRunning):
-            if trace.sampled_draws and _SAMPLED not in str(obstacle):
-                obstacle = f"{obstacle}; {_SAMPLED}"
+            if count := trace.sampled_draws:
+                sets = f"{count}{' or more' * (count < TRIALS)} sets of random draws"
+                obstacle = f"{str(obstacle).partition(_SAMPLED)[0]}{_SAMPLED} {sets}, not with all"
             selection = Selection(trace, self.subject.specs[0], question)
             return Decision(selection, Validation(every_size=True), obstacle, survey)
         validator = Validator(self.subject, trace)

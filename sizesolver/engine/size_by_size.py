@@ -6,6 +6,7 @@ import time
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Collection, Mapping
+from functools import partial
 
 from sizesolver.engine.validation import Validator
 from sizesolver.errors import UndecidedError
@@ -62,8 +63,8 @@ class ByTracing(SizeBySize):
                 self._add(region, deadline)
             except (NeedsLimit, OverBudget, TooIntricate, UndecidedError, Unproved) as setback:
                 self.setback, self._solver = setback, Solver()  # its lemmas may be unproved
-                is_spent = isinstance(setback, OverBudget) or time.monotonic() > deadline
-                if is_spent or self.limited == everything:
+                is_spent = isinstance(setback, OverBudget | UndecidedError)
+                if is_spent or time.monotonic() > deadline or self.limited == everything:
                     return False
                 wanted = setback.names if isinstance(setback, NeedsLimit) else everything
                 self.limited |= wanted - self.limited or everything
@@ -105,8 +106,10 @@ class ByRunning(SizeBySize):
 
     def decide(self, box: Mapping[str, Line], deadline: float) -> bool:
         region, runs = self.missing(box), {}
+        is_alone = all(line.count() == 1 for line in box.values())
+        run_at = partial(run_model, deadline=deadline, every_draw=True, hurried=is_alone)
         for point in (p for _, lines in region.boxes() for p in itertools.product(*lines)):
-            run = run_model(self.subject, point, self.watch, deadline=deadline, every_draw=True)
+            run = run_at(self.subject, point, self.watch)
             if run.skipped:
                 words = f"no size could be decided: the first real run {run.skipped}"
                 self.setback = UndecidedError(words)
@@ -151,5 +154,5 @@ def runs_as_trace(domain: Region, runs: dict[Point, RealRun]) -> Trace:
             waiting.append(flatten)
             if features is not None:
                 reshapes.fed_to_head(waiting, features).head, waiting = flatten.site, []
-    trace.sampled_draws = any(run.drew for run in runs.values())
+    trace.sampled_draws = min((run.trials for run in runs.values() if run.drew), default=0)
     return trace

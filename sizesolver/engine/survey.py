@@ -37,13 +37,13 @@ class Survey:
         self._allowed = Region.up_to(self.names, self.budget.up_to or math.inf)
         self._pace = 0.0  # the seconds that the quickest single size took
 
-    def run(self) -> None:
-        """Raises what stood in the way, if no size at all is decided."""
+    def run(self, likely: Region) -> None:
+        """`likely` got as far as the obstacle. Raises what stood in the way, if none is decided."""
         seconds, wanted = self.budget.seconds, self.wanted & self._allowed
         clock = _Clock(seconds if self.budget.up_to else USUAL_SHARE * seconds, seconds)
-        centres = self._ordinary(wanted, clock.last)
-        if centres and not self.budget.up_to and (part := clock.part(1 / 4)).allows(self._pace):
-            self._grow(self._around(centres[0]), part)
+        centre = self._ordinary(wanted, likely, clock.last)
+        if centre and not self.budget.up_to and (part := clock.part(1 / 4)).allows(self._pace):
+            self._grow(self._around(centre), part)
         clock.extend_to(USUAL_SHARE * seconds / 2)
         for start in dict.fromkeys(filter(None, [wanted, self._allowed])):
             self._grow(self._upward(start), clock)
@@ -70,19 +70,26 @@ class Survey:
             if not self.method.decide(box, deadline) or is_enough(Region.box(self.names, box)):
                 return
 
-    def _ordinary(self, wanted: Region, deadline: float) -> list[Point]:
-        """Decide each ordinary size, or the nearest wanted one. Returns those that were."""
+    def _ordinary(self, wanted: Region, likely: Region, deadline: float) -> Point | None:
+        """Decide each ordinary size, or the nearest wanted one. Returns one to search around."""
         usual = [p for p in ordinary_sizes(self.method.subject.specs) if p in self._allowed]
         usual.sort(key=lambda point: point not in wanted)
+        likely = wanted.within({name: likely.axis(name) for name in self.names})
+        points = [_nearest(wanted, point) for point in usual]
+        if not any(point in likely for point in filter(None, points)):
+            points += [_nearest(likely, point) for point in usual[:1]]
         costs: dict[Point, float] = {}
-        for point in dict.fromkeys(filter(None, (_nearest(wanted, each) for each in usual))):
+        spent = []
+        for point in dict.fromkeys(filter(None, points)):
             start = time.monotonic()
             box = dict(zip(self.names, map(Line.only, point), strict=True))
-            is_due = self.method.missing(box) and start + _forecast(costs, point) < deadline
-            if is_due and self.method.decide(box, deadline):
-                costs[point] = time.monotonic() - start
-        self._pace = min(costs.values(), default=0.0)
-        return sorted(costs, key=lambda point: -max(point) if len(point) == 1 else 0)
+            if self.method.missing(box) and start + _forecast(costs, point) < deadline:
+                is_decided = self.method.decide(box, deadline)
+                spent.append(time.monotonic() - start)
+                costs |= {point: spent[-1]} if is_decided else {}
+        self._pace = min(costs.values() or spent, default=0.0)
+        centres = sorted(costs, reverse=True) if len(self.names) == 1 else list(costs)
+        return min(centres, key=lambda point: point not in likely, default=None)
 
     def _grow(self, boxes: Iterator[Lines], clock: "_Clock") -> None:
         for box in boxes:

@@ -165,7 +165,7 @@ class Trace:
     tensors: list[tuple[Region, set[Dims]]] = field(default_factory=list)  # all shapes, by path
     stand_in: str | None = None  # where made-up data decided what came next
     forked: bool = False  # where one path was followed: other sizes may take another
-    sampled_draws: bool = False  # real runs tried some of the ways that random draws can fall
+    sampled_draws: int = 0  # real runs tried at least so many of the ways that draws can fall
 
     @property
     def runs(self) -> Region:

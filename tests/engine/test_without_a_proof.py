@@ -1,6 +1,9 @@
 """Answers without a proof: which sizes are decided, and that no other passes for decided."""
 
+import itertools
 import pickle
+import time
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -187,3 +190,19 @@ def test_a_pattern_is_continued_only_if_every_size_tried_agrees():
     assert 100 in continued(lengths(*range(3, 41), 512, 1024), tried).axis("L")
     capped = lengths(*range(3, 41), 512)
     assert continued(capped, tried) == capped
+
+
+def test_a_size_that_gets_as_far_as_the_obstacle_is_tried():
+    answer = solve(lambda x: opaque(F.pixel_unshuffle(x, 43)), "1,1,H,H", budget=PATIENT)
+    assert (512 in answer.sizes, answer.sizes.above(514)) == (False, 516)
+
+
+def test_a_size_too_slow_for_every_draw_says_how_many_ran(monkeypatch):
+    def model(x):
+        return x[:, : int(torch.randint(1, 1000, ()))].numpy()
+
+    ticks = itertools.count(time.monotonic(), 10)
+    clock = SimpleNamespace(monotonic=ticks.__next__)
+    monkeypatch.setattr("sizesolver.frontends.python.real_run.time", clock)
+    answer = solve(model, "1,L", budget=Budget(seconds=600, up_to=1))
+    assert "each size ran with 12 or more sets of random draws" in answer.obstacle

@@ -21,6 +21,7 @@ from sizesolver.ir.context import active
 from sizesolver.ir.tensor import UNKNOWN_ORIGIN, new_tensor
 
 TRIALS = 48  # real runs at one size, where no trace has followed the draws
+FEWEST_TRIALS = 12  # at a size that would else stay undecided
 GENERATORS = (random.Random, np.random.RandomState, np.random.Generator, torch.Generator)
 GLOBAL_GENERATORS = (random.random.__self__, np.random.rand.__self__, torch.default_generator)  # type: ignore[attr-defined]
 METHOD_NAMES = frozenset(name for kind in GENERATORS for name in dir(kind) if name[0] != "_")

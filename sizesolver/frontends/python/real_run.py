@@ -17,7 +17,7 @@ from sizesolver.errors import InputError
 from sizesolver.frontends.loading.signatures import unsuitable
 from sizesolver.frontends.python import frames
 from sizesolver.frontends.python.devices import on_cpu
-from sizesolver.frontends.python.draws import TRIALS
+from sizesolver.frontends.python.draws import FEWEST_TRIALS, TRIALS
 from sizesolver.frontends.python.fillings import FILLINGS, INDICES_AT_ZERO, made_up_inputs
 from sizesolver.frontends.python.fused import as_if_fused
 from sizesolver.frontends.python.isolation import AUTOGRAD, Isolation
@@ -60,6 +60,7 @@ class RealRun:
     checks_data: bool = False  # it was raised on reading a tensor's values
     bad_index: bool = False  # the failing op was given an integer input as it is
     drew: bool = False  # it may go otherwise with other random draws
+    trials: int = TRIALS  # sets of them that had to work
     outputs: list[Sizes] = field(default_factory=list)
     results: dict[str, list[Sizes]] = field(default_factory=dict)  # of the watched modules
     reshapes: list[RealReshape] = field(default_factory=list)
@@ -157,13 +158,15 @@ def run_model(
     *,
     deadline: float | None = None,
     every_draw: bool = False,
+    hurried: bool = False,
 ) -> RealRun:
     """`point` gives each of the subject's names a size. The model is left as it was.
 
     With `every_draw`, a model that draws random numbers runs in each of the trials, or until one
-    fails.
+    fails. If `hurried`, fewer do, where all would take over half of the time that is left.
     """
-    deadline = deadline or time.monotonic() + subject.budget.seconds
+    start = time.monotonic()
+    deadline = deadline or start + subject.budget.seconds
 
     def attempt(filling: int, trial: int = 0) -> RealRun:
         while True:
@@ -188,6 +191,10 @@ def run_model(
     if made_up and run.site is not None and run.site.source in subject.data_checks:
         return RealRun(f"fails the check on the data at {run.site.source}")
     for trial in range(1, TRIALS) if every_draw and run.drew and run.site is None else ():
+        is_slow = (time.monotonic() - start) * TRIALS / trial > (deadline - start) / 2
+        if hurried and trial >= FEWEST_TRIALS and is_slow:
+            run.trials = trial
+            break
         if (other := attempt(filling, trial)).skipped or other.site:
             other.drew = True
             return other

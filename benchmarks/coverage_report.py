@@ -96,8 +96,6 @@ def _outcomes(rows: Sequence[Row]) -> str:
         f"{_table(head, [*lines, line('both', rows)])}\n"
         f"An exact answer took a median of {statistics.median(times):.2f} s of CPU time; "
         f"99% took at most {times[len(times) * 99 // 100]:.1f} s, the slowest {times[-1]:.1f} s.\n"
-        f"{sum('assumes' in row for row in exact)} of them rest on an assumption about memory "
-        "layout or an index, which one real run confirmed.\n"
     )
 
 

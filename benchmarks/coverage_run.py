@@ -52,7 +52,6 @@ def measure(architecture: Architecture, budget: Budget, check_seconds: float) ->
         return
     seconds = round(time.process_time() - start, 3)
     yield {"sizes": str(answer.sizes.known), "limit": answer.limit, "solve_seconds": seconds}
-    yield {"assumes": sorted({w for w, _ in answer.selection.trace.assumptions.values()}) or None}
     status, why = "exact" if answer.exact else "bounded", answer.obstacle
     if why and why.startswith("the trace is wrong"):
         status = "disagrees"

@@ -7,7 +7,9 @@ import pytest
 import torch
 from torch.utils._pytree import tree_map
 
+from sizesolver.algebra.bounds import bounds
 from sizesolver.algebra.evaluate import evaluate
+from sizesolver.algebra.expr import is_arbitrary
 from sizesolver.frontends.python.mode import _why_no_rule
 from sizesolver.frontends.python.subject import Subject
 from sizesolver.frontends.python.tracer import Tracer
@@ -61,7 +63,7 @@ def _trace(function, shapes):
     subject = Subject(traced, shapes)
     try:
         with _no_real_ops():
-            trace = Tracer(subject).trace(Region.box(subject.names, {}))
+            trace = Tracer(subject, generalises=True).trace(Region.box(subject.names, {}))
     except (NeedsLimit, Untraceable) as signal:
         fail_on_crash(str(signal))
         raise FellBack(str(signal)) from None
@@ -71,6 +73,14 @@ def _trace(function, shapes):
 
 class _Shared(list):
     """A list that the sandbox does not copy."""
+
+
+def _at(dims, values, real):
+    """For a count that the data decides: the one within its bounds that is nearest the real one."""
+    hull = {name: (size, size) for name, size in values.items()}
+    ends = [bounds(dim, hull) if is_arbitrary(dim) else [evaluate(dim, values)] * 2 for dim in dims]
+    wanted = itertools.chain(real, itertools.repeat(0))
+    return tuple(min(max(size, low), high) for (low, high), size in zip(ends, wanted, strict=False))
 
 
 def _compare(trace, dtypes, point, call):
@@ -87,7 +97,9 @@ def _compare(trace, dtypes, point, call):
     claimed = None
     for output, kinds in zip(trace.outputs, dtypes, strict=True):
         if point in output.region:
-            shapes = [tuple(evaluate(dim, values) for dim in dims) for dims in output.shapes]
+            real = [dims for dims, _ in expected or ()]
+            pairs = itertools.zip_longest(output.shapes, real[: len(output.shapes)], fillvalue=())
+            shapes = [_at(dims, values, sizes) for dims, sizes in pairs]
             claimed = list(zip(shapes, kinds, strict=True))
     why = [cut.reason.format(*[evaluate(v, values) for v in cut.values]) for cut in cuts]
     assert claimed == expected, f"at {values}: traced {claimed or why}, torch {expected or error!r}"

@@ -19,7 +19,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from sizesolver import Budget, UndecidedError, solve
+from sizesolver import Budget, InputError, UndecidedError, solve
 
 SWEEP = 24
 FURTHER = (32, 33, 48, 64, 101)  # where only a proof is compared
@@ -167,7 +167,46 @@ CACHES = [
     ),
 ]
 
-KINDS = (LOOKUPS, LAYOUTS, MASKS, DRAWS, CACHES)
+_EACH = "for t in range($n):;;     "
+LOOPS = [
+    "x = torch.stack([x[..., t] for t in range($few, $n)], 2)",
+    "x = torch.cat([x[..., t : t + $few] for t in range(0, $n, $unit)], 2)",
+    "x = torch.stack([x[..., t : t + $unit] for t in range(0, $n, $unit)]).sum(0)",
+    "x = torch.cat([$step for x in x.split($at, 2)], 2)",
+    "out = x[..., :$few];; " + _EACH + "out = torch.cat([out, x[..., t, None]], 2);; x = out",
+    "out = x[..., :0];; " + _EACH + "out = torch.cat([out, x[..., t:]], 2)[..., -$few:];; x = out",
+    "h = x[..., 0];; outs = [];; " + _EACH + "h = (h + x[..., t]).tanh();;     outs.append(h)"
+    ";; x = torch.stack(outs[::-1], 2)",
+    "out = torch.zeros_like(x);; " + _EACH + "out[..., t] = x[..., t] + torch.ones($rows)[t]"
+    ";; x = out",
+    "outs = [x[..., 0]];; " + _EACH + "if t % $unit:;;         outs.append(outs[-1] + x[..., t])"
+    ";; x = torch.stack(outs, 2)",
+    "for t in range($n // $unit):;;     x = $step if t < $few else x",
+    "for t in range($n // $at):;;     x = x[..., 1:]",
+    "at = 0;; " + _EACH + "at += $few;; x = x[..., : at - $at]",
+    _EACH + "if t == $at:;;         break;;     x = x + x[..., t + 1, None]",
+    (
+        "at = mask[:, 0] * 0;; for t, column in enumerate(mask.T):;;     at = at + column"
+        ";; x = x + torch.ones($rows)[at].sum()"
+    ),
+    "for t in reversed(range($n - $few)):;;     x = x + x[..., 2 * t, None]",
+]
+
+# Each fails for some count only if it fails for a mask of all ones.
+COUNTS = [
+    "x = x + x[x > 0.5].sum()",
+    "keep = x[0, 0] > 0;; x = x + (x[0, 1][keep] + x[0, 2, keep]).sum()",
+    "x = x + torch.nonzero(mask)[:, 1].sum() + x[..., $at, None]",
+    "x = x + torch.ones($rows)[torch.arange(len(mask[mask > 0]))].sum()",
+    "x = x + torch.ones($rows)[torch.where(mask[0])[0]].sum()",
+    "x = x + x[:1, :1].masked_scatter(x[:1, :1] > 0, torch.ones($rows))",
+    "x = x[..., : $n - len(mask[0].unique())]",
+    "found = x[x > 0];; x = x + found.topk(min($at, len(found)))[0].sum()",
+    "found = x[x > 0];; if len(found):;;     x = x + found.max()",
+    "for kind in mask.unique():;;     x = x + (mask == kind).sum()",
+]
+
+KINDS = (LOOPS, COUNTS, LOOKUPS, LAYOUTS, MASKS, DRAWS, CACHES)
 
 OUTCOMES = {  # every value that a draw can take
     "random.randint(0, 2)": (0, 1, 2),
@@ -360,6 +399,9 @@ def compare_with_torch(forward):
         answer = solve(model, *forward.shapes, verify=forward.verify, budget=Budget(up_to=SWEEP))
     except UndecidedError:
         answer = None
+    except InputError:  # it blames the call, which is right only if no size runs
+        assert not _running(forward, lengths), f"the call is refused, yet it runs\n{forward}"
+        answer = None
     assert _generator_states() == before, f"solve moved a global generator\n{forward}"
     counts = Counter(refused=1) if answer is None else _compare_sizes(forward, answer)
     after, untouched = (_shapes_in_turn(forward, it, lengths) for it in (model, forward.build()))
@@ -367,14 +409,18 @@ def compare_with_torch(forward):
     return counts
 
 
-def _compare_sizes(forward, answer):
-    lengths = [*range(1, min(answer.limit or SWEEP, SWEEP) + 1), *FURTHER * answer.exact]
+def _running(forward, lengths):
     forced = list(forward.with_each_draw())
-    running = [
+    return [
         length
         for length in lengths
         if all(each.output_shape(each.build(), length) is not None for each in forced)
     ]
+
+
+def _compare_sizes(forward, answer):
+    lengths = [*range(1, min(answer.limit or SWEEP, SWEEP) + 1), *FURTHER * answer.exact]
+    running = _running(forward, lengths)
     verdict = "exact" if answer.exact else "bounded"
     for sizes in (answer.runs, answer.sizes):
         claimed = [length for length in lengths if length in sizes]

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from sizesolver.algebra.evaluate import evaluate
 from sizesolver.algebra.expr import (
+    Arbitrary,
     Choice,
     Computed,
     Dim,
@@ -98,6 +99,9 @@ def _bounds(value: Expr, hull: Hull, seen: dict[Expr, Interval]) -> Interval:
         return low, high
     if isinstance(value, Choice):
         return _choice_bounds(value, hull, seen)
+    if isinstance(value, Arbitrary):
+        high = INF if value.high is None else bounds(value.high, hull, seen)[1]
+        return bounds(value.low, hull, seen)[0], high
     assert isinstance(value, Computed)
     ranges = {name: hull.get(name, (1, INF)) for name in value.names}
     if all(low == high for low, high in ranges.values()):

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from sizesolver.algebra.expr import (
+    Arbitrary,
     Choice,
     Computed,
     Dim,
@@ -54,6 +55,8 @@ def _evaluate(node: Any, point: Mapping[str, int], seen: dict[Node, Any]) -> Any
         value = _evaluate(side, point, seen)
     elif isinstance(node, All | AnyOf):
         value = (all if kind is All else any)(_evaluate(m, point, seen) for m in node.members)
+    elif isinstance(node, Arbitrary):  # its highest, unless `seen` gives it a value
+        value = _evaluate(node.low if node.high is None else node.high, point, seen)
     else:
         assert isinstance(node, Computed)
         try:
@@ -95,6 +98,8 @@ def substitute(value: Any, replacements: Mapping[Any, Dim]) -> Any:
         if isinstance(node, Computed):
             changed = Computed(visit(node.recipe), node.low, node.high)
             return changed if changed.names else evaluate(changed, {})
+        if isinstance(node, Arbitrary):
+            return Arbitrary(node.label, visit(node.low), visit(node.high), node.reach)
         return node
 
     return visit(value)

@@ -9,6 +9,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterable
+from enum import Enum
 from functools import lru_cache
 from typing import Any, Literal, Self, TypeAlias, cast
 from weakref import WeakValueDictionary
@@ -22,6 +23,7 @@ memoised = lru_cache(maxsize=8192)
 
 _interned: WeakValueDictionary[tuple[Any, ...], Any] = WeakValueDictionary()
 _serials = itertools.count()
+_ARBITRARY = "?"  # among a node's names, where no size can be called so
 
 
 class Node:
@@ -183,6 +185,35 @@ class Computed(Expr):
 
     def _finish(self) -> None:
         self.linear = False
+
+
+class Reach(Enum):
+    """Which values of an `Arbitrary` are known to come up."""
+
+    UNKNOWN = "its bounds only enclose them"
+    HIGHEST = "some data gives the highest"
+    ALL = "each in turn"
+
+
+class Arbitrary(Expr):
+    """Any integer from `low` to `high`: a count that the data decides, or some turn of a loop.
+
+    No region holds it. What is said of it has to be true for each of its values.
+    """
+
+    __slots__ = ("label", "low", "high", "reach")  # noqa: RUF023 - the constructor's order
+    label: Any
+    low: Dim
+    high: Dim | None  # None if it has no bound
+    reach: Reach
+
+    def _finish(self) -> None:
+        self.names, self.linear = self.names | {_ARBITRARY}, False
+
+
+def is_arbitrary(value: Any) -> bool:
+    """Whether an expression or a condition holds an `Arbitrary`."""
+    return isinstance(value, Node) and _ARBITRARY in value.names
 
 
 def summands(value: Dim) -> tuple[int, Terms]:

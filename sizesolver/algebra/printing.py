@@ -3,7 +3,17 @@
 from collections import Counter
 from typing import Any, ClassVar
 
-from sizesolver.algebra.expr import Choice, Computed, Floor, Node, Product, Sum, Symbol, summands
+from sizesolver.algebra.expr import (
+    Arbitrary,
+    Choice,
+    Computed,
+    Floor,
+    Node,
+    Product,
+    Sum,
+    Symbol,
+    summands,
+)
 from sizesolver.algebra.logic import All, AnyOf, Compare, extremum
 
 SIGNS = {"add": "+", "sub": "-", "mul": "*", "truediv": "/", "pow": "**"}
@@ -105,6 +115,8 @@ def formula(value: Any, form: type[_Text] = _Text) -> str:
             return word.join(_operand(member, form) for member in members)
         case Computed(recipe=recipe):
             return _operand(recipe, form)
+        case Arbitrary():
+            return "?"
         case tuple():
             return _call(value[0].__name__, value[1:], form)
     return str(value)

@@ -152,7 +152,13 @@ class Engine:
 
     def _tracer(self, question: Question) -> Tracer:
         steps = question.needs_steps
-        return Tracer(self.subject, watch=question.watched, record=steps, merge=not steps)
+        return Tracer(
+            self.subject,
+            watch=question.watched,
+            record=steps,
+            merge=not steps,
+            generalises=not steps,
+        )
 
     def _prove(
         self, tracer: Tracer, question: Question, verify: bool, seconds: float

@@ -25,7 +25,7 @@ class Selection:
 
     def __init__(self, trace: Trace, spec: InputSpec, question: Question) -> None:
         self.trace = trace
-        self.runs = self.sizes = trace.runs
+        self.runs = self.sizes = search.simplified(trace.runs)
         self.input = spec.symbolic
         self.spilled = Region(self.runs.names, [])
         self.spill_site: Site | None = None

@@ -6,8 +6,10 @@ import math
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import Any
 
 from sizesolver.algebra.evaluate import evaluate
+from sizesolver.algebra.expr import is_arbitrary
 from sizesolver.engine.edges import awkward_members, edges, far_member, members_and_neighbours
 from sizesolver.engine.progress import with_progress
 from sizesolver.engine.selection import Selection
@@ -163,11 +165,11 @@ class Validator:
             if all(cut.certain for cut in self.trace.cuts if point in cut.lost):
                 raise _disagreement(point, "torch runs")
             return
-        if outputs and run.outputs not in outputs and not self.trace.stand_in:
+        if outputs and not _among(run.outputs, outputs) and not self.trace.stand_in:
             raise _disagreement(point, f"torch returns {run.outputs}, not {outputs[0]}")
         for module, shapes in run.results.items():
             calls = [r for r in self.trace.results if r.module == module and point in r.region]
-            if calls and shapes not in [_at(self.trace, point, call.shapes) for call in calls]:
+            if calls and not _among(shapes, [_at(self.trace, point, c.shapes) for c in calls]):
                 raise _disagreement(point, f"{module} returns {shapes} in torch")
 
     def _compare_flatten(self, selection: Selection, point: Point, run: RealRun) -> None:
@@ -187,16 +189,26 @@ def affords(subject: Subject, trace: Trace, point: Point) -> bool:
     return needed <= subject.budget.megabytes * 2**20
 
 
-def _at(trace: Trace, point: Point, shapes: list[Dims]) -> list[tuple[int, ...]]:
+def _at(trace: Trace, point: Point, shapes: list[Dims]) -> list[Dims]:
+    """A count that the data decides stays as it is."""
     values = dict(zip(trace.domain.names, point, strict=True))
-    return [tuple(evaluate(dim, values) for dim in dims) for dims in shapes]
+    return [tuple(n if is_arbitrary(n) else evaluate(n, values) for n in dims) for dims in shapes]
+
+
+def _among(real: list[Any], predicted: list[list[Dims]]) -> bool:
+    def agree(sizes: Dims, dims: Dims) -> bool:
+        pairs = zip(sizes, dims, strict=False)
+        return len(sizes) == len(dims) and all(a == b or is_arbitrary(b) for a, b in pairs)
+
+    return any(len(real) == len(each) and all(map(agree, real, each)) for each in predicted)
 
 
 def _elements(trace: Trace, point: Point) -> list[int]:
     """Of each tensor on the way; a size that fails early is judged by the first path."""
     paths = [shapes for region, shapes in trace.tensors if point in region]
     shapes = paths[0] if paths else trace.tensors[0][1]
-    return [abs(math.prod(dims)) for dims in _at(trace, point, list(shapes))]
+    values = dict(zip(trace.domain.names, point, strict=True))
+    return [abs(math.prod(evaluate(dim, values) for dim in dims)) for dims in shapes]
 
 
 def _disagreement(point: Point, what: str) -> Untraceable:

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from contextvars import ContextVar
 from typing import Any, Protocol
 
 from torch import Tensor
 
-from sizesolver.algebra.expr import Dim
+from sizesolver.algebra.expr import Dim, Reach
 from sizesolver.algebra.logic import Truth
 from sizesolver.errors import SizeSolverError
 from sizesolver.ir.ops import Concern
@@ -45,6 +45,12 @@ class Tracing(Protocol):
 
     def pieces(self, count: Dim) -> int:
         """`pin` the number of results of the op in progress."""
+
+    def count(self, low: Dim, high: Dim | None, reach: Reach = Reach.UNKNOWN) -> Dim:
+        """A number that the data decides. Raises NoRule if this trace does not follow such."""
+
+    def rows_of(self, tensor: Tensor) -> Iterator[Tensor]:
+        """What the model gets by iterating over a tensor."""
 
     def branch_on_data(self, *, from_data: bool) -> bool:
         """Follow both outcomes of a test on a tensor's values; they must agree on the sizes."""

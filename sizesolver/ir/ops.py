@@ -70,10 +70,12 @@ class Op(NamedTuple):
     on_numbers: Callable[..., Any] | None = None  # what it does to a plain number
     sign: type[ast.operator] | None = None  # the operator that Python code may write it with
     scaled_by: str | None = None  # the keyword of the factors that it multiplies spatial sizes by
+    pieces: Callable[..., Any] | None = None  # how many results it has, and a maker of the n-th
     elementwise: bool = False  # unless its rule says otherwise, the operands broadcast
     copies: bool = False  # each element of the result is one of the first operand's
     keeps_axes: bool = False  # it keeps or consumes whole axes, and never reorders one
     may_alias: bool = False  # at some sizes it is a view, though its rule makes a new tensor
+    notices_modes: bool = False  # under a dispatch mode, torch gives it another kernel and layout
     by_user: bool = False
 
 

@@ -89,6 +89,8 @@ class ShapeTensor(torch.Tensor):
     from_data: bool = True  # its elements depend on the input or the weights, not on sizes alone
     origin: Origin | None = None  # None for an input that no op has read yet
     draw: Callable[[], Any] | None = None  # gives its one element, if that is random
+    selected: Dim | None = None  # how many of its elements are not 0, once an op has asked
+    writes: int = 0  # to it, or to the tensors that share its memory
     step: Step | None = None  # what made it, when steps are recorded
     passages: Sequence[Passage] = ()  # as its rule has stated them, until the step takes them
 
@@ -164,7 +166,7 @@ class ShapeTensor(torch.Tensor):
         return self.size(0)
 
     def __iter__(self) -> Iterator[torch.Tensor]:
-        return iter(self.unbind(0))
+        return context.current().rows_of(self)
 
     def __repr__(self, *, tensor_contents: Any = None) -> str:  # type: ignore[override]
         return f"tensor(size={list(self.dims)})"

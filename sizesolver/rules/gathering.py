@@ -18,6 +18,7 @@ from sizesolver.rules.arguments import as_dim, is_empty, with_size
 from sizesolver.rules.axes import existing_axis, position
 from sizesolver.rules.broadcasting import broadcast, require_stretches
 from sizesolver.rules.casts import clone
+from sizesolver.rules.counting import selected_by
 from sizesolver.rules.indexing import require_index_dtype, slice_range
 from sizesolver.rules.links import PICK, follows
 from sizesolver.rules.operands import require_rank
@@ -173,18 +174,14 @@ def index_fill(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
 
 @rule("masked_scatter_")
 def masked_scatter_(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
-    dims, values = shape(input), span(mask)
+    dims = shape(input)
     require(mask.dtype is torch.bool, "the mask must hold bools")
     _require_same_dtype(input, source)
     require_stretches(shape(mask), dims)
     require_writable(input)
     needed, available = product(dims), product(shape(source))
-    if values is not None and values.low == values.high:
-        needed *= values.low
-    elif values is not None and not isinstance(mask, ShapeTensor):
-        needed = needed // mask.numel() * int(mask.sum())
-    elif not holds(available >= needed):
-        raise NoRule("the mask's values decide whether the source is long enough")
+    if not holds(available >= needed):
+        needed = needed // product(shape(mask)) * selected_by(mask) if 0 not in dims else 0
     reason = "the mask picks {} places, but the source has only {} elements"
     require(available >= needed, reason, needed, available)
     return spans.overwrite_some(input, source)

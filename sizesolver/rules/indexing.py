@@ -24,6 +24,7 @@ from sizesolver.rules.arguments import as_dim, is_empty
 from sizesolver.rules.axes import position, shows, window
 from sizesolver.rules.broadcasting import broadcast, require_stretches
 from sizesolver.rules.casts import clone, fill_with
+from sizesolver.rules.counting import positions_in
 from sizesolver.rules.dtypes import is_integral
 from sizesolver.rules.factories import tensor_of
 from sizesolver.rules.links import follows, recording
@@ -150,7 +151,7 @@ def _without_masks(
         if not isinstance(index, ShapeTensor) and (span(index) or not index.numel()):
             indices.update(enumerate(index.reshape(sizes).nonzero().unbind(1), first))  # type: ignore[arg-type]
         elif count_matters or len(tensors) > 1:
-            raise NoRule  # how many elements it picks depends on the data
+            indices.update(enumerate(positions_in(index), first))
         else:
             indices.update(enumerate([new_tensor((0,), torch.int64)] * len(sizes), first))
     return indices
@@ -249,7 +250,7 @@ def _put(view: Tensor, tensors: Mapping[int, Tensor], value: Any) -> None:
         size != 1 and source is None
         for size, source in zip(given[::-1], sources[::-1], strict=False)
     ):
-        _without_masks(shape(view), tensors, count_matters=True)
+        dims, _ = _picked(shape(view), _without_masks(shape(view), tensors, count_matters=True))
     require_stretches(given, dims)
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import Any
 
@@ -10,7 +10,7 @@ from torch import Tensor
 
 from sizesolver.algebra.expr import Dim, product
 from sizesolver.algebra.logic import any_of, divides, eq
-from sizesolver.ir.context import NoRule, branch, current, holds, larger, pin, require
+from sizesolver.ir.context import NoRule, branch, current, holds, larger, pin, require, smaller
 from sizesolver.ir.moves import Slide, Window
 from sizesolver.ir.ops import Growth, Role
 from sizesolver.ir.tensor import ShapeTensor, Values, layout, new_tensor, shape, span
@@ -18,6 +18,7 @@ from sizesolver.rules import cells, spans
 from sizesolver.rules.api import axis_index, require_axes, require_same, rules_with
 from sizesolver.rules.arguments import as_dim, as_dims, new_sizes, with_size
 from sizesolver.rules.axes import at_least_rank, existing_axis, window, with_new_axis
+from sizesolver.rules.counting import as_one_count
 from sizesolver.rules.dtypes import common_dtype
 from sizesolver.rules.formats import shared_format
 from sizesolver.rules.indexing import slice_range
@@ -65,6 +66,7 @@ def cat(tensors: Sequence[Tensor], dim: Dim = 0) -> Tensor:
                 require(eq(dims[place], size), reason, dims[place], size, axis=place)
                 if isinstance(size, int):
                     dims[place] = size
+    dims[axis] = as_one_count(dims[axis])
     result = _joined(dims, tensors)
     result.known = _joined_values(tensors, axis, dims)
     parts = [part for part in tensors if len(shape(part)) == rank] if recording() else []
@@ -156,7 +158,21 @@ def split_with_sizes(input: Tensor, split_sizes: Any, dim: Dim = 0) -> tuple[Ten
     return _pieces(input, axis, lengths)
 
 
-@split_rule("split", "unsafe_split")
+def _each_split(
+    input: Tensor, length: Any = None, dim: Any = 0, **named: Any
+) -> tuple[Dim, Callable[[Dim], Tensor]] | None:
+    dims, length = shape(input), next(iter(named.values()), length)
+    if type(length) is not int or length < 1 or dim not in range(-len(dims), len(dims)):
+        return None
+    size, shown = dims[dim], current().shown
+
+    def piece(n: Dim) -> Tensor:
+        return input.narrow(dim, shown(n * length), shown(smaller(length, size - n * length)))
+
+    return ((size + length - 1) // length, piece) if holds(size >= 1) else None
+
+
+@split_rule("split", "unsafe_split", pieces=_each_split)
 def split(
     input: Tensor, split_size: Any = None, dim: Dim = 0, split_size_or_sections: Any = None
 ) -> tuple[Tensor, ...]:
@@ -235,7 +251,14 @@ def dsplit(input: Tensor, sections: Any) -> tuple[Tensor, ...]:
     return _split_evenly(input, sections, 2, 3)
 
 
-@split_rule("unbind")
+def _each_unbound(input: Tensor, dim: Any = 0) -> tuple[Dim, Callable[[Dim], Tensor]] | None:
+    dims = shape(input)
+    if dim not in range(-len(dims), len(dims)):
+        return None
+    return dims[dim], lambda n: input.select(dim, current().shown(n))
+
+
+@split_rule("unbind", pieces=_each_unbound)
 def unbind(input: Tensor, dim: Dim = 0) -> tuple[Tensor, ...]:
     dims = shape(input)
     axis = existing_axis(dim, len(dims))

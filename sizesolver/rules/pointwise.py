@@ -22,6 +22,7 @@ from sizesolver.rules import cells, formulas, releases, spans, transfers
 from sizesolver.rules.api import axis_index, functions_named, require_axes, require_same, rules_with
 from sizesolver.rules.arguments import is_empty
 from sizesolver.rules.broadcasting import broadcast, require_stretches
+from sizesolver.rules.counting import positions_in
 from sizesolver.rules.dtypes import is_integral, require_storable, result_dtype
 from sizesolver.rules.formulas import Transfer
 from sizesolver.rules.links import BLEND, follows
@@ -198,9 +199,9 @@ _select = _elementwise(torch.where, transfers.SELECTED)
 
 
 @rule("torch.where", role=Role.ARITHMETIC)
-def where(condition: Tensor, input: Any = None, other: Any = None) -> Tensor:
+def where(condition: Tensor, input: Any = None, other: Any = None) -> Any:
     if input is None:
-        raise NoRule  # the result's size depends on the data
+        return positions_in(condition)
     return _select(condition, input, other)
 
 

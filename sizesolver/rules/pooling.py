@@ -306,7 +306,7 @@ for _spatial in (1, 2, 3):
     rule(f"max_unpool{_spatial}d")(partial(max_unpool, _spatial))
     for _pooling in (max_pool, adaptive_max_pool, fractional_max_pool):
         _name = f"{_pooling.__name__}{_spatial}d"
-        rule(_name)(partial(_pooling, _spatial, False))
+        rule(_name, notices_modes=_name == "max_pool1d")(partial(_pooling, _spatial, False))
         rule(_name + "_with_indices")(partial(_pooling, _spatial, True))
 
 # Unlike its namesake in torch.nn.functional, this one always returns the indices.

@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from sizesolver.algebra.expr import Dim, Expr
-from sizesolver.algebra.logic import divides, eq
+from sizesolver.algebra.expr import Computed, Dim, Expr
+from sizesolver.algebra.logic import all_of, any_of, divides, eq
 from sizesolver.algebra.ratio import Ratio
-from sizesolver.ir.context import NoRule, choose, current, require
+from sizesolver.ir.context import NoRule, choose, current, holds, require
 from sizesolver.ir.moves import Resize, Slide, Window
 from sizesolver.ir.ops import Growth
 from sizesolver.ir.tensor import new_tensor, shape
-from sizesolver.rules.api import require_axes, require_channels, require_same, rules_with, scaled
+from sizesolver.rules.api import require_axes, require_channels, require_same, rules_with
 from sizesolver.rules.arguments import as_dims, is_empty
 from sizesolver.rules.formats import keeping_format, may_be_channels_last
 from sizesolver.rules.links import PICK, SHUFFLE, follows, on_last_axes
@@ -32,6 +33,7 @@ from sizesolver.rules.strides import following_strides
 
 rule = rules_with(growth=Growth.NEVER)
 
+_EMPTY = "resizing {} gives {}, which is empty"
 _ANY_RANK_MODES = ("nearest", "nearest-exact", "area")
 _RANK_OF_MODE = {"linear": 3, "bilinear": 4, "bicubic": 4, "lanczos": 4, "trilinear": 5}
 
@@ -56,7 +58,7 @@ def interpolate(
     factors: Sequence[Any] = [None] * spatial
     if size is None:
         factors = given if isinstance(given, Sequence) else [given] * spatial
-        target = tuple(map(_rescaled, dims[2:], factors))
+        target = tuple(map(_rescaled, dims[2:], factors, range(2, len(dims))))
     else:
         require(not recompute_scale_factor, "there is no scale factor to recompute")
         target = per_axis(size, spatial)
@@ -64,7 +66,7 @@ def interpolate(
         return adaptive_avg_pool(spatial, input, target)
     require_filled(dims, 1)
     for axis, new in enumerate(target, 2):
-        require(new >= 1, "resizing {} gives {}, which is empty", dims[axis], new, axis=axis)
+        require(new >= 1, _EMPTY, dims[axis], new, axis=axis)
     is_image = input.dtype is torch.uint8 and spatial == 2
     dtype = input.dtype if is_image else float_dtype(input)
     moves = [
@@ -90,14 +92,27 @@ def _require_mode(
         require(antialias and not align_corners, "lanczos needs antialias, and no align_corners")
 
 
-def _rescaled(size: Dim, factor: Any) -> Dim:
+def _rescaled(size: Dim, factor: Any, axis: int) -> Dim:
     if isinstance(factor, float) and factor.is_integer():
         factor = int(factor)
     if isinstance(factor, int | Expr):
         return size * factor
     if not isinstance(factor, float | Ratio):
         raise NoRule
-    return scaled(size, float(factor) if isinstance(factor, float) else factor)
+    real = Ratio.of(size) * Ratio.of(float(factor) if isinstance(factor, float) else factor)
+    if real.under and real.fraction is not None and isinstance(real.fraction[1], Expr):
+        return _by_another_side(size, real, axis)
+    return real.floor(holds)
+
+
+def _by_another_side(size: Dim, real: Ratio, axis: int) -> Dim:
+    """A factor such as `800 / H` leaves no formula worth solving: keep only that it is not 0."""
+    assert real.fraction is not None
+    top, bottom = real.fraction
+    rounded = Computed((math.floor, real.recipe), 0, math.inf)
+    is_filled = any_of(top > bottom, all_of(eq(top, bottom), rounded >= 1))
+    require(is_filled, _EMPTY, size, rounded, axis=axis)
+    return Computed(rounded.recipe, 1, math.inf)
 
 
 def _shuffled(dims: Sequence[Dim], input: Tensor, window: Window) -> Tensor:

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
-from sizesolver.algebra.expr import Dim, Expr
+from sizesolver.algebra.expr import Dim, Expr, cancel
 from sizesolver.algebra.logic import Truth, all_of, any_of, eq, negate
 from sizesolver.algebra.ratio import Ratio
 from sizesolver.algebra.rounded import LARGEST_WHOLE, Rounded, magnitude
@@ -325,7 +325,8 @@ def quotient(dims: Sequence[Dim], one: Any, other: Any, mode: str) -> Span | Non
     a, divisor = values_of(one), _positive_number(other)
     if a is None or divisor is None or not (mode == "floor" or holds(a.low >= 0)):
         return None
-    return Span(a.low // divisor, a.high // divisor, a.attained)
+    rows, rest = cancel(a.high + 1, divisor)  # (n*d - 1)//d == n - 1
+    return Span(a.low // divisor, rows - 1 if rest == 1 else a.high // divisor, a.attained)
 
 
 def remainder(dims: Sequence[Dim], one: Any, other: Any) -> Span | None:

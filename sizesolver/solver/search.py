@@ -14,6 +14,7 @@ from sizesolver.solver import smt
 LARGEST_FINITE = 2**40
 
 _MOST_POINTS_TO_TRY = 20_000
+_MOST_CASES_TO_SIMPLIFY = 12
 
 
 @lru_cache(maxsize=256)
@@ -61,6 +62,24 @@ def _may_have_member(region: Region) -> bool:
         return member(region, patient=False) is not None
     except UndecidedError:
         return True
+
+
+def simplified(region: Region) -> Region:
+    """The same set, without the relations and cases that only tell the paths to it apart."""
+    names, cases = region.names, list(region.cases.items())
+    if not 2 < len(cases) <= _MOST_CASES_TO_SIMPLIFY:
+        return region
+    for place, (relations, grid) in enumerate(cases):
+        for relation in sorted(relations, key=lambda relation: (relation.linear, -relation.serial)):
+            if smt.includes(region, Region(names, [(relations - {relation}, grid)])):
+                relations -= {relation}
+        cases[place] = relations, grid
+    for case in sorted(cases, key=lambda case: -len(case[0])):
+        others = cases.copy()
+        others.remove(case)
+        if smt.includes(Region(names, others), Region(names, [case])):
+            cases = others
+    return Region(names, cases)
 
 
 def is_finite(region: Region) -> bool:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import NamedTuple, cast
 
 from sizesolver.algebra.evaluate import subexpressions, substitute
-from sizesolver.algebra.expr import Choice, Computed, Floor, Node, Product, Sum, Symbol
+from sizesolver.algebra.expr import Arbitrary, Choice, Computed, Floor, Node, Product, Sum, Symbol
 from sizesolver.algebra.logic import All, AnyOf, Compare, Condition
 from sizesolver.errors import UndecidedError
 from sizesolver.sets.grid import Grid
@@ -17,6 +17,7 @@ from sizesolver.sets.region import Point, Region
 
 PROOF_MILLISECONDS = 10_000
 _FIRST_TRY_MILLISECONDS = 200
+_REFUTING_MILLISECONDS = 1000
 
 _local = threading.local()  # a Z3 context belongs to one thread
 
@@ -64,6 +65,14 @@ class Script:
             for operator, end in ((">=", node.low), ("<=", node.high)):
                 if math.isfinite(end):
                     self.lines.append(f"(assert ({operator} {label} {self.term(int(end))}))")
+            return label
+        if isinstance(node, Arbitrary):
+            ends = [
+                self.term(node.low),
+                label,
+                *([] if node.high is None else [self.term(node.high)]),
+            ]
+            self.lines.append(f"(declare-const {label} Int)(assert (<= {' '.join(ends)}))")
             return label
         body = self._body(node)
         if len(body) < 200:
@@ -190,6 +199,20 @@ def _refute(lemma: Lemma, milliseconds: int, *, by_residue: bool = False) -> str
     members = "true" if claimed == known else _line(claimed, size, cyclic)
     wrong = f"(and {_line(known, size, cyclic)} (xor {script.term(condition)} {members}))"
     return script.ask(f"(assert {wrong})(check-sat)", milliseconds)
+
+
+def refutes(region: Region, condition: Condition) -> bool:
+    """Whether Z3 soon finds that `condition` holds nowhere in `region`."""
+    script = Script(region.names)
+    query = f"(assert (and {script.region(region)} {script.term(condition)}))(check-sat)"
+    return script.ask(query, _REFUTING_MILLISECONDS) == "unsat"
+
+
+def includes(region: Region, part: Region) -> bool:
+    """Whether Z3 soon finds that no member of `part` lies outside `region`."""
+    script = Script(region.names)
+    query = f"(assert (and {script.region(part)} (not {script.region(region)})))(check-sat)"
+    return script.ask(query, _FIRST_TRY_MILLISECONDS) == "unsat"
 
 
 def model(region: Region, *, patient: bool) -> Point | None:

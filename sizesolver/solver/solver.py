@@ -10,7 +10,7 @@ from typing import Any
 
 from sizesolver.algebra.bounds import bounds, decide
 from sizesolver.algebra.evaluate import evaluate, subexpressions, substitute
-from sizesolver.algebra.expr import Choice, Dim, Expr, Floor, Node, Symbol
+from sizesolver.algebra.expr import Choice, Dim, Expr, Floor, Node, Symbol, is_arbitrary
 from sizesolver.algebra.logic import All, AnyOf, Compare, Condition, Truth, all_of, at_least, eq
 from sizesolver.algebra.normal import normalise
 from sizesolver.sets.line import Line
@@ -46,6 +46,8 @@ class Solver:
         if verdict is not None or not region:
             return region if verdict else Region(region.names, [])
         assert isinstance(truth, Condition)
+        if is_arbitrary(truth):
+            raise TooIntricate("the question is about a count that the data decides")
         before, after = self._solved.get(truth, (None, region))
         if before is region:
             return after

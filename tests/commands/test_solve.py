@@ -68,7 +68,7 @@ def test_a_spilled_batch_is_not_valid():
     [
         lambda x: torch.renorm(x, 2, 0, 1.0),
         lambda x: torch.stack(list(x.unbind(2)), 2),
-        lambda x: torch.Tensor(x.size()),
+        lambda x: torch.from_numpy(x.numpy()),
     ],
     ids=["no rule", "loop", "untraceable"],
 )

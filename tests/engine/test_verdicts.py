@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from sweeps import assert_agrees
 from torch import nn
 
-from sizesolver import InputError, check, design, solve
+from sizesolver import Budget, InputError, check, design, solve
 
 
 class Forces(nn.Module):
@@ -190,3 +190,12 @@ def test_a_functional_gradient():
         return torch.func.grad(lambda y: F.max_pool1d(y, 3).sum())(x)
 
     assert_agrees(model, "1,1,L", exact=None, upto=6)
+
+
+def test_a_real_run_gets_the_kernel_that_the_user_does():
+    def forward(x):  # under a dispatch mode, this pool would keep the channels last
+        pooled = F.max_pool1d(x.mT.contiguous().mT, 2)
+        return pooled.view(-1), x.numpy()
+
+    answer = solve(forward, "2,4,L", budget=Budget(up_to=9))
+    assert [size for size in range(1, 10) if size in answer.runs] == list(range(2, 10))

@@ -130,6 +130,7 @@ _CASES = {
     "register_hook": (with_gradients(lambda op, x: op(x, torch.neg)), "2,L"),
     "retain_grad": (with_gradients(lambda op, x: op(x * 2)), "2,L"),
     "torchvision::roi_align": (lambda op, x: vision(op)(ones(1, 2, 4, 4), x, (2, 3)), "3,L"),
+    "torchvision::nms": (lambda op, x: vision(op)(x[:5], x[:, 0], 0.5), "L,4"),
     "torchvision::deform_conv2d": (
         lambda op, x: vision(op)(x, ones(1, 12, 3, 2), ones(4, 2, 3, 2)),
         "1,2,L,3",

@@ -139,6 +139,11 @@ def writing_a_message() -> bool:
     return not frames or in_log or about_to_raise()
 
 
+def may_take_extreme() -> bool:
+    """Whether the caller's comparison may be one that `min` or `max` makes."""
+    return any({"min", "max"} & {*f.f_code.co_names} for f in itertools.islice(_model_frames(), 1))
+
+
 def at_percent() -> bool:
     """Whether the caller is at a `%`."""
     frame = next(foreign_frames(), None)

@@ -26,6 +26,7 @@ class Filters(NamedTuple):
     callee: Callable[[Any], Any]
     container: Callable[[Any], Any]  # of a subscript, or after `in`
     template: Callable[[Any], Any]  # before `%`
+    new_list: Callable[[Any], Any]  # after a list display
     text: Callable[..., Any]  # called with a function that makes text, and its arguments
 
 
@@ -78,14 +79,16 @@ def _passes_self_test() -> bool:
         return call
 
     text = noting("text", lambda make, *values: make(*values))
-    filters = Filters(noting("callee"), noting("container"), noting("template"), text)
+    filters = Filters(
+        noting("callee"), noting("container"), noting("template"), noting("new"), text
+    )
     same = FunctionType(_instrumented(code, filters), {})({2: 3}, 2) == _sample({2: 3}, 2)
     wanted = "callee get, callee max, callee int, container dict, container set, template str"
-    return same and seen >= {*wanted.split(", "), "text _joined"}
+    return same and seen >= {*wanted.split(", "), "new list", "text _joined"}
 
 
 def _sample(table: dict[int, int], key: int) -> Any:
-    calls = table.get(key), max(*table, key), int("7", base=8)
+    calls: Any = table.get(key), max(*table, key), int("7", base=8), []
     return calls, table[key], key in {*table}, f"{key!r:>3}x{key}", "%d" % key  # noqa: UP031
 
 
@@ -123,6 +126,10 @@ def _replaced(step: Any, filters: Filters) -> Iterator[tuple[Any, ...]]:
         # A bound method shows its owner to the filter.
         yield "LOAD_ATTR", arg if name == "LOAD_METHOD" else (False, arg[1])
         yield from [("PUSH_NULL",)] if _NULL_FOLLOWS_CALLEE else [("PUSH_NULL",), ("SWAP", 2)]
+        return
+    if name == "BUILD_LIST":
+        yield name, arg
+        yield from _filtered(1, filters.new_list)
         return
     if (making := _making_text(name, arg)) is not None:
         yield "BUILD_TUPLE", making[1]

@@ -9,8 +9,10 @@ from typing import NoReturn
 from sizesolver.algebra.expr import Symbol
 from sizesolver.frontends.python.guesses import Guesses
 from sizesolver.frontends.python.subject import Subject
-from sizesolver.ir.context import Restart
+from sizesolver.ir.context import Restart, Signal, Untraceable
 from sizesolver.ir.records import Dims, Site
+
+_MOST_FIRST_TURNS = 4
 
 
 @dataclass(eq=False)
@@ -21,6 +23,7 @@ class Lessons:
     record: bool = False  # keep those of all modules, and every op
     keep_formulas: bool = False  # show the model formulas even where only one value is left
     merge: bool = True  # False keeps paths apart to the end
+    generalises: bool = False  # follow all turns of a loop at once, and all counts in the data
     limited: bool = False
     unlimited: frozenset[str] = frozenset()  # the names that a limited trace may not pin
     pins_keys: bool = False  # sizes in keys and text become plain numbers
@@ -29,6 +32,9 @@ class Lessons:
     data_tests_disagree: bool = False
     guesses: Guesses = field(default_factory=Guesses)
     guesses_differ: bool = False
+    has_generalised: bool = False
+    first_turns: dict[Site, int] = field(default_factory=dict)  # before a loop's shapes settle
+    looping_code: set[tuple[str, str]] = field(default_factory=set)  # by file and name
 
     @property
     def may_guess(self) -> bool:
@@ -38,6 +44,17 @@ class Lessons:
     def stop_guessing(self) -> NoReturn:
         self.guesses_differ = True
         raise Restart
+
+    def stop_generalising(self) -> None:
+        """Plain numbers and made-up data get further than a proof. What it taught is dropped."""
+        self.generalises = self.has_generalised = self.data_tests_disagree = False
+        self.real_factories = self.data_test = None
+
+    def unroll_further(self, loop: Site) -> Signal:
+        """The signal to raise where a turn of `loop` is not like the one before."""
+        self.first_turns[loop] = self.first_turns.get(loop, 1) + 1
+        is_hopeless = self.first_turns[loop] > _MOST_FIRST_TURNS
+        return Untraceable(f"each turn of a loop differs, at {loop}") if is_hopeless else Restart()
 
     def use_integer_input(self, dims: Dims) -> None:
         """Start again with token ids in the input most like `dims`, if the user gave no dtype."""

@@ -46,7 +46,7 @@ class ModuleCall:
 
     def __init__(self, run: Run, module: nn.Module, path: str, args: Any, kwargs: Any) -> None:
         self.run, self.module, self.args, self.kwargs = run, module, args, kwargs
-        self.scope = Scope(path)
+        self.scope = Scope(path, facts=run.facts)
         self.entry, self.ops = run.here(), run.ops
         self.changes = len(run.reshaped_in_place), run.journal.writes, len(run.isolation.entered)
         lone_tensor = len(args) == 1 and type(args[0]) is ShapeTensor and not kwargs

@@ -16,8 +16,9 @@ from torch.overrides import TorchFunctionMode
 from sizesolver.algebra.expr import Expr
 from sizesolver.algebra.ratio import Ratio
 from sizesolver.errors import InputError
-from sizesolver.frontends.python import drawn_tensors, frames, origins
+from sizesolver.frontends.python import drawn_tensors, frames, loops, origins
 from sizesolver.frontends.python.devices import on_cpu
+from sizesolver.frontends.python.growing_list import GrowingList
 from sizesolver.frontends.python.numbers import Real, Shape, Size, for_model
 from sizesolver.frontends.python.origins import Provenance, is_data
 from sizesolver.frontends.python.real_ops import error_of, run_for_real
@@ -58,6 +59,9 @@ class ShapeMode(TorchFunctionMode):
         return self.run.isolation.unwatched(self._call, func, args, kwargs or {})
 
     def _call(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        is_grown = self.run.lists and args and type(args[0]) is GrowingList and args[0].times
+        if is_grown and op_of(func).role is Role.JOIN and "out" not in kwargs:
+            return args[0].joined(lambda items: self._call(func, [items, *args[1:]], kwargs))
         self.operands, self.sized, self.from_data, self.heavy = [], False, False, False
         plain_args = self._unwrap(args)
         plain_kwargs = dict(zip(kwargs, self._unwrap(kwargs.values()), strict=True))
@@ -72,6 +76,9 @@ class ShapeMode(TorchFunctionMode):
             run.func = func
         if op.rule is None:
             return self._without_rule(func, args, kwargs, plain_args, plain_kwargs)
+        pieces = op.pieces and op.pieces(*plain_args, **plain_kwargs)
+        if pieces and (turns := loops.turns_of(pieces[0], pieces[1], op_name(func))) is not None:
+            return turns
         if op.rows is not None and run.flattens:
             rows, *others = tensors_in([plain_args, plain_kwargs])[op.rows :]
             run.entering_linear(others[0] if op.role is Role.FEATURES else None, *shape(rows)[-1:])
@@ -116,7 +123,7 @@ class ShapeMode(TorchFunctionMode):
         if kind is Size or kind is Real:
             self.sized = True
             return value.value
-        if kind is list:
+        if kind is list or kind is GrowingList:
             return self._unwrap(value)
         if kind is slice:
             return slice(*self._unwrap((value.start, value.stop, value.step)))
@@ -171,7 +178,7 @@ class ShapeMode(TorchFunctionMode):
             return
         tensor.dims, tensor.kind, tensor.memory = shape(data), data.dtype, layout(data)
         tensor.span, tensor.from_data, tensor.exact_layout = None, True, None
-        tensor.origin = UNKNOWN_ORIGIN
+        tensor.origin, tensor.selected = UNKNOWN_ORIGIN, None
         for alias in tensor.aliases or ():
             alias.window_on = None
         self.run.reshaped_in_place.append(tensor)
@@ -247,9 +254,8 @@ class ShapeMode(TorchFunctionMode):
     def _note_write(self, target: ShapeTensor, *, changed: bool) -> None:
         """What was written to `target` is also in the tensors that share its memory."""
         grows = (target.origin or UNKNOWN_ORIGIN).grows
-        target.draw = None
-        for alias in target.aliases or ():
-            alias.draw = None
+        for alias in target.aliases or [target]:
+            alias.draw, alias.selected, alias.writes = None, None, alias.writes + 1
             if alias is not target:
                 was = alias.origin or UNKNOWN_ORIGIN
                 alias.origin = Origin(grows or was.grows)

@@ -296,6 +296,9 @@ class Outside:
         for holder in untouched:
             holder.saved = holder.read()
 
+    def changed(self) -> list[Holder]:
+        return [holder for holder in self._holders.values() if holder.changed()]
+
     def restore(self) -> None:
         for holder in reversed(self._holders.values()):
             if holder.changed():
@@ -304,6 +307,10 @@ class Outside:
 
 def _content(cell: CellType) -> Any:
     return _slot(cell, "cell_contents")
+
+
+def slots_in(value: Any) -> list[Any]:
+    return [_slot(value, name) for base in type(value).__mro__ for name in _slots_of(base)]
 
 
 def _slots_of(kind: type) -> list[str]:

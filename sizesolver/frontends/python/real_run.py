@@ -6,6 +6,7 @@ import math
 import re
 import time
 from collections.abc import Collection, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -115,7 +116,8 @@ class _Observer(TorchFunctionMode):
             rows = tensors_in([args, kwargs])[op.rows]
             self.run.reshapes[-1].features = rows.shape[-1] if rows.dim() else 1
         try:
-            return kernels.call(*on_cpu(func, args, kwargs))
+            with torch._C._DisableTorchDispatch() if op.notices_modes else nullcontext():
+                return kernels.call(*on_cpu(func, args, kwargs))
         except Exception as error:
             vars(error).setdefault("op_name", "raise" if func is torch._assert else name)
             given = map(storage_key, tensors_in([args, kwargs]))

@@ -13,10 +13,10 @@ import torch
 
 from sizesolver.algebra.bounds import bounds
 from sizesolver.algebra.evaluate import evaluate
-from sizesolver.algebra.expr import Dim, Expr
+from sizesolver.algebra.expr import Arbitrary, Condition, Dim, Expr, Reach, is_arbitrary
 from sizesolver.algebra.logic import Truth, either, eq, negate
 from sizesolver.algebra.ratio import Ratio
-from sizesolver.frontends.python import frames, text
+from sizesolver.frontends.python import frames, loops, text
 from sizesolver.frontends.python.guesses import Chance
 from sizesolver.frontends.python.isolation import Isolation
 from sizesolver.frontends.python.lessons import Lessons
@@ -24,20 +24,21 @@ from sizesolver.frontends.python.numbers import Shape, Size, for_model
 from sizesolver.frontends.python.running import PythonTracing
 from sizesolver.frontends.python.writes import Journal, storage_key
 from sizesolver.ir import reshapes
-from sizesolver.ir.context import NeedsLimit, Restart, Signal, Untraceable
+from sizesolver.ir.context import NeedsLimit, NoRule, Restart, Signal, Untraceable
 from sizesolver.ir.ops import Concern, Role, op_name
 from sizesolver.ir.records import Cut, Dims, Flatten, Reshape, Site, Step, Trace
 from sizesolver.ir.tensor import ShapeTensor, shape, shape_only
 from sizesolver.rules.api import op_of
 from sizesolver.sets.pattern import TooIntricate
 from sizesolver.sets.region import Region
-from sizesolver.solver import search
+from sizesolver.solver import arbitrary, search
 
 MOST_VALUES_TO_PIN = 256  # without giving up on an answer for all sizes
 _MOST_DATA_TESTS = 200
 _MOST_PARTINGS = 32  # on one path, between merges
 _MOST_OUTCOMES = 64  # of one guess
 _MOST_GUESSES = 6  # on one path, between merges
+_MOST_FACTS = 12  # tests of arbitrary integers, on one path
 _MOST_CHOICES = 128  # ways that data and draws can fall, within one module at one size
 
 
@@ -55,6 +56,7 @@ class Scope:
 
     path: str
     forks: list[Fork] = field(default_factory=list)
+    facts: tuple[Condition, ...] = ()  # as on entry
     tests: list[Truth] = field(default_factory=list)  # that its paths parted at
     visits: Counter[Any] = field(default_factory=Counter)  # to modules and places, in this attempt
     attempts: Counter[Region] = field(default_factory=Counter)
@@ -80,6 +82,9 @@ class Run(PythonTracing):
         self.on_stand_in = False
         self.tensors: set[Dims] = set()
         self.reshapes: list[Reshape] = []
+        self.choices = 0  # how often data, a draw or a turn has chosen the way
+        self.open_loops: list[Site] = []  # of which one turn is standing for many
+        self.lists: list[Any] = []  # that such a turn may add to
         self.signal: Signal | None = None
         self._failures: dict[int, tuple[Exception, Cut]] = {}
         self.follow(fork)
@@ -88,6 +93,7 @@ class Run(PythonTracing):
         self.region, self.because, self.data_choices = fork
         scope = self.scopes[-1]
         scope.visits.clear()
+        self.facts = scope.facts  # what tests have shown of arbitrary integers
         if fork.data_choices:
             scope.attempts[fork.region] += 1
             if scope.attempts[fork.region] > _MOST_CHOICES:
@@ -120,9 +126,11 @@ class Run(PythonTracing):
     # What is known
 
     def holds(self, condition: Truth) -> bool:
-        return (
-            condition if isinstance(condition, bool) else self.solver.holds(self.region, condition)
-        )
+        if isinstance(condition, bool):
+            return condition
+        if is_arbitrary(condition):
+            return arbitrary.always(self.region, condition, self.facts)
+        return self.solver.holds(self.region, condition)
 
     def choose(self, condition: Truth, then: Dim, otherwise: Dim) -> Dim:
         if then == otherwise or self.holds(condition):
@@ -172,9 +180,11 @@ class Run(PythonTracing):
         certain: bool,
         concern: Concern,
     ) -> None:
+        if is_arbitrary(condition):
+            return self._require_of_all(condition, reason, values, axis, certain, concern)
         kept = self._restrict(condition)
         if kept is self.region:
-            return
+            return None
         lost = self.solver.outside(self.region, kept)
         cut = Cut(
             condition, reason, values, self.site(), lost, axis, certain, self.step, concern=concern
@@ -188,10 +198,13 @@ class Run(PythonTracing):
         else:
             self._lose(cut)
         self.region = kept
+        return None
 
     def branch(self, condition: Truth) -> bool:
         if isinstance(condition, bool):
             return condition
+        if is_arbitrary(condition):
+            return self._branch_on_arbitrary(condition)
         try:
             kept = self.solver.restrict(self.region, condition)
         except TooIntricate as error:
@@ -239,11 +252,16 @@ class Run(PythonTracing):
         self.lessons.guesses.any_made, self.after_data_test = True, False
         return self._choose(count, drawn=False, guessed=count)
 
-    def _choose(self, count: int, *, drawn: bool, guessed: int = 0) -> int:
+    def _visit(self) -> tuple[Any, ...]:
+        """Tells this point of the path from all others, in the same way on each attempt."""
         spot = self.site(""), next(frames.foreign_frames()).f_lasti
         self.scopes[-1].visits[spot] += 1
         calls = [outer.visits[inner.path] for outer, inner in pairwise(self.scopes)]
-        chance = Chance((*calls, *spot, self.scopes[-1].visits[spot]), drawn, guessed)
+        return (*calls, *spot, self.scopes[-1].visits[spot])
+
+    def _choose(self, count: int, *, drawn: bool, guessed: int = 0) -> int:
+        self.choices += 1
+        chance = Chance(self._visit(), drawn, guessed)
         outcome = dict(self.data_choices).get(chance)
         if outcome is None:
             for other in range(1, count):
@@ -260,6 +278,8 @@ class Run(PythonTracing):
         low, high = bounds(value, self.region.hull)
         if low == high:
             return int(low)
+        if is_arbitrary(value):
+            raise self.untraceable("a count or a turn is used as a plain number")
         points = search.samples(self.region)
         if not points and self.limited and (point := search.member(self.region)):
             points = [dict(zip(self.region.names, point, strict=True))]  # relations hid it
@@ -282,6 +302,59 @@ class Run(PythonTracing):
             if wanted is not None and not self.branch(eq(count, wanted)):
                 raise self.failure(f"{wanted} names cannot take that many pieces", ValueError)
         return self.pin(count)
+
+    # Counts in the data, and turns of loops
+
+    def count(self, low: Dim, high: Dim | None, reach: Reach = Reach.UNKNOWN) -> Dim:
+        if low == high:
+            return low
+        if not self.lessons.generalises or self.on_stand_in:
+            raise NoRule("what it returns depends on the data")
+        self.lessons.has_generalised = True
+        return Arbitrary(self._visit(), low, high, reach)
+
+    def rows_of(self, tensor: torch.Tensor) -> Iterator[torch.Tensor]:
+        return iter(loops.rows_of(tensor))
+
+    def need_loops_closed(self) -> None:
+        """A turn that stands for others shows nothing unless it comes to its end."""
+        if self.open_loops:
+            raise self.lessons.unroll_further(self.open_loops[-1])
+
+    def _require_of_all(
+        self,
+        condition: Any,
+        reason: str,
+        values: Any,
+        axis: int | None,
+        certain: bool,
+        concern: Concern,
+    ) -> None:
+        """Cut the sizes that fail at an end of the range, if that is all that fails."""
+        if self.holds(condition):
+            return
+        found = None if self.facts or frames.inside_try() else arbitrary.at_ends(condition, values)
+        if found and self._restrict(found[0]):
+            certain &= all(a.reach is Reach.ALL for a in arbitrary.arbitraries_in(condition))
+            self.require(found[0], reason, found[1], axis, certain, concern)
+        if not self.holds(condition):
+            raise self.untraceable("an op may fail for some counts or turns")
+
+    def _branch_on_arbitrary(self, condition: Any) -> bool:
+        """Where the test is open, follow both outcomes for all sizes, as for one on the data."""
+        for facts in dict.fromkeys([(), self.facts]):
+            self.choices += bool(facts)
+            for outcome, side in ((True, condition), (False, negate(condition))):
+                if arbitrary.always(self.region, side, facts):
+                    return outcome
+        if frames.may_take_extreme():
+            self.leaving_symbols()
+        if len(self.facts) >= _MOST_FACTS:
+            raise self.untraceable("counts or turns are tested too often")
+        self.lessons.data_test, self.after_data_test = self.site(""), False
+        outcome = not self._choose(2, drawn=False)
+        self.facts += (condition if outcome else negate(condition),)
+        return outcome
 
     # Failures
 
@@ -310,6 +383,7 @@ class Run(PythonTracing):
         """Record that `error` ends the current path."""
         self.step = None
         self.raise_signal()
+        self.need_loops_closed()
         if self.is_failure(error):
             self._lose(replace(self._failures[id(error)][1], lost=self.region))
             return
@@ -423,7 +497,7 @@ class Run(PythonTracing):
 
     def reshaping(self, tensor: torch.Tensor, target: Any) -> None:
         dims, target = shape(tensor), tuple(target)
-        if reshapes.may_matter(dims, target):
+        if reshapes.may_matter(dims, target) and not any(map(is_arbitrary, dims + target)):
             fixed = [self.is_fixed(dim) for dim in dims + target]
             site = self.site()
             flatten, spill = reshapes.classify(dims, target, fixed, site, self.region, self.ops)

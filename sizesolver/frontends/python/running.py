@@ -9,6 +9,7 @@ from typing import Any, Protocol, cast
 from sizesolver.algebra.expr import Dim, Expr
 from sizesolver.algebra.ratio import Ratio
 from sizesolver.ir import context
+from sizesolver.ir.records import Dims, Site
 
 
 class PythonTracing(context.Tracing, Protocol):
@@ -17,7 +18,14 @@ class PythonTracing(context.Tracing, Protocol):
     pins_keys: bool
     has_drawn: bool
     caches: dict[int, Any]
+    lessons: Any
+    isolation: Any
+    choices: int
+    open_loops: list[Site]
+    lists: list[Any]
+    tensors: set[Dims]
 
+    def site(self, op: str | None = None) -> Site: ...
     def settled(self, value: Expr) -> Dim: ...
     def example_of(self, value: Expr | Ratio) -> Any: ...
     def failure(self, reason: str, kind: type[Exception]) -> Exception: ...

@@ -28,7 +28,7 @@ _LONGEST_CONTAINER = 100_000
 _DEEPEST_OBJECT = 2
 LARGEST_WEIGHT_BYTES = 2**32
 _HOOK_DICTS = {name for name in vars(nn.Module()) if "hooks" in name}
-_HOOK = "_compiled_call_impl"  # nn.Module.__call__ defers to this attribute when it is set
+HOOK = "_compiled_call_impl"  # nn.Module.__call__ defers to this attribute when it is set
 
 
 class Sandbox:
@@ -138,7 +138,7 @@ class Sandbox:
                     own["_buffers"][name] = self._copies[id(state["_buffers"][name])] = (
                         buffer.clone()
                     )
-        own[_HOOK] = partial(self._intercept, made, path)
+        own[HOOK] = partial(self._intercept, made, path)
         return made
 
     def _copy_tensor(self, tensor: torch.Tensor) -> torch.Tensor:
@@ -188,7 +188,7 @@ class Sandbox:
     def close(self) -> None:
         """End the interception. Without its cycles, the copy is freed at once."""
         for original in self._originals.values():
-            vars(self._copies[id(original)]).pop(_HOOK, None)
+            vars(self._copies[id(original)]).pop(HOOK, None)
         del self._intercept
 
     def is_unchanged(self, module: nn.Module) -> bool:
@@ -220,8 +220,8 @@ class Sandbox:
             weakref.ref,
         ):  # what it writes to cannot be compared
             return False
-        own = {name: value for name, value in vars(made).items() if name != _HOOK}
-        before = {name: value for name, value in vars(original).items() if name != _HOOK}
+        own = {name: value for name, value in vars(made).items() if name != HOOK}
+        before = {name: value for name, value in vars(original).items() if name != HOOK}
         return own.keys() == before.keys() and all(
             self._same(value, own[name], seen) for name, value in before.items()
         )

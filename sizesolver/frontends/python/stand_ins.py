@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import warnings
 from collections.abc import Callable
-from functools import lru_cache, partial
+from functools import lru_cache, partial, reduce
 from types import BuiltinMethodType, FunctionType, MethodType
 from typing import Any
 
@@ -13,9 +13,10 @@ import torch
 from torch.autograd.profiler import record_function
 from torch.utils._pytree import tree_leaves
 
-from sizesolver.algebra.expr import Computed
+from sizesolver.algebra.expr import Computed, Dim, is_arbitrary
 from sizesolver.algebra.ratio import Ratio
-from sizesolver.frontends.python import contractions, draws, keys, text
+from sizesolver.frontends.python import contractions, draws, keys, loops, text
+from sizesolver.frontends.python.growing_list import GrowingList
 from sizesolver.frontends.python.instrumenting import Filters
 from sizesolver.frontends.python.numbers import (
     Real,
@@ -27,12 +28,12 @@ from sizesolver.frontends.python.numbers import (
     from_model,
 )
 from sizesolver.frontends.python.running import current
-from sizesolver.ir.context import active
+from sizesolver.ir.context import active, larger, smaller
 from sizesolver.ir.tensor import ShapeTensor, only_value
 
 LRU_CACHE = type(lru_cache(len))
 
-_PRETENDERS = (Size, Real, Shape, text.SizeText, draws.Drawn)
+_PRETENDERS = (Size, Real, Shape, text.SizeText, draws.Drawn, GrowingList)
 
 
 def _converter(original: type, convert: Callable[[Any], Any]) -> Callable[..., Any]:
@@ -58,6 +59,8 @@ def _type(*args: Any, **kwargs: Any) -> Any:
 
 
 def _len(value: Any) -> Any:
+    if type(value) is GrowingList:
+        return for_model(value.length())
     return value.__len__() if type(value) is ShapeTensor else len(value)
 
 
@@ -66,10 +69,26 @@ def _range(*args: Any) -> Any:
         return range(*args)
     start, stop, step = (0, *args, 1) if len(args) == 1 else (*args, 1)[:3]
     turns = -((start - stop) // step)
-    count = current().pin(from_model(turns), "a loop runs over a size") if turns > 0 else 0
+    proved = loops.turns_of(from_model(turns), lambda turn: start + for_model(turn) * step)
+    if proved is not None:
+        return proved
+    count = current().pin(from_model(turns), loops.LOOP) if turns > 0 else 0
     if type(start) is Size or type(step) is Size:
         return [start + turn * step for turn in range(count)]
     return range(start, start + count * step, step)
+
+
+def _extreme(original: Callable[..., Any], pick: Callable[[Dim, Dim], Dim]) -> Callable[..., Any]:
+    """Both sides of a test on a count would be followed, and a detector makes hundreds."""
+
+    def stand_in(*args: Any, **options: Any) -> Any:
+        given = args[0] if len(args) == 1 and type(args[0]) in (list, tuple, Shape) else args
+        are_sizes = not options and len(given) > 1 and {*map(type, given)} <= {int, Size}
+        if are_sizes and any(map(is_arbitrary, sizes := list(map(from_model, given)))):
+            return for_model(reduce(pick, sizes))
+        return original(*args, **options)
+
+    return stand_in
 
 
 def _float_function(original: Callable[..., float]) -> Callable[..., Any]:
@@ -120,6 +139,10 @@ _STAND_INS: dict[Any, Callable[..., Any]] = {
     len: _len,
     type: _type,
     range: _range,
+    enumerate: loops.enumerated,
+    zip: loops.zipped,
+    min: _extreme(min, smaller),
+    max: _extreme(max, larger),
     map: lambda function, *args, **kwargs: map(_callee(function), *args, **kwargs),
     math.isqrt: _isqrt,
     math.gcd: _gcd,
@@ -169,4 +192,4 @@ def _template(value: Any) -> Any:
     return text.Template(value) if type(value) is str and active.get() else value
 
 
-FILTERS = Filters(_callee, _container, _template, text.made_by)
+FILTERS = Filters(_callee, _container, _template, loops.new_list, text.made_by)

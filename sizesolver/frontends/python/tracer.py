@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -59,8 +58,14 @@ class Tracer(Lessons):
         self.deadline = deadline or time.monotonic() + 3 * self.subject.budget.seconds
         solver = solver or Solver()
         while True:
-            with suppress(Restart):
+            try:
                 return (explore or every_path)(self, Trace(domain, solver))
+            except Restart:
+                continue
+            except Untraceable:
+                if not self.has_generalised:
+                    raise
+                self.stop_generalising()
 
     def follow(self, run: Run) -> None:
         """One pass through `forward`."""
@@ -91,9 +96,13 @@ class Tracer(Lessons):
                 inputs = inputs_of(self.subject, partial(self._input, run))
                 value = isolation.call(ShapeMode(run), inputs)
                 run.raise_signal()
+                run.need_loops_closed()
                 run.trace.outputs.append(_result("", run, value))
             except MODEL_ERRORS as error:
                 run.died(error)
+            except Untraceable:
+                run.need_loops_closed()  # its shapes may not have settled yet
+                raise
             finally:
                 context.active.reset(token)
                 self.reached = run.region

@@ -1,0 +1,79 @@
+"""What a running function's bytecode says of its next steps."""
+
+import dis
+import re
+from functools import lru_cache
+from types import CodeType, FrameType
+
+_NO_WAY_ON = re.compile(
+    "JUMP_FORWARD|JUMP_BACKWARD|RETURN_VALUE|RETURN_CONST|RAISE_VARARGS|RERAISE"
+)
+_PASSING_ON = re.compile("(PRE)?CALL(_KW)?$|KW_NAMES|SWAP|EXTENDED_ARG|LOAD_CONST|LOAD_SMALL_INT")
+_WRAPPERS = frozenset(["enumerate", "reversed", "zip"])
+_READING_ALL = frozenset(["locals", "vars", "eval", "exec"])
+
+
+@lru_cache(maxsize=1024)
+def _steps_of(code: CodeType) -> list[dis.Instruction]:
+    return list(dis.get_instructions(code))
+
+
+def _remaining(frame: FrameType) -> list[dis.Instruction]:
+    """The step in progress, and those after it."""
+    steps = _steps_of(frame.f_code)
+    return steps[sum(step.offset <= frame.f_lasti for step in steps) - 1 :]
+
+
+def current_step(frame: FrameType) -> str:
+    return _remaining(frame)[0].opname
+
+
+def has_step(code: CodeType, *opnames: str) -> bool:
+    return any(step.opname in opnames for step in _steps_of(code))
+
+
+def feeds_a_loop(frame: FrameType) -> bool:
+    """Whether a `for` takes what is being made, as it is or through `enumerate` and the like."""
+    now, *later = _remaining(frame)
+    calls = -(now.opname == "PRECALL")
+    for step in later if now.opname != "GET_ITER" else [now]:
+        calls += step.opname.startswith("CALL")
+        if not _PASSING_ON.match(step.opname) and step.argrepr != "@":
+            is_wrapped = not _WRAPPERS.isdisjoint(frame.f_code.co_names)
+            return step.opname == "GET_ITER" and (calls < 1 or is_wrapped)
+    return False
+
+
+def carried_names(frame: FrameType) -> frozenset[str]:
+    """The locals that the next turn of the loop, or what follows it, may read before assigning."""
+    return _read_from(frame.f_code, _remaining(frame)[1].offset)
+
+
+@lru_cache(maxsize=256)
+def _read_from(code: CodeType, start: int) -> frozenset[str]:
+    read = {*code.co_cellvars, *code.co_freevars}
+    if not _READING_ALL.isdisjoint(code.co_names):
+        return frozenset([*read, *code.co_varnames])
+    steps = _steps_of(code)
+    places = {step.offset: place for place, step in enumerate(steps)}
+    handlers = dis.Bytecode(code).exception_entries  # type: ignore[attr-defined]
+    followed: dict[int, set[str]] = {}
+    waiting = [(start, set(code.co_varnames))]
+    while waiting:
+        offset, unassigned = waiting.pop()
+        unassigned = unassigned - followed.setdefault(offset, set())
+        if not unassigned:
+            continue
+        followed[offset] |= unassigned
+        step = steps[places[offset]]
+        waiting += [(e.target, set(unassigned)) for e in handlers if e.start <= offset < e.end]
+        names = step.argval if type(step.argval) is tuple else (step.argval,)
+        for verb, name in zip(re.findall("(LOAD|STORE)_FAST", step.opname), names, strict=False):
+            if verb == "LOAD" and name in unassigned:
+                read.add(name)
+            unassigned = unassigned - {name}
+        if step.opcode in dis.hasjrel:
+            waiting.append((step.argval, unassigned))
+        if not _NO_WAY_ON.match(step.opname):
+            waiting.append((steps[places[offset] + 1].offset, unassigned))
+    return frozenset(read)

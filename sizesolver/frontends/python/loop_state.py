@@ -1,0 +1,135 @@
+"""All that one turn of a loop hands on to the next, in a form that can be compared."""
+
+from __future__ import annotations
+
+import logging
+from collections import OrderedDict, deque
+from collections.abc import Iterable, Iterator
+from functools import partial
+from types import FunctionType, MethodType, ModuleType
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from sizesolver.frontends.python import frames
+from sizesolver.frontends.python.numbers import Real, Size
+from sizesolver.frontends.python.origins import of_input
+from sizesolver.frontends.python.outside import IMMUTABLE, slots_in
+from sizesolver.frontends.python.running import current
+from sizesolver.frontends.python.sandbox import HOOK
+from sizesolver.ir.records import Dims
+from sizesolver.ir.tensor import Origin, ShapeTensor
+
+_CONTAINERS = (tuple, list, set, frozenset, deque)
+_SEEN_ELSEWHERE = (type, ModuleType, logging.Logger)  # `Outside` watches what these hold
+_EMPTIABLE = {dict, OrderedDict, *_CONTAINERS}
+_MOST_OBJECTS = 200_000
+_HELD = object()
+
+Path = Any  # a root's name, or (path, place)
+
+
+class Held(NamedTuple):
+    """A shape-only tensor as it was."""
+
+    tensor: ShapeTensor
+    dims: Dims
+    form: tuple[Any, ...]
+    values: tuple[Any, ...]
+
+    @staticmethod
+    def of(tensor: ShapeTensor) -> Held:
+        form = len(tensor.dims), tensor.kind, tensor.memory, tensor.from_data, tensor.expanded
+        values = tensor.known, tensor.origin or of_input(tensor), tensor.draw, tensor.writes
+        return Held(tensor, tensor.dims, (*form, tensor.requires_grad), values)
+
+    def is_same(self, other: Held | None) -> bool:
+        return other is not None and self.tensor is other.tensor and self[1:] == other[1:]
+
+
+class LoopState:
+    """`tensors` holds the shape-only tensors that `roots` lead to, and `rest` all else."""
+
+    def __init__(self, roots: dict[Any, Any], apart: Iterable[Any]) -> None:
+        self.tensors: dict[Path, Held] = {}
+        self.rest: dict[Path, Any] = {}
+        self._first_paths: dict[int, Path] = {id(each): id(each) for each in apart}
+        self._alive: list[Any] = []  # so that no id is used twice
+        with torch._C.DisableTorchFunction():
+            waiting = deque(roots.items())
+            while waiting:
+                waiting += self._note(*waiting.popleft())
+                if len(self.rest) > _MOST_OBJECTS:
+                    raise current().untraceable("a loop can reach too many objects")
+
+    def _note(self, path: Path, value: Any) -> list[tuple[Path, Any]]:
+        """Record `value`, and return the parts of it that are still to be."""
+        kind = type(value)
+        self._alive.append(value)
+        if (plain := _plain(value)) is not _HELD:
+            self.rest[path] = plain
+        elif not issubclass(kind, tuple) and self._first_paths.setdefault(id(value), path) != path:
+            self.rest[path] = "same as", self._first_paths[id(value)]
+        elif kind is ShapeTensor:
+            self.tensors[path] = Held.of(value)
+        elif (parts := _parts_of(value)) is None:
+            self.rest[path] = _summary(value)
+        else:
+            plain = list(map(_plain, parts))
+            self.rest[path] = kind, plain
+            return [((path, n), part) for n, part in enumerate(parts) if plain[n] is _HELD]
+        return []
+
+
+def _plain(value: Any) -> Any:
+    """What stands for a value that needs no record of its own; else `_HELD`."""
+    kind = type(value)
+    if kind is Size or kind is Real:
+        return value.value
+    if kind in IMMUTABLE:
+        return value
+    return kind if kind in _EMPTIABLE and not value else _HELD
+
+
+def _parts_of(value: Any) -> list[Any] | None:
+    kind = type(value)
+    if issubclass(kind, dict):
+        return [*dict.keys(value), *dict.values(value)]
+    if issubclass(kind, _CONTAINERS):
+        base = next(base for base in _CONTAINERS if issubclass(kind, base))
+        return [*base.__iter__(value), *getattr(value, "times", {}).values()]
+    if kind is FunctionType:
+        named = value.__code__.co_names if "copied_from" in vars(value) else ()
+        held = [*frames.closure_of(value), *map(value.__globals__.get, named)]
+        return [value.__code__, *held] if frames.is_model_code(value.__code__) else None
+    if kind is MethodType:
+        return [value.__func__, value.__self__]
+    if kind is partial:
+        return [value.func, value.args, value.keywords]
+    if kind is slice:
+        return [value.start, value.stop, value.step]
+    if issubclass(kind, (*_SEEN_ELSEWHERE, torch.Tensor, Iterator)):
+        return None
+    own = {name: part for name, part in getattr(value, "__dict__", {}).items() if name != HOOK}
+    return [*own, *own.values(), *slots_in(value)] or None
+
+
+def _summary(value: Any) -> Any:
+    """Equal in two states only if the value is known to be."""
+    if issubclass(type(value), torch.Tensor):
+        version = None if value.is_inference() else value._version
+        return id(value), version, current().is_stale(value)
+    if isinstance(value, np.ndarray | np.generic):
+        return value.shape, value.tobytes()
+    if isinstance(value, Iterator):
+        return object()  # its place cannot be seen
+    return id(value)
+
+
+def forget_values(tensor: ShapeTensor) -> ShapeTensor:
+    """Leave only what is true of it in every turn. The number of turns may decide its values."""
+    from_floats = (tensor.origin or of_input(tensor)).from_floats
+    tensor.known = tensor.draw = tensor.selected = tensor.exact_layout = None
+    tensor.origin = Origin(grows=True, from_floats=from_floats)
+    return tensor

@@ -1,0 +1,143 @@
+"""Counts that the data decides: a size is valid if it runs for all of them."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+from sizesolver import Budget, solve
+
+SIZES = range(1, 25)
+FILLS = (
+    torch.zeros,
+    torch.ones,
+    torch.rand,
+    lambda *dims: torch.arange(dims[-1]).expand(dims) % 2.0,
+)
+
+
+def runs_on_all_data(forward, size):
+    try:
+        for fill in FILLS:
+            forward(fill(2, size).clone())
+    except Exception:
+        return False
+    return True
+
+
+def points_above_a_threshold(x):
+    return torch.nonzero(F.max_pool1d(x, 4) > 0.5).flip(1).float()
+
+
+def two_tensors_under_one_mask(x):
+    keep = x[0] > 0.5
+    return (x[0][keep] + x[1, keep] + x.masked_select(keep).view(2, -1)[0]) * x[0, 3]
+
+
+def written_back(x):
+    keep, out = x > 0.5, torch.zeros_like(x)
+    out[keep] = x[keep] * 2
+    return out.masked_scatter(keep, x[keep]).view(-1, 6)
+
+
+def the_best_few(x):
+    scores = x[0][x[0] > 0.5]
+    best, places = scores.topk(min(3, len(scores)))
+    return x[:, torch.where(x[1] > 0)[0]], scores[places] + best, x[0, 4]
+
+
+def nothing_found_returns_early(x):
+    found = x[x > 0.5]
+    return x[0, 2] if found.numel() == 0 else found.max() + x[0, 2]
+
+
+def a_loop_over_classes(x):
+    labels, out = (x[0] * 3).long(), torch.zeros_like(x[0])
+    for label in torch.unique(labels):
+        (places,) = torch.where(labels == label)
+        out[places] = x[1, places]
+    return out[5]
+
+
+def a_source_that_may_run_out(x):
+    return x.masked_scatter(x > 0, torch.ones(16))
+
+
+def positions_of_what_is_kept(x):
+    return torch.ones(10)[torch.arange(len(x[x > 0]))]
+
+
+@pytest.mark.parametrize(
+    "forward",
+    [
+        points_above_a_threshold,
+        two_tensors_under_one_mask,
+        written_back,
+        the_best_few,
+        nothing_found_returns_early,
+        a_loop_over_classes,
+        a_source_that_may_run_out,
+        positions_of_what_is_kept,
+    ],
+    ids=lambda forward: forward.__name__,
+)
+@pytest.mark.parametrize("verify", [False, True])
+def test_an_answer_holds_for_every_count(forward, verify):
+    answer = solve(forward, "2,L", verify=verify)
+    assert answer.exact, answer.obstacle
+    assert [n for n in SIZES if n in answer.runs] == [
+        n for n in SIZES if runs_on_all_data(forward, n)
+    ]
+
+
+def needs_one_found(x):
+    return x[x > 0.5].max()
+
+
+def two_masks(x):
+    return x[0][x[0] > 0.5] + x[1][x[1] > 0.5]
+
+
+def a_mask_written_in_between(x):
+    keep = x[0] > 0.5
+    first = x[0][keep]
+    keep[0] = False
+    return first + x[1][keep]
+
+
+def counts_that_exclude_each_other(x):
+    both = torch.cat([x[0][x[0] > 0], x[0][x[0] <= 0]])
+    return torch.ones(10)[: len(both)] + both
+
+
+def a_check_on_the_count(x):
+    if len(x[x > 0.5]) < 4:
+        raise ValueError
+    return x
+
+
+@pytest.mark.parametrize(
+    "forward",
+    [
+        needs_one_found,
+        two_masks,
+        a_mask_written_in_between,
+        counts_that_exclude_each_other,
+        a_check_on_the_count,
+    ],
+    ids=lambda forward: forward.__name__,
+)
+def test_code_that_needs_some_counts_gets_no_proof(forward):
+    assert not solve(forward, "2,L", budget=Budget(up_to=8)).exact
+
+
+def test_boxes_that_survive_suppression():
+    ops = pytest.importorskip("torchvision.ops")
+
+    def forward(x):
+        boxes = F.max_pool2d(x, 8).flatten(1).T
+        boxes = boxes[boxes[:, 0] > 0.3]
+        return boxes[ops.batched_nms(boxes, boxes[:, 0], boxes[:, 1].long(), 0.5)[:10]]
+
+    answer = solve(forward, "4,H,W")
+    assert answer.exact, answer.obstacle
+    assert (answer.sizes.min, (7, 100) in answer.sizes) == ((8, 8), False)

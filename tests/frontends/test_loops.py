@@ -1,0 +1,260 @@
+"""Loops over a size: each answer is held against a real sweep, with the shapes of its outputs."""
+
+import pytest
+import torch
+from sweeps import assert_agrees
+from torch import nn
+
+PROVED, UNPROVED = [], []
+CELL, CALLS = nn.GRUCell(4, 4), [0]
+
+
+def proved(function):
+    PROVED.append(function)
+    return function
+
+
+def unproved(function):
+    UNPROVED.append(function)
+    return function
+
+
+def needs(length):
+    """Runs only if `length` is a multiple of 3, from 6."""
+    return torch.zeros(length).view(-1, 3)[1]
+
+
+@proved
+def recurrent_steps(x):
+    state, states = x.new_zeros(1, 4), []
+    for step in range(x.shape[2]):
+        state = CELL(x[..., step], state)
+        states.append(state)
+    return needs(torch.stack(states, 2).shape[2])
+
+
+@proved
+def state_from_nothing(x):
+    state = None
+    for step in reversed(range(x.size(2))):
+        state = CELL(x[..., step], state)
+    return state + x[..., 4]
+
+
+@proved
+def state_in_the_list(x):
+    states = [x[..., 0]]
+    for step in range(1, x.size(2)):
+        states.append(CELL(x[..., step], states[-1]))
+    return needs(len(states)) + torch.stack(states[::-1]).sum() + states[0].sum()
+
+
+@proved
+def tiles_in_a_comprehension(x):
+    return torch.stack([x[..., left : left + 8] for left in range(0, x.shape[-1], 8)])
+
+
+@proved
+def windows_that_overlap(x):
+    parts = [x[..., left : left + 5] for left in range(0, x.shape[-1] - 4, 2)]
+    return needs(torch.cat(parts, 2).shape[2])
+
+
+@proved
+def a_tensor_that_grows(x):
+    for turn in range(x.shape[2] // 2):
+        part = x[..., 2 * turn : 2 * turn + 2]
+        out = part[..., :1] if turn == 0 else torch.cat([out, part], 2)  # noqa: F821
+    return needs(out.shape[2])
+
+
+@proved
+def a_cache_that_settles(x):
+    cache, out = x[..., :0], x.new_zeros(x.shape)
+    for turn in range(x.shape[2]):
+        cache = torch.cat([cache, x[..., turn, None]], 2)[..., -3:]
+        out[..., turn] = cache.sum(2)
+    return cache.view(1, 4, 3)
+
+
+@proved
+def a_table_that_ends(x):
+    table, total = torch.ones(20, 4), 0
+    for turn in range(x.shape[2]):
+        total = total + table[turn] * x[..., turn]
+    return total
+
+
+@proved
+def a_look_ahead(x):
+    return [(x[..., 3 * turn + 1]).sum() for turn in range((x.shape[2] + 2) // 3)][-1]
+
+
+@proved
+def first_and_last_differ(x):
+    parts, count = [], x.shape[2]
+    for turn in range(count):
+        if turn == 0:
+            parts.append(x[..., :1])
+        elif turn < count - 1:
+            parts += [x[..., :1], x[..., :1]]
+    return needs(torch.cat(parts, dim=2).shape[2])
+
+
+@proved
+def rows_and_pieces(x):
+    outs = []
+    for place, (row, other) in enumerate(zip(x[0].T, x[0].T, strict=True)):
+        outs.append((row + other + place)[:, None])
+    for piece in x[0].split(4, dim=1):
+        outs.append(piece)  # noqa: PERF402
+    for column in x[0].unbind(1):
+        outs.append(column[:, None][:, :0])  # noqa: PERF401
+    return needs(torch.cat(outs, 1).shape[1] - 1)
+
+
+@proved
+def loops_within_loops(x):
+    tiles = []
+    for top in range(x.shape[2] // 4):
+        for left in range(x.shape[2] // 4):
+            tiles.append(x[..., top] + x[..., left])  # noqa: PERF401
+    return torch.stack(tiles)[8]
+
+
+@proved
+def a_test_on_the_turn(x):
+    state = x[..., 2]
+    for turn in range(x.shape[2]):
+        state = state.tanh() if turn % 5 else state + x[..., turn]
+    return state
+
+
+@unproved
+def a_counter(x):
+    count = 0
+    for _ in range(x.shape[2]):
+        count += 2
+    return needs(count)
+
+
+@unproved
+def a_global_counter(x):
+    CALLS[0] = 0
+    for _ in range(x.shape[2]):
+        CALLS[0] += 1
+    return needs(CALLS[0])
+
+
+@unproved
+def a_counter_in_a_tensor(x):
+    count = torch.zeros((), dtype=torch.long)
+    for _ in range(x.shape[2]):
+        count += 1
+    return torch.ones(20)[count]
+
+
+@unproved
+def a_count_over_the_input(x):
+    count = torch.zeros_like(x[0, 0, 0]).long()
+    for turn in range(x.shape[2]):
+        count = count + (x[0, 0, turn] >= 0)
+    return torch.ones(20)[count]
+
+
+@unproved
+def an_iterator_of_its_own(x):
+    supply = iter([1] * 20)
+    for _ in range(x.shape[2]):
+        x = x * next(supply)
+    return x
+
+
+@unproved
+def some_turns_add(x):
+    parts = [x[..., turn] for turn in range(x.shape[2]) if turn % 4 == 0]
+    return needs(len(parts))
+
+
+@unproved
+def a_late_turn_fails(x):
+    for turn in range(x.shape[2]):
+        assert turn != 17
+    return x
+
+
+@unproved
+def an_early_end(x):
+    parts = []
+    for turn in range(x.shape[2]):
+        if turn == 10:
+            break
+        parts.append(x[..., turn])
+    return needs(len(parts))
+
+
+@unproved
+def pieces_that_grow(x):
+    return needs(torch.cat([x[..., :turn] for turn in range(x.shape[2])], 2).shape[2])
+
+
+@unproved
+def a_list_read_as_it_grows(x):
+    parts = []
+    for turn in range(x.shape[2]):
+        parts.append(x[..., turn])
+        x = x + torch.ones(20)[len(parts)]
+    return x
+
+
+@unproved
+def a_list_read_by_place(x):
+    parts = [x[..., turn] for turn in range(x.shape[2])]
+    return parts[7] + sum(1 for _ in parts)
+
+
+@unproved
+def a_dict_of_turns(x):
+    return needs(len(dict.fromkeys(range(x.shape[2]), x)))
+
+
+@unproved
+def a_generator_of_turns(x):
+    return needs(sum(1 for _ in range(x.shape[2])))
+
+
+@unproved
+def a_tensor_that_doubles(x):
+    out = x[..., :1]
+    for _ in range(x.shape[2] // 8):
+        out = torch.cat([out, out], 2)
+    return torch.ones(20)[out.shape[2]]
+
+
+@pytest.mark.parametrize("forward", PROVED, ids=lambda forward: forward.__name__)
+def test_a_loop_whose_turns_are_alike_is_proved(forward):
+    assert_agrees(forward, "1,4,L", exact=True, upto=40)
+
+
+@pytest.mark.parametrize("forward", UNPROVED, ids=lambda forward: forward.__name__)
+def test_a_loop_whose_turns_differ_is_not_taken_for_one_that_repeats(forward):
+    assert_agrees(forward, "1,4,L", exact=None, upto=30)
+
+
+class Counting(nn.Module):
+    def forward(self, x):
+        self.calls = getattr(self, "calls", 0) + 1
+        return x + torch.ones(20)[self.calls]
+
+
+class Stepping(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.step = Counting()
+
+    def forward(self, x):
+        return torch.stack([self.step(x[..., turn]) for turn in range(x.shape[2])])
+
+
+def test_state_in_a_submodule_is_seen():
+    assert_agrees(Stepping(), "1,4,L", exact=None, upto=30)

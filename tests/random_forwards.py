@@ -9,6 +9,7 @@ import collections
 import contextlib
 import functools
 import itertools
+import math
 import random
 import re
 from collections import Counter
@@ -206,7 +207,34 @@ COUNTS = [
     "for kind in mask.unique():;;     x = x + (mask == kind).sum()",
 ]
 
-KINDS = (LOOPS, COUNTS, LOOKUPS, LAYOUTS, MASKS, DRAWS, CACHES)
+_EXPERTS = "experts = [lambda x: $step, lambda x: x, lambda x: $step];; "
+_GATE = "x[0, :3, 0].argmax()"
+UNDECIDED = [
+    "if $intricate:;;     x = x.$copy",
+    "if $intricate:;;     x = $step",
+    "if $intricate:;;     x = x + x.narrow(2, 0, $at).sum()",
+    "assert $intricate or $n > $at",
+    "x = x.mT.contiguous().mT if $intricate else x;; x = x.$view(len(x), -1).view(len(x), 4, -1)",
+    _EXPERTS + f"x = experts[{_GATE} * 0 + 1](x)",
+    (
+        "init: self.experts$i = nn.ModuleList(nn.Conv1d(4, 4, $few) for _ in range(3))"
+        f";; x = self.experts$i[{_GATE}](x)"
+    ),
+    f"x = F.avg_pool1d(x, $unit) * int({_GATE})",
+    "x = F.pad(x, (0, $power - $n))",
+    "x = F.pad(x, (0, $power - $n), 'reflect');; x = x.unflatten(2, (-1, $unit)).mean(3)",
+    "x = x.narrow(2, 0, $power)",
+    "x = x + torch.fft.irfft(torch.fft.rfft(x, n=2 * $power))[..., :$n]",
+    "x = x + torch.zeros($rows)[$power]",
+    "x = F.avg_pool1d(x, $logarithm + $few)",
+    "for _ in range($logarithm):;;     x = x[..., $few:]",
+    "if $logarithm > $few:;;     x = $step",
+    "x = x.narrow(2, $few, int(math.sqrt($n)))",
+    "x = x + torch.Tensor(len(x), 1, $n // $few * $few).zero_()",
+    "x = nn.Conv1d(4, 4, $unit).to(x)(x)",
+]
+
+KINDS = (UNDECIDED, LOOPS, COUNTS, LOOKUPS, LAYOUTS, MASKS, DRAWS, CACHES)
 
 OUTCOMES = {  # every value that a draw can take
     "random.randint(0, 2)": (0, 1, 2),
@@ -267,8 +295,17 @@ _POSITIONS = [
 _LENGTHS = ["mask.sum(1)", "mask.count_nonzero(-1)", "(mask > 0).sum(1)", "mask.cumsum(1)[:, -1]"]
 _RAMPS = ["torch.arange(n)", "torch.ones(4, n)[0]", "torch.linspace(0, 1, n)"]
 _RAMPS += ["torch.zeros(20)[:n]", "torch.arange(n // 2).repeat(2)"]
+_INTRICATE = ["int(x.shape[2] * 0.7) % 2", "x.shape[2] % math.isqrt(x.shape[2]) == 0"]
+_LOGARITHMS = [
+    "math.ceil(math.log2(x.shape[2]))",
+    "int(math.log2(x.shape[2]))",
+    "math.ceil(math.log(x.shape[2], 2))",
+    "int(math.log(x.shape[2] + 3, 4))",
+    "(x.shape[2] - 1).bit_length()",
+    "int(np.ceil(np.log2(x.shape[2] // 2 + 1)))",
+]
 _MODULES = {"torch": torch, "nn": nn, "F": nn.functional, "np": np, "random": random}
-_MODULES |= {"functools": functools, "collections": collections}
+_MODULES |= {"functools": functools, "collections": collections, "math": math}
 
 
 class Forward(NamedTuple):
@@ -333,6 +370,9 @@ def _blanks(rng, index):
         "cache": f"{read}{index}",
         "key": pick(["n", "(n, x.dtype)", "x.shape", "tuple(x.shape[1:])", "f'ramp{n}'"]),
         "ramp": pick(_RAMPS),
+        "intricate": pick(_INTRICATE),
+        "logarithm": pick(_LOGARITHMS),
+        "power": f"{pick([2, 2, 2, 4])} ** {pick(_LOGARITHMS)}",
     }
 
 

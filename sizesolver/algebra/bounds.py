@@ -21,12 +21,15 @@ from sizesolver.algebra.expr import (
     memoised,
 )
 from sizesolver.algebra.logic import All, AnyOf, Compare, Truth, extremum
+from sizesolver.algebra.recipes import Interval as Interval
+from sizesolver.algebra.recipes import as_power, is_logarithm, is_root, recipe_range
 
-Interval = tuple[Any, Any]  # ints, or infinite floats
 Hull = Mapping[str, Interval]  # a name that is left out is 1 or more
 
 INF = math.inf
 _HUGE = 10**100
+LONGEST_AXIS = 2**32  # as far as a logarithm is followed; floats on sizes are not exact beyond
+_MOST_LOGARITHMS = 256
 
 
 class Trend(NamedTuple):
@@ -80,12 +83,16 @@ def _bounds(value: Expr, hull: Hull, seen: dict[Expr, Interval]) -> Interval:
             scale, slopes, least, most = trend(value)
             least, most = _weighted(least, most, slopes.items(), hull, seen)
             low, high = max(low, -_floor(-least, scale)), min(high, _floor(most, scale))
+            if not value.linear and (powers := _by_powers(value, hull, seen)):
+                low, high = max(low, powers[0]), min(high, powers[1])
         return low, high
     if isinstance(value, Floor):
         low, high = bounds(value.dividend, hull, seen)
         least, most = bounds(value.divisor, hull, seen)
         if least < 1:
             return (0, high) if least == 0 <= low else (-INF, INF)
+        if is_root(value.divisor) and value.divisor.recipe[1] == value.dividend:
+            return least, most + 2  # n//isqrt(n)
         return _floor(low, most if low >= 0 else least), _floor(high, least if high >= 0 else most)
     if isinstance(value, Product):
         low = high = 1
@@ -103,14 +110,44 @@ def _bounds(value: Expr, hull: Hull, seen: dict[Expr, Interval]) -> Interval:
         high = INF if value.high is None else bounds(value.high, hull, seen)[1]
         return bounds(value.low, hull, seen)[0], high
     assert isinstance(value, Computed)
+    return _computed_bounds(value, hull, seen)
+
+
+def _computed_bounds(value: Computed, hull: Hull, seen: dict[Expr, Interval]) -> Interval:
     ranges = {name: hull.get(name, (1, INF)) for name in value.names}
     if all(low == high for low, high in ranges.values()):
         number = evaluate(value, {name: low for name, (low, _) in ranges.items()})
         return number, number
-    if value.recipe[0] is math.isqrt:
+    if is_root(value):
         low, high = (max(end, 0) for end in bounds(value.recipe[1], hull, seen))
         return math.isqrt(low), INF if high == INF else math.isqrt(high)
+    if power := as_power(value):
+        low, high = bounds(power.exponent, hull, seen)
+        is_bounded = high < INF and all(end <= LONGEST_AXIS for _, end in ranges.values())
+        return power.base**low if low >= 0 else 0, power.base ** max(high, 0) if is_bounded else INF
+    if is_logarithm(value):
+        within = {n: (min(a, LONGEST_AXIS), min(b, LONGEST_AXIS)) for n, (a, b) in ranges.items()}
+        low, high = recipe_range(value.recipe, lambda part: bounds(part, within))
+        if high - low < _MOST_LOGARITHMS:
+            return low, high
+    if value.low == -INF:
+        return recipe_range(value.recipe, lambda part: bounds(part, hull, seen))
     return value.low, value.high
+
+
+def _by_powers(value: Sum, hull: Hull, seen: dict[Expr, Interval]) -> Interval | None:
+    """2**ceil(log2(n)) lies in n..2*n - 1, so it moves together with n."""
+    scale, slopes, least, most = trend(value)
+    if not any(map(as_power, slopes)):
+        return None
+    for term, slope in slopes.items():
+        power = as_power(term)
+        if power and bounds(power.size, hull, seen)[0] < 1:
+            return None
+        low, high = (power.low, power.high) if power else (term, term)
+        least += slope * (low if slope > 0 else high)
+        most += slope * (high if slope > 0 else low)
+    return -_floor(-bounds(least, hull, seen)[0], scale), _floor(bounds(most, hull, seen)[1], scale)
 
 
 def _choice_bounds(value: Choice, hull: Hull, seen: dict[Expr, Interval]) -> Interval:

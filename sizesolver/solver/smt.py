@@ -10,6 +10,7 @@ from typing import NamedTuple, cast
 from sizesolver.algebra.evaluate import subexpressions, substitute
 from sizesolver.algebra.expr import Arbitrary, Choice, Computed, Floor, Node, Product, Sum, Symbol
 from sizesolver.algebra.logic import All, AnyOf, Compare, Condition
+from sizesolver.algebra.recipes import is_root
 from sizesolver.errors import UndecidedError
 from sizesolver.sets.grid import Grid
 from sizesolver.sets.line import Line
@@ -60,11 +61,15 @@ class Script:
         if isinstance(node, Symbol):
             return self.variables[node.name]
         label = f"t{len(self._defined)}"
-        if isinstance(node, Computed):  # Z3 learns only its bounds: enough to refute, not to find
+        if isinstance(node, Computed):  # but for roots, Z3 learns only its bounds
             self.lines.append(f"(declare-const {label} Int)")
             for operator, end in ((">=", node.low), ("<=", node.high)):
                 if math.isfinite(end):
                     self.lines.append(f"(assert ({operator} {label} {self.term(int(end))}))")
+            if is_root(node):
+                square, above = self.term(node.recipe[1]), f"(+ {label} 1)"
+                between = f"(<= (* {label} {label}) {square} (- (* {above} {above}) 1))"
+                self.lines.append(f"(assert (or (< {square} 0) {between}))")
             return label
         if isinstance(node, Arbitrary):
             ends = [

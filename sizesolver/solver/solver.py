@@ -10,9 +10,21 @@ from typing import Any
 
 from sizesolver.algebra.bounds import bounds, decide
 from sizesolver.algebra.evaluate import evaluate, subexpressions, substitute
-from sizesolver.algebra.expr import Choice, Dim, Expr, Floor, Node, Symbol, is_arbitrary
+from sizesolver.algebra.expr import (
+    Choice,
+    Computed,
+    Dim,
+    Expr,
+    Floor,
+    Node,
+    Symbol,
+    factorise,
+    is_arbitrary,
+    summands,
+)
 from sizesolver.algebra.logic import All, AnyOf, Compare, Condition, Truth, all_of, at_least, eq
 from sizesolver.algebra.normal import normalise
+from sizesolver.algebra.recipes import as_power, is_logarithm, is_root, power
 from sizesolver.sets.line import Line
 from sizesolver.sets.pattern import TooIntricate
 from sizesolver.sets.region import UNRELATED, Region
@@ -148,6 +160,17 @@ class Solver:
         assert isinstance(condition, Compare)
         if time.monotonic() > self.deadline:
             raise TooIntricate("solving takes longer than the time budget")
+        try:
+            return self._narrow_simplified(region, condition)
+        except TooIntricate:
+            # Such as H*W % isqrt(H*W) == 0, which has no pattern even along one axis.
+            unknown = [node for node in subexpressions(condition) if isinstance(node, Computed)]
+            is_relation = len(condition.names) > 1 and normalise(condition) is condition
+            if not (is_relation and unknown and all(map(is_root, unknown))):
+                raise
+            return region.subject_to(condition)
+
+    def _narrow_simplified(self, region: Region, condition: Compare) -> Region:
         fixed = {Symbol(name): low for name, (low, high) in region.hull.items() if low == high}
         simpler = substitute(condition, fixed) if fixed else condition
         if simpler is condition:
@@ -160,7 +183,10 @@ class Solver:
         if not comparison.linear and len(comparison.names) > 1 and _has_few_points(region):
             return _point_by_point(region, comparison)
         for node in subexpressions(comparison):
-            if (cases := self._cases_of(region, node)) is not None:
+            cases = self._cases_of(region, node)
+            if cases is None and isinstance(node, Computed):
+                cases = self._computed_cases(region, node, comparison)
+            if cases is not None:
                 parts = [self._narrow(p, substitute(comparison, {node: v})) for p, v in cases]
                 return Region.union(region.names, parts)
         if not comparison.linear:
@@ -200,6 +226,29 @@ class Solver:
             region -= part
         return None if region else cases
 
+    def _computed_cases(
+        self, region: Region, node: Computed, comparison: Compare
+    ) -> list[tuple[Region, Dim]] | None:
+        """Its one value, each of a logarithm that meets another, or a divided power's lowest."""
+        cases: list[tuple[Truth, Dim]]
+        terms = [term for term, _ in summands(comparison.gap)[1]]
+        low, high = bounds(node, region.hull)
+        if low == high:
+            return [(region, low)]
+        if len(terms) > 1 and all(is_logarithm(term) and len(term.names) == 1 for term in terms):
+            if node not in terms or high - low == math.inf:
+                return None
+            cases = [(eq(node, value), value) for value in range(low, high + 1)]
+        elif (found := as_power(node)) and (count := _factors_wanted(comparison, node, found.base)):
+            base, exponent = found.base, found.exponent
+            if not self.holds(region, exponent >= 0):
+                return None
+            cases = [(eq(exponent, value), base**value) for value in range(count)]
+            cases += [(exponent >= count, base**count * power(base, exponent - count))]  # type: ignore[operator]
+        else:
+            return None
+        return [(part, value) for test, value in cases if (part := self._narrow(region, test))]
+
     def _stairs(self, box: Region, comparison: Compare) -> Region | None:
         """Solve `h*w > 1` or `h + w == 9` value by value, if a few values of one part settle it."""
         most = _MOST_STAIRS[comparison.operator]
@@ -221,6 +270,18 @@ class Solver:
                 rest -= step
             return Region.union(box.names, [*steps, self._narrow(rest, comparison)])
         return None
+
+
+def _factors_wanted(comparison: Compare, node: Computed, base: int) -> int:
+    """How many factors `base` of the power `node` would let some division come out even."""
+    for floor in subexpressions(comparison):
+        if isinstance(floor, Floor) and isinstance(divisor := floor.divisor, int):
+            terms = [term for term, _ in summands(floor.dividend)[1]]
+            if any(node in factorise(term)[1] for term in terms):
+                counts = range(1, divisor.bit_length() + 1)
+                if count := next((n for n in counts if base**n % divisor == 0), 0):
+                    return count
+    return 0
 
 
 def _has_few_points(region: Region) -> bool:

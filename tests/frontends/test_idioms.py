@@ -358,6 +358,42 @@ def moves_a_module_to_the_input(x):
     return nn.Conv2d(1, 1, 3).to(x.double())(x.double())
 
 
+def pads_to(x, side, mode):
+    extra = side - x.shape[-1]
+    padded = F.pad(x, (0, extra, extra // 2, extra - extra // 2), mode)
+    halved = F.interpolate(F.max_pool2d(padded, 8), scale_factor=8)
+    return x + (padded + halved)[..., : x.shape[-1], : x.shape[-1]]
+
+
+for _name, _side in {
+    "next_power": lambda h: 2 ** math.ceil(math.log2(h)),
+    "next_power_by_base": lambda h: int(math.pow(2, math.ceil(math.log(h, 2)))),  # noqa: FURB163
+    "next_power_by_quotient": lambda h: 2 ** math.ceil(math.log(h) / math.log(2)),
+    "next_power_in_numpy": lambda h: int(2 ** np.ceil(np.log2(h))),
+    "next_power_by_bits": lambda h: 1 << (h - 1).bit_length(),
+}.items():
+    _pad = "reflect" if _name in ("next_power", "next_power_by_bits") else "constant"
+    PROVED.append(pytest.param(lambda x, s=_side, m=_pad: pads_to(x, s(x.shape[-1]), m), id=_name))
+
+
+@proved
+def crops_to_a_power(x):
+    side = 2 ** int(math.log2(x.shape[-1]))
+    return F.pixel_unshuffle(x.narrow(2, 0, side).narrow(3, 0, side), 4)
+
+
+@proved
+def halves_a_logarithm_of_times(x):
+    for _ in range(int(math.log(x.shape[-1], 4))):
+        x = F.max_pool2d(x, 2)
+    return F.max_pool2d(x, 3)
+
+
+@checked
+def outgrown_by_a_power(x):
+    return x.narrow(2, 0, 4 ** int(math.log2(x.shape[-1])))
+
+
 def has_no_pattern(x):
     return int(x.shape[-1] * 0.7) % 2
 
@@ -516,3 +552,38 @@ def test_no_order_of_contraction_is_searched_for(merge):
     answer = solve(model, "2,1,H,H", verify=False, budget=Budget(up_to=12))
     assert [size for size in range(1, 13) if size in answer.runs] == sweep(model, range(1, 13))
     assert answer.exact is (merge is torch.Tensor.reshape)  # the order decides the layout
+
+
+def square_of_tokens(x):
+    tokens = F.max_pool2d(x, 2).flatten(2)
+    return F.max_pool2d(tokens.unflatten(2, (int(sqrt(tokens.shape[2])), -1)), 2)
+
+
+def exact_square_of_tokens(x):
+    side = int(x.shape[2:].numel() ** 0.5)
+    return x.view(2, side, side)
+
+
+def scaled_by_the_longer_side(x):
+    return F.max_pool2d(x, 2 ** max(int(math.log(side, 8)) for side in x.shape[2:]) + 1)
+
+
+def both_sides_to_powers(x):
+    sides = [2 ** math.ceil(math.log2(side)) for side in x.shape[2:]]
+    return F.interpolate(x, sides).view(-1, 32)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [square_of_tokens, exact_square_of_tokens, scaled_by_the_longer_side, both_sides_to_powers],
+)
+def test_roots_and_logarithms_of_two_names(model):
+    answer = solve(model, "2,1,H,W")
+    assert answer.exact, answer.obstacle
+    for size in itertools.product([*range(1, 19), 64, 100], repeat=2):
+        with contextlib.nullcontext() if size in answer.runs else pytest.raises(RuntimeError):
+            model(torch.ones(2, 1, *size))
+
+
+def test_no_size_is_valid_only_because_a_logarithm_is_followed_no_further():
+    assert not solve(outgrown_by_a_power, "2,1,H,H", budget=Budget(up_to=20)).exact

@@ -33,11 +33,14 @@ class Guesses:
         """A flatten or a spill, which answers speak of, and the choices that led to it."""
         self._reshapes.setdefault(reshape, []).append(dict(choices))
 
+    def differ_so_far(self, trace: Trace) -> bool:
+        return self.any_made and some_size_runs_and_fails(trace)
+
     def agree(self, trace: Trace) -> bool:
         """On the sizes that run, on the shapes that those give, and on the noted reshapes."""
         return not self.any_made or (
             all(map(_is_on_every_path, self._reshapes.values()))
-            and not some_size_runs_and_fails(trace)
+            and not self.differ_so_far(trace)
             and all(_same_shapes(trace, *pair) for pair in combinations(trace.outputs, 2))
         )
 

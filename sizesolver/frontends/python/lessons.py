@@ -32,6 +32,7 @@ class Lessons:
     data_tests_disagree: bool = False
     guesses: Guesses = field(default_factory=Guesses)
     guesses_differ: bool = False
+    logarithm: Site | None = None  # where one was followed value by value
     has_generalised: bool = False
     first_turns: dict[Site, int] = field(default_factory=dict)  # before a loop's shapes settle
     looping_code: set[tuple[str, str]] = field(default_factory=set)  # by file and name

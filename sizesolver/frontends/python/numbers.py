@@ -18,6 +18,7 @@ from sizesolver.algebra.evaluate import evaluate
 from sizesolver.algebra.expr import Computed, Dim, Expr, product
 from sizesolver.algebra.logic import Truth, all_of, at_least, divides, either, eq, negate
 from sizesolver.algebra.ratio import Ratio
+from sizesolver.algebra.recipes import power
 from sizesolver.frontends.python import frames, text
 from sizesolver.frontends.python.running import current
 
@@ -90,7 +91,18 @@ def _remainder(left: Number, right: Number) -> Number:
     return Ratio((operator.mod, Ratio.of(left).recipe, Ratio.of(right).recipe))
 
 
+def _rounded_power(base: Number, exponent: Number) -> Expr | None:
+    """Such as `2 ** ceil(log2(n))`, which stays a formula."""
+    if isinstance(exponent, Ratio) and isinstance(exponent.recipe, Expr):
+        exponent = exponent.recipe
+    if not isinstance(exponent, Expr) or base not in range(2, 17) or current().limited:
+        return None
+    return power(int(base), exponent) if current().holds(exponent >= 0) else None
+
+
 def _power(base: Number, exponent: Number) -> Number:
+    if (rounded := _rounded_power(base, exponent)) is not None:
+        return rounded if _whole(base, exponent) else Ratio.of(rounded)
     if isinstance(exponent, Expr) and _whole(base):
         exponent = current().pin(exponent, "a size is used as an exponent")
     if isinstance(exponent, int) and exponent >= 0 and _whole(base):
@@ -317,8 +329,8 @@ class Size(Scalar, torch.SymInt):  # type: ignore[misc, override]
     def formula(self) -> str:
         return repr(self.value)
 
-    def bit_length(self) -> int:
-        return int(self.plain()).bit_length()
+    def bit_length(self) -> Any:
+        return math.floor(_log2(abs(self))) + 1 if self else 0
 
 
 class Real(Scalar, torch.SymFloat):  # type: ignore[misc, override]
@@ -371,6 +383,12 @@ def as_real(value: Any) -> Any:
     return Real(Ratio.of(value.value)) if isinstance(value, Scalar) else float(value)
 
 
+def _log2(value: Any) -> Any:
+    if not isinstance(value, Scalar) or not value > 0:  # type: ignore[operator]
+        return np.log2(float(value))
+    return Real(Ratio((math.log2, Ratio.of(value.value).recipe)))
+
+
 def _rounding(rounded: Callable[[Any], Any]) -> Callable[[Any], Any]:
     return lambda x: x if type(x) is Size else as_real(rounded(x))
 
@@ -394,6 +412,7 @@ _NUMPY: dict[str, Callable[..., Any]] = {
     "greater": operator.gt,
     "greater_equal": operator.ge,
     "sqrt": Scalar.sqrt,
+    "log2": _log2,
     "floor": _rounding(math.floor),
     "ceil": _rounding(math.ceil),
     "trunc": _rounding(math.trunc),

@@ -12,10 +12,11 @@ from typing import Any, NamedTuple
 import torch
 
 from sizesolver.algebra.bounds import bounds
-from sizesolver.algebra.evaluate import evaluate
+from sizesolver.algebra.evaluate import evaluate, subexpressions
 from sizesolver.algebra.expr import Arbitrary, Condition, Dim, Expr, Reach, is_arbitrary
 from sizesolver.algebra.logic import Truth, either, eq, negate
 from sizesolver.algebra.ratio import Ratio
+from sizesolver.algebra.recipes import is_logarithm
 from sizesolver.frontends.python import frames, loops, text
 from sizesolver.frontends.python.guesses import Chance
 from sizesolver.frontends.python.isolation import Isolation
@@ -290,6 +291,8 @@ class Run(PythonTracing):
             reason = reason or "the number of results depends on a size"
             raise NeedsLimit(f"{reason}, at {site}", self._open_names(value))
         kept = self._restrict(eq(value, number))
+        if any(map(is_logarithm, subexpressions(value))):
+            self.lessons.logarithm = self.site("")
         if rest := self.solver.outside(self.region, kept):
             self.scopes[0].forks.append(Fork(rest, True, self.data_choices))
         self.region = kept

@@ -12,6 +12,7 @@ from typing import Any
 import torch
 from torch import nn
 
+from sizesolver.algebra.bounds import LONGEST_AXIS
 from sizesolver.frontends.python.fillings import given_tensor, inputs_of
 from sizesolver.frontends.python.fused import as_if_fused
 from sizesolver.frontends.python.guesses import Guesses, some_size_runs_and_fails
@@ -23,7 +24,7 @@ from sizesolver.frontends.python.numbers import for_model
 from sizesolver.frontends.python.run import Fork, Run, Scope
 from sizesolver.ir import context
 from sizesolver.ir.call import Formula, InputSpec, size_names
-from sizesolver.ir.context import MODEL_ERRORS, Restart, Untraceable, require
+from sizesolver.ir.context import MODEL_ERRORS, NeedsLimit, Restart, Untraceable, require
 from sizesolver.ir.records import Call, Result, Site, Step, Trace
 from sizesolver.ir.tensor import new_tensor, shape, tensors_in
 from sizesolver.sets.region import Point, Region
@@ -145,12 +146,17 @@ def every_path(tracer: Tracer, trace: Trace) -> Trace:
     try:
         while root.forks:
             tracer.follow(Run(tracer, trace, root, root.forks.pop()))
+            passes = len(trace.tensors)  # a look now and then spares many that would be in vain
+            if passes.bit_count() == 1 and tracer.guesses.differ_so_far(trace):
+                tracer.stop_guessing()
     except Untraceable:
         if tracer.guesses.any_made:  # no real run need take this path
             tracer.stop_guessing()
         raise
     if not tracer.guesses.agree(trace):
         tracer.stop_guessing()
+    if tracer.logarithm and _has_an_edge_past_logarithms(trace):
+        raise NeedsLimit(f"the valid sizes keep changing with a logarithm, at {tracer.logarithm}")
     for place, cut in enumerate(trace.cuts):
         if cut.drawn and search.pruned(cut.lost & trace.runs):  # another draw gets through
             trace.cuts[place] = replace(cut, certain=False)
@@ -164,6 +170,12 @@ def every_path(tracer: Tracer, trace: Trace) -> Trace:
             raise Restart
         raise Untraceable(f"a tensor's values decide which sizes work, at {tracer.data_test}")
     return trace
+
+
+def _has_an_edge_past_logarithms(trace: Trace) -> bool:
+    """Such an edge would only come of taking a logarithm to grow no further."""
+    regions = [*(cut.lost for cut in trace.cuts), *(output.region for output in trace.outputs)]
+    return any(low > 2 * LONGEST_AXIS for region in regions for low, _ in region.hull.values())
 
 
 def path_of(point: Point) -> Explorer:

@@ -90,11 +90,13 @@ def _divides(dims: Sequence[Dim], input: Any, other: Any, rounding_mode: Any = "
 
 def _elementwise(
     op: Any, transfer: Transfer, check: Callable[..., None] | None = None, *, in_place: bool = False
-) -> Callable[..., Tensor]:
+) -> Callable[..., Any]:
     """`check` takes the result's sizes and the op's arguments."""
     transfer = transfers.with_constants(op, transfer)
 
-    def apply(*args: Any, **kwargs: Any) -> Tensor:
+    def apply(*args: Any, **kwargs: Any) -> Any:
+        if op in (Tensor.__eq__, Tensor.__ne__) and isinstance(args[-1], str | None):
+            return op is Tensor.__ne__  # torch declines, so Python compares identities
         tensors = [value for value in (*args, *kwargs.values()) if isinstance(value, Tensor)]
         dtype = result_dtype(op, *args, **kwargs)
         if op.__name__.startswith(("clamp", "clip", "where")):  # these store their numbers

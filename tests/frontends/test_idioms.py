@@ -279,6 +279,11 @@ def fills_a_real_tensor(x):
 
 
 @proved
+def compared_with_a_marker(x):
+    return F.max_pool2d(x, 3 if x == "empty" else 5 if x != None else 7)  # noqa: E711
+
+
+@proved
 def checkpointed(x):
     return checkpoint(lambda t: F.max_pool2d(t, 7), x, use_reentrant=False)
 

@@ -132,9 +132,9 @@ class Engine:
             return earlier
 
         def has_member(box: Region) -> bool:
-            trace = survey.method.trace()
-            if not trace.runs & box:
+            if not survey.method.working & box:
                 return False
+            trace = survey.method.trace()
             return bool(
                 search.pruned(Selection(trace, self.subject.specs[0], question).sizes & box)
             )

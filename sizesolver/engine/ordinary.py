@@ -10,7 +10,7 @@ from sizesolver.sets.region import Point
 
 # The most ordinary first. Samples ascend instead, as a loop over 160,000 may take all the time.
 _HEIGHTS, _WIDTHS = (512, 480, 224, 256), (512, 640, 224, 256)
-_FRAMES, _VOLUME, _TOKENS = (81, 16), (128,), (1024, 512)
+_FRAMES, _VOLUME, _TOKENS = (81, 16), (128,), (1024, 512, 16)
 _SAMPLES = (1024, 16_000, 160_000)
 _BATCH, _CHANNELS = (1,), (3,)
 

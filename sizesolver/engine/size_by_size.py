@@ -31,6 +31,7 @@ class SizeBySize(ABC):
     def __init__(self, subject: Subject, limited: Collection[str] = ()) -> None:
         self.subject, self.limited = subject, frozenset(limited or subject.names)
         self.decided = Region(subject.names, [])
+        self.working = self.decided  # those at which the model runs
         self.setback: BaseException | None = None  # why the latest box was given up
         self.is_sweeping = False  # in the latest box, each pass decided several sizes
 
@@ -88,7 +89,7 @@ class ByTracing(SizeBySize):
         sizes = math.prod(region.axis(name).count() for name in self.limited)
         self.is_sweeping = len(trace.tensors) <= min(_FEW_PASSES, sizes / 2)
         self._trace.extend(trace)
-        self.decided = self._trace.domain
+        self.decided, self.working = self._trace.domain, self.working | trace.runs
 
     def trace(self) -> Trace:
         copy = Trace(self.decided, Solver())
@@ -117,6 +118,8 @@ class ByRunning(SizeBySize):
             runs[point] = run
         self._runs |= runs
         self.decided |= region
+        working = [Region.at(region.names, p) for p, run in runs.items() if run.site is None]
+        self.working |= Region.union(region.names, working)
         return True
 
     def trace(self) -> Trace:

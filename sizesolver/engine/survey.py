@@ -35,7 +35,8 @@ class Survey:
         self.method, self.wanted, self.reach = method, wanted, reach
         self.names, self.budget = method.subject.names, method.subject.budget
         self._allowed = Region.up_to(self.names, self.budget.up_to or math.inf)
-        self._pace = 0.0  # the seconds that the quickest single size took
+        self._costs: dict[Point, float] = {}  # of the single sizes decided, in seconds
+        self._pace = 0.0  # the least of them
 
     def run(self, likely: Region) -> None:
         """`likely` got as far as the obstacle. Raises what stood in the way, if none is decided."""
@@ -74,22 +75,23 @@ class Survey:
         """Decide each ordinary size, or the nearest wanted one. Returns one to search around."""
         usual = [p for p in ordinary_sizes(self.method.subject.specs) if p in self._allowed]
         usual.sort(key=lambda point: point not in wanted)
-        likely = wanted.within({name: likely.axis(name) for name in self.names})
-        points = [_nearest(wanted, point) for point in usual]
-        if not any(point in likely for point in filter(None, points)):
-            points += [_nearest(likely, point) for point in usual[:1]]
-        costs: dict[Point, float] = {}
-        spent = []
-        for point in dict.fromkeys(filter(None, points)):
-            start = time.monotonic()
-            box = dict(zip(self.names, map(Line.only, point), strict=True))
-            if self.method.missing(box) and start + _forecast(costs, point) < deadline:
-                is_decided = self.method.decide(box, deadline)
-                spent.append(time.monotonic() - start)
-                costs |= {point: spent[-1]} if is_decided else {}
-        self._pace = min(costs.values() or spent, default=0.0)
-        centres = sorted(costs, reverse=True) if len(self.names) == 1 else list(costs)
-        return min(centres, key=lambda point: point not in likely, default=None)
+        for point in usual:
+            self._decide_at(_nearest(wanted, point), deadline)
+        if usual and not self.method.working:
+            likely = wanted.within({name: likely.axis(name) for name in self.names})
+            self._decide_at(_nearest(likely, usual[0]), deadline)
+        centres = sorted(self._costs, reverse=True) if len(self.names) == 1 else self._costs
+        return min(centres, key=lambda point: point not in self.method.working, default=None)
+
+    def _decide_at(self, point: Point | None, deadline: float) -> None:
+        start = time.monotonic()
+        if point is None or start + _forecast(self._costs, point) > deadline:
+            return
+        box = dict(zip(self.names, map(Line.only, point), strict=True))
+        if self.method.missing(box):
+            is_decided, spent = self.method.decide(box, deadline), time.monotonic() - start
+            self._costs |= {point: spent} if is_decided else {}
+            self._pace = min(self._costs.values(), default=spent)
 
     def _grow(self, boxes: Iterator[Lines], clock: "_Clock") -> None:
         for box in boxes:

@@ -93,14 +93,19 @@ def test_a_name_is_not_proved_on_made_up_data():
         ("1,3,4*T+1,8*H,8*H", (20, 64), 4),
         ("1,1,D,H,W", (128, 128, 128), 1),
         ("1,2,L", (1024,), 3),
-        ("1,80,L", (1024,), 2),
-        ("1,L:long", (1024,), 2),
+        ("1,80,L", (1024,), 3),
+        ("1,L:long", (1024,), 3),
         (Unknown("T"), (81,), 2),
     ],
 )
 def test_ordinary_sizes_follow_the_roles_of_the_axes(shape, first, count):
     sizes = ordinary_sizes(parse_call([shape]))
     assert (sizes[0], len(sizes)) == (first, count)
+
+
+def test_only_a_waveform_is_tried_at_many_samples():
+    longest = [max(ordinary_sizes(parse_call([s]))) for s in ("1,2,L", "1,80,L", "1,L:long")]
+    assert longest == [(160_000,), (1024,), (1024,)]
 
 
 def test_ordinary_sizes_and_their_surroundings_are_decided(images):

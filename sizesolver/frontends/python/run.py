@@ -210,7 +210,8 @@ class Run(PythonTracing):
             kept = self.solver.restrict(self.region, condition)
         except TooIntricate as error:
             if self.limited or (outcome := self.guess(2)) is None:
-                raise NeedsLimit(f"{error}, at {self.site('')}") from None
+                reason = f"{error}, at {self.site('')}"
+                raise NeedsLimit(reason, self._open_names(condition)) from None
             return bool(outcome)
         self.last_test = condition if kept else negate(condition)
         self.after_data_test = self.after_data_test and frames.about_to_raise()

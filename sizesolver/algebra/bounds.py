@@ -91,7 +91,10 @@ def _bounds(value: Expr, hull: Hull, seen: dict[Expr, Interval]) -> Interval:
         least, most = bounds(value.divisor, hull, seen)
         if least < 1:
             return (0, high) if least == 0 <= low else (-INF, INF)
-        if is_root(value.divisor) and value.divisor.recipe[1] == value.dividend:
+        if isinstance(root := value.divisor, Computed) and root.recipe == (
+            math.isqrt,
+            value.dividend,
+        ):
             return least, most + 2  # n//isqrt(n)
         return _floor(low, most if low >= 0 else least), _floor(high, least if high >= 0 else most)
     if isinstance(value, Product):
@@ -137,6 +140,8 @@ def _computed_bounds(value: Computed, hull: Hull, seen: dict[Expr, Interval]) ->
 
 def _by_powers(value: Sum, hull: Hull, seen: dict[Expr, Interval]) -> Interval | None:
     """2**ceil(log2(n)) lies in n..2*n - 1, so it moves together with n."""
+    least: Dim
+    most: Dim
     scale, slopes, least, most = trend(value)
     if not any(map(as_power, slopes)):
         return None

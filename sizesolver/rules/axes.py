@@ -6,6 +6,7 @@ from collections.abc import Callable, Container, Mapping, Sequence
 from functools import partial
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from sizesolver.algebra.expr import Dim
@@ -13,12 +14,12 @@ from sizesolver.algebra.logic import all_of, eq
 from sizesolver.ir.context import NoRule, branch, choose, require
 from sizesolver.ir.moves import Move, Slide, Window
 from sizesolver.ir.ops import Growth
-from sizesolver.ir.tensor import Layout, ShapeTensor, layout, new_tensor, shape
+from sizesolver.ir.tensor import Layout, ShapeTensor, layout, new_tensor, shape, span
 from sizesolver.rules import cells, spans
 from sizesolver.rules.api import axis_index, require_axes, rules_with
 from sizesolver.rules.arguments import as_dim, as_dims, distinct_axes
 from sizesolver.rules.layouts import as_view
-from sizesolver.rules.links import KEEP, PICK, follows, recording
+from sizesolver.rules.links import KEEP, PICK, follows, passes, recording
 from sizesolver.rules.strides import dense, order_and_strides, strided
 
 rule = rules_with(growth=Growth.NEVER, copies=True)
@@ -208,6 +209,8 @@ def select(input: Tensor, dim: Dim, index: Any) -> Tensor:
 def narrow(input: Tensor, dim: Dim, start: Any, length: Any) -> Tensor:
     dims = shape(input)
     axis = existing_axis(dim, len(dims))
+    if isinstance(start, Tensor) and (shape(start) or start.dtype is torch.bool):
+        raise NoRule
     start, length, size = as_dim(start), as_dim(length), dims[axis]
     require(length >= 0, "the length cannot be negative, got {}", length, axis=axis)
     require(start >= -size, "start {} lies before an axis of size {}", start, size, axis=axis)
@@ -215,6 +218,13 @@ def narrow(input: Tensor, dim: Dim, start: Any, length: Any) -> Tensor:
     end = start + length
     require(end <= size, "the range ends at {}, past an axis of size {}", end, size, axis=axis)
     return followed_window(input, range(len(dims)), {axis: (start, length, 1)})
+
+
+@rule("narrow_copy")
+def narrow_copy(input: Tensor, dim: Dim, start: Dim, length: Dim) -> Tensor:
+    view = narrow(input, dim, start, length)
+    made = new_tensor(shape(view), view.dtype, None, spans.some_of(span(view)))
+    return passes(made, *view.passages)  # type: ignore[attr-defined]
 
 
 def _in_place(reshaper: Callable[..., Any]) -> Callable[..., Tensor]:

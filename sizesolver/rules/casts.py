@@ -122,7 +122,7 @@ for _name in _CASTS.split():
 @rule(torch._C._nn._parse_to)
 def parse_to(*targets: Any, **options: Any) -> Any:
     """How `Module.to` reads its arguments: of a tensor, only the dtype and the device."""
-    plain = [torch.empty(0, dtype=t.dtype) if type(t) is ShapeTensor else t for t in targets]
+    plain: Any = [torch.empty(0, dtype=t.dtype) if type(t) is ShapeTensor else t for t in targets]
     if tensors_in(options):
         raise NoRule
     return torch._C._nn._parse_to(*plain, **options)
@@ -166,8 +166,15 @@ def alias(input: Tensor) -> Tensor:
     return spans.share_memory(as_view(view, input, layout), input)
 
 
-@cast_rule("detach_", "requires_grad_", "positive", "resolve_conj", "resolve_neg", "pin_memory")
-def unchanged(input: Tensor, requires_grad: bool = True) -> Tensor:
+@cast_rule("detach_", "positive", "resolve_conj", "resolve_neg", "pin_memory")
+def unchanged(input: Tensor) -> Tensor:
+    return input
+
+
+@cast_rule("requires_grad_")
+def requires_grad_(input: Tensor, requires_grad: bool = True) -> Tensor:
+    is_inexact = input.dtype.is_floating_point or input.dtype.is_complex
+    require(is_inexact or not requires_grad, "only floats can require gradients")
     return input
 
 
@@ -200,16 +207,6 @@ def fill_(input: Tensor, value: Any) -> Tensor:
 @rule("zero_")
 def zero_(input: Tensor) -> Tensor:
     return fill_(input, 0)
-
-
-@rule("bernoulli_", "cauchy_", "exponential_", "geometric_")
-@rule("log_normal_", "normal_", "random_", "uniform_")
-def fill_randomly(input: Tensor, *args: Any, **options: Any) -> Tensor:
-    require_writable(input)
-    for argument in (*args, *options.values()):
-        if isinstance(argument, Tensor):
-            require_stretches(shape(argument), shape(input))
-    return ignores(spans.overwrite(input, None), input)
 
 
 @rule("Tensor.is_contiguous")
@@ -261,6 +258,16 @@ def is_floating_point(input: Tensor) -> bool:
 @rule("is_complex")
 def is_complex(input: Tensor) -> bool:
     return input.dtype.is_complex
+
+
+@rule("is_signed")
+def is_signed(input: Tensor) -> bool:
+    return input.dtype.is_signed
+
+
+@rule("get_device")
+def get_device(input: Tensor) -> int:
+    return -1  # as on the CPU
 
 
 @rule("numel")

@@ -260,3 +260,18 @@ def fold(
     image, grid = (*dims[:-2], width // area, *target), (*dims[:-1], *counts)
     chain = Regroup(dims, grid), _sliding(grid, image, spreading.values())
     return passes(new_tensor(image, float_dtype(input)), Passage(input, chain, False, spreading))
+
+
+@rule("conv_tbc")
+def conv_tbc(input: Tensor, weight: Tensor, bias: Tensor, pad: Dim = 0) -> Tensor:
+    """Over (time, batch, channels). Unlike `conv1d`, it may return no positions."""
+    dims, weights = shape(input), shape(weight)
+    require_rank(dims, 3, 3)
+    require_rank(weights, 3, 3)
+    require_count(dims, 2, weights[1])
+    require_same(shape(bias), weights[2:], "the bias and the output channels")
+    window = Window(weights[0], 1, 1, pad, pad)
+    length = window.output(dims[0])
+    require(length >= 0, "needs a size of at least {}, got {}", dims[0] - length, dims[0], axis=0)
+    result = new_tensor((length, dims[1], weights[2]), float_dtype(input, weight, bias))
+    return follows(result, input, {0: window, 2: MIX}, exact=False)

@@ -21,6 +21,7 @@ from sizesolver.rules.api import rules_with
 from sizesolver.rules.arguments import as_dim, new_sizes
 from sizesolver.rules.broadcasting import broadcast
 from sizesolver.rules.casts import clone, format_layout, to
+from sizesolver.rules.distributions import is_ordered
 from sizesolver.rules.dtypes import is_integral, require_storable, result_dtype
 from sizesolver.rules.links import ignores
 
@@ -164,6 +165,8 @@ def normal(mean: Any, std: Any = 1.0, size: Any = None, **options: Any) -> Tenso
     tensors = [value for value in (mean, std) if isinstance(value, Tensor)]
     if isinstance(std, int | float):
         require(std >= 0, "the standard deviation cannot be negative")
+    elif not is_ordered(0, std):
+        raise NoRule
     if not tensors:
         return _floating(_made(new_sizes(size), None, None, options))
     return _floating(new_tensor(broadcast(*map(shape, tensors)), tensors[0].dtype))

@@ -19,9 +19,10 @@ from sizesolver.rules.axes import existing_axis, position
 from sizesolver.rules.broadcasting import broadcast, require_stretches
 from sizesolver.rules.casts import clone
 from sizesolver.rules.counting import selected_by
+from sizesolver.rules.diagonals import diagonal
 from sizesolver.rules.indexing import require_index_dtype, slice_range
 from sizesolver.rules.links import PICK, follows
-from sizesolver.rules.operands import require_rank
+from sizesolver.rules.operands import contiguous_if_all_are, require_rank
 from sizesolver.rules.pointwise import require_writable
 
 rule = rules_with(growth=Growth.GIVEN)
@@ -211,6 +212,13 @@ def slice_scatter(
     length = slice_range(dims[axis], start, end, step)[1]
     require_same(shape(src), with_size(dims, axis, length), "the source and its target")
     return new_tensor(dims, input.dtype, layout(input))
+
+
+@rule("diagonal_scatter")
+def diagonal_scatter(input: Tensor, src: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    target = diagonal(new_tensor(shape(input), input.dtype), *args, **kwargs)
+    require_same(shape(src), shape(target), "the source and its target")
+    return new_tensor(shape(input), input.dtype, contiguous_if_all_are(input))
 
 
 @rule("F.embedding", picks_from=1, raises=IndexError)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,10 +10,11 @@ import torch
 from torch import Tensor
 
 from sizesolver.algebra.expr import Dim
-from sizesolver.algebra.logic import all_of, eq
-from sizesolver.ir.context import NoRule, branch, current, require, smaller
+from sizesolver.algebra.logic import all_of, eq, negate
+from sizesolver.ir.context import NoRule, branch, current, holds, require, smaller
 from sizesolver.ir.tensor import UNKNOWN_LAYOUT, new_tensor, shape
-from sizesolver.rules.api import axis_index, rule
+from sizesolver.rules.api import axis_index, require_same, rule
+from sizesolver.rules.arguments import is_empty
 from sizesolver.rules.broadcasting import broadcast
 from sizesolver.rules.layouts import is_plain
 from sizesolver.rules.operands import require_rank, shared_dtype
@@ -77,6 +79,72 @@ def det(input: Tensor) -> Tensor:
 def slogdet(input: Tensor) -> Any:
     sign = det(input)
     return _RETURN_TYPES.linalg_slogdet((sign, _spectrum(shape(sign), input)))
+
+
+@rule("slogdet")
+def torch_slogdet(input: Tensor) -> Any:
+    return _RETURN_TYPES.slogdet(tuple(slogdet(input)))
+
+
+def _codes(matrices: Tensor, *sizes: Dim) -> Tensor:
+    """What LAPACK reports for each matrix."""
+    return new_tensor((*shape(matrices)[:-2], *sizes), torch.int32)
+
+
+@rule("torch.linalg.inv_ex")
+def inv_ex(input: Tensor, *, check_errors: bool = False) -> Any:
+    return _RETURN_TYPES.linalg_inv_ex((inverse(input), _codes(input)))
+
+
+@rule("torch.linalg.cholesky_ex")
+def cholesky_ex(input: Tensor, *, upper: bool = False, check_errors: bool = False) -> Any:
+    return _RETURN_TYPES.linalg_cholesky_ex((inverse(input), _codes(input)))
+
+
+@rule("cholesky_inverse")
+def cholesky_inverse(input: Tensor, upper: bool = False) -> Tensor:
+    return inverse(input)
+
+
+@rule("torch.linalg.eigvals")
+def eigvals(input: Tensor) -> Tensor:
+    batch, size = _square(input)
+    return new_tensor((*batch, size), input.dtype.to_complex())
+
+
+@rule("torch.linalg.eig")
+def eig(input: Tensor) -> Any:
+    values = eigvals(input)
+    return _RETURN_TYPES.linalg_eig((values, _result(shape(input), values)))
+
+
+@rule("torch.linalg.cond")
+def cond(input: Tensor, p: Any = None) -> Tensor:
+    if p not in (None, 2, -2, 1, -1, "fro", "nuc", math.inf, -math.inf):
+        raise NoRule
+    if not holds(negate(is_empty(shape(input)))):
+        raise NoRule
+    return _spectrum((_matrices if p in (None, 2, -2) else _square)(input)[0], input)
+
+
+@rule("torch.linalg.matrix_rank")
+def matrix_rank(input: Tensor, *args: Any, **options: Any) -> Tensor:
+    *batch, _, _ = shape(pinv(input, *args, **options))
+    return new_tensor(batch, torch.int64, UNKNOWN_LAYOUT)
+
+
+@rule("torch.linalg.lu_factor_ex")
+def lu_factor_ex(input: Tensor, *, pivot: bool = True, check_errors: bool = False) -> Any:
+    _, rows, columns = _matrices(input)
+    if not pivot:
+        raise NoRule
+    factors, pivots = _result(shape(input), input), _codes(input, smaller(rows, columns))
+    return _RETURN_TYPES.linalg_lu_factor_ex((factors, pivots, _codes(input)))
+
+
+@rule("torch.linalg.lu_factor")
+def lu_factor(input: Tensor, *, pivot: bool = True) -> Any:
+    return _RETURN_TYPES.linalg_lu_factor(lu_factor_ex(input, pivot=pivot)[:2])
 
 
 @rule("torch.linalg.eigvalsh")
@@ -158,6 +226,44 @@ def solve_triangular(
     if input.dtype is not B.dtype:
         raise NoRule
     return _result((*broadcast(batch, others), rows, columns), input)
+
+
+@rule("torch.linalg.solve_ex")
+def solve_ex(A: Tensor, B: Tensor, *, left: bool = True, check_errors: bool = False) -> Any:
+    return _RETURN_TYPES.linalg_solve_ex((solve(A, B, left=left), _codes(A)))
+
+
+@rule("cholesky_solve")
+def cholesky_solve(input: Tensor, input2: Tensor, upper: bool = False) -> Tensor:
+    return solve_triangular(input2, input, upper=upper)
+
+
+@rule("torch.linalg.lu_solve")
+def lu_solve(
+    LU: Tensor, pivots: Tensor, B: Tensor, *, left: bool = True, adjoint: bool = False
+) -> Tensor:
+    batch, size = _square(LU)
+    require(pivots.dtype is torch.int32, "the pivots must be int32")
+    require_same(shape(pivots), (*batch, size), "the pivots and the rows")
+    return solve_triangular(LU, B, upper=True, left=left)
+
+
+@rule("torch.linalg.lstsq")
+def lstsq(input: Tensor, b: Tensor, rcond: Any = None, *, driver: str | None = None) -> Any:
+    """With the other drivers, the data decides whether there are residuals."""
+    batch, rows, columns = _matrices(input)
+    sides = shape(b)
+    if driver not in (None, "gelsy") or not holds(negate(is_empty((*shape(input), *sides)))):
+        raise NoRule
+    if len(sides) != len(batch) + 2 and (batch or len(sides) != 1):
+        raise NoRule
+    others, given, count = _matrices(b) if len(sides) > 1 else ((), sides[0], None)
+    require(eq(given, rows), "has {} equations, but {} right-hand values", rows, given)
+    dims = (columns,) if count is None else (*broadcast(batch, others), columns, count)
+    dtype = shared_dtype(input, b)
+    residuals, values = (new_tensor((0,), dtype.to_real()) for _ in range(2))
+    ranks = new_tensor(batch, torch.int64)
+    return _RETURN_TYPES.linalg_lstsq((_result(dims, input), residuals, ranks, values))
 
 
 @rule("torch.linalg.cross")

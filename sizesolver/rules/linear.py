@@ -20,7 +20,13 @@ from sizesolver.rules.api import require_channels, require_same, rules_with
 from sizesolver.rules.broadcasting import broadcast, require_stretches
 from sizesolver.rules.layouts import loose, settled
 from sizesolver.rules.links import MIX, broadcasts, follows, passes, recording
-from sizesolver.rules.operands import float_dtype, require_features, require_rank, shared_dtype
+from sizesolver.rules.operands import (
+    contiguous_if_all_are,
+    float_dtype,
+    require_features,
+    require_rank,
+    shared_dtype,
+)
 from sizesolver.rules.strides import is_packed
 
 rule = rules_with(keeps_axes=True)
@@ -180,6 +186,15 @@ def addmm(input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: Any = 1, alpha: An
 @rule("addmv")
 def addmv(input: Tensor, mat: Tensor, vec: Tensor, *, beta: Any = 1, alpha: Any = 1) -> Tensor:
     return _added(input, mv(mat, vec))
+
+
+@rule("addr")
+def addr(input: Tensor, vec1: Tensor, vec2: Tensor, *, beta: Any = 1, alpha: Any = 1) -> Tensor:
+    if not input.dtype is vec1.dtype is vec2.dtype is float_dtype(input):
+        raise NoRule
+    total = _added(input, outer(vec1, vec2))
+    total.memory = contiguous_if_all_are(input, vec1, vec2)  # type: ignore[attr-defined]
+    return total
 
 
 @rule("baddbmm")

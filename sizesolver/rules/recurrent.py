@@ -8,7 +8,8 @@ from typing import Any
 from torch import Tensor
 
 from sizesolver.algebra.expr import Dim
-from sizesolver.ir.context import NoRule, require
+from sizesolver.algebra.logic import all_of, eq
+from sizesolver.ir.context import NoRule, holds, require
 from sizesolver.ir.ops import Growth, Role
 from sizesolver.ir.tensor import Layout, new_tensor, shape
 from sizesolver.rules.api import require_same, rules_with
@@ -30,7 +31,7 @@ def _state_widths(hx: Any, hidden_weight: Tensor) -> list[tuple[Tensor, Dim]]:
     return [(hidden, width), (cell, gates // _LSTM_GATES)]
 
 
-@rule("torch.lstm", "torch.gru", "torch.rnn_tanh", "torch.rnn_relu", role=Role.FEATURES)
+@rule("torch.lstm", "torch.gru", role=Role.FEATURES)
 def recurrent(
     input: Tensor,
     hx: Any,
@@ -59,6 +60,15 @@ def recurrent(
     memory = Layout((1, 0, 2)) if batch_first else None  # computed time step by time step
     output = new_tensor((*dims[:2], features), states[0].dtype, memory)
     return follows(output, input, {-1: MIX}, exact=False), *states
+
+
+@rule("torch.rnn_tanh", "torch.rnn_relu", role=Role.FEATURES)
+def plain_recurrent(input: Tensor, hx: Tensor, *args: Any) -> tuple[Tensor, ...]:
+    """These kernels stretch a batch of one over the state's, which their layer does not allow."""
+    batch = shape(input)[0 if args[-1] else 1 :][:1]
+    if not holds(all_of(*map(eq, batch, shape(hx)[1:]))):
+        raise NoRule
+    return recurrent(input, hx, *args)
 
 
 @rule("torch.lstm_cell", "torch.gru_cell", "torch.rnn_tanh_cell", "torch.rnn_relu_cell")

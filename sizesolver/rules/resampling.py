@@ -184,6 +184,13 @@ def grid_sample(
     return new_tensor((*dims[:2], *points[1:-1]), float_dtype(input, grid))
 
 
+@rule("torch.grid_sampler")
+def grid_sampler(input: Tensor, grid: Tensor, mode: int, padding: int, corners: bool) -> Tensor:
+    if mode not in range(3) or padding not in range(3):
+        raise NoRule
+    return grid_sample(input, grid, ("bilinear", "nearest", "bicubic")[mode])
+
+
 @rule("F.affine_grid")
 def affine_grid(theta: Tensor, size: Sequence[Dim], align_corners: bool | None = None) -> Tensor:
     dims = as_dims(size)

@@ -55,11 +55,10 @@ def item(tensor: torch.Tensor) -> Any:
 def _each_value(tensor: torch.Tensor) -> int:
     """A whole number that the data picks among a few, such as an expert."""
     values = span(tensor) if getattr(tensor, "from_data", False) else None
-    if values is not None and is_integral(tensor.dtype):
-        low, high = values.low, values.high
-        is_fixed = isinstance(low, int) and isinstance(high, int)
-        if is_fixed and (outcome := current().guess(high - low + 1)) is not None:
-            return low + outcome
+    match values:
+        case Span(low=int(low), high=int(high)) if is_integral(tensor.dtype):
+            if (outcome := current().guess(high - low + 1)) is not None:
+                return low + outcome
     raise NoRule("its value is read")
 
 

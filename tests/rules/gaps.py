@@ -8,7 +8,6 @@ import torch
 
 # By design, since another device or dtype may have the kernel.
 _MISSING_KERNEL = r'" not implemented for'
-_ONE_PLAIN_LAYER = (False, 1, 0.0, False, False, False)
 
 
 class Gap(NamedTuple):
@@ -26,42 +25,22 @@ GAPS = [
         lambda: torch.nn.functional.batch_norm(torch.ones(0), None, None, training=True),
     ),
     Gap(
-        "a truth value is taken for a position",
-        "narrow",
-        "start must be an 0-dim integral",
-        lambda: torch.ones(3).narrow(0, torch.ones((), dtype=torch.bool), 1),
-    ),
-    Gap(
-        "the bare recurrent kernels, unlike their layers, stretch a batch of one over the state's",
-        "rnn_tanh rnn_relu",
-        "the given and the expected state",
-        lambda: torch.rnn_tanh(
-            torch.ones(5, 1, 2), torch.ones(1, 4, 2), [torch.ones(2, 2)] * 2, *_ONE_PLAIN_LAYER
-        ),
-    ),
-    Gap(
-        "the parameters of a distribution are not checked",
-        "cauchy exponential geometric log_normal normal uniform",
-        "expects",
-        lambda: torch.ones(2).uniform_(3, -1),
-    ),
-    Gap(
         "weights that are negative or all zero are not noticed",
         "multinomial",
         "invalid multinomial distribution|probability tensor contains",
         lambda: torch.zeros(3).multinomial(2),
     ),
     Gap(
+        "whether a matrix is singular is a matter of data",
+        "lu_factor",
+        "is zero and using it",
+        lambda: torch.linalg.lu_factor(torch.zeros(2, 2)),
+    ),
+    Gap(
         "a complex value is let into a real tensor",
         "masked_fill",
         "cannot be converted to type",
         lambda: torch.ones(2).masked_fill(torch.ones(2) > 0, torch.full((), 1j)),
-    ),
-    Gap(
-        "integers are let require gradients",
-        "requires_grad",
-        "only Tensors of floating point",
-        lambda: torch.arange(2).requires_grad_(),
     ),
     Gap(
         "the limit of 64 axes is not checked",

@@ -72,6 +72,11 @@ def pooling(rank):
     }
 
 
+def observed(op, x):
+    switches, ranges = [ones(1).long(), ones(1).long()], [-ones(()), ones(())]
+    return op(x, *switches, *ranges, ones(1), ones(1).int(), 0.01, 0, 255, 0)
+
+
 def positions(x):
     return torch.arange(x.shape[0])[None]
 
@@ -113,6 +118,14 @@ _CASES = {
     "torch.polygamma torch.special.polygamma": (lambda op, x: op(1, x), "2,L"),
     "Tensor.float_power_": (lambda op, x: op(x, ones(3)), "2,L:float64"),
     "_parse_to": (lambda op, x: x.to(op(x.double())[1]), "2,L"),
+    "conv_tbc": (lambda op, x: op(x, ones(5, 3, 4), ones(4), 1), "L,2,3"),
+    "grid_sampler": (lambda op, x: op(ones(3, 2, 4, 4), x, 0, 1, False), "L,3,5,2"),
+    "fake_quantize_per_tensor_affine": (lambda op, x: op(x, 0.1, 0, 0, 255), "2,L"),
+    "fake_quantize_per_channel_affine": (
+        lambda op, x: op(x, ones(3), ones(3).int(), 1, 0, 255),
+        "2,L",
+    ),
+    "fused_moving_avg_obs_fake_quant": (observed, "2,L"),
     "unbind": (lambda op, x: op(x, 0), "2,L"),
     "unsafe_split": (lambda op, x: op(x, 2), "5,L"),
     "unsafe_split_with_sizes": (lambda op, x: op(x, [1, 2]), "L,2"),

@@ -1,5 +1,7 @@
 import pytest
+import torch
 from oracle import assert_matches_torch
+from sweeps import assert_agrees
 from torch import nn
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -34,3 +36,11 @@ def test_cells(kind):
     assert_matches_torch(
         lambda x, h: cell(x, (h, h) if kind is nn.LSTMCell else h), "N,2", "B,C", upto=4
     )
+
+
+def test_the_bare_kernel_stretches_a_batch_of_one():
+    def bare(x):
+        settings = False, 1, 0.0, False, False, False
+        return torch.rnn_tanh(x.transpose(0, 1), torch.ones(1, 4, 2), [torch.eye(2)] * 2, *settings)
+
+    assert_agrees(bare, "N,5,2", exact=False, upto=6)

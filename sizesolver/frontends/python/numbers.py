@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ import torch
 from sizesolver.algebra.evaluate import evaluate
 from sizesolver.algebra.expr import Computed, Dim, Expr, product
 from sizesolver.algebra.logic import Truth, all_of, at_least, divides, either, eq, negate
+from sizesolver.algebra.proportions import cancel_proportional
 from sizesolver.algebra.ratio import Ratio
 from sizesolver.algebra.recipes import power
 from sizesolver.frontends.python import frames, text
@@ -71,13 +73,16 @@ def _true_divide(left: Number, right: Number) -> Ratio:
     _refuse_zero(right)
     if not current().branch(_not_negative(right)):
         left, right = -left, -right
-    return Ratio.of(left).over_positive(Ratio.of(right))
+    quotient = Ratio.of(left).over_positive(Ratio.of(right))
+    if quotient.fraction is None:
+        return quotient
+    return replace(quotient, fraction=cancel_proportional(*quotient.fraction, current().holds))
 
 
 def _floor_divide(left: Number, right: Number) -> Number:
     _refuse_zero(right)
     if _whole(left, right):
-        return left // right
+        return operator.floordiv(*cancel_proportional(left, right, current().holds))
     left, right = Ratio.of(left), Ratio.of(right)
     if left.exact and right.exact:
         return Ratio.of(_true_divide(left, right).floor(current().holds))

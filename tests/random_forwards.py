@@ -234,7 +234,32 @@ UNDECIDED = [
     "x = nn.Conv1d(4, 4, $unit).to(x)(x)",
 ]
 
-KINDS = (UNDECIDED, LOOPS, COUNTS, LOOKUPS, LAYOUTS, MASKS, DRAWS, CACHES)
+_AT = "at = torch.arange($n);; "
+VALUES = [
+    _TABLE + _AT + "x = x + self.table$i($index).sum()",
+    _TABLE + _AT + "x = x + self.table$i.weight[$index].sum()",
+    _TABLE + _AT + "x = x + self.table$i(($index).clamp(max=$rows - $few + 2)).sum()",
+    _AT + "x = x + x.index_select(2, ($index).flatten()).sum()",
+    _AT + "x = x + x[..., $index].sum()",
+    "x = x[..., : $count]",
+    "x = x.narrow(2, 0, int($count))",
+    "x = F.pad(x, (0, $count))",
+    "x = x + x.unflatten(2, ($count, -1)).sum()",
+    "if $count > $few:;;     x = $step",
+    "torch._assert_async(($count + $few) % $unit != 0)",
+    "rows, n = (torch.tensor(x.shape[1:]) // torch.tensor([2, $few])).tolist();; x = x[..., :n]",
+    "sizes = torch.tensor([$n, $at]);; sizes[0] -= $few;; x = x.narrow(2, 0, sizes.min())",
+    (
+        _TABLE + "grid = torch.stack(torch.meshgrid(torch.arange($few), torch.arange($n),"
+        " indexing='ij'), -1);; grid[..., 0] *= $unit;; x = x + self.table$i(grid.sum(-1)).sum()"
+    ),
+    (
+        _TABLE + "kept = F.pad(mask, (0, -$n % $unit)).ne(0).int()"
+        ";; x = x + self.table$i(kept.cumsum(1) * kept + $few).sum()"
+    ),
+]
+
+KINDS = (UNDECIDED, LOOPS, COUNTS, LOOKUPS, LAYOUTS, MASKS, DRAWS, CACHES, VALUES)
 
 OUTCOMES = {  # every value that a draw can take
     "random.randint(0, 2)": (0, 1, 2),
@@ -291,6 +316,30 @@ _POSITIONS = [
     "torch.where(mask.bool(), mask.cumsum(1), 0)",
     "torch.arange(mask.shape[1]) * mask",
     "torch.cat([mask[:, :2], mask], 1).cumsum(1)",
+]
+_INDICES = [
+    "(at * 0.7).long()",
+    "(at / 3).round().long()",
+    "torch.ceil(at * 1.1).long()",
+    "(at * (13 / len(at))).long()",
+    "(at[:, None] * 0.3 - at / 7).long()",
+    "(at[:, None] - at).abs()",
+    "torch.log(at + 1.0).long()",
+    "at.sqrt().floor().long()",
+    "torch.where(at < 4, at, 4 + (at / 4).log2().long().clamp(max=8))",
+    "torch.where(at > 5, 10 - at, at)",
+    "torch.minimum(at + 3, 2 * len(at) - 5 - at)",
+    "torch.linspace(0, len(at) - 1, 5).long()",
+    "torch.cat([at[2:], at[:3] + 9])",
+]
+_COUNTS = [
+    "torch.ceil(torch.tensor(x.shape[2]) / 3).long()",
+    "(x.shape[2] / torch.tensor(7)).long()",
+    "(torch.tensor(x.shape[2]) * 0.7).long()",
+    "(torch.tensor(x.shape) / 2).round().long()[-1]",
+    "torch.tensor(x.shape[1:]).prod() // 9",
+    "torch.tensor([3, x.shape[2], 2]).cumsum(0)[1] // 4",
+    "torch.arange(x.shape[2]).max()",
 ]
 _LENGTHS = ["mask.sum(1)", "mask.count_nonzero(-1)", "(mask > 0).sum(1)", "mask.cumsum(1)[:, -1]"]
 _RAMPS = ["torch.arange(n)", "torch.ones(4, n)[0]", "torch.linspace(0, 1, n)"]
@@ -365,6 +414,8 @@ def _blanks(rng, index):
         "copy": pick(_COPIES),
         "positions": pick(_POSITIONS),
         "length": pick(_LENGTHS),
+        "index": pick(_INDICES),
+        "count": pick(_COUNTS),
         "draw": pick(list(OUTCOMES)),
         "store": f"{place}{stored}{index}",
         "cache": f"{read}{index}",

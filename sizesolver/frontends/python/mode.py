@@ -21,7 +21,7 @@ from sizesolver.frontends.python.devices import on_cpu
 from sizesolver.frontends.python.growing_list import GrowingList
 from sizesolver.frontends.python.numbers import Real, Shape, Size, for_model
 from sizesolver.frontends.python.origins import Provenance, is_data
-from sizesolver.frontends.python.real_ops import error_of, run_for_real
+from sizesolver.frontends.python.real_ops import error_of, run_for_real, use_of_values
 from sizesolver.frontends.python.run import Run
 from sizesolver.frontends.python.writes import storage_key
 from sizesolver.ir import kernels
@@ -159,7 +159,8 @@ class ShapeMode(TorchFunctionMode):
         if body is None or func in self.entered:
             if self.run.recording:
                 self.run.step = self._begin_step(func, plain_args, plain_kwargs)
-            result = run_for_real(self.run, func, plain_args, plain_kwargs, "has no rule")
+            reason = f"{op_name(self.run.func)} has no rule"
+            result = run_for_real(self.run, func, plain_args, plain_kwargs, reason)
             for tensor in written_by(func, plain_args, plain_kwargs):
                 self._forget_values(tensor)
             if self.run.recording:
@@ -216,10 +217,10 @@ class ShapeMode(TorchFunctionMode):
         except Exception as error:  # a rule that breaks must not pass for a size that fails
             if run.is_failure(error):
                 raise self._as_torch_raises(error, func, args, kwargs) from None
-            why, by_rule = _why_no_rule(op, error), False
+            reason, by_rule = f"{op_name(run.func)} {_why_no_rule(op, error)}", False
             if run.real_factories and not from_data:
-                why = f"builds values that {run.real_factories.source} reads"
-            result = run_for_real(run, func, args, kwargs, why)
+                reason = use_of_values(run.real_factories)
+            result = run_for_real(run, func, args, kwargs, reason)
         if before is not None:
             if target is out:
                 out.dims, result = shape(result), overwrite(out, None)

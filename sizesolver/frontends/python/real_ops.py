@@ -16,20 +16,34 @@ from sizesolver.frontends.python.devices import on_cpu
 from sizesolver.frontends.python.numbers import Shape, concrete
 from sizesolver.frontends.python.run import Run
 from sizesolver.ir import kernels
-from sizesolver.ir.ops import written_by
+from sizesolver.ir.ops import Role, written_by
+from sizesolver.ir.records import Site
 from sizesolver.ir.tensor import UNKNOWN_LAYOUT, ShapeTensor, Span, origin, shape_only, tensors_in
-from sizesolver.rules.api import op_of
+from sizesolver.rules.api import names_with, op_of
 from sizesolver.rules.dtypes import is_integral
 from sizesolver.rules.spans import ramp
 from sizesolver.solver import search
 
+_NUMBERS = ("item", "tolist", "numpy", "__int__", "__index__", "__float__")
 _MOST_ELEMENTS_TO_ASK = 2**24  # in an operand that is only made to learn an exception's type
 
 
-def run_for_real(run: Run, func: Any, args: list[Any], kwargs: dict[str, Any], why: str) -> Any:
-    """`why` completes a sentence about the op, such as "has no rule"."""
+def use_of_values(site: Site) -> str:
+    """The obstacle where the op at `site` needs elements that are not known as formulas."""
+    if site.op in _NUMBERS:
+        use = "reads a number from"
+    elif site.op in names_with(Role.READ):
+        use = "tests"
+    elif site.op in ("__getitem__", "__setitem__"):
+        use = "indexes with"
+    else:
+        use = f"calls {site.op} with"
+    return f"{site.source or 'the model'} {use} a tensor that is computed from sizes"
+
+
+def run_for_real(run: Run, func: Any, args: list[Any], kwargs: dict[str, Any], reason: str) -> Any:
+    """`reason` is the obstacle, if that takes a limit on sizes."""
     site = run.site()
-    reason = f"{site.op} {why}"
     slices = [entry for entry in tree_leaves(args) if isinstance(entry, slice)]
     ends = tensors_in([(entry.start, entry.stop, entry.step) for entry in slices])
     shapes_only = [t for t in tensors_in([args, kwargs, ends]) if type(t) is ShapeTensor]

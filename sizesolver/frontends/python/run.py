@@ -467,7 +467,7 @@ class Run(PythonTracing):
     def wants_values(self) -> None:
         """From now on build tensors such as `arange(h)` for real, as their values are read."""
         if not self.real_factories:
-            self.lessons.real_factories = self.site("")
+            self.lessons.real_factories = self.site()
             raise Restart
 
     def wants_autograd(self) -> None:

@@ -29,7 +29,7 @@ from sizesolver.frontends.python.numbers import (
 )
 from sizesolver.frontends.python.running import current
 from sizesolver.ir.context import active, larger, smaller
-from sizesolver.ir.tensor import ShapeTensor, only_value
+from sizesolver.ir.tensor import Interval, ShapeTensor, only_value
 
 LRU_CACHE = type(lru_cache(len))
 
@@ -39,8 +39,10 @@ _PRETENDERS = (Size, Real, Shape, text.SizeText, draws.Drawn, GrowingList)
 def _converter(original: type, convert: Callable[[Any], Any]) -> Callable[..., Any]:
     def stand_in(*args: Any, **kwargs: Any) -> Any:
         value = args[0] if len(args) == 1 and not kwargs else None
+        if original is int and type(value) is ShapeTensor and type(value.known) is Interval:
+            value = value.long()
         if type(value) is ShapeTensor and (
-            value.draw or value.span or only_value(value) is not None
+            value.draw or value.known or only_value(value) is not None
         ):
             value = value.item()
             args = (value,)

@@ -68,7 +68,7 @@ def continued(sizes: Region, tried: Region) -> Region:
 
 
 def _continued(line: Line, tried: Line) -> Line:
-    if line.ends[1] == math.inf:
+    if tried.ends[1] == math.inf:
         return line
     best, most = line, max(_LEAST_EVIDENCE, line.count() / 2) - 1
     for pattern in _patterns(line, tried):

@@ -230,7 +230,7 @@ def test_padding_modes(mode, numpy_mode, size):
 
 def test_an_answer_with_a_limit():
     def rows(x):
-        return torch.stack([x[:, :, i] + x[:, :, i + 1] for i in range(0, x.shape[2], 2)], 2)
+        return torch.from_numpy(x.numpy()).unflatten(2, (-1, 2)).sum(3)
 
     fit = Fit(rows, "1,1,L", budget=Budget(up_to=12), crop=False)
     assert fit(torch.rand(1, 1, 5)).shape == (1, 1, 3)

@@ -69,6 +69,11 @@ def test_a_loop_limits_only_its_own_name():
         _ = (18, 2, 2) in answer.sizes
 
 
+def test_a_proved_name_keeps_its_own_end():
+    answer = solve(by_clips, "1,1,T,H,H", where="H <= 9", budget=Budget(up_to=17))
+    assert "H = 2, 4, 6, 8 " in str(answer).splitlines()[0]
+
+
 def test_a_second_loop_limits_its_name_too():
     answer = solve(by_clips_and_strips, "1,1,T,H,W", budget=Budget(up_to=12))
     for size in [(t, h, w) for t in (1, 5, 8) for h in (99, 100) for w in range(1, 13)]:

@@ -1,6 +1,9 @@
 """Expressions as sympy objects, as the text that sympy reads back, and as LaTeX."""
 
+import math
+import operator
 from collections import Counter
+from itertools import starmap
 from typing import Any, ClassVar
 
 from sizesolver.algebra.expr import (
@@ -147,10 +150,18 @@ def _remainder(value: Sum, form: type[_Text]) -> str | None:
     return None
 
 
+def _with_ceiling(term: Any, weight: int) -> tuple[Any, int]:
+    """-floor(-x) is ceil(x)."""
+    match term:
+        case Computed(recipe=(math.floor, (operator.neg, inner))) if weight < 0:
+            return (math.ceil, inner), -weight
+    return term, weight
+
+
 def _sum(value: Sum, form: type[_Text]) -> str:
     parts = [
         (weight < 0, f"{abs(weight)}{form.times}" * (abs(weight) != 1) + formula(term, form))
-        for term, weight in value.terms
+        for term, weight in starmap(_with_ceiling, value.terms)
     ]
     if value.constant:
         parts.append((value.constant < 0, str(abs(value.constant))))

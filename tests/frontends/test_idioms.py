@@ -592,3 +592,7 @@ def test_roots_and_logarithms_of_two_names(model):
 
 def test_no_size_is_valid_only_because_a_logarithm_is_followed_no_further():
     assert not solve(outgrown_by_a_power, "2,1,H,H", budget=Budget(up_to=20)).exact
+
+
+def test_a_rounded_logarithm_is_printed_as_it_was_written():
+    assert "ceil(log2(H))" in str(solve(both_sides_to_powers, "2,1,H,4", verify=False))

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
+from copy import copy
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -212,6 +213,7 @@ class Run(PythonTracing):
             if self.limited or (outcome := self.guess(2)) is None:
                 reason = f"{error}, at {self.site('')}"
                 raise NeedsLimit(reason, self._open_names(condition)) from None
+            self.region = copy(self.region)  # what rules keep for it is for this outcome alone
             return bool(outcome)
         self.last_test = condition if kept else negate(condition)
         self.after_data_test = self.after_data_test and frames.about_to_raise()

@@ -118,3 +118,9 @@ def subexpressions(root: Node) -> Iterator[Node]:
         elif part not in seen:
             seen.add(part)
             stack.append((part, iter(part.parts)))
+
+
+def is_opaque(value: Any) -> bool:
+    """Whether part of `value` is known only by its bounds."""
+    nodes = subexpressions(value) if isinstance(value, Node) and not value.linear else ()
+    return any(isinstance(node, Arbitrary | Computed) for node in nodes)

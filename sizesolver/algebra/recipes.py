@@ -1,5 +1,6 @@
 """What can be told of a recipe without running it: its range, and the powers that it rounds to."""
 
+import ctypes
 import math
 import operator
 from collections.abc import Callable
@@ -12,6 +13,10 @@ Interval = tuple[Any, Any]  # numbers, which may be infinite floats
 _ANYTHING = (-math.inf, math.inf)
 _LOGARITHMS = (math.log, math.log2, math.log10)
 _ROUNDINGS = (math.floor, round)
+
+
+def float32(value: float) -> float:
+    return ctypes.c_float(value).value
 
 
 def recipe_range(recipe: Any, ends_of: Callable[[Expr], Interval]) -> Interval:
@@ -31,7 +36,7 @@ def _corners(function: Any, first: Interval, *others: Interval) -> list[Any]:
     """Values among which are the least and the greatest."""
     if function in _ROUNDINGS:
         return [end if math.isinf(end) else function(end) for end in first]
-    if function in (operator.neg, math.sqrt, *_LOGARITHMS) and not others:
+    if function in (operator.neg, float32, math.sqrt, *_LOGARITHMS) and not others:
         return [function(end) for end in first]
     if len(others) == 1:
         ((low, high),) = others

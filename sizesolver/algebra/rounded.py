@@ -14,24 +14,16 @@ from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from sizesolver.algebra.bounds import bounds
 from sizesolver.algebra.expr import Computed, Dim, Expr, cancel
 from sizesolver.algebra.logic import divides, either
 from sizesolver.algebra.ratio import Ratio
+from sizesolver.algebra.recipes import float32
 
 LARGEST_WHOLE = 2**24  # float32 holds every integer up to this
 _USUAL_SIZE = 256  # where rounding already matters at this size, nothing is claimed
 _LARGEST_DENOMINATOR = 2**16
-_LARGEST_FLOAT32 = float(np.finfo(np.float32).max)
 _SMALL_NUMERATOR = 8
-
-
-def float32(value: float) -> float:
-    if abs(value) > _LARGEST_FLOAT32:
-        return math.copysign(math.inf, value)
-    return float(np.float32(value))
 
 
 def magnitude(value: Dim) -> float:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -241,8 +242,21 @@ def stride(input: Tensor, dim: int | None = None) -> Dim | tuple[Dim, ...]:
 
     found, *others = map(strides_of, [input] if strides_of(input) else settled(input))
     if found is None or not all(o and holds(all_of(*map(eq, o, found))) for o in others):
-        raise current().untraceable("the model reads strides that are not known")
+        found = _strides_of_long_axes(input, asked)
     return found if dim is None else found[0]
+
+
+def _strides_of_long_axes(input: Tensor, axes: Sequence[int]) -> tuple[Dim, ...]:
+    """Of an axis of size 1 it may be any number, as it leads to no other element."""
+    dims = shape(input)
+    with suppress(NoRule):
+        if type(layout(input)) is Loose and holds(all_of(*[size >= 1 for size in dims])):
+            strides = order_and_strides(input)[1]
+            return tuple(
+                current().count(0, None) if branch(eq(dims[axis], 1)) else strides[axis]
+                for axis in axes
+            )
+    raise current().untraceable("the model reads strides that are not known")
 
 
 @rule("Tensor.element_size", "Tensor.itemsize.__get__")

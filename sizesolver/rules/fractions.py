@@ -12,7 +12,8 @@ from functools import reduce
 from sizesolver.algebra.bounds import bounds
 from sizesolver.algebra.expr import Dim
 from sizesolver.algebra.logic import Truth
-from sizesolver.algebra.rounded import Rounded, float32
+from sizesolver.algebra.recipes import float32, recipe_range
+from sizesolver.algebra.rounded import Rounded
 from sizesolver.ir.context import choose, holds, larger, smaller
 from sizesolver.ir.tensor import Interval, Span
 
@@ -154,7 +155,7 @@ def rising(
         return Rounded.of(widened)
 
     def apply(a: Interval) -> Interval | None:
-        low, high = _extent(a.low)[0], _extent(a.high)[1]
+        low, high = extent(a.low)[0], extent(a.high)[1]
         if start <= 0 and low < 0 and is_at_least(a.low, 0):
             low = 0
         return between(at(low, -1), at(max(low, high), 1), False) if low >= start else None
@@ -162,7 +163,7 @@ def rising(
     return apply
 
 
-def _extent(value: Rounded) -> tuple[float, float]:
+def extent(value: Rounded) -> tuple[float, float]:
     """Numbers that it lies between at every size."""
     if value.number is not None:
         return value.number, value.number
@@ -170,8 +171,14 @@ def _extent(value: Rounded) -> tuple[float, float]:
         low, high = bounds(value.whole, {})
     else:
         low, high = bounds(floor(value), {})[0], bounds(ceil(value), {})[1]
-    is_size = value.meant is not None
-    return (max(low, -_LARGEST_INT), min(high, _LARGEST_INT)) if is_size else (low, high)
+    if value.meant is not None:
+        low, high = _as_sizes(low, high)
+    least, most = recipe_range(value.recipe, lambda size: _as_sizes(*bounds(size, {})))
+    return max(low, least), min(high, most)
+
+
+def _as_sizes(low: float, high: float) -> tuple[float, float]:
+    return max(low, -_LARGEST_INT), min(high, _LARGEST_INT)
 
 
 def _by_sides(rounding: Rounding) -> Rounding:

@@ -195,23 +195,28 @@ def unfold(input: Tensor, dimension: Dim, size: Dim, step: Dim) -> Tensor:
 
 @rule("as_strided")
 def as_strided(input: Tensor, size: Any, stride: Any, storage_offset: Any = None) -> Tensor:
-    dims, strides, memory = new_sizes(size), new_sizes(stride), layout(input)
+    dims, strides = new_sizes(size), new_sizes(stride)
     require(len(dims) == len(strides), "each size needs one stride")
-    if memory is UNKNOWN_LAYOUT or storage_offset not in (None, 0):
-        raise NoRule
     reach = sum((n - 1) * step for n, step in zip(dims, strides, strict=True))
-    old, own = shape(input), order_and_strides(input)[1]
-    extent = sum((n - 1) * step for n, step in zip(old, own, strict=True))
-    if memory is None or memory.strides is None:
-        extent = product(old) - 1
-    # The storage may be larger than the tensor, so a longer reach is not known to fail.
-    if not holds(any_of(*[eq(n, 0) for n in dims], reach <= extent)):
-        raise NoRule
+    for known in settled(input) if layout(input) is UNKNOWN_LAYOUT else [input]:
+        if layout(known) is UNKNOWN_LAYOUT or storage_offset not in (None, 0):
+            raise NoRule
+        # The storage may be larger than the tensor, so a longer reach is not known to fail.
+        if not holds(any_of(*[eq(n, 0) for n in dims], reach <= _extent(known))):
+            raise NoRule
     order = _by_stride(strides)
     memory = UNKNOWN_LAYOUT if order is None else Layout(order, strides)
     if isinstance(input, ShapeTensor):
         spans.overwrite(input, None)  # the view may be written to
     return new_tensor(dims, input.dtype, memory)
+
+
+def _extent(tensor: Tensor) -> Dim:
+    """How far in memory the last element lies from the first."""
+    dims, memory = shape(tensor), layout(tensor)
+    if memory is None or memory.strides is None:
+        return product(dims) - 1
+    return sum((n - 1) * step for n, step in zip(dims, memory.strides, strict=True))
 
 
 def _by_stride(strides: Sequence[Dim]) -> tuple[int, ...] | None:

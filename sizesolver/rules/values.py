@@ -1,5 +1,7 @@
 """Reading a tensor's elements into Python."""
 
+import math
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -9,8 +11,8 @@ from sizesolver.algebra.logic import all_of, eq, ne
 from sizesolver.algebra.ratio import Ratio
 from sizesolver.ir.context import NoRule, branch, current, pin, require
 from sizesolver.ir.ops import Growth, Role
-from sizesolver.ir.tensor import Span, Values, new_tensor, only_value, origin, shape, span
-from sizesolver.rules import cells
+from sizesolver.ir.tensor import Interval, Span, Values, new_tensor, only_value, origin, shape, span
+from sizesolver.rules import cells, fractions
 from sizesolver.rules.api import rules_with
 from sizesolver.rules.broadcasting import broadcast
 from sizesolver.rules.dtypes import is_integral
@@ -49,7 +51,21 @@ def item(tensor: torch.Tensor) -> Any:
         return truth(tensor)
     if tensor.is_floating_point() and getattr(tensor, "from_data", False):
         return new_tensor((), tensor.dtype)  # computes and compares as the float would
-    return _each_value(tensor)
+    with suppress(NoRule):
+        return _each_value(tensor)
+    return _any_within(values, tensor.dtype)
+
+
+def _any_within(values: Values | None, dtype: torch.dtype) -> Any:
+    """A number of which only bounds are known. What follows has to work for each."""
+    if isinstance(values, Interval):
+        low, high = fractions.extent(values.low)[0], fractions.extent(values.high)[1]
+        if math.isfinite(high - low):
+            return Ratio((float, current().count(math.floor(low), math.ceil(high) + 1)))
+    elif values is not None:
+        number = current().count(values.low, values.high)
+        return _number(Span(number, number), dtype)
+    raise NoRule("its value is read")
 
 
 def _each_value(tensor: torch.Tensor) -> int:
@@ -65,9 +81,10 @@ def _each_value(tensor: torch.Tensor) -> int:
 @rule("Tensor.__int__", "Tensor.__index__", on_numbers=int)
 def integer(tensor: torch.Tensor) -> int:
     element = _only_element(tensor)
+    if element is not None or cells.known(tensor) is not None:
+        current().leaving_symbols()
     if element is None:
         return _each_value(tensor)
-    current().leaving_symbols()
     return pin(element)
 
 

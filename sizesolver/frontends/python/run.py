@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import torch
 
 from sizesolver.algebra.bounds import bounds
-from sizesolver.algebra.evaluate import evaluate, subexpressions
+from sizesolver.algebra.evaluate import evaluate, is_opaque, subexpressions
 from sizesolver.algebra.expr import Arbitrary, Condition, Dim, Expr, Reach, is_arbitrary
 from sizesolver.algebra.logic import Truth, either, eq, negate
 from sizesolver.algebra.ratio import Ratio
@@ -205,6 +205,8 @@ class Run(PythonTracing):
     def branch(self, condition: Truth) -> bool:
         if isinstance(condition, bool):
             return condition
+        if is_opaque(condition) and frames.may_take_extreme():
+            self.leaving_symbols()
         if is_arbitrary(condition):
             return self._branch_on_arbitrary(condition)
         try:
@@ -353,8 +355,6 @@ class Run(PythonTracing):
             for outcome, side in ((True, condition), (False, negate(condition))):
                 if arbitrary.always(self.region, side, facts):
                     return outcome
-        if frames.may_take_extreme():
-            self.leaving_symbols()
         if len(self.facts) >= _MOST_FACTS:
             raise self.untraceable("counts or turns are tested too often")
         self.lessons.data_test, self.after_data_test = self.site(""), False

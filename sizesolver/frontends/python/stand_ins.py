@@ -13,7 +13,8 @@ import torch
 from torch.autograd.profiler import record_function
 from torch.utils._pytree import tree_leaves
 
-from sizesolver.algebra.expr import Computed, Dim, is_arbitrary
+from sizesolver.algebra.evaluate import is_opaque
+from sizesolver.algebra.expr import Computed, Dim
 from sizesolver.algebra.ratio import Ratio
 from sizesolver.frontends.python import contractions, draws, keys, loops, text
 from sizesolver.frontends.python.growing_list import GrowingList
@@ -81,12 +82,12 @@ def _range(*args: Any) -> Any:
 
 
 def _extreme(original: Callable[..., Any], pick: Callable[[Dim, Dim], Dim]) -> Callable[..., Any]:
-    """Both sides of a test on a count would be followed, and a detector makes hundreds."""
+    """A test on a count, say, would fork for nothing, and a detector makes hundreds."""
 
     def stand_in(*args: Any, **options: Any) -> Any:
         given = args[0] if len(args) == 1 and type(args[0]) in (list, tuple, Shape) else args
         are_sizes = not options and len(given) > 1 and {*map(type, given)} <= {int, Size}
-        if are_sizes and any(map(is_arbitrary, sizes := list(map(from_model, given)))):
+        if are_sizes and any(map(is_opaque, sizes := list(map(from_model, given)))):
             return for_model(reduce(pick, sizes))
         return original(*args, **options)
 

@@ -224,6 +224,8 @@ def setitem(input: Tensor, index: Any, value: Any) -> None:
     elif given:
         require_stretches(_without_leading_ones(given, len(view.dims)), view.dims)
         require_writable(view)
+    if any(map(_picks_nothing, tensors.values())):
+        return
     if _reaches_all(index, shape(input)):
         spans.overwrite(input, spans.some_of(spans.values_of(value)))
     elif slices and not tensors and view.known is not None and _positions_known(index):
@@ -232,6 +234,11 @@ def setitem(input: Tensor, index: Any, value: Any) -> None:
         spans.overwrite_some(input, value)
     else:
         fill_with(input, value if len(given) <= len(shape(input)) and None not in axes else None)
+
+
+def _picks_nothing(index: Tensor) -> bool:
+    values = span(index) if index.dtype in _MASKS else None
+    return values is not None and values.low == values.high == 0
 
 
 def _reaches_all(index: Any, dims: Sequence[Dim]) -> bool:

@@ -58,6 +58,21 @@ def a_loop_over_classes(x):
     return out[5]
 
 
+def some_of(places):
+    return places[:0] if len(places) < 2 else places[places % 2 == 0]
+
+
+def a_helper_with_several_paths(x):
+    places = torch.where(x[0] > 0.5)[0]
+    for _ in range(8):
+        places = some_of(places)
+    return x[1, places] * x[0, 6]
+
+
+def a_length_read_from_the_data(x):
+    return x[:, : x[0].argmax().item()].sum() * x[0, 2]
+
+
 def a_source_that_may_run_out(x):
     return x.masked_scatter(x > 0, torch.ones(16))
 
@@ -75,6 +90,8 @@ def positions_of_what_is_kept(x):
         the_best_few,
         nothing_found_returns_early,
         a_loop_over_classes,
+        a_helper_with_several_paths,
+        a_length_read_from_the_data,
         a_source_that_may_run_out,
         positions_of_what_is_kept,
     ],

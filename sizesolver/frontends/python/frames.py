@@ -78,6 +78,21 @@ def _model_frames() -> Iterator[FrameType]:
     return foreign_frames(skip=lambda file: not is_model_file(file))
 
 
+def name_of(code: CodeType) -> tuple[str, str]:
+    """The same for code and its instrumented copy."""
+    return code.co_filename, code.co_qualname
+
+
+def helper_in_progress() -> tuple[CodeType, FrameType] | None:
+    """The outermost plain function below the model's innermost method, and its caller."""
+    found = None
+    for frame, caller in itertools.pairwise(_model_frames()):
+        if frame.f_code.co_varnames[:1] == ("self",):
+            break
+        found = frame.f_code, caller
+    return found
+
+
 def closure_of(function: FunctionType) -> list[Any]:
     """What is in each of its cells; None for one that is not assigned yet."""
     return [

@@ -36,6 +36,7 @@ class Lessons:
     has_generalised: bool = False
     first_turns: dict[Site, int] = field(default_factory=dict)  # before a loop's shapes settle
     looping_code: set[tuple[str, str]] = field(default_factory=set)  # by file and name
+    forking_code: set[tuple[str, str]] = field(default_factory=set)  # that tests counts
 
     @property
     def may_guess(self) -> bool:

@@ -124,14 +124,10 @@ def new_list(made: list[Any]) -> list[Any]:
     if run is None or not run.lessons.looping_code:
         return made
     frame = next(frames.foreign_frames())
-    if _code_name(frame) not in run.lessons.looping_code:
+    if frames.name_of(frame.f_code) not in run.lessons.looping_code:
         return made
     run.lists.append(GrowingList(made, frame))
     return run.lists[-1]  # type: ignore[no-any-return]
-
-
-def _code_name(frame: FrameType) -> tuple[str, str]:
-    return frame.f_code.co_filename, frame.f_code.co_qualname
 
 
 def _shows_all_state(frame: FrameType) -> bool:
@@ -145,8 +141,8 @@ def _shows_all_state(frame: FrameType) -> bool:
         return False
     if not code_flow.has_step(code, "BUILD_LIST"):
         return True
-    is_new = _code_name(frame) not in run.lessons.looping_code
-    run.lessons.looping_code.add(_code_name(frame))
+    is_new = frames.name_of(frame.f_code) not in run.lessons.looping_code
+    run.lessons.looping_code.add(frames.name_of(frame.f_code))
     run.leaving_symbols()
     if is_new:
         raise Restart

@@ -1,4 +1,4 @@
-"""Joining the paths through a module when it returns, so that branches add instead of multiply."""
+"""Joining the paths through a call when it returns, so that branches add instead of multiply."""
 
 from __future__ import annotations
 
@@ -6,31 +6,40 @@ import math
 from collections import OrderedDict
 from collections.abc import Iterator
 from functools import partial
+from types import FunctionType
 from typing import Any, NamedTuple
 
 import torch
-from torch import nn
 from torch.overrides import handle_torch_function
 from torch.utils._pytree import tree_flatten, tree_unflatten
 
 from sizesolver.algebra.bounds import bounds
-from sizesolver.algebra.expr import Dim, with_ceilings
-from sizesolver.algebra.logic import Compare, Truth, eq
+from sizesolver.algebra.expr import (
+    Arbitrary,
+    Condition,
+    Dim,
+    is_arbitrary,
+    product,
+    with_ceilings,
+)
+from sizesolver.algebra.logic import Compare, Truth, all_of, eq
 from sizesolver.frontends.python import frames
 from sizesolver.frontends.python.numbers import Real, Shape, Size, from_model
 from sizesolver.frontends.python.origins import of_input
 from sizesolver.frontends.python.run import Fork, Run, Scope
 from sizesolver.ir.context import MODEL_ERRORS
-from sizesolver.ir.tensor import Origin, ShapeTensor, new_tensor, tensors_in
+from sizesolver.ir.tensor import Origin, ShapeTensor, new_tensor, shape_only, tensors_in
 from sizesolver.rules.api import RULES
 from sizesolver.rules.layouts import join_layouts
 from sizesolver.sets.region import Region
+from sizesolver.solver.arbitrary import always
 
 _VALUES = {type(None), bool, int, float, str, Size, Real, Shape, torch.Size, torch.dtype}
 
 
 class _Outcome(NamedTuple):
     fork: Fork  # where its path ended
+    facts: tuple[Condition, ...]
     value: Any
 
 
@@ -38,14 +47,16 @@ class _Differ(Exception):
     """Two results cannot be written as one."""
 
 
-class ModuleCall:
-    """Calls a module once for each path through it, and goes on with as many as agree.
+class JoiningCall:
+    """Calls a module or a function once for each path through it, and goes on with all that agree.
 
     The rest are left to the enclosing call, which runs again for them.
     """
 
-    def __init__(self, run: Run, module: nn.Module, path: str, args: Any, kwargs: Any) -> None:
-        self.run, self.module, self.args, self.kwargs = run, module, args, kwargs
+    def __init__(self, run: Run, callee: Any, path: str, args: Any, kwargs: Any) -> None:
+        self.run, self.callee, self.args, self.kwargs = run, callee, args, kwargs
+        self.is_module = type(callee) is not FunctionType
+        run.scopes[-1].visits[path] += 1
         self.scope = Scope(path, facts=run.facts)
         self.entry, self.ops = run.here(), run.ops
         self.changes = len(run.reshaped_in_place), run.journal.writes, len(run.isolation.entered)
@@ -60,7 +71,7 @@ class ModuleCall:
             value, error = self._attempt()
             while (scope.forks or outcomes) and self._is_repeatable():
                 if error is None:
-                    outcomes.append(_Outcome(run.here(), value))
+                    outcomes.append(_Outcome(run.here(), run.facts, value))
                 elif frames.inside_try():  # the caller has to see this error for itself
                     run.scopes[-2].forks.append(run.here())
                 else:
@@ -81,9 +92,10 @@ class ModuleCall:
                 run.scopes[-1].tests += scope.tests
 
     def _attempt(self) -> tuple[Any, BaseException | None]:
-        module, call = self.module, self.module._call_impl
-        if type(module) in RULES:
-            call = partial(handle_torch_function, type(module), (), module)
+        callee = self.callee
+        call = callee._call_impl if self.is_module else callee
+        if type(callee) in RULES:
+            call = partial(handle_torch_function, type(callee), (), callee)
         try:
             return self.run.isolation.watched(call, *self.args, **self.kwargs), None
         except MODEL_ERRORS as error:
@@ -100,33 +112,32 @@ class ModuleCall:
             and run.journal.writes == self.changes[1]
             and (self.arguments is None or self.arguments == _frozen(given))
             and reshaped.isdisjoint(map(id, tensors_in(given)))
-            and run.isolation.sandbox.is_unchanged(self.module)
+            and (not self.is_module or run.isolation.sandbox.is_unchanged(self.callee))
             and not run.isolation.outside_changed(self.changes[2])
         )
 
     def _merged(self, outcomes: list[_Outcome]) -> Any:
-        (first, value), *others = outcomes
-        joined, region, apart = self._joined(first.region, value, others)
+        first, others = outcomes[0].fork, outcomes[1:]
+        joined, region, apart = self._joined(outcomes[0], others)
         if apart:  # a later fork retraces the first's data and draws, so it can stand for no other
             alike = [other for other in others if other.fork.data_choices == first.data_choices]
             if len(alike) < len(others):
-                joined, region, apart = self._joined(first.region, value, alike)
-                apart += [fork for fork, _ in others if fork.data_choices != first.data_choices]
+                joined, region, apart = self._joined(outcomes[0], alike)
+                apart += [o.fork for o in others if o.fork.data_choices != first.data_choices]
         self.scope.forks += apart
         self.run.follow((self.entry if others and not apart else first)._replace(region=region))
         return joined
 
-    def _joined(
-        self, region: Region, value: Any, others: list[_Outcome]
-    ) -> tuple[Any, Region, list[Fork]]:
+    def _joined(self, first: _Outcome, others: list[_Outcome]) -> tuple[Any, Region, list[Fork]]:
         apart = []
-        for fork, other in others:
+        for other in others:
             try:
-                value = _join(self.run, region, value, fork.region, other)
-                region |= fork.region
+                value = _join(self.run, first, other)
+                region = first.fork.region | other.fork.region
+                first = _Outcome(first.fork._replace(region=region), self.scope.facts, value)
             except _Differ:
-                apart.append(fork)
-        return value, region, apart
+                apart.append(other.fork)
+        return first.value, first.fork.region, apart
 
 
 def _frozen(value: Any) -> Any:
@@ -139,19 +150,35 @@ def _frozen(value: Any) -> Any:
     return [_frozen(item) for item in value] if kind in (tuple, list) else object()
 
 
-def _join(run: Run, region: Region, value: Any, other_region: Region, other: Any) -> Any:
-    holds = run.solver.holds
+def _join(run: Run, first: _Outcome, second: _Outcome) -> Any:
+    counts: dict[tuple[Dim, Dim], Dim] = {}
+
+    def holds(outcome: _Outcome, truth: Truth) -> bool:
+        if is_arbitrary(truth):
+            return always(outcome.fork.region, truth, outcome.facts)
+        return run.solver.holds(outcome.fork.region, truth)
 
     def dim(one: Dim, two: Dim) -> Dim:
         for both in _common_formulas(one, two, run.scopes[-1].tests):
-            if holds(region, eq(both, one)) and holds(other_region, eq(both, two)):
+            if holds(first, eq(both, one)) and holds(second, eq(both, two)):
                 return both
+        if (one, two) not in counts:
+            counts[one, two] = either_count(one, two)
+        return counts[one, two]
+
+    def either_count(one: Dim, two: Dim) -> Dim:
+        """A new count, if the bound of one side's holds for the other too."""
+        for high in (side.high for side in (one, two) if isinstance(side, Arbitrary)):
+            sides = zip((first, second), (one, two), strict=True)
+            if high is not None and all(holds(o, all_of(n >= 0, n <= high)) for o, n in sides):
+                return run.count(0, high)
         raise _Differ
 
     def leaf(one: Any, two: Any) -> Any:
-        kinds = {type(one), type(two)}
         if one is two:
             return one
+        one, two = _as_shape_only(one), _as_shape_only(two)
+        kinds = {type(one), type(two)}
         if kinds <= {int, Size}:
             joined = dim(from_model(one), from_model(two))
             return joined if isinstance(joined, int) else Size(joined)
@@ -159,7 +186,9 @@ def _join(run: Run, region: Region, value: Any, other_region: Region, other: Any
             return Shape(map(leaf, one, two))
         if kinds == {ShapeTensor} and _alike(one, two):
             tensor = new_tensor(list(map(dim, one.dims, two.dims)), one.kind)
-            join_layouts(tensor, (one, two), (region, other_region))
+            join_layouts(tensor, (one, two), (first.fork.region, second.fork.region))
+            if is_arbitrary(product(tensor.dims)):  # an empty side has no say in the values
+                one, two = two if 0 in one.dims else one, one if 0 in two.dims else two
             same_span = one.span == two.span and type(one.span) is type(two.span)
             tensor.span = one.span if same_span else None
             tensor.origin = _joined_origin(one, two)
@@ -169,10 +198,16 @@ def _join(run: Run, region: Region, value: Any, other_region: Region, other: Any
             return one
         raise _Differ
 
-    (leaves, structure), (other_leaves, other_structure) = tree_flatten(value), tree_flatten(other)
+    leaves, structure = tree_flatten(first.value)
+    other_leaves, other_structure = tree_flatten(second.value)
     if structure != other_structure:
         raise _Differ
     return tree_unflatten(list(map(leaf, leaves, other_leaves)), structure)
+
+
+def _as_shape_only(value: Any) -> Any:
+    """What a path returns where it has found nothing is often a real, empty tensor."""
+    return shape_only(value) if type(value) is torch.Tensor and not value.numel() else value
 
 
 def _joined_origin(one: ShapeTensor, two: ShapeTensor) -> Origin:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from copy import copy
 from dataclasses import dataclass, field, replace
@@ -66,6 +66,7 @@ class Scope:
 
 class Run(PythonTracing):
     isolation: Isolation
+    call_joining: Callable[..., Any]  # calls a function so that its paths are joined
 
     def __init__(self, lessons: Lessons, trace: Trace, root: Scope, fork: Fork) -> None:
         self.lessons, self.trace, self.solver = lessons, trace, trace.solver
@@ -357,10 +358,20 @@ class Run(PythonTracing):
                     return outcome
         if len(self.facts) >= _MOST_FACTS:
             raise self.untraceable("counts or turns are tested too often")
+        self._join_paths_sooner()
         self.lessons.data_test, self.after_data_test = self.site(""), False
         outcome = not self._choose(2, drawn=False)
-        self.facts += (condition if outcome else negate(condition),)
+        fact: Any = condition if outcome else negate(condition)
+        self.facts += (fact,)
         return outcome
+
+    def _join_paths_sooner(self) -> None:
+        """A helper such as `batched_nms` takes several paths to one kind of result."""
+        code, caller = frames.helper_in_progress() or (None, None)
+        if code and caller and frames.name_of(code) not in self.lessons.forking_code:
+            self.lessons.forking_code.add(frames.name_of(code))
+            self.lessons.subject.swaps.request(caller)
+            raise Restart
 
     # Failures
 

@@ -20,6 +20,7 @@ class PythonTracing(context.Tracing, Protocol):
     caches: dict[int, Any]
     lessons: Any
     isolation: Any
+    call_joining: Callable[..., Any]
     choices: int
     open_loops: list[Site]
     lists: list[Any]

@@ -16,7 +16,7 @@ from torch.utils._pytree import tree_leaves
 from sizesolver.algebra.evaluate import is_opaque
 from sizesolver.algebra.expr import Computed, Dim
 from sizesolver.algebra.ratio import Ratio
-from sizesolver.frontends.python import contractions, draws, keys, loops, text
+from sizesolver.frontends.python import contractions, draws, frames, keys, loops, text
 from sizesolver.frontends.python.growing_list import GrowingList
 from sizesolver.frontends.python.instrumenting import Filters
 from sizesolver.frontends.python.numbers import (
@@ -166,6 +166,9 @@ def _callee(function: Any) -> Any:
     kind = type(function)
     if kind is FunctionType and contractions.is_the_search(function):
         return partial(contractions.in_one_step, function)
+    if kind is FunctionType and frames.name_of(function.__code__) in current().lessons.forking_code:
+        may_reach_modules = function.__closure__ or "copied_from" in vars(function)
+        return function if may_reach_modules else partial(current().call_joining, function)
     if kind is LRU_CACHE:
         return partial(keys.uncached, function)
     if (

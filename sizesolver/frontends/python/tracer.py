@@ -18,7 +18,7 @@ from sizesolver.frontends.python.fused import as_if_fused
 from sizesolver.frontends.python.guesses import Guesses, some_size_runs_and_fails
 from sizesolver.frontends.python.isolation import Isolation
 from sizesolver.frontends.python.lessons import Lessons
-from sizesolver.frontends.python.merging import ModuleCall
+from sizesolver.frontends.python.merging import JoiningCall
 from sizesolver.frontends.python.mode import ShapeMode
 from sizesolver.frontends.python.numbers import for_model
 from sizesolver.frontends.python.run import Fork, Run, Scope
@@ -81,8 +81,7 @@ class Tracer(Lessons):
                 run.trace.calls.append(call)
             isolation.check()
             isolation.has_python_backward |= bool(module._backward_hooks)
-            run.scopes[-1].visits[path] += 1
-            value = ModuleCall(run, module, path, args, kwargs).result()
+            value = JoiningCall(run, module, path, args, kwargs).result()
             value = as_if_fused(module, args, kwargs, value)
             if self.record or path in self.watch:
                 run.trace.results.append(_result(path, run, value))
@@ -90,8 +89,12 @@ class Tracer(Lessons):
                 call.end, call.returned = len(run.trace.steps), run.trace.results[-1]
             return value
 
+        def call_function(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+            call = JoiningCall(run, function, run.scopes[-1].path, args, kwargs)
+            return isolation.unwatched(call.result)
+
         with Isolation(self.subject, intercept, self.deadline) as isolation:
-            run.isolation = isolation
+            run.isolation, run.call_joining = isolation, call_function
             token = context.active.set(run)
             try:
                 inputs = inputs_of(self.subject, partial(self._input, run))

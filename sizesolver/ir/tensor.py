@@ -36,9 +36,11 @@ class Span(NamedTuple):
     attained: bool = True  # a non-empty tensor really holds both bounds
     steps: tuple[int, ...] | None = None  # per axis, where neighbours always differ by that much
     cells: Cells | None = None
+    # Per axis: 1 if `low` lies at its start and `high` at its end; -1 the reverse; 0 all along.
+    rises: tuple[int, ...] | None = None
 
 
-class Interval(NamedTuple):
+class FloatSpan(NamedTuple):
     """Bounds on the elements of a tensor of floats that need not be whole, and are not NaN."""
 
     low: Rounded
@@ -47,7 +49,7 @@ class Interval(NamedTuple):
     cells: Cells | None = None
 
 
-Values = Span | Interval
+Values = Span | FloatSpan
 
 
 class Cells(NamedTuple):
@@ -119,7 +121,7 @@ class ShapeTensor(torch.Tensor):
     @property
     def span(self) -> Span | None:
         """The same, if they are whole numbers."""
-        return None if type(self._known) is Interval else self._known  # type: ignore[return-value]
+        return None if type(self._known) is FloatSpan else self._known  # type: ignore[return-value]
 
     @span.setter
     def span(self, values: Span | None) -> None:

@@ -38,7 +38,7 @@ def window(input: Tensor, axes: Sources, slices: Slices | None = None) -> ShapeT
     if values is not None:
         view.known = cells.arranged(cells.sliced(values, old, slices), axes)
         if type(input) is ShapeTensor:
-            view.window_on = input, partial(cells.written, input, slices)
+            view.window_on = input, partial(cells.written, input, axes, slices)
     as_view(view, input, lambda known: _window_layout(known, axes, slices, dims))
     return spans.share_memory(view, input)
 

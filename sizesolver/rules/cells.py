@@ -193,12 +193,23 @@ def _sliced_ramp(values: Values, dims: Sequence[Dim], slices: Slices) -> Values 
     return spans.ramp(first, steps, sizes_in(dims, slices))
 
 
+def _is_sloped(values: Span) -> bool:
+    return values.steps is not None or values.rises is not None
+
+
+def _resloped(values: Span, change: Callable[[tuple[int, ...]], list[int]]) -> Span:
+    steps, rises = (
+        None if old is None else tuple(change(old)) for old in (values.steps, values.rises)
+    )
+    return values._replace(steps=steps, rises=rises)
+
+
 def arranged(values: Values | None, axes: Sequence[int | None]) -> Values | None:
     """With the axes in another order. One that is None is new, and one left out has size 1."""
     if values is None:
         return None
-    if isinstance(values, Span) and values.steps is not None:
-        return values._replace(steps=tuple(0 if a is None else values.steps[a] for a in axes))
+    if isinstance(values, Span) and _is_sloped(values):
+        return _resloped(values, lambda slopes: [0 if a is None else slopes[a] for a in axes])
     cells = values.cells
     if cells is None:
         return values
@@ -213,9 +224,8 @@ def arranged(values: Values | None, axes: Sequence[int | None]) -> Values | None
 
 
 def flipped(values: Values | None, axes: Sequence[int]) -> Values | None:
-    if isinstance(values, Span) and values.steps is not None:
-        steps = [-step if axis in axes else step for axis, step in enumerate(values.steps)]
-        return values._replace(steps=tuple(steps))
+    if isinstance(values, Span) and _is_sloped(values):
+        return _resloped(values, lambda old: [-n if a in axes else n for a, n in enumerate(old)])
     if values is None or values.cells is None:
         return values
     cells = values.cells
@@ -250,7 +260,7 @@ def regrouped(values: Values | None, old: Sequence[Dim], dims: Sequence[Dim]) ->
     if is_small(dims) and (parts := elements(values, old)):
         return of_elements(dims, parts)
     if values.cells is None:
-        return spans.shuffled(values)
+        return _by_ends(values, old, dims)
     places = {(product(dims[:axis]), size): axis for axis, size in enumerate(dims)}
     cuts: list[tuple[Dim, ...]] = [()] * len(dims)
     for axis, runs in enumerate(values.cells.cuts):
@@ -259,8 +269,20 @@ def regrouped(values: Values | None, old: Sequence[Dim], dims: Sequence[Dim]) ->
             if place is None or any(cuts[place:]):
                 return spans.shuffled(values)
             cuts[place] = runs
-    kept: Any = tuple(map(spans.shuffled, values.cells.parts))
+    sizes = (
+        [sizes_in(whole, cell) for cell in each_cell(grid)]
+        for whole, grid in ((old, values.cells.cuts), (dims, cuts))
+    )
+    kept: Any = tuple(map(_by_ends, values.cells.parts, *sizes))
     return values._replace(cells=Cells(tuple(cuts), kept))
+
+
+def _by_ends(values: Values, old: Sequence[Dim], dims: Sequence[Dim]) -> Values | None:
+    """A reshape leaves the first element first, and the last one last."""
+    signs = set(spans.rises_of(values, old) or ()) - {0} if isinstance(values, Span) else set()
+    if not isinstance(values, Span) or len(signs) != 1:
+        return spans.shuffled(values)
+    return Span(values.low, values.high, rises=(signs.pop(),) * len(dims))
 
 
 def elements(values: Values | None, dims: Sequence[Dim]) -> list[Values] | None:
@@ -310,8 +332,10 @@ def joined(parts: Sequence[ShapeTensor], axis: int, dims: Sequence[Dim]) -> Valu
     return assembled(cuts, found)
 
 
-def written(tensor: ShapeTensor, slices: Slices, values: Values | None) -> Values | None:
-    """The values of `tensor` once the part at `slices` holds `values`, in whatever order."""
+def written(
+    tensor: ShapeTensor, axes: Sequence[int | None], slices: Slices, values: Values | None
+) -> Values | None:
+    """The values of `tensor` once its view with these `axes` and `slices` holds `values`."""
     dims, before = tensor.dims, tensor.known
     if before is None or values is None:
         return None
@@ -325,7 +349,10 @@ def written(tensor: ShapeTensor, slices: Slices, values: Values | None) -> Value
     reached = {a: range(at, at + n * step, step) for a, (at, n, step) in slices.items()}  # type: ignore[arg-type]
     places = list(each_cell(cuts))
     inside = [all(cell.get(a, [0])[0] in reached[a] for a in reached) for cell in places]
-    new = spans.shuffled(values) if sum(inside) == 1 else spans.some_of(values)
+    new = spans.some_of(values)
+    if sum(inside) == 1:
+        back = [axes.index(axis) if axis in axes else None for axis in range(len(dims))]
+        new = spans.shuffled(values) if values.cells else arranged(values, back)
     pairs = zip(places, inside, strict=True)
     return assembled(cuts, [new if hit else sliced(before, dims, cell) for cell, hit in pairs])
 

@@ -16,7 +16,7 @@ from sizesolver.algebra.ratio import Ratio
 from sizesolver.ir.context import NoRule, branch, holds, require
 from sizesolver.ir.ops import ALL_ARGUMENTS, Growth, Role
 from sizesolver.ir.tensor import ShapeTensor, Span, Values, new_tensor, shape
-from sizesolver.rules import cells, fractions, spans
+from sizesolver.rules import cells, float_spans, spans
 from sizesolver.rules.api import rules_with
 from sizesolver.rules.arguments import as_dim, new_sizes
 from sizesolver.rules.broadcasting import broadcast
@@ -218,10 +218,10 @@ def _float_range(start: Ratio, end: Ratio, step: Ratio) -> Dim:
 def linspace(start: Any, end: Any, steps: Any, **options: Any) -> Tensor:
     made = logspace(start, end, steps, **options)
     first, last = (spans.as_dtype(cells.contents(value), made.dtype) for value in (start, end))
-    if first is not None and last is not None and made.dtype.is_floating_point:
+    if first is not None and last is not None and made.dtype is not torch.bool:
         # Each half counts from its own end, so both ends are met exactly.
         ends = spans.union([first, last], attained=holds(made.dims[0] >= 2))
-        made.known = ends and fractions.of(ends)
+        made.known = ends and (ends if is_integral(made.dtype) else float_spans.of(ends))
     return made
 
 

@@ -14,8 +14,8 @@ from torch import Tensor
 
 from sizesolver.algebra.expr import Dim
 from sizesolver.ir.context import holds, larger, smaller
-from sizesolver.ir.tensor import Interval, ShapeTensor, Span, Values, shape
-from sizesolver.rules import cells, fractions, spans
+from sizesolver.ir.tensor import FloatSpan, ShapeTensor, Span, Values, shape
+from sizesolver.rules import cells, float_spans, spans
 
 _DEEPEST = 32  # ops in a formula
 
@@ -137,11 +137,11 @@ def cast(input: Tensor, dtype: torch.dtype) -> ShapeTensor | None:
     return computed(_CAST, shape(input), dtype, input)
 
 
-def on_intervals(function: Callable[..., Values | None]) -> Callable[..., Values | None]:
+def on_floats(function: Callable[..., Values | None]) -> Callable[..., Values | None]:
     """The `fractional` half of an op that casts its operands to the result's float type."""
 
     def apply(dtype: torch.dtype, dims: Sequence[Dim], *args: Any, **options: Any) -> Values | None:
-        operands = [interval_of(operand, dtype) for operand in args]
+        operands = [floats_of(operand, dtype) for operand in args]
         if options or None in operands or not dtype.is_floating_point:
             return None
         values = function(*operands)
@@ -152,10 +152,10 @@ def on_intervals(function: Callable[..., Values | None]) -> Callable[..., Values
     return apply
 
 
-def interval_of(operand: Any, dtype: torch.dtype) -> Interval | None:
+def floats_of(operand: Any, dtype: torch.dtype) -> FloatSpan | None:
     values = cells.contents(operand)
     values = values and spans.as_dtype(values._replace(cells=None), dtype)
-    return values and fractions.of(values)
+    return values and float_spans.of(values)
 
 
 def selected(dims: Sequence[Dim], condition: Any, then: Any, otherwise: Any) -> Values | None:

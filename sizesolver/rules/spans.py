@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import Any, TypeVar
@@ -14,8 +15,8 @@ from sizesolver.algebra.logic import Truth, all_of, any_of, eq, negate
 from sizesolver.algebra.ratio import Ratio
 from sizesolver.algebra.rounded import LARGEST_WHOLE, Rounded, magnitude
 from sizesolver.ir.context import NoRule, choose, current, holds, larger, require, smaller
-from sizesolver.ir.tensor import Interval, ShapeTensor, Span, Values, origin, shape, span
-from sizesolver.rules import fractions
+from sizesolver.ir.tensor import FloatSpan, ShapeTensor, Span, Values, origin, shape, span
+from sizesolver.rules import float_spans
 from sizesolver.rules.arguments import is_empty
 
 # Narrower types wrap around or round.
@@ -23,6 +24,12 @@ TRACKED = frozenset([torch.int64, torch.int32, torch.bool, torch.float32, torch.
 OUT_OF_RANGE = "index {} is out of range for an axis of size {}"
 EMPTY_AXIS = "an empty axis cannot be indexed"
 ANY_BOOL = Span(0, 1, attained=False)
+_LARGEST = {
+    torch.int64: 2**63,
+    torch.int32: 2**31,
+    torch.float32: LARGEST_WHOLE,
+    torch.float64: 2**53,
+}
 
 Known = TypeVar("Known", Span | None, Values | None)
 Limit = tuple[Truth, str, tuple[Dim, ...]]  # a condition, its reason, and the reason's numbers
@@ -55,7 +62,7 @@ def values_of(operand: Any) -> Span | None:
 def of_number(number: Any) -> Values | None:
     if not isinstance(number, float | Ratio):
         return values_of(number)
-    return values_of(number) or fractions.between(Rounded.of(number), Rounded.of(number), True)
+    return values_of(number) or float_spans.between(Rounded.of(number), Rounded.of(number), True)
 
 
 def is_whole(operand: Any) -> bool:
@@ -69,22 +76,25 @@ def as_dtype(values: Values | None, dtype: torch.dtype) -> Values | None:
     """What is left of the bounds after a cast."""
     if values is None or dtype not in TRACKED:
         return None
-    if isinstance(values, Interval):
+    if isinstance(values, FloatSpan):
         return _fractions_as(values, dtype)
     if dtype is torch.bool and not holds(all_of(values.low >= 0, values.high <= 1)):
         return None
-    if dtype is torch.float32 and max(map(magnitude, values[:2])) > LARGEST_WHOLE:
-        return None
-    return values
+    return values if dtype is torch.bool or _fits(values, _LARGEST[dtype]) else None
 
 
-def _fractions_as(values: Interval, dtype: torch.dtype) -> Values | None:
+def _fits(values: Span, largest: int) -> bool:
+    """At a usual size. A count in the data may have no known bound at all."""
+    return not largest < max(magnitude(values.low), magnitude(values.high)) < math.inf
+
+
+def _fractions_as(values: FloatSpan, dtype: torch.dtype) -> Values | None:
     cast: Values | None = None
     if dtype.is_floating_point:
-        cast = fractions.stored(values, dtype is torch.float32)
+        cast = float_spans.stored(values, dtype is torch.float32)
     elif dtype is not torch.bool:
-        cast = fractions.to_whole(fractions.truncated, values)
-    if isinstance(cast, Span) and max(map(magnitude, cast[:2])) > LARGEST_WHOLE:
+        cast = float_spans.to_whole(float_spans.truncated, values)
+    if isinstance(cast, Span) and not _fits(cast, LARGEST_WHOLE):
         return None
     if cast is None or values.cells is None or cast.low == cast.high:
         return cast
@@ -103,7 +113,7 @@ def some_of(values: Known) -> Known:
 
 
 def _like(values: Any, attained: bool) -> Any:
-    return (Interval if type(values) is Interval else Span)(values.low, values.high, attained)
+    return (FloatSpan if type(values) is FloatSpan else Span)(values.low, values.high, attained)
 
 
 def union(parts: Sequence[Values | None], *, attained: bool = False) -> Values | None:
@@ -113,8 +123,8 @@ def union(parts: Sequence[Values | None], *, attained: bool = False) -> Values |
     attained = attained and all(part.attained for part in known)
     whole = [part for part in known if isinstance(part, Span)]
     if len(whole) < len(known):
-        lows, highs = zip(*[fractions.of(part)[:2] for part in known], strict=True)
-        return fractions.between(fractions.least(lows), fractions.most(highs), attained)
+        lows, highs = zip(*[float_spans.of(part)[:2] for part in known], strict=True)
+        return float_spans.between(float_spans.least(lows), float_spans.most(highs), attained)
     low = reduce(smaller, dict.fromkeys(part.low for part in whole))
     high = reduce(larger, dict.fromkeys(part.high for part in whole))
     return Span(low, high, low == high or attained)
@@ -148,6 +158,19 @@ def ramp_of(tensor: Tensor) -> tuple[Dim, tuple[int, ...]] | None:
     if steps is None:
         return None
     return values.low - ramp(0, steps, dims).low, steps
+
+
+def rises_of(values: Span, dims: Sequence[Dim]) -> tuple[int, ...] | None:
+    """In which corners the bounds are met, as in `Span.rises`."""
+    steps = (0,) * len(dims) if values.low == values.high else values.steps or values.rises
+    if steps is None:
+        return None
+    return tuple(0 if n == 1 else (s > 0) - (s < 0) for s, n in zip(steps, dims, strict=True))
+
+
+def _broadcast_rises(operand: Any, values: Span, rank: int) -> tuple[int, ...] | None:
+    found = rises_of(values, shape(operand) if isinstance(operand, Tensor) else ())
+    return None if found is None else (0,) * (rank - len(found)) + found
 
 
 def _measured_steps(tensor: Tensor) -> tuple[int, ...] | None:
@@ -297,7 +320,13 @@ def plus(dims: Sequence[Dim], one: Any, other: Any, alpha: Any = 1) -> Span | No
         steps = [x + alpha * y for x, y in zip(left[1], right[1], strict=True)]
         return ramp(left[0] + alpha * right[0], steps, dims)
     low, high = (b.low, b.high) if alpha >= 0 else (b.high, b.low)
-    return _paired(one, other, a, b, a.low + alpha * low, a.high + alpha * high)
+    low, high = a.low + alpha * low, a.high + alpha * high
+    ups, downs = _broadcast_rises(one, a, len(dims)), _broadcast_rises(other, b, len(dims))
+    if ups is not None and downs is not None:
+        pairs = [(x, y if alpha > 0 else -y) for x, y in zip(ups, downs, strict=True)]
+        if all(x * y >= 0 for x, y in pairs):  # both are lowest in one corner
+            return Span(low, high, rises=tuple(x or y for x, y in pairs))
+    return _paired(one, other, a, b, low, high)
 
 
 def times(dims: Sequence[Dim], input: Any, other: Any) -> Span | None:
@@ -310,7 +339,8 @@ def times(dims: Sequence[Dim], input: Any, other: Any) -> Span | None:
         if isinstance(b.low, int):
             return plus(dims, 0, one, b.low)
         if a.low == a.high or holds(b.low >= 0):
-            return Span(a.low * b.low, a.high * b.low, a.attained)
+            rises = _broadcast_rises(one, a, len(dims))
+            return Span(a.low * b.low, a.high * b.low, a.attained, rises=rises)
     if holds(all_of(a.low >= 0, b.low >= 0)):
         return _paired(one, other, a, b, a.low * b.low, a.high * b.high)
     return None

@@ -12,10 +12,10 @@ from torch import Tensor
 
 from sizesolver.algebra.expr import Dim
 from sizesolver.ir.context import holds, larger, smaller
-from sizesolver.ir.tensor import Interval, Span, Values, shape
-from sizesolver.rules import cells, formulas, fractions, spans
+from sizesolver.ir.tensor import FloatSpan, Span, Values, shape
+from sizesolver.rules import cells, float_spans, formulas, spans
 from sizesolver.rules.dtypes import constant_result, result_dtype
-from sizesolver.rules.formulas import Transfer, interval_of, on_intervals
+from sizesolver.rules.formulas import Transfer, floats_of, on_floats
 
 Dims = Sequence[Dim]
 
@@ -61,7 +61,7 @@ def _times_reciprocal(dtype: torch.dtype, dims: Dims, input: Any, other: Any) ->
     """`number / tensor`, which torch rounds twice."""
     inverse = spans.as_dtype(RECIPROCAL.fractional(dtype, dims, input), dtype)  # type: ignore[misc]
     first = cells.stand_in(shape(input), dtype, inverse)
-    return on_intervals(fractions.times)(dtype, dims, first, other)
+    return on_floats(float_spans.times)(dtype, dims, first, other)
 
 
 def _square(dims: Dims, input: Any) -> Span | None:
@@ -75,15 +75,15 @@ def _power(dims: Dims, input: Any, exponent: Any) -> Span | None:
 
 def _root(dtype: torch.dtype, dims: Dims, input: Any, exponent: Any) -> Values | None:
     is_root = isinstance(exponent, float) and exponent == 0.5
-    return on_intervals(fractions.rising(math.sqrt, 0))(dtype, dims, input) if is_root else None
+    return on_floats(float_spans.rising(math.sqrt, 0))(dtype, dims, input) if is_root else None
 
 
 def _clamped(
     dtype: torch.dtype, dims: Dims, input: Any, min: Any = None, max: Any = None
 ) -> Values | None:
-    for pick, edge in ((fractions.maximum, min), (fractions.minimum, max)):
+    for pick, edge in ((float_spans.maximum, min), (float_spans.minimum, max)):
         if edge is not None:
-            input = cells.stand_in(dims, dtype, on_intervals(pick)(dtype, dims, input, edge))
+            input = cells.stand_in(dims, dtype, on_floats(pick)(dtype, dims, input, edge))
     return cells.known(input)
 
 
@@ -92,19 +92,19 @@ def _inverted(dims: Dims, input: Tensor) -> Span | None:
 
 
 def rising(function: Callable[[float], float], start: float) -> Transfer:
-    return Transfer(None, on_intervals(fractions.rising(function, start)))
+    return Transfer(None, on_floats(float_spans.rising(function, start)))
 
 
-def _rounding(rounding: fractions.Rounding) -> Transfer:
+def _rounding(rounding: float_spans.Rounding) -> Transfer:
     def whole(dims: Dims, input: Tensor, **decimals: Any) -> Span | None:
         return None if decimals else spans.values_of(input)
 
-    return Transfer(whole, on_intervals(partial(fractions.to_whole, rounding)))
+    return Transfer(whole, on_floats(partial(float_spans.to_whole, rounding)))
 
 
 def _extreme(pick: Callable[[Dim, Dim], Dim], fractional: Callable[..., Any]) -> Transfer:
     return Transfer(
-        lambda dims, input, other: formulas.extreme(pick, input, other), on_intervals(fractional)
+        lambda dims, input, other: formulas.extreme(pick, input, other), on_floats(fractional)
     )
 
 
@@ -119,11 +119,11 @@ def logical(pick: Callable[[Dim, Dim], Dim]) -> Transfer:
 
 def comparison(*outcomes: int) -> Transfer:
     def fractional(dtype: torch.dtype, dims: Dims, input: Any, other: Any) -> Span | None:
-        if not any(isinstance(cells.contents(side), Interval) for side in (input, other)):
+        if not any(isinstance(cells.contents(side), FloatSpan) for side in (input, other)):
             return None
         shared = result_dtype(torch.add, input, other)
-        a, b = (interval_of(side, shared) for side in (input, other))
-        gap = cells.stand_in(dims, torch.int64, a and b and fractions.sign_of_gap(a, b))
+        a, b = (floats_of(side, shared) for side in (input, other))
+        gap = cells.stand_in(dims, torch.int64, a and b and float_spans.sign_of_gap(a, b))
         return spans.compared(gap, 0, *outcomes)
 
     return Transfer(
@@ -132,29 +132,29 @@ def comparison(*outcomes: int) -> Transfer:
 
 
 UNKNOWN = Transfer()
-SUM = Transfer(_sum, on_intervals(fractions.plus), weights=(1, 1))
-DIFFERENCE = Transfer(_difference, on_intervals(fractions.minus), weights=(1, -1))
+SUM = Transfer(_sum, on_floats(float_spans.plus), weights=(1, 1))
+DIFFERENCE = Transfer(_difference, on_floats(float_spans.minus), weights=(1, -1))
 NEGATION = Transfer(
     lambda dims, input: spans.plus(dims, 0, input, -1),
-    on_intervals(fractions.negated),
+    on_floats(float_spans.negated),
     weights=(-1,),
 )
-PRODUCT = Transfer(spans.times, on_intervals(fractions.times))
-QUOTIENT = Transfer(_quotient, on_intervals(fractions.divided))
+PRODUCT = Transfer(spans.times, on_floats(float_spans.times))
+QUOTIENT = Transfer(_quotient, on_floats(float_spans.divided))
 FLOORED = Transfer(partial(_quotient, rounding_mode="floor"))
-RECIPROCAL = Transfer(None, on_intervals(fractions.reciprocal))
+RECIPROCAL = Transfer(None, on_floats(float_spans.reciprocal))
 TIMES_RECIPROCAL = Transfer(None, _times_reciprocal)
 REMAINDER = Transfer(spans.remainder)
 SIGNED_REMAINDER = Transfer(_signed_remainder)
-ABSOLUTE = Transfer(spans.absolute, on_intervals(fractions.absolute))
+ABSOLUTE = Transfer(spans.absolute, on_floats(float_spans.absolute))
 SQUARE = Transfer(_square)
 POWER = Transfer(_power, _root)
-FLOOR = _rounding(fractions.floor)
-CEILING = _rounding(fractions.ceil)
-NEAREST = _rounding(fractions.nearest)
-TRUNCATED = _rounding(fractions.truncated)
-MAXIMUM = _extreme(larger, fractions.maximum)
-MINIMUM = _extreme(smaller, fractions.minimum)
+FLOOR = _rounding(float_spans.floor)
+CEILING = _rounding(float_spans.ceil)
+NEAREST = _rounding(float_spans.nearest)
+TRUNCATED = _rounding(float_spans.truncated)
+MAXIMUM = _extreme(larger, float_spans.maximum)
+MINIMUM = _extreme(smaller, float_spans.minimum)
 CLAMPED = Transfer(spans.clamped, _clamped)
 CAPPED = Transfer(
     lambda dims, input, max: spans.clamped(dims, input, None, max),

@@ -11,8 +11,17 @@ from sizesolver.algebra.logic import all_of, eq, ne
 from sizesolver.algebra.ratio import Ratio
 from sizesolver.ir.context import NoRule, branch, current, pin, require
 from sizesolver.ir.ops import Growth, Role
-from sizesolver.ir.tensor import Interval, Span, Values, new_tensor, only_value, origin, shape, span
-from sizesolver.rules import cells, fractions
+from sizesolver.ir.tensor import (
+    FloatSpan,
+    Span,
+    Values,
+    new_tensor,
+    only_value,
+    origin,
+    shape,
+    span,
+)
+from sizesolver.rules import cells, float_spans
 from sizesolver.rules.api import rules_with
 from sizesolver.rules.broadcasting import broadcast
 from sizesolver.rules.dtypes import is_integral
@@ -58,8 +67,8 @@ def item(tensor: torch.Tensor) -> Any:
 
 def _any_within(values: Values | None, dtype: torch.dtype) -> Any:
     """A number of which only bounds are known. What follows has to work for each."""
-    if isinstance(values, Interval):
-        low, high = fractions.extent(values.low)[0], fractions.extent(values.high)[1]
+    if isinstance(values, FloatSpan):
+        low, high = float_spans.extent(values.low)[0], float_spans.extent(values.high)[1]
         if math.isfinite(high - low):
             return Ratio((float, current().count(math.floor(low), math.ceil(high) + 1)))
     elif values is not None:

@@ -9,8 +9,10 @@ from string import Template
 
 import pytest
 import torch
+from sweeps import assert_agrees
 from torch.nn import functional as F
 
+from sizesolver import Budget, solve
 from sizesolver.algebra.evaluate import evaluate
 from sizesolver.algebra.rounded import Rounded
 from sizesolver.engine.engine import Engine, Obstacle
@@ -39,6 +41,8 @@ STARTS = [
     "torch.tensor([$few, 0, -2]) * $n",
     "torch.linspace(-$fraction, $n - 1, $n)",
     "torch.linspace(0, 1, $n + 1)",
+    "torch.linspace($n, -$fraction, $few, dtype=torch.long)",
+    "torch.stack(torch.meshgrid(torch.arange(h), torch.arange(w), indexing='ij')).flatten(1)",
     "torch.ones(2, $n, dtype=torch.long)",
     "torch.full(($n,), $fraction)",
 ]
@@ -133,13 +137,11 @@ def random_chain(seed):
     lines, length = [f"made0 = {filled(rng, rng.choice(STARTS))}"], rng.randint(3, 7)
     while len(lines) < length:
         made = [line.split()[0] for line in lines if line.startswith("made")]
-        operands = f"a, b = {rng.choice([made[-1], made[-1], *made])}, {rng.choice(made)}"
-        step = filled(rng, rng.choice(WRITES if rng.random() < 0.2 else STEPS))
-        is_write = any(step.startswith(write.split("$")[0]) for write in WRITES)
-        is_write = is_write and ("= " in step.replace("== ", "") or "_(" in step)
-        line = f"{operands}; {step}"
-        if not is_write:
-            line = f"made{len(lines)} = (lambda a, b: {step})({operands.partition('= ')[2]})"
+        operands = f"{rng.choice([made[-1], made[-1], *made])}, {rng.choice(made)}"
+        if rng.random() < 0.2:
+            line = f"a, b = {operands}; {filled(rng, rng.choice(WRITES))}"
+        else:
+            line = f"made{len(lines)} = (lambda a, b: {filled(rng, rng.choice(STEPS))})({operands})"
         try:
             if max(tensor.numel() for tensor in run([*lines, line], 5, 6)) < 200:
                 lines.append(line)
@@ -163,6 +165,10 @@ def assert_holds(values, real, point):
         assert all(math.floor(element) == element for element in real.flatten().tolist())
         for axis, step in enumerate(values.steps or ()):
             assert (real.double().diff(dim=axis) == step).all()
+        for end, sign in ((low, -1), (high, 1)) if values.rises is not None else ():
+            corner = [slice(None) if not rise else -(rise == sign) for rise in values.rises]
+            assert len(corner) == real.ndim
+            assert (real[tuple(corner)] == end).all()
     if values.cells is not None:
         cuts = values.cells.cuts
         assert len(cuts) == real.ndim
@@ -214,3 +220,94 @@ def test_known_values_hold_at_every_size(first):
     for seed in range(first, first + 40):
         counts += compare_with_torch(random_chain(seed))
     assert len(counts) == 4
+
+
+def padded_to_whole_frames(x):
+    stride = torch.tensor(3)
+    frames = torch.ceil((x.shape[1] - torch.tensor(2)) / stride + 1).long()
+    return F.pad(x, (0, frames * stride - x.shape[1])).view(2, -1)
+
+
+def grid_in_a_tensor(x):
+    ((_, length),) = torch.tensor([x.shape]).tolist()
+    return x.view(length // 4, 4)
+
+
+def logarithmic_buckets(x):
+    at = torch.arange(x.shape[1])
+    far = (at[:, None] - at).abs()
+    large = 4 + (torch.log(far.float() / 4) / math.log(8) * 4).long()
+    return torch.ones(8)[torch.where(far < 4, far, torch.min(large, torch.full_like(far, 7)))]
+
+
+def mirrored_padding(x):
+    period = max(2 * x.shape[1] - 2, 1)
+    at = torch.arange(-5, x.shape[1] + 5) % period
+    return x.index_select(1, torch.minimum(at, period - at))
+
+
+def relative_positions_in_a_fixed_table(x):
+    n = x.shape[1]
+    grid = torch.stack(torch.meshgrid(torch.arange(3), torch.arange(n), indexing="ij")).flatten(1)
+    gap = (grid[:, :, None] - grid[:, None]).permute(1, 2, 0).contiguous()
+    gap[:, :, 0] += 2
+    gap[:, :, 1] += n - 1
+    gap[:, :, 0] *= 2 * n - 1
+    return torch.ones(100)[gap.sum(-1).view(-1)]
+
+
+def distances_scaled_by_a_fraction(x):
+    queries, keys = x.shape[1], (x.shape[1] + 3) // 4
+    far = torch.arange(queries)[:, None] - torch.arange(keys) * (queries / keys)
+    far += (keys - 1) * (queries / keys)
+    return torch.ones(55)[far.long()]
+
+
+def asserted_grid(x):
+    grid = torch.stack(torch.meshgrid(torch.arange(6), torch.arange(x.shape[1]), indexing="ij"), -1)
+    torch._assert_async(((grid.flatten(0, 1).flip(1).max(0).values + 1) % 3 == 0).all())
+    return x
+
+
+def positions_before_the_padding(x):
+    kept = F.pad(torch.ones_like(x).long(), (0, -x.shape[1] % 8))
+    return F.embedding(kept.cumsum(1) * kept, torch.ones(20, 2))
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        padded_to_whole_frames,
+        grid_in_a_tensor,
+        logarithmic_buckets,
+        mirrored_padding,
+        relative_positions_in_a_fixed_table,
+        distances_scaled_by_a_fraction,
+        asserted_grid,
+        positions_before_the_padding,
+    ],
+)
+def test_an_idiom_is_proved(model):
+    assert_agrees(model, "1,L", exact=True)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        lambda x: x.view(1, -1)[:, : (x.shape[1] / torch.tensor(41)).long()].max(),
+        lambda x: torch.ones(3)[torch.log(torch.arange(1, x.shape[1] + 1)).long()],
+        lambda x: torch.ones(9)[(torch.arange(x.shape[1]).float() + 2**24).long() - 2**24],
+    ],
+    ids=["a rounded reciprocal", "bounds that only enclose", "too large for float32"],
+)
+def test_rounding_is_never_guessed(model):
+    assert_agrees(model, "1,L", exact=None)
+
+
+def test_the_obstacle_names_the_line_that_uses_the_values():
+    def model(x):
+        return torch.ones(3)[torch.arange(x.shape[1]).sin().long()]
+
+    line = model.__code__.co_firstlineno + 1
+    expected = f"test_known_values.py:{line} indexes with a tensor that is computed from sizes"
+    assert expected in solve(model, "1,L", budget=Budget(up_to=4)).obstacle

@@ -30,7 +30,7 @@ from sizesolver.frontends.python.numbers import (
 )
 from sizesolver.frontends.python.running import current
 from sizesolver.ir.context import active, larger, smaller
-from sizesolver.ir.tensor import Interval, ShapeTensor, only_value
+from sizesolver.ir.tensor import FloatSpan, ShapeTensor, only_value
 
 LRU_CACHE = type(lru_cache(len))
 
@@ -40,7 +40,7 @@ _PRETENDERS = (Size, Real, Shape, text.SizeText, draws.Drawn, GrowingList)
 def _converter(original: type, convert: Callable[[Any], Any]) -> Callable[..., Any]:
     def stand_in(*args: Any, **kwargs: Any) -> Any:
         value = args[0] if len(args) == 1 and not kwargs else None
-        if original is int and type(value) is ShapeTensor and type(value.known) is Interval:
+        if original is int and type(value) is ShapeTensor and type(value.known) is FloatSpan:
             value = value.long()
         if type(value) is ShapeTensor and (
             value.draw or value.known or only_value(value) is not None

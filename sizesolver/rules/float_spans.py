@@ -15,7 +15,7 @@ from sizesolver.algebra.logic import Truth
 from sizesolver.algebra.recipes import float32, recipe_range
 from sizesolver.algebra.rounded import Rounded
 from sizesolver.ir.context import choose, holds, larger, smaller
-from sizesolver.ir.tensor import Interval, Span
+from sizesolver.ir.tensor import FloatSpan, Span
 
 Rounding = Callable[[Rounded], Dim]
 
@@ -23,20 +23,20 @@ _LARGEST_INT = 2**62
 _LIBRARY_ERROR = 1e-5  # relative; torch's `log` and the like are within a few ulps of the truth
 
 
-def between(low: Rounded, high: Rounded, attained: bool) -> Interval | None:
+def between(low: Rounded, high: Rounded, attained: bool) -> FloatSpan | None:
     """None where an element may be NaN."""
     if any(end.number is not None and math.isnan(end.number) for end in (low, high)):
         return None
-    return Interval(low, high, attained or low == high)
+    return FloatSpan(low, high, attained or low == high)
 
 
-def of(values: Span | Interval) -> Interval:
-    if isinstance(values, Interval):
+def of(values: Span | FloatSpan) -> FloatSpan:
+    if isinstance(values, FloatSpan):
         return values
-    return Interval(Rounded.of(values.low), Rounded.of(values.high), values.attained)
+    return FloatSpan(Rounded.of(values.low), Rounded.of(values.high), values.attained)
 
 
-def stored(values: Interval | None, single: bool) -> Span | Interval | None:
+def stored(values: FloatSpan | None, single: bool) -> Span | FloatSpan | None:
     """After rounding to float32 if `single`, else to float64."""
     if values is None:
         return None
@@ -80,25 +80,25 @@ def most(ends: Iterable[Rounded]) -> Rounded:
     return reduce(lambda one, two: _pick(False, one, two), ends)
 
 
-def _is_finite(values: Interval) -> bool:
+def _is_finite(values: FloatSpan) -> bool:
     return all(end.number is None or math.isfinite(end.number) for end in values[:2])
 
 
-def negated(a: Interval) -> Interval:
-    return Interval(-a.high, -a.low, a.attained)
+def negated(a: FloatSpan) -> FloatSpan:
+    return FloatSpan(-a.high, -a.low, a.attained)
 
 
-def plus(a: Interval, b: Interval) -> Interval | None:
+def plus(a: FloatSpan, b: FloatSpan) -> FloatSpan | None:
     if not (_is_finite(a) or _is_finite(b)):
         return None
     return between(a.low + b.low, a.high + b.high, a.attained and b.attained)
 
 
-def minus(a: Interval, b: Interval) -> Interval | None:
+def minus(a: FloatSpan, b: FloatSpan) -> FloatSpan | None:
     return plus(a, negated(b))
 
 
-def times(a: Interval, b: Interval) -> Interval | None:
+def times(a: FloatSpan, b: FloatSpan) -> FloatSpan | None:
     attained = a.attained and b.attained
     for one, factor in ((a, b), (b, a)):
         if factor.low == factor.high and _is_finite(factor):
@@ -111,7 +111,7 @@ def times(a: Interval, b: Interval) -> Interval | None:
     return None
 
 
-def divided(a: Interval, b: Interval) -> Interval | None:
+def divided(a: FloatSpan, b: FloatSpan) -> FloatSpan | None:
     if not _is_finite(b):
         return None
     if not is_at_least(b.low, 1):
@@ -122,19 +122,19 @@ def divided(a: Interval, b: Interval) -> Interval | None:
     return between(*ends, a.attained and b.attained)
 
 
-def reciprocal(a: Interval) -> Interval | None:
+def reciprocal(a: FloatSpan) -> FloatSpan | None:
     return divided(of(Span(1, 1)), a)
 
 
-def minimum(a: Interval, b: Interval) -> Interval | None:
+def minimum(a: FloatSpan, b: FloatSpan) -> FloatSpan | None:
     return between(least([a.low, b.low]), least([a.high, b.high]), a.attained and b.attained)
 
 
-def maximum(a: Interval, b: Interval) -> Interval | None:
+def maximum(a: FloatSpan, b: FloatSpan) -> FloatSpan | None:
     return between(most([a.low, b.low]), most([a.high, b.high]), a.attained and b.attained)
 
 
-def absolute(a: Interval) -> Interval | None:
+def absolute(a: FloatSpan) -> FloatSpan | None:
     if is_at_least(a.low, 0):
         return a
     high = most([a.high, -a.low])
@@ -143,7 +143,7 @@ def absolute(a: Interval) -> Interval | None:
 
 def rising(
     function: Callable[[float], float], start: float = -math.inf
-) -> Callable[..., Interval | None]:
+) -> Callable[..., FloatSpan | None]:
     """For a function that rises from `start` on, and that torch only approximates."""
 
     def at(end: float, outward: int) -> Rounded:
@@ -154,7 +154,7 @@ def rising(
         widened = value * (1 + math.copysign(_LIBRARY_ERROR, value * outward))
         return Rounded.of(widened)
 
-    def apply(a: Interval) -> Interval | None:
+    def apply(a: FloatSpan) -> FloatSpan | None:
         low, high = extent(a.low)[0], extent(a.high)[1]
         if start <= 0 and low < 0 and is_at_least(a.low, 0):
             low = 0
@@ -213,14 +213,14 @@ def truncated(value: Rounded) -> Dim:
     return larger(down, 0) if holds(sign) else choose(down >= 0, down, ceil(value))
 
 
-def to_whole(rounding: Rounding, a: Interval) -> Span | None:
+def to_whole(rounding: Rounding, a: FloatSpan) -> Span | None:
     if any(end.number is not None and abs(end.number) > _LARGEST_INT for end in a[:2]):
         return None
     low, high = rounding(a.low), rounding(a.high)
     return Span(low, high, a.attained or low == high)
 
 
-def sign_of_gap(a: Interval, b: Interval) -> Span | None:
+def sign_of_gap(a: FloatSpan, b: FloatSpan) -> Span | None:
     """Whole numbers with the signs that `a - b` may have."""
     low, high = a.low + -b.high, a.high + -b.low
     if low.number is not None and high.number is not None:

@@ -19,7 +19,7 @@ _MOST_FORMULAS = 24
 _MOST_PIECES = 4096
 
 
-class Piece(NamedTuple):
+class Segment(NamedTuple):
     """Where `guard` holds, the positions `first..last` that exist are affected, if any."""
 
     first: Dim
@@ -28,7 +28,7 @@ class Piece(NamedTuple):
     sure: bool = True  # if not, they only may be
 
 
-Pieces = tuple[Piece, ...]
+Pieces = tuple[Segment, ...]
 
 
 class Borders:
@@ -65,7 +65,7 @@ class Borders:
         if origin.step in self.whole:
             return True
         transfer = _Affected(self.facts)
-        flow = Flow(self.graph, self.steps, origin, transfer, (Piece(first, last),), self.whole)
+        flow = Flow(self.graph, self.steps, origin, transfer, (Segment(first, last),), self.whole)
         arrived = [
             piece
             for step, dependences in flow.dependences.items()
@@ -127,26 +127,26 @@ class _Affected:
     A piece may reach past the ends of its axis, which spares most formulas a Max or a Min.
     """
 
-    untraced: Pieces = (Piece(0, 0, sure=False),)
+    untraced: Pieces = (Segment(0, 0, sure=False),)
     mixing: Sequence[Plain] = (Plain.MIX, Plain.BLEND)
 
     def __init__(self, facts: Facts) -> None:
         self.facts = facts
 
-    def _present(self, pieces: Pieces, size: Dim) -> Iterator[Piece]:
+    def _present(self, pieces: Pieces, size: Dim) -> Iterator[Segment]:
         """The pieces, each guarded by having a position that exists."""
         for first, last, guard, sure in pieces:
             pairs = (first, last), (0, last), (first, size - 1), (1, size)
             tests = [self.facts.settled(_at_most(low, high)) for low, high in pairs]
             if (guard := all_of(guard, *tests)) is not False:
-                yield Piece(first, last, guard, sure)
+                yield Segment(first, last, guard, sure)
 
     def moved(self, value: Pieces, move: Slide | Taps | Broadcast) -> Pieces | None:
-        moved: list[Piece] = []
+        moved: list[Segment] = []
         for piece in self._present(value, move.size):
             if isinstance(move, Broadcast):
                 spread = all_of(piece.guard, ne(move.size, move.outputs))
-                moved += [piece, Piece(0, move.outputs - 1, spread, piece.sure)]
+                moved += [piece, Segment(0, move.outputs - 1, spread, piece.sure)]
                 continue
             found = _looked_up(piece, move) if isinstance(move, Taps) else self._slid(piece, move)
             if found is None:
@@ -154,7 +154,7 @@ class _Affected:
             moved += found
         return self._tidy(moved)
 
-    def _slid(self, piece: Piece, slide: Slide) -> list[Piece] | None:
+    def _slid(self, piece: Segment, slide: Slide) -> list[Segment] | None:
         facts, (window, size, count, border) = self.facts, slide
         kernel, stride, dilation, before = window[:4]
         first, last = piece.first, piece.last
@@ -190,13 +190,13 @@ class _Affected:
         pieces = [piece._replace(first=low, last=high) for low, high in spans]
         return pieces + _copies(piece._replace(first=first, last=last), slide)
 
-    def _tidy(self, pieces: Iterable[Piece]) -> Pieces:
+    def _tidy(self, pieces: Iterable[Segment]) -> Pieces:
         """The same positions in fewer pieces; past a limit, some are given up as doubtful."""
         pending = list(dict.fromkeys(piece for piece in pieces if piece.guard is not False))
         numeric = all(type(p.first) is type(p.last) is int and p.guard is True for p in pending)
         if numeric:
             pending.sort(key=lambda piece: (piece.sure, piece.first))
-        kept: list[Piece] = []
+        kept: list[Segment] = []
         for piece in pending:
             for index in range(max(len(kept) - 1, 0) if numeric else 0, len(kept)):
                 if (union := self._union(kept[index], piece)) is not None:
@@ -207,7 +207,7 @@ class _Affected:
         most = _MOST_PIECES if numeric else _MOST_FORMULAS
         return tuple(kept) if len(kept) <= most else (*kept[: most // 2], _ANYWHERE)
 
-    def _union(self, one: Piece, other: Piece) -> Piece | None:
+    def _union(self, one: Segment, other: Segment) -> Segment | None:
         holds = self.facts.holds
         if one.sure != other.sure:
             return None
@@ -225,7 +225,7 @@ class _Affected:
         return None
 
     def mixed(self, value: Pieces, size: Dim) -> Pieces:
-        return self._tidy(Piece(0, 0, p.guard, p.sure) for p in self._present(value, size))
+        return self._tidy(Segment(0, 0, p.guard, p.sure) for p in self._present(value, size))
 
     scattered = mixed
 
@@ -242,10 +242,10 @@ class _Affected:
         return value if value == other else self._tidy(value + other)
 
     def absorbs(self, value: Pieces) -> bool:
-        return Piece(0, 0) in value
+        return Segment(0, 0) in value
 
 
-_ANYWHERE = Piece(0, 2**63, sure=False)
+_ANYWHERE = Segment(0, 2**63, sure=False)
 
 
 def _at_most(low: Dim, high: Dim) -> Truth:
@@ -260,7 +260,7 @@ def _at_most(low: Dim, high: Dim) -> Truth:
     return low <= high
 
 
-def _looked_up(piece: Piece, table: Taps) -> list[Piece] | None:
+def _looked_up(piece: Segment, table: Taps) -> list[Segment] | None:
     first, last = piece.first, piece.last
     if not isinstance(first, int) or not isinstance(last, int):
         return None
@@ -268,18 +268,18 @@ def _looked_up(piece: Piece, table: Taps) -> list[Piece] | None:
     return [piece._replace(first=out, last=out) for out in hit]
 
 
-def _copies(piece: Piece, slide: Slide) -> list[Piece]:
+def _copies(piece: Segment, slide: Slide) -> list[Segment]:
     """Where padding other than a constant repeats a clipped piece."""
     first, last, guard, sure = piece
     before, size = slide.window.before, slide.size
     if slide.border == "reflect":
         mirrors = before, before + 2 * (size - 1)
-        return [Piece(mirror - last, mirror - first, guard, sure) for mirror in mirrors]
+        return [Segment(mirror - last, mirror - first, guard, sure) for mirror in mirrors]
     if slide.border == "circular":
-        return [Piece(first + s, last + s, guard, sure) for s in (before - size, before + size)]
+        return [Segment(first + s, last + s, guard, sure) for s in (before - size, before + size)]
     if slide.border == "replicate":
         return [
-            Piece(0, before, all_of(guard, eq(first, 0)), sure),
-            Piece(before + size - 1, slide.outputs - 1, all_of(guard, eq(last, size - 1)), sure),
+            Segment(0, before, all_of(guard, eq(first, 0)), sure),
+            Segment(before + size - 1, slide.outputs - 1, all_of(guard, eq(last, size - 1)), sure),
         ]
     return []

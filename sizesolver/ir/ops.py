@@ -26,7 +26,9 @@ class Role(Enum):
     CONVOLUTION = "takes the input and then the filters"
     DRAW = "makes a tensor of random numbers"
     FEATURES = "takes the last axis of its input for features"
+    FILL = "makes a tensor that holds one number throughout"
     FLATTEN = "merges a range of axes"
+    FROM_NUMBERS = "makes a tensor of the numbers that it is given"
     JOIN = "sets tensors side by side"
     POOL = "summarises each part of its input"
     READ = "hands a tensor's values to Python, which may test them"
@@ -76,6 +78,7 @@ class Op(NamedTuple):
     keeps_axes: bool = False  # it keeps or consumes whole axes, and never reorders one
     may_alias: bool = False  # at some sizes it is a view, though its rule makes a new tensor
     notices_modes: bool = False  # under a dispatch mode, torch gives it another kernel and layout
+    counts: bool = False  # given one tensor, that tensor's values decide the result's size
     by_user: bool = False
 
 

@@ -10,7 +10,7 @@ from torch import Tensor
 from sizesolver.algebra.bounds import INF, bounds
 from sizesolver.algebra.expr import Arbitrary, Dim, Reach, is_arbitrary, product, summands
 from sizesolver.algebra.logic import eq
-from sizesolver.ir.context import NoRule, current, holds, require, smaller
+from sizesolver.ir.context import NoRule, current, holds, larger, require, smaller
 from sizesolver.ir.ops import Growth
 from sizesolver.ir.tensor import Layout, ShapeTensor, Span, new_tensor, origin, shape, span
 from sizesolver.rules import cells, spans
@@ -57,7 +57,7 @@ def positions_in(mask: Tensor) -> tuple[Tensor, ...]:
     return tuple(_positions(selected_by(mask), size) for size in shape(mask) or (1,))
 
 
-@rule("nonzero", "argwhere")
+@rule("nonzero", "argwhere", counts=True)
 def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:
     if as_tuple:
         return positions_in(input)
@@ -68,7 +68,7 @@ def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:
     return new_tensor((selected_by(input), len(dims)), torch.int64, memory, values)
 
 
-@rule("masked_select", picks_from=0, growth=Growth.GIVEN)
+@rule("masked_select", picks_from=0, growth=Growth.GIVEN, counts=True)
 def masked_select(input: Tensor, mask: Tensor) -> Tensor:
     require(mask.dtype is torch.bool, "the mask must hold bools")
     dims = broadcast(shape(input), shape(mask))
@@ -98,7 +98,7 @@ def _distinct(input: Tensor, return_inverse: bool, return_counts: bool, dim: Dim
     return tuple(results) if results[1:] else results[0]
 
 
-@rule("unique")
+@rule("unique", counts=True)
 def unique(
     input: Tensor,
     sorted: bool = True,
@@ -109,11 +109,39 @@ def unique(
     return _distinct(input, return_inverse, return_counts, dim)
 
 
-@rule("unique_consecutive")
+@rule("unique_consecutive", counts=True)
 def unique_consecutive(
     input: Tensor, return_inverse: bool = False, return_counts: bool = False, dim: Dim | None = None
 ) -> Any:
     return _distinct(input, return_inverse, return_counts, dim)
+
+
+def _highest_count(counts: Tensor) -> Dim | None:
+    """A bound on elements that must not be negative. Mere data is taken not to be."""
+    values = span(counts)
+    if values is not None and holds(values.low >= 0):
+        return values.high
+    if not isinstance(counts, ShapeTensor) or origin(counts).grows or not counts.from_data:
+        raise NoRule("its values may be negative")
+    return None
+
+
+def total_of(counts: Tensor, length: Dim) -> Dim:
+    """The sum of a vector of `length` counts."""
+    values, high = span(counts), _highest_count(counts)
+    low = 0 if values is None or high is None else values.low * length
+    return current().count(low, None if high is None else high * length)
+
+
+@rule("bincount", counts=True)
+def bincount(input: Tensor, weights: Tensor | None = None, minlength: Dim = 0) -> Tensor:
+    dims = shape(input)
+    if input.dtype not in (torch.int64, torch.int32) or weights is not None or len(dims) != 1:
+        raise NoRule
+    require(minlength >= 0, "the least length cannot be negative, got {}", minlength)
+    high = _highest_count(input)
+    length = current().count(minlength, None if high is None else larger(minlength, high + 1))
+    return new_tensor((length,), torch.int64, None, Span(0, dims[0], attained=False))
 
 
 @rule("torchvision::nms")

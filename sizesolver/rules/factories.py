@@ -88,7 +88,7 @@ def _dtype_of(value: Any) -> torch.dtype:
     return result_dtype(torch.tensor, value)
 
 
-@rule("torch.full")
+@rule("torch.full", role=Role.FILL)
 def full(size: Any, fill_value: Any, **options: Any) -> Tensor:
     made = _made(new_sizes(size), _dtype_of(fill_value), _fill_values(fill_value), options)
     return _holding(made, fill_value)
@@ -105,18 +105,18 @@ def _fill_values(fill_value: Any) -> Values | None:
     return spans.shuffled(cells.contents(fill_value))
 
 
-@rule("torch.full_like", reads=_BUT_THE_FIRST)
+@rule("torch.full_like", role=Role.FILL, reads=_BUT_THE_FIRST)
 def full_like(input: Tensor, fill_value: Any, **options: Any) -> Tensor:
     return _holding(_like(input, _fill_values(fill_value), options), fill_value)
 
 
-@rule("Tensor.new_full", reads=_BUT_THE_FIRST)
+@rule("Tensor.new_full", role=Role.FILL, reads=_BUT_THE_FIRST)
 def new_full(input: Tensor, size: Any, fill_value: Any, **options: Any) -> Tensor:
     made = _made(new_sizes(size), input.dtype, _fill_values(fill_value), options)
     return _holding(made, fill_value)
 
 
-@rule("torch.scalar_tensor")
+@rule("torch.scalar_tensor", role=Role.FROM_NUMBERS)
 def scalar_tensor(s: Any, **options: Any) -> Tensor:
     return _holding(_made((), None, _fill_values(s), options), s)
 
@@ -254,7 +254,7 @@ def _leaves(data: Any) -> tuple[tuple[Dim, ...], list[Any]]:
     return (len(rows), *(rows[0][0] if rows else ())), [x for _, leaves in rows for x in leaves]
 
 
-@rule("torch.as_tensor", "torch.asarray")
+@rule("torch.as_tensor", "torch.asarray", role=Role.FROM_NUMBERS)
 def tensor_of(data: Any, dtype: Any = None, device: Any = None, **options: Any) -> Tensor:
     if isinstance(data, Tensor):
         return to(data, dtype=dtype)
@@ -268,12 +268,12 @@ def tensor_of(data: Any, dtype: Any = None, device: Any = None, **options: Any) 
     return made
 
 
-@rule("torch.tensor")
+@rule("torch.tensor", role=Role.FROM_NUMBERS)
 def tensor(data: Any, *, dtype: Any = None, **options: Any) -> Tensor:
     made = tensor_of(data, dtype)
     return clone(made) if isinstance(data, Tensor) else made
 
 
-@rule("Tensor.new_tensor", reads=_BUT_THE_FIRST)
+@rule("Tensor.new_tensor", role=Role.FROM_NUMBERS, reads=_BUT_THE_FIRST)
 def new_tensor_of(input: Tensor, data: Any, *, dtype: Any = None, **options: Any) -> Tensor:
     return tensor(data, dtype=dtype or input.dtype)

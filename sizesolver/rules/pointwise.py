@@ -200,7 +200,7 @@ minimum = _elementwise(torch.minimum, transfers.MINIMUM)
 _select = _elementwise(torch.where, transfers.SELECTED)
 
 
-@rule("torch.where", role=Role.ARITHMETIC)
+@rule("torch.where", role=Role.ARITHMETIC, counts=True)
 def where(condition: Tensor, input: Any = None, other: Any = None) -> Any:
     if input is None:
         return positions_in(condition)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from sizesolver.algebra.expr import Dim, product
@@ -33,6 +34,7 @@ from sizesolver.rules.arguments import (
 )
 from sizesolver.rules.axes import window
 from sizesolver.rules.broadcasting import broadcast, require_stretches, with_rank
+from sizesolver.rules.counting import total_of
 from sizesolver.rules.formats import suggested
 from sizesolver.rules.layouts import (
     Decide,
@@ -150,13 +152,7 @@ def repeat_interleave(
     axis = 0 if dim is None else axis_index(dim, len(dims))
     values = spans.shuffled(span(input))
     if isinstance(repeats, Tensor) and shape(repeats) not in ((), (1,)):
-        if isinstance(repeats, ShapeTensor) or repeats.ndim > 1 or span(repeats) is None:
-            raise NoRule
-        reason = "there are {} counts for an axis of size {}"
-        require(eq(len(repeats), dims[axis]), reason, len(repeats), dims[axis], axis=axis)
-        new_sizes(int(repeats.min()))
-        total: Dim = int(repeats.sum())
-        values = spans.some_of(values)
+        total, values = _repeated_by(repeats, dims[axis], axis), spans.some_of(values)
     else:
         total = dims[axis] * new_sizes(as_dim(repeats))[0]
     if output_size is not None:
@@ -166,6 +162,18 @@ def repeat_interleave(
         spread = Window(repeats, repeats, transposed=True)
         follows(result, input, {axis: Slide(spread, dims[axis], total)})
     return result
+
+
+def _repeated_by(counts: Tensor, size: Dim, axis: int) -> Dim:
+    (length, *others), is_real = shape(counts), not isinstance(counts, ShapeTensor)
+    if others or counts.dtype not in (torch.int64, torch.int32) or (is_real and not span(counts)):
+        raise NoRule
+    reason = "there are {} counts for an axis of size {}"
+    require(any_of(eq(length, size), eq(length, 1)), reason, length, size, axis=axis)
+    if not is_real:
+        return total_of(counts, size)
+    new_sizes(int(counts.min()))
+    return int(counts.sum())
 
 
 @rule("Tensor.unfold")

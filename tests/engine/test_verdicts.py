@@ -199,3 +199,11 @@ def test_a_real_run_gets_the_kernel_that_the_user_does():
 
     answer = solve(forward, "2,4,L", budget=Budget(up_to=9))
     assert [size for size in range(1, 10) if size in answer.runs] == list(range(2, 10))
+
+
+def test_a_model_built_in_inference_mode_is_run_in_it():
+    with torch.inference_mode():
+        model = nn.Sequential(nn.Conv1d(1, 2, 3), nn.BatchNorm1d(2))
+    answer = solve(model, "1,1,L")
+    assert (str(answer.sizes), answer.exact) == ("4 or more", True)
+    assert check(model, "1,1,9").ok

@@ -73,6 +73,15 @@ def a_length_read_from_the_data(x):
     return x[:, : x[0].argmax().item()].sum() * x[0, 2]
 
 
+def frames_repeated_by_duration(x):
+    durations = (x[0] * 9).long().clamp(1, 3)
+    return F.max_pool1d(x.repeat_interleave(durations, 1), 1) * x[0, 1]
+
+
+def tokens_for_each_expert(x):
+    return torch.bincount(x.argmax(0), minlength=2).view(2, 1) * x[:, 3:4].view(2, 1)
+
+
 def a_source_that_may_run_out(x):
     return x.masked_scatter(x > 0, torch.ones(16))
 
@@ -90,6 +99,8 @@ def positions_of_what_is_kept(x):
         the_best_few,
         nothing_found_returns_early,
         a_loop_over_classes,
+        frames_repeated_by_duration,
+        tokens_for_each_expert,
         a_helper_with_several_paths,
         a_length_read_from_the_data,
         a_source_that_may_run_out,

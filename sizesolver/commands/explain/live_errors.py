@@ -5,7 +5,7 @@ import traceback
 import warnings
 import weakref
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 from types import FrameType
 from typing import Any
 
@@ -129,13 +129,11 @@ def _checked(call: LiveCall, alive: dict[int, torch.Tensor]) -> Diagnosis | None
         model = model.module
     args = [_as_argument(value, alive) for value in call.args]
     kwargs = {key: _as_argument(value, alive) for key, value in call.kwargs.items()}
-    weights = [weight for weight in model.parameters() if not nn.parameter.is_lazy(weight)]
     with (
         suppress(SizeSolverError),
         _hook_logs_restored(model),
         warnings.catch_warnings(action="ignore"),
         torch.autocast("cpu", call.autocast, enabled=bool(call.autocast), cache_enabled=False),
-        torch.inference_mode() if any(w.is_inference() for w in weights) else nullcontext(),
     ):
         return check(model, *args, kwargs=kwargs, budget=_BUDGET)
     return None

@@ -20,11 +20,6 @@ from sizesolver.ir.structures import mapped
 from sizesolver.ir.tensor import tensors_in
 from sizesolver.rules.api import op_of
 
-_FROM_DATA = {"tensor", "as_tensor", "scalar_tensor", "new_tensor"}
-_FILLS = {"full", "full_like", "new_full"}
-_SIZED_BY_DATA = {"nonzero", "argwhere", "where", "unique", "unique_consecutive", "bincount"}
-_OF_INTEGERS = {"embedding", "cat", "stack", "__get__"}
-
 
 class _Read(BaseException):
     """The value may decide something. It is no Exception, so that the model does not catch it."""
@@ -98,13 +93,13 @@ class _Unsealing(TorchFunctionMode):
         self.derived: dict[int, torch.Tensor] = {}
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        name, role, places = op_name(func), op_of(func).role, []
+        op, places = op_of(func), []
 
         def unseal(value: Any, place: Any) -> Any:
             is_sealed = type(value) is _Sealed
             if is_sealed or id(value) in self.derived:
                 places.append(place)
-                if not _is_data(name, role, args, value, place):
+                if not _is_data(func, args, value, place):
                     raise _Read
             return value.number if is_sealed else value
 
@@ -112,23 +107,28 @@ class _Unsealing(TorchFunctionMode):
         if not places:
             return func(*args, **(kwargs or {}))
         result = func(*given[0], **given[1])
-        written = args[0] if role is Role.ASSIGNMENT else result
+        written = args[0] if op.role is Role.ASSIGNMENT else result
         self.derived |= {id(tensor): tensor for tensor in tensors_in(written)}
         return result
 
 
-def _is_data(name: str, role: Role | None, args: Any, value: Any, place: Any) -> bool:
+def _is_data(func: Any, args: Any, value: Any, place: Any) -> bool:
     """Whether an op takes `value`, at `place` in its args and kwargs, as no size or position."""
-    if role is Role.READ or (name in _SIZED_BY_DATA and len(args) == 1):
+    name, op = op_name(func), op_of(func)
+    if op.role is Role.READ or (op.counts and len(args) == 1):
         return False
-    if role is Role.ARITHMETIC or name in _FROM_DATA or (name in _FILLS and len(place) == 2):
+    if op.role in (Role.ARITHMETIC, Role.FROM_NUMBERS) or (
+        op.role is Role.FILL and len(place) == 2
+    ):
         return True
     is_sealed = type(value) is _Sealed
-    if name == "__getitem__" and place == (0, 1):  # a row of a table
+    if func is torch.Tensor.__getitem__ and place == (0, 1):  # a row of a table
         is_table = type(args[0]) in (torch.Tensor, torch.nn.Parameter)
         return is_table and (is_sealed or value.dtype is not torch.bool)
     if is_sealed:
         return False
     is_receiver = place == (0, 0) and (hasattr(torch.Tensor, name) or "." in name)
     is_number = type(value) is torch.Tensor and value.dim() == 0  # as a scale factor may be
-    return (value.is_floating_point() and not is_number) or is_receiver or name in _OF_INTEGERS
+    is_looked_up = op.picks_from is not None and not op.copies and not op.counts  # an embedding
+    takes_integers = is_receiver or is_looked_up or op.role is Role.JOIN
+    return (value.is_floating_point() and not is_number) or takes_integers

@@ -92,6 +92,8 @@ class Isolation:
             stack.enter_context(self._unseen_draws_noticed())
             stack.callback(draws.drawing.reset, draws.drawing.set(self.draws))
             stack.callback(frames.may_swallow.reset, frames.may_swallow.set(False))
+            if self.subject.is_for_inference:
+                stack.enter_context(torch.inference_mode())
             stack.enter_context(torch.set_grad_enabled(self.subject.uses_autograd))
             stack.enter_context(self.guard)
             self._stack = stack.pop_all()

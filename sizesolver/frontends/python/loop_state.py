@@ -27,7 +27,7 @@ _EMPTIABLE = {dict, OrderedDict, *_CONTAINERS}
 _MOST_OBJECTS = 200_000
 _HELD = object()
 
-Path = Any  # a root's name, or (path, place)
+Route = Any  # a root's name, or (path, place)
 
 
 class Held(NamedTuple):
@@ -52,9 +52,9 @@ class LoopState:
     """`tensors` holds the shape-only tensors that `roots` lead to, and `rest` all else."""
 
     def __init__(self, roots: dict[Any, Any], apart: Iterable[Any]) -> None:
-        self.tensors: dict[Path, Held] = {}
-        self.rest: dict[Path, Any] = {}
-        self._first_paths: dict[int, Path] = {id(each): id(each) for each in apart}
+        self.tensors: dict[Route, Held] = {}
+        self.rest: dict[Route, Any] = {}
+        self._first_paths: dict[int, Route] = {id(each): id(each) for each in apart}
         self._alive: list[Any] = []  # so that no id is used twice
         with torch._C.DisableTorchFunction():
             waiting = deque(roots.items())
@@ -63,7 +63,7 @@ class LoopState:
                 if len(self.rest) > _MOST_OBJECTS:
                     raise current().untraceable("a loop can reach too many objects")
 
-    def _note(self, path: Path, value: Any) -> list[tuple[Path, Any]]:
+    def _note(self, path: Route, value: Any) -> list[tuple[Route, Any]]:
         """Record `value`, and return the parts of it that are still to be."""
         kind = type(value)
         self._alive.append(value)

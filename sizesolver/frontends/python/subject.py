@@ -80,7 +80,8 @@ class Subject:
         return other
 
     def _set_mode(self, train: bool) -> None:
-        self.mode, self.uses_autograd = "train" if train else "eval", train
+        self.mode = "train" if train else "eval"
+        vars(self).pop("uses_autograd", None)
         self.model, self._latest = in_mode(self.model, train=train), None
 
     def sandbox(self, intercept: Interceptor) -> Sandbox:
@@ -107,7 +108,12 @@ class Subject:
     @cached_property
     def uses_autograd(self) -> bool:
         """In eval mode too, once `forward` has shown that it needs gradients."""
-        return self.mode == "train"
+        return self.mode == "train" and not self.is_for_inference
+
+    @cached_property
+    def is_for_inference(self) -> bool:
+        """Built under `torch.inference_mode`, and so bound to be called under it."""
+        return any(tensor.is_inference() for tensor in self._contents.tensors)
 
     @cached_property
     def float_dtype(self) -> torch.dtype:

@@ -50,5 +50,5 @@ class Verdict:
     @property
     def scope(self) -> tuple[str, str]:
         """The inputs, and how well the sizes are known, in words."""
-        known = "proved for all sizes" if self.exact else f"checked {self.checked}, not proved"
+        known = "proved for all sizes" if self.exact else f"not proved, checked {self.checked}"
         return " and ".join(map(str, self.inputs)), known

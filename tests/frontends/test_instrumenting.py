@@ -30,8 +30,9 @@ def test_library_code_gives_the_same_results():
     assert parse(parser, ["--size", "3", "4", "-x"]) == (argparse.Namespace(size=[3, 4]), ["-x"])
 
 
-def test_a_long_line_keeps_its_line_table():
-    function = eval("lambda x: (" + " " * 130 + "int(x) + len([x]))")
+@pytest.mark.parametrize("gap", ["", "\n"])
+def test_a_long_line_keeps_its_line_table(gap):
+    function = eval("lambda x: (" + " " * 130 + f"int({gap}x) + len([x]))")
     made = instrumented(function)
     assert (made(2.5), list(made.__code__.co_lines())[-1][1]) == (3, len(made.__code__.co_code))
 

@@ -115,7 +115,7 @@ def _place(step: Any) -> Any:
     """The library writes a column past 127 in a form that Python misreads."""
     place = step.location
     if place and max(place.col_offset or 0, place.end_col_offset or 0) > 127:
-        return InstrLocation(place.lineno, place.end_lineno, None, None)
+        return InstrLocation(place.lineno, place.lineno, None, None)  # so one line only
     return place
 
 

@@ -3,6 +3,7 @@
 import pytest
 import torch
 import torch.nn.functional as F
+from torch import nn
 
 from sizesolver import Budget, solve
 
@@ -156,6 +157,22 @@ def a_check_on_the_count(x):
 )
 def test_code_that_needs_some_counts_gets_no_proof(forward):
     assert not solve(forward, "2,L", budget=Budget(up_to=8)).exact
+
+
+def test_a_shared_module_counts_anew_under_each_parent():
+    class Positive(nn.Module):
+        def forward(self, x):
+            return x[x > 0]
+
+    class Both(nn.Module):
+        def __init__(self, shared):
+            super().__init__()
+            self.one, self.two = nn.Sequential(shared), nn.Sequential(shared)
+
+        def forward(self, x):
+            return self.one(x[0]) + self.two(x[1])
+
+    assert not solve(Both(Positive()), "2,L", verify=False, budget=Budget(up_to=8)).exact
 
 
 def test_boxes_that_survive_suppression():

@@ -1,5 +1,7 @@
 """Loops over a size: each answer is held against a real sweep, with the shapes of its outputs."""
 
+import random
+
 import pytest
 import torch
 from sweeps import assert_agrees
@@ -231,6 +233,24 @@ def a_tensor_that_doubles(x):
     return torch.ones(20)[out.shape[2]]
 
 
+@unproved
+def a_tensor_that_halves(x):
+    for _ in range(x.shape[2]):
+        x = torch.max_pool1d(x, 2, ceil_mode=True)
+    return x
+
+
+def as_sequence(parts):
+    return parts if isinstance(parts, tuple) else [parts]
+
+
+@unproved
+def pieces_through_a_helper(x):
+    for turn, _ in enumerate(as_sequence(x.split(2, 2))):
+        x = x + torch.ones(10)[turn]
+    return x
+
+
 @pytest.mark.parametrize("forward", PROVED, ids=lambda forward: forward.__name__)
 def test_a_loop_whose_turns_are_alike_is_proved(forward):
     assert_agrees(forward, "1,4,L", exact=True, upto=40)
@@ -239,6 +259,75 @@ def test_a_loop_whose_turns_are_alike_is_proved(forward):
 @pytest.mark.parametrize("forward", UNPROVED, ids=lambda forward: forward.__name__)
 def test_a_loop_whose_turns_differ_is_not_taken_for_one_that_repeats(forward):
     assert_agrees(forward, "1,4,L", exact=None, upto=30)
+
+
+class Cache(dict):
+    seen = 0
+
+    def step(self):
+        self.seen += 1
+        return self.seen
+
+
+def counting_in_a_class():
+    class Counter:
+        seen = 0
+
+        def __call__(self):
+            type(self).seen += 1
+            return self.seen
+
+    return Counter()
+
+
+def counting_in_a_function():
+    def step():
+        step.seen += 1
+        return step.seen
+
+    step.seen = 0
+    return step
+
+
+def counting_in_a_default():
+    def step(seen=bytearray(1)):  # noqa: B008
+        seen[0] += 1
+        return seen[0]
+
+    return step
+
+
+def counting_through_data():
+    seen = torch.tensor(0)
+    return lambda: int(seen.data.add_(1))
+
+
+def drawing_with_a_seed():
+    generator = random.Random(1)
+    return lambda: generator.randint(0, 10)
+
+
+HIDDEN_COUNTERS = [
+    lambda: Cache().step,
+    lambda: list(range(9)).pop,
+    lambda: iter(range(9)).__next__,
+    counting_in_a_class,
+    counting_in_a_function,
+    counting_in_a_default,
+    counting_through_data,
+    drawing_with_a_seed,
+]
+
+
+@pytest.mark.parametrize("make_counter", HIDDEN_COUNTERS)
+def test_a_counter_is_seen_wherever_it_is_kept(make_counter):
+    def forward(x):
+        step = make_counter()
+        for _ in range(x.shape[2]):
+            x = x + torch.ones(10)[step()]
+        return x
+
+    assert_agrees(forward, "1,4,L", exact=None, upto=14)
 
 
 class Counting(nn.Module):

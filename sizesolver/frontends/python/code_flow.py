@@ -4,6 +4,7 @@ import dis
 import re
 from functools import lru_cache
 from types import CodeType, FrameType
+from typing import Any
 
 _NO_WAY_ON = re.compile(
     "JUMP_FORWARD|JUMP_BACKWARD|RETURN_VALUE|RETURN_CONST|RAISE_VARARGS|RERAISE"
@@ -35,13 +36,23 @@ def has_step(code: CodeType, *opnames: str) -> bool:
 def feeds_a_loop(frame: FrameType) -> bool:
     """Whether a `for` takes what is being made, as it is or through `enumerate` and the like."""
     now, *later = _remaining(frame)
-    calls = -(now.opname == "PRECALL")
+    calls = []
     for step in later if now.opname != "GET_ITER" else [now]:
-        calls += step.opname.startswith("CALL")
+        calls += [step] if step.opname.startswith("CALL") else []
         if not _PASSING_ON.match(step.opname) and step.argrepr != "@":
-            is_wrapped = not _WRAPPERS.isdisjoint(frame.f_code.co_names)
-            return step.opname == "GET_ITER" and (calls < 1 or is_wrapped)
+            outer = map(_start_of, calls[now.opname == "PRECALL" :])
+            return step.opname == "GET_ITER" and _wrappers_in(frame.f_code).issuperset(outer)
     return False
+
+
+def _start_of(step: dis.Instruction) -> Any:
+    """In the source. A call begins where its callee does."""
+    return step.positions and (step.positions.lineno, step.positions.col_offset)
+
+
+def _wrappers_in(code: CodeType) -> set[Any]:
+    loads = (step for step in _steps_of(code) if step.opname == "LOAD_GLOBAL")
+    return {_start_of(step) for step in loads if step.argval in _WRAPPERS}
 
 
 def carried_names(frame: FrameType) -> frozenset[str]:

@@ -73,6 +73,11 @@ class Draws:
         """Whether the model has left it unseeded; None is torch's default one."""
         return _identity(self.twin(generator or torch.default_generator)) not in self._seeded
 
+    def seeded_states(self) -> list[Any]:
+        """Of the generators that the model has seeded, whose next draws these decide."""
+        twins = [twin for twin, _ in self._twins.values() if _identity(twin) in self._seeded]
+        return [state_of(t) if isinstance(t, torch.Generator) else pickle.dumps(t) for t in twins]
+
     def new_generator(self, make: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         made = make(*args, **kwargs)
         seed = next((value for value in (*args, *kwargs.values()) if value is not None), None)

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import logging
+from array import array
 from collections import OrderedDict, deque
 from collections.abc import Iterable, Iterator
 from functools import partial
-from types import FunctionType, MethodType, ModuleType
+from types import BuiltinMethodType, FunctionType, MethodType, MethodWrapperType, ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from torch import nn
 
 from sizesolver.frontends.python import frames
 from sizesolver.frontends.python.numbers import Real, Size
@@ -24,7 +26,9 @@ from sizesolver.ir.tensor import Origin, ShapeTensor
 _CONTAINERS = (tuple, list, set, frozenset, deque)
 _SEEN_ELSEWHERE = (type, ModuleType, logging.Logger)  # `Outside` watches what these hold
 _EMPTIABLE = {dict, OrderedDict, *_CONTAINERS}
+_BUFFERS = (np.ndarray, np.generic, array, bytearray)
 _MOST_OBJECTS = 200_000
+_MOST_ELEMENTS = 64
 _HELD = object()
 
 Route = Any  # a root's name, or (path, place)
@@ -94,37 +98,61 @@ def _plain(value: Any) -> Any:
 
 def _parts_of(value: Any) -> list[Any] | None:
     kind = type(value)
+    if issubclass(kind, type) and _is_local(value):
+        return [*value.__bases__, *vars(value), *vars(value).values()]
+    if issubclass(kind, (*_SEEN_ELSEWHERE, torch.Tensor, Iterator, *_BUFFERS)):
+        return None
+    if kind is FunctionType and not frames.is_model_code(value.__code__):
+        return None
+    own = {name: part for name, part in getattr(value, "__dict__", {}).items() if name != HOOK}
+    classes = [kind] if _is_local(kind) else []
+    return [*_contents_of(value), *own, *own.values(), *slots_in(value), *classes] or None
+
+
+def _is_local(kind: type) -> bool:
+    """Such a class may have been made in this pass, where `Outside` does not look."""
+    return "<locals>" in kind.__qualname__
+
+
+def _contents_of(value: Any) -> list[Any]:
+    """What a built-in type holds apart from attributes."""
+    kind = type(value)
     if issubclass(kind, dict):
         return [*dict.keys(value), *dict.values(value)]
     if issubclass(kind, _CONTAINERS):
         base = next(base for base in _CONTAINERS if issubclass(kind, base))
-        return [*base.__iter__(value), *getattr(value, "times", {}).values()]
+        return [*base.__iter__(value)]
     if kind is FunctionType:
         named = value.__code__.co_names if "copied_from" in vars(value) else ()
         held = [*frames.closure_of(value), *map(value.__globals__.get, named)]
-        return [value.__code__, *held] if frames.is_model_code(value.__code__) else None
+        return [value.__code__, value.__defaults__, value.__kwdefaults__, *held]
     if kind is MethodType:
         return [value.__func__, value.__self__]
+    if kind in (BuiltinMethodType, MethodWrapperType):
+        return [value.__qualname__, value.__self__]
     if kind is partial:
         return [value.func, value.args, value.keywords]
-    if kind is slice:
-        return [value.start, value.stop, value.step]
-    if issubclass(kind, (*_SEEN_ELSEWHERE, torch.Tensor, Iterator)):
-        return None
-    own = {name: part for name, part in getattr(value, "__dict__", {}).items() if name != HOOK}
-    return [*own, *own.values(), *slots_in(value)] or None
+    return [value.start, value.stop, value.step] if kind is slice else []
 
 
 def _summary(value: Any) -> Any:
     """Equal in two states only if the value is known to be."""
     if issubclass(type(value), torch.Tensor):
         version = None if value.is_inference() else value._version
-        return id(value), version, current().is_stale(value)
-    if isinstance(value, np.ndarray | np.generic):
-        return value.shape, value.tobytes()
+        return id(value), version, current().is_stale(value), _few_elements(value)
+    if isinstance(value, _BUFFERS):
+        return np.shape(value), np.asarray(value).tobytes()
     if isinstance(value, Iterator):
         return object()  # its place cannot be seen
     return id(value)
+
+
+def _few_elements(tensor: torch.Tensor) -> str | None:
+    """Those of a counter, say. A write through `.data` or numpy leaves the version as it was."""
+    is_plain = type(tensor) in (torch.Tensor, nn.Parameter) and tensor.layout is torch.strided
+    if not is_plain or not tensor.is_cpu or tensor.is_quantized or tensor.is_nested:
+        return None
+    return repr(tensor.tolist()) if tensor.numel() <= _MOST_ELEMENTS else None
 
 
 def forget_values(tensor: ShapeTensor) -> ShapeTensor:

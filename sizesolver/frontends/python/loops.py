@@ -15,7 +15,7 @@ from typing import Any
 import torch
 
 from sizesolver.algebra.bounds import bounds
-from sizesolver.algebra.expr import Dim, Reach, is_arbitrary
+from sizesolver.algebra.expr import Dim, Expr, Reach, is_arbitrary
 from sizesolver.algebra.logic import all_of, eq
 from sizesolver.frontends.python import code_flow, frames
 from sizesolver.frontends.python.growing_list import GrowingList
@@ -60,7 +60,7 @@ class Turns(Sequence[Any]):
             yield from map(self.item, range(len(self)))
             return
         run.lessons.has_generalised = True
-        induction = _Induction(frame)
+        induction = _Induction(frame, self.length)
         for turn in range(induction.first):
             if not run.branch(turn < self.length):
                 return
@@ -152,8 +152,8 @@ def _shows_all_state(frame: FrameType) -> bool:
 class _Induction:
     """The step from one turn of the loop in `frame` to the next."""
 
-    def __init__(self, frame: FrameType) -> None:
-        self.run, self.frame = current(), frame
+    def __init__(self, frame: FrameType, length: Dim) -> None:
+        self.run, self.frame, self.length = current(), frame, length
         self.site = self.run.site("")
         self.first: int = self.run.lessons.first_turns.get(self.site, 1)
         self.lists = [each for each in self.run.lists if each.maker is frame]
@@ -166,6 +166,7 @@ class _Induction:
         }
         roots |= {("global", name): self.frame.f_globals.get(name) for name in names}
         roots |= {id(holder): holder.read() for holder in self.run.isolation.outside.changed()}
+        roots["seeded", "draws"] = self.run.isolation.draws.seeded_states()
         for each in self.lists:
             if id(each) not in map(id, self.growing):
                 roots["items", id(each)] = [each.items, each.times.copy()]
@@ -183,7 +184,7 @@ class _Induction:
         pairs = zip(self.lists, self.lengths, strict=True)
         self.growing = [each for each, length in pairs if len(each.items) > length]
         self.lengths = [len(each.items) for each in self.growing]
-        self.before, self.choices = self._state(), self.run.choices
+        self.before, self.choices, self.region = self._state(), self.run.choices, self.run.region
         self.steps: dict[Any, Dims] = {}  # by path, what a turn adds to a tensor that it changes
         for path, held in self.before.tensors.items():
             earlier = self.earlier.tensors.get(path)
@@ -222,6 +223,8 @@ class _Induction:
         grows = any(step != 0 for steps in self.steps.values() for step in steps)
         if (grows or lists) and self.run.choices != self.choices:  # other turns may add otherwise
             return False
+        if self.run.region != self.region and self._growth_depends_on_length():
+            return False  # the guess was not confirmed for the sizes that it has cut
         for each, length in lists:
             added = each.items[length:]
             if not all(isinstance(item, torch.Tensor) for item in added):
@@ -230,6 +233,16 @@ class _Induction:
             if any(map(is_arbitrary, [*times, *(n for item in added for n in shape(item))])):
                 return False
         return all(self._continues(path, held, turn) for path, held in after.tensors.items())
+
+    def _growth_depends_on_length(self) -> bool:
+        """If not, a loop that ends just before a failing turn has shown how that turn begins."""
+        names = getattr(self.length, "names", frozenset())
+        return any(
+            isinstance(number, Expr) and number.names & names
+            for path, steps in self.steps.items()
+            for size, step in zip(self.before.tensors[path].dims, steps, strict=True)
+            for number in ((size, step) if step != 0 else ())
+        )
 
     def _continues(self, path: Any, held: Any, turn: Dim) -> bool:
         before = self.before.tensors[path]

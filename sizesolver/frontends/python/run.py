@@ -263,7 +263,7 @@ class Run(PythonTracing):
         """Tells this point of the path from all others, in the same way on each attempt."""
         spot = self.site(""), next(frames.foreign_frames()).f_lasti
         self.scopes[-1].visits[spot] += 1
-        calls = [outer.visits[inner.path] for outer, inner in pairwise(self.scopes)]
+        calls = [(inner.path, outer.visits[inner.path]) for outer, inner in pairwise(self.scopes)]
         return (*calls, *spot, self.scopes[-1].visits[spot])
 
     def _choose(self, count: int, *, drawn: bool, guessed: int = 0) -> int:

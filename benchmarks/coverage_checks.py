@@ -11,7 +11,7 @@ import torch
 from torch import nn
 
 from sizesolver.algebra.evaluate import evaluate
-from sizesolver.algebra.expr import Dim, product
+from sizesolver.algebra.expr import Dim, is_arbitrary, product
 from sizesolver.commands.solve.answer import Answer
 from sizesolver.engine.edges import edges, far_member
 from sizesolver.frontends.python.real_run import run_model
@@ -21,12 +21,15 @@ from sizesolver.ir.context import NeedsLimit, OutOfTime, Untraceable
 from sizesolver.ir.records import Step
 from sizesolver.ir.tensor import tensors_in
 from sizesolver.sets.region import Point, Region
+from sizesolver.solver import search
 
 # Work is counted in multiply-adds, not timed, so that every machine picks the same checks.
 _WORK_PER_SECOND = 50e9
 _PER_ELEMENT = 25  # the work that writing an element of a result is worth
 _PER_WEIGHT = 25  # and reading one of a weight
 _MOST_CHECKS = 16
+_MOST_UNMETERED = 3
+PHOTOGRAPH = 480, 640
 
 Shapes = list[tuple[int, ...]]
 
@@ -49,7 +52,7 @@ def check_edges(subject: Subject, answer: Answer, usual: Point | None, seconds: 
     """
     checks, work = Checks(), _Work(subject, answer)
     allowance = seconds * _WORK_PER_SECOND
-    for point in _points(answer, usual):
+    for point in _points(answer, usual, _MOST_CHECKS if work.is_known else _MOST_UNMETERED):
         claimed = _claimed(answer, point)
         cost = work.at(point)
         if cost <= allowance:
@@ -67,13 +70,15 @@ def check_edges(subject: Subject, answer: Answer, usual: Point | None, seconds: 
     return checks
 
 
-def _points(answer: Answer, usual: Point | None) -> list[Point]:
+def _points(answer: Answer, usual: Point | None, most: int) -> list[Point]:
     """The least member first, so that it is the likeliest to run on the CPU."""
     runs, domain = answer.runs.region, answer.selection.trace.domain
     points = [*edges(runs), *edges(answer.spilled.region)]
-    if len(points) > _MOST_CHECKS:
-        points = points[:: math.ceil(len(points) / _MOST_CHECKS) | 1]  # odd, to keep both sides
+    if len(points) > most:
+        points = points[:: math.ceil(len(points) / most) | 1]  # odd, to keep both sides
     points += filter(None, [far_member(runs, None)])
+    if most < _MOST_CHECKS and len(answer.names) == 2:
+        points += [PHOTOGRAPH, *filter(None, [search.member(domain - runs)])]
     if usual and usual not in runs:  # suspicious
         points.append(usual)
     points = points or [(answer.limit or 224,) * len(answer.names)]
@@ -89,7 +94,9 @@ def _claimed(answer: Answer, point: Point) -> Shapes | None:
 
 
 def _agree(answer: Answer, claimed: Shapes | None, found: Shapes | None) -> bool:
-    shapes_depend_on_data = answer.selection.trace.stand_in is not None
+    trace = answer.selection.trace
+    dims = [dim for output in trace.outputs for shape in output.shapes for dim in shape]
+    shapes_depend_on_data = trace.stand_in is not None or any(map(is_arbitrary, dims))
     return (claimed is None) == (found is None) if shapes_depend_on_data else claimed == found
 
 
@@ -119,9 +126,10 @@ class _Work:
             for step in steps:
                 entry = self._by_region.setdefault(id(step.region), (step.region, Counter()))
                 entry[1].update(_work_of(step))
+        self.is_known = bool(self._by_region)
 
     def at(self, point: Point) -> float:
-        """Zero for an answer that is not exact: those need real data anyway."""
+        """Zero where shapes depend on the data, or there is no proof: those need real data."""
         sizes = dict(zip(self._subject.names, point, strict=True))
         return sum(
             count * abs(evaluate(term, sizes))

@@ -79,7 +79,7 @@ def _sizes(row: Row) -> str:
         square = row["square"] if len(row["square"]) <= _LONGEST_ANSWER else "too many to list"
         text = f"Square: {square}<br>All shapes: {others}"
     text = re.sub(r"([*_|])", r"\\\1", text.replace("; or ", "<br>or "))
-    return text + (f" (checked up to {row['limit']})" if "limit" in row else "")
+    return text + (f" (checked only {row['checked']})" if "checked" in row else "")
 
 
 def _outcomes(rows: Sequence[Row]) -> str:
@@ -128,9 +128,11 @@ def _inexact(rows: Sequence[Row]) -> str:
     for row in rows:
         if row["status"] != "exact":
             groups[row["why"]].append(row)
-    cells = [(_names(members), _limits(members), f"`{why}`") for why, members in groups.items()]
-    return _table(("Not exact", "Checked up to", "What `solve` says"), cells)
+    cells = [
+        (_names(members), _at_photograph(members), f"`{why}`") for why, members in groups.items()
+    ]
+    return _table(("Not exact", "At 480 × 640", "What `solve` says"), cells)
 
 
-def _limits(rows: Sequence[Row]) -> str:
-    return ", ".join(str(row.get("limit", "none")) for row in rows)
+def _at_photograph(rows: Sequence[Row]) -> str:
+    return ", ".join(row.get("photograph", "not decided") for row in rows)

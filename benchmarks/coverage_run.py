@@ -21,17 +21,17 @@ from typing import Any
 
 import click
 import torch
-from coverage_checks import check_edges
+from coverage_checks import PHOTOGRAPH, check_edges
 from coverage_report import write_pages
 from coverage_zoo import Architecture, architectures, build, published_size, shapes
 
-from sizesolver import Budget, SizeSolverError, solve
+from sizesolver import Answer, Budget, SizeSolverError, solve
 from sizesolver.frontends.python.subject import Subject
 
 Row = dict[str, Any]
 
 RESULTS = Path(__file__).with_name("coverage_results.jsonl")
-_MOST_CPU_SECONDS = 120
+_MOST_CPU_SECONDS = 240
 _MOST_WALL_SECONDS = 900
 _MOST_BYTES = 10 * 2**30  # of address space, besides the untouched pages that stand for weights
 _AMPLE = Budget(seconds=_MOST_WALL_SECONDS, megabytes=_MOST_BYTES / 2**20)
@@ -51,7 +51,9 @@ def measure(architecture: Architecture, budget: Budget, check_seconds: float) ->
         yield {"status": "undecided", "why": str(error)}
         return
     seconds = round(time.process_time() - start, 3)
-    yield {"sizes": str(answer.sizes.known), "limit": answer.limit, "solve_seconds": seconds}
+    yield {"sizes": str(answer.sizes.known), "solve_seconds": seconds}
+    if not answer.exact:
+        yield {"checked": answer.checked, "photograph": _verdict_at(answer, PHOTOGRAPH)}
     status, why = "exact" if answer.exact else "bounded", answer.obstacle
     if why and why.startswith("the trace is wrong"):
         status = "disagrees"
@@ -66,6 +68,13 @@ def measure(architecture: Architecture, budget: Budget, check_seconds: float) ->
         if checks.disagreements:
             status, why = "disagrees", checks.disagreements[0]
     yield {"status": status, "why": why}
+
+
+def _verdict_at(answer: Answer, point: tuple[int, ...]) -> str:
+    try:
+        return "works" if point in answer.sizes else "fails"
+    except SizeSolverError:
+        return "not decided"
 
 
 def _report_to(pipe: Connection, *arguments: Any) -> None:

@@ -10,6 +10,7 @@ _NO_WAY_ON = re.compile(
     "JUMP_FORWARD|JUMP_BACKWARD|RETURN_VALUE|RETURN_CONST|RAISE_VARARGS|RERAISE"
 )
 _PASSING_ON = re.compile("(PRE)?CALL(_KW)?$|KW_NAMES|SWAP|EXTENDED_ARG|LOAD_CONST|LOAD_SMALL_INT")
+_SETTING_UP = re.compile("LOAD_FAST_AND_CLEAR|MAKE_CELL")
 _WRAPPERS = frozenset(["enumerate", "reversed", "zip"])
 _READING_ALL = frozenset(["locals", "vars", "eval", "exec"])
 
@@ -39,7 +40,9 @@ def feeds_a_loop(frame: FrameType) -> bool:
     calls = []
     for step in later if now.opname != "GET_ITER" else [now]:
         calls += [step] if step.opname.startswith("CALL") else []
-        if not _PASSING_ON.match(step.opname) and step.argrepr != "@":
+        # From Python 3.14, a comprehension sets up its variables and its list first.
+        sets_up = _SETTING_UP.match(step.opname) or (step.opname, step.arg) == ("BUILD_LIST", 0)
+        if not (_PASSING_ON.match(step.opname) or step.argrepr == "@" or sets_up):
             outer = map(_start_of, calls[now.opname == "PRECALL" :])
             return step.opname == "GET_ITER" and _wrappers_in(frame.f_code).issuperset(outer)
     return False

@@ -162,7 +162,7 @@ class _Induction:
     def _state(self) -> LoopState:
         own, names = self.frame.f_locals, self.frame.f_code.co_names
         roots: dict[Any, Any] = {
-            name: own[name] for name in sorted(code_flow.carried_names(self.frame) & own.keys())
+            name: own[name] for name in sorted(code_flow.carried_names(self.frame) & {*own})
         }
         roots |= {("global", name): self.frame.f_globals.get(name) for name in names}
         roots |= {id(holder): holder.read() for holder in self.run.isolation.outside.changed()}

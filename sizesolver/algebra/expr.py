@@ -191,6 +191,7 @@ class Reach(Enum):
     """Which values of an `Arbitrary` are known to come up."""
 
     UNKNOWN = "its bounds only enclose them"
+    ONE = "the sizes decide it, by no formula that is known"
     HIGHEST = "some data gives the highest"
     ALL = "each in turn"
 

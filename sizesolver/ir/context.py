@@ -191,3 +191,7 @@ class OutOfMemory(OverBudget):
 
 class NoRule(Exception):
     """Raised by a rule for a form of its op that it does not cover."""
+
+
+class NeedsData(NoRule):
+    """The data decides whether the op runs or what it returns, so one real call settles nothing."""

@@ -34,10 +34,20 @@ def selected_by(mask: Tensor) -> Dim:
             raise NoRule
         return int(mask.count_nonzero())
     if mask.selected is None:
-        filled = [origin(mask).bounds_at(fill) for fill in (0, 1)]
-        may_be_full = any(each is not None and holds(each.low >= 1) for each in filled)
-        mask.selected = current().count(0, total, Reach.HIGHEST if may_be_full else Reach.UNKNOWN)
+        reach = Reach.HIGHEST if may_be_full(mask) else reach_in(mask)
+        mask.selected = current().count(0, total, reach)
     return mask.selected
+
+
+def may_be_full(mask: Tensor) -> bool:
+    """Whether inputs of all zeros or all ones leave no element at 0."""
+    filled = [origin(mask).bounds_at(fill) for fill in (0, 1)]
+    return any(each is not None and holds(each.low >= 1) for each in filled)
+
+
+def reach_in(tensor: Tensor) -> Reach:
+    """Of a number that follows from its elements."""
+    return Reach.UNKNOWN if getattr(tensor, "from_data", True) else Reach.ONE
 
 
 def as_one_count(total: Dim) -> Dim:
@@ -76,7 +86,7 @@ def masked_select(input: Tensor, mask: Tensor) -> Tensor:
     if dims[len(stretched) :] == shape(mask):
         count = selected_by(mask) * product(stretched)
     else:
-        count = current().count(0, product(dims))
+        count = current().count(0, product(dims), reach_in(mask))
     return new_tensor((count,), input.dtype, None, spans.some_of(span(input)))
 
 
@@ -86,7 +96,7 @@ def _distinct(input: Tensor, return_inverse: bool, return_counts: bool, dim: Dim
         raise NoRule
     axis = None if dim is None else axis_index(dim, len(dims))
     total = product(dims) if axis is None else dims[axis]
-    count = current().count(smaller(total, 1), total)
+    count = current().count(smaller(total, 1), total, reach_in(input))
     kept = (count,) if axis is None else with_size(dims, axis, count)
     memory = Layout((axis, *(a for a in range(len(dims)) if a != axis))) if axis else None
     results = [new_tensor(kept, dtype, memory, spans.shuffled(span(input)))]
@@ -130,7 +140,7 @@ def total_of(counts: Tensor, length: Dim) -> Dim:
     """The sum of a vector of `length` counts."""
     values, high = span(counts), _highest_count(counts)
     low = 0 if values is None or high is None else values.low * length
-    return current().count(low, None if high is None else high * length)
+    return current().count(low, None if high is None else high * length, reach_in(counts))
 
 
 @rule("bincount", counts=True)
@@ -140,7 +150,8 @@ def bincount(input: Tensor, weights: Tensor | None = None, minlength: Dim = 0) -
         raise NoRule
     require(minlength >= 0, "the least length cannot be negative, got {}", minlength)
     high = _highest_count(input)
-    length = current().count(minlength, None if high is None else larger(minlength, high + 1))
+    longest = None if high is None else larger(minlength, high + 1)
+    length = current().count(minlength, longest, reach_in(input))
     return new_tensor((length,), torch.int64, None, Span(0, dims[0], attained=False))
 
 

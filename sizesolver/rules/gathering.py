@@ -9,7 +9,7 @@ from torch import Tensor
 
 from sizesolver.algebra.expr import Dim, product
 from sizesolver.algebra.logic import Truth, all_of, any_of, eq, negate
-from sizesolver.ir.context import NoRule, branch, holds, pin, require
+from sizesolver.ir.context import NeedsData, NoRule, branch, holds, pin, require
 from sizesolver.ir.ops import Growth
 from sizesolver.ir.tensor import ShapeTensor, layout, new_tensor, origin, shape, span, tensors_in
 from sizesolver.rules import releases, spans
@@ -18,7 +18,7 @@ from sizesolver.rules.arguments import as_dim, is_empty, with_size
 from sizesolver.rules.axes import existing_axis, position
 from sizesolver.rules.broadcasting import broadcast, require_stretches
 from sizesolver.rules.casts import clone
-from sizesolver.rules.counting import selected_by
+from sizesolver.rules.counting import may_be_full, selected_by
 from sizesolver.rules.diagonals import diagonal
 from sizesolver.rules.indexing import require_index_dtype, slice_range
 from sizesolver.rules.links import PICK, follows
@@ -181,10 +181,16 @@ def masked_scatter_(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     require_stretches(shape(mask), dims)
     require_writable(input)
     needed, available = product(dims), product(shape(source))
+    certain = True
     if not holds(available >= needed):
-        needed = needed // product(shape(mask)) * selected_by(mask) if 0 not in dims else 0
+        try:
+            needed = needed // product(shape(mask)) * selected_by(mask) if 0 not in dims else 0
+        except NeedsData:
+            if not may_be_full(mask):
+                raise
+            certain = False
     reason = "the mask picks {} places, but the source has only {} elements"
-    require(available >= needed, reason, needed, available)
+    require(available >= needed, reason, needed, available, certain=certain)
     return spans.overwrite_some(input, source)
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from sizesolver.algebra.expr import product
+from sizesolver.algebra.expr import Reach, product
 from sizesolver.algebra.logic import all_of, eq, ne
 from sizesolver.algebra.ratio import Ratio
 from sizesolver.ir.context import NoRule, branch, current, pin, require
@@ -24,6 +24,7 @@ from sizesolver.ir.tensor import (
 from sizesolver.rules import cells, float_spans
 from sizesolver.rules.api import rules_with
 from sizesolver.rules.broadcasting import broadcast
+from sizesolver.rules.counting import reach_in
 from sizesolver.rules.dtypes import is_integral
 
 rule = rules_with(growth=Growth.GIVEN)
@@ -62,17 +63,17 @@ def item(tensor: torch.Tensor) -> Any:
         return new_tensor((), tensor.dtype)  # computes and compares as the float would
     with suppress(NoRule):
         return _each_value(tensor)
-    return _any_within(values, tensor.dtype)
+    return _any_within(values, tensor.dtype, reach_in(tensor))
 
 
-def _any_within(values: Values | None, dtype: torch.dtype) -> Any:
+def _any_within(values: Values | None, dtype: torch.dtype, reach: Reach) -> Any:
     """A number of which only bounds are known. What follows has to work for each."""
     if isinstance(values, FloatSpan):
         low, high = float_spans.extent(values.low)[0], float_spans.extent(values.high)[1]
         if math.isfinite(high - low):
-            return Ratio((float, current().count(math.floor(low), math.ceil(high) + 1)))
+            return Ratio((float, current().count(math.floor(low), math.ceil(high) + 1, reach)))
     elif values is not None:
-        number = current().count(values.low, values.high)
+        number = current().count(values.low, values.high, reach)
         return _number(Span(number, number), dtype)
     raise NoRule("its value is read")
 

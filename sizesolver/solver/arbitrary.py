@@ -22,6 +22,11 @@ def arbitraries_in(value: Node | int) -> list[Arbitrary]:
     return [node for node in nodes if isinstance(node, Arbitrary)]
 
 
+def follows_from_sizes(truth: Condition) -> bool:
+    """Whether no data has a say in it."""
+    return all(each.reach in (Reach.ONE, Reach.ALL) for each in arbitraries_in(truth))
+
+
 def always(region: Region, truth: Truth, facts: Sequence[Condition] = ()) -> bool:
     """Whether `truth` is known to hold at all sizes, for all values that agree with `facts`."""
     verdict = decide(truth, region.hull, region.known_bounds)
@@ -52,7 +57,8 @@ def at_ends(truth: Condition, values: Sequence[Node | int]) -> tuple[Truth, tupl
     """
     arbitraries = arbitraries_in(truth)
     reaches = [each.reach for each in arbitraries]
-    if Reach.UNKNOWN in reaches or reaches.count(Reach.HIGHEST) > 1 or reaches[_MOST_ENDS:]:
+    are_met = {*reaches} <= {Reach.HIGHEST, Reach.ALL} and reaches.count(Reach.HIGHEST) < 2
+    if not are_met or reaches[_MOST_ENDS:]:
         return None
     needed: Truth = truth
     shown = tuple(values)

@@ -175,6 +175,34 @@ def test_a_shared_module_counts_anew_under_each_parent():
     assert not solve(Both(Positive()), "2,L", verify=False, budget=Budget(up_to=8)).exact
 
 
+def test_a_short_source_is_seen_where_counts_are_not_followed():
+    def forward(x):
+        x = x.masked_scatter(x > 0, torch.ones(16))
+        return x + len(set(range(x.shape[1])))
+
+    answer = solve(forward, "2,L", verify=False, budget=Budget(up_to=12))
+    assert [size for size in range(1, 13) if size in answer.runs] == list(range(1, 9))
+
+
+def test_one_call_on_made_up_data_proves_nothing():
+    def forward(x):
+        x = x + torch.ones(20)[x.shape[1]] + torch.linspace(0, 1, x.shape[1])
+        return x.masked_scatter(x > 0, torch.ones(16))
+
+    answer = solve(forward, "2,L", verify=False, budget=Budget(up_to=12))
+    assert not (answer.exact and 9 in answer.runs)
+
+
+def test_a_number_that_sizes_decide_takes_only_one_side_of_a_test():
+    def forward(x):
+        middle = (torch.arange(len(x)) * 7 % 5)[len(x) // 2].item()
+        return x if middle < 4 else x[:1]
+
+    answer = solve(forward, "L", where="output.shape[0] > 1", verify=False, budget=Budget(up_to=12))
+    expected = [size for size in range(1, 13) if len(forward(torch.ones(size))) > 1]
+    assert [size for size in range(1, 13) if size in answer.sizes] == expected
+
+
 def test_boxes_that_survive_suppression():
     ops = pytest.importorskip("torchvision.ops")
 

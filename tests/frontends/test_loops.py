@@ -7,6 +7,8 @@ import torch
 from sweeps import assert_agrees
 from torch import nn
 
+from sizesolver import Budget, solve
+
 PROVED, UNPROVED = [], []
 CELL, CALLS = nn.GRUCell(4, 4), [0]
 
@@ -347,3 +349,30 @@ class Stepping(nn.Module):
 
 def test_state_in_a_submodule_is_seen():
     assert_agrees(Stepping(), "1,4,L", exact=None, upto=30)
+
+
+def test_a_module_that_one_turn_calls_is_not_called_by_shorter_loops():
+    class Sixth(Stepping):
+        def forward(self, x):
+            for turn in range(len(x)):
+                if turn == 5:
+                    self.step(x)
+            return x
+
+    model = Sixth()
+    model.step = nn.Identity()
+    answer = solve(model, "L", where="step.shape[0] > 0", verify=False, budget=Budget(up_to=9))
+    assert answer.sizes.min == 6
+
+
+LOGGED = []
+
+
+def test_a_log_is_left_with_plain_lists_only():
+    def forward(x):
+        rows = [row for row in x]  # noqa: C416
+        LOGGED.append(rows)
+        return x
+
+    solve(lambda x: forward(x[2:]), "L,2", budget=Budget(up_to=4))
+    assert {type(rows) for rows in LOGGED} == {list}

@@ -25,7 +25,7 @@ from sizesolver.frontends.python.real_ops import error_of, run_for_real, use_of_
 from sizesolver.frontends.python.run import Run
 from sizesolver.frontends.python.writes import storage_key
 from sizesolver.ir import kernels
-from sizesolver.ir.context import NoRule, Signal
+from sizesolver.ir.context import NeedsData, NoRule, Signal
 from sizesolver.ir.moves import Passage
 from sizesolver.ir.ops import ALL_ARGUMENTS, Op, Role, op_name, writes_first_argument, written_by
 from sizesolver.ir.records import Step
@@ -220,7 +220,8 @@ class ShapeMode(TorchFunctionMode):
             reason, by_rule = f"{op_name(run.func)} {_why_no_rule(op, error)}", False
             if run.real_factories and not from_data:
                 reason = use_of_values(run.real_factories)
-            result = run_for_real(run, func, args, kwargs, reason)
+            needs_data = isinstance(error, NeedsData)
+            result = run_for_real(run, func, args, kwargs, reason, needs_data=needs_data)
         if before is not None:
             if target is out:
                 out.dims, result = shape(result), overwrite(out, None)

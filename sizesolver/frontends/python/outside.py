@@ -39,6 +39,7 @@ IMMUTABLE = {type(None), bool, int, float, str, bytes, torch.dtype, torch.device
 
 _LRU_CACHE = type(lru_cache(len))
 _SYMBOLIC = {Size, Real, SizeText, ShapeTensor, draws.Drawn}
+_GROWING_LIST = f"{__package__}.growing_list"  # by name, as that module builds on this one
 _HOLDING_MODULES = ("types", "argparse", "collections", "weakref", "torch")
 _ADDING = {"append", "add", "extend"}
 _SHARED_WIDELY = (type, ModuleType, FunctionType, FrameType, torch.nn.Module, logging.Logger)
@@ -174,7 +175,7 @@ def holds_symbols(value: Any) -> bool:
     waiting, seen = [value], set[int]()
     while waiting and len(seen) < _MOST_ITEMS:
         kind = type(part := waiting.pop())
-        if kind in _SYMBOLIC:
+        if kind in _SYMBOLIC or (issubclass(kind, list) and kind.__module__ == _GROWING_LIST):
             return True
         if kind not in IMMUTABLE and id(part) not in seen and not issubclass(kind, _SHARED_WIDELY):
             seen.add(id(part))

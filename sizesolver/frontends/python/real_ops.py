@@ -41,7 +41,15 @@ def use_of_values(site: Site) -> str:
     return f"{site.source or 'the model'} {use} a tensor that is computed from sizes"
 
 
-def run_for_real(run: Run, func: Any, args: list[Any], kwargs: dict[str, Any], reason: str) -> Any:
+def run_for_real(
+    run: Run,
+    func: Any,
+    args: list[Any],
+    kwargs: dict[str, Any],
+    reason: str,
+    *,
+    needs_data: bool = False,
+) -> Any:
     """`reason` is the obstacle, if that takes a limit on sizes."""
     site = run.site()
     slices = [entry for entry in tree_leaves(args) if isinstance(entry, slice)]
@@ -69,9 +77,8 @@ def run_for_real(run: Run, func: Any, args: list[Any], kwargs: dict[str, Any], r
     result = _call(run, func, real_args, real_kwargs)
     if not shapes_only or (run.real_factories and not read):
         return result
-    if ShapeTensor in map(type, ends) or not _shapes_follow_from_shapes(
-        func, real_args, real_kwargs
-    ):
+    needs_data = needs_data or ShapeTensor in map(type, ends)
+    if needs_data or not _shapes_follow_from_shapes(func, real_args, real_kwargs):
         if not all(tensor.from_data for tensor in shapes_only):
             run.wants_values()
         if any(

@@ -26,7 +26,7 @@ from sizesolver.frontends.python.numbers import Shape, Size, for_model
 from sizesolver.frontends.python.running import PythonTracing
 from sizesolver.frontends.python.writes import Journal, storage_key
 from sizesolver.ir import reshapes
-from sizesolver.ir.context import NeedsLimit, NoRule, Restart, Signal, Untraceable
+from sizesolver.ir.context import NeedsData, NeedsLimit, Restart, Signal, Untraceable
 from sizesolver.ir.ops import Concern, Role, op_name
 from sizesolver.ir.records import Cut, Dims, Flatten, Reshape, Site, Step, Trace
 from sizesolver.ir.tensor import ShapeTensor, shape, shape_only
@@ -318,7 +318,7 @@ class Run(PythonTracing):
         if low == high:
             return low
         if not self.lessons.generalises or self.on_stand_in:
-            raise NoRule("what it returns depends on the data")
+            raise NeedsData("what it returns depends on the data")
         self.lessons.has_generalised = True
         return Arbitrary(self._visit(), low, high, reach)
 
@@ -360,10 +360,15 @@ class Run(PythonTracing):
             raise self.untraceable("counts or turns are tested too often")
         self._join_paths_sooner()
         self.lessons.data_test, self.after_data_test = self.site(""), False
-        outcome = not self._choose(2, drawn=False)
-        fact: Any = condition if outcome else negate(condition)
+        if not arbitrary.follows_from_sizes(condition):
+            side = self._choose(2, drawn=False)
+        elif (guessed := self.guess(2)) is not None:  # at some sizes, only one side comes about
+            side = guessed
+        else:
+            raise self.untraceable("a turn or a value computed from sizes is tested")
+        fact: Any = negate(condition) if side else condition
         self.facts += (fact,)
-        return outcome
+        return not side
 
     def _join_paths_sooner(self) -> None:
         """A helper such as `batched_nms` takes several paths to one kind of result."""

@@ -58,6 +58,9 @@ class Tracing(Protocol):
     def guess(self, count: int) -> int | None:
         """Follow each of so many outcomes, which must agree on the sizes; None if they do not."""
 
+    def in_compiled_code(self) -> Untraceable:
+        """The signal to raise where a shape-only tensor has got past the trace."""
+
     def untraceable(self, reason: str) -> Untraceable:
         """The signal to raise where shapes alone cannot decide."""
 

@@ -107,7 +107,7 @@ class ShapeTensor(torch.Tensor):
             copy.origin = args[0].origin
             return copy
         # TorchScript and C++ extensions get here without passing the tracing mode.
-        raise context.current().untraceable(f"compiled code calls {func}")
+        raise context.current().in_compiled_code()
 
     @property
     def known(self) -> Values | None:

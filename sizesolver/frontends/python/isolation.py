@@ -21,7 +21,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from sizesolver.dispatch import without_function_modes
-from sizesolver.frontends.python import contractions, draws, frames
+from sizesolver.frontends.python import contractions, detours, draws, frames, scripted
 from sizesolver.frontends.python.guard import Guard
 from sizesolver.frontends.python.instrumenting import is_instrumented
 from sizesolver.frontends.python.outside import Holder, Outside
@@ -49,6 +49,7 @@ AUTOGRAD = {
 _EXPOSING = {torch.Tensor.numpy, torch.Tensor.__array__}  # numpy may then write unseen
 _DRAWING_NAMES = frozenset(["random", "manual_seed", "Generator"])
 _SUPPRESSING = suppress.__enter__.__code__
+_ASKING_IF_SCRIPTED = torch.jit.is_scripting.__code__
 _SWITCHING_IS_CHEAP = sys.version_info < (3, 12)  # later, it recompiles each function that runs
 
 
@@ -200,6 +201,8 @@ class Isolation:
         if not frames.is_model_file(code.co_filename):
             if code is _SUPPRESSING:
                 frames.may_swallow.set(True)
+            if code is _ASKING_IF_SCRIPTED and scripted.is_inside.get() and frame.f_back:
+                self._need_rewrite(frame.f_back)
             return self._on_import(frame) if code.co_name == "_find_and_load" else None
         holders = self._ran.get(code)
         if holders is None:
@@ -248,15 +251,22 @@ class Isolation:
         if not code.co_flags & CO_OPTIMIZED or is_instrumented(code):
             return
         tracing, may_draw = active.get() is not None, self._may_draw(frame)
-        is_wanted = tracing and (_habits(code)[1] or contractions.calls_the_search(frame))
-        if not (may_draw or self.subject.instruments_all or is_wanted):
+        is_slow = tracing and (contractions.calls_the_search(frame) or detours.may_need_one(frame))
+        is_wanted = tracing and _habits(code)[1]
+        if not (may_draw or is_slow or self.subject.instruments_all or is_wanted):
             return
         if swaps.request(frame):
             # Otherwise the pass goes on, to find the other functions too.
-            if may_draw or contractions.calls_the_search(frame):
+            if may_draw or is_slow:
                 self._end(Restart())
         elif tracing and _has_operands(code):
             self._end(Untraceable(f"the bytecode of {code.co_qualname} cannot be followed"))
+
+    def _need_rewrite(self, frame: FrameType) -> None:
+        """The code in `frame` is about to get an answer that it would not get in TorchScript."""
+        if frames.is_model_code(frame.f_code):
+            can_help = self.subject.swaps.request(frame)
+            self._end(Restart() if can_help else Untraceable("TorchScript code cannot be traced"))
 
     def _may_draw(self, frame: FrameType) -> bool:
         names = frame.f_code.co_names

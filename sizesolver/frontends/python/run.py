@@ -473,6 +473,13 @@ class Run(PythonTracing):
     def untraceable(self, reason: str) -> Untraceable:
         return Untraceable(f"{reason}, at {self.site('')}".removesuffix(", at "))
 
+    def in_compiled_code(self) -> Untraceable:
+        """Once the caller is instrumented, a later pass may find a way around."""
+        callers = (f for f in frames.foreign_frames() if frames.is_model_code(f.f_code))
+        if (frame := next(callers, None)) is not None:
+            self.lessons.subject.swaps.request(frame)
+        return self.untraceable("a tensor goes to TorchScript or a C++ extension")
+
     def leaving_symbols(self) -> None:
         """Begin again, if instrumenting the calling function may keep it symbolic."""
         frame = next(frames.foreign_frames(), None)

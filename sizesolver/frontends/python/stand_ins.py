@@ -16,7 +16,16 @@ from torch.utils._pytree import tree_leaves
 from sizesolver.algebra.evaluate import is_opaque
 from sizesolver.algebra.expr import Computed, Dim
 from sizesolver.algebra.ratio import Ratio
-from sizesolver.frontends.python import contractions, draws, frames, keys, loops, text
+from sizesolver.frontends.python import (
+    contractions,
+    detours,
+    draws,
+    frames,
+    keys,
+    loops,
+    scripted,
+    text,
+)
 from sizesolver.frontends.python.growing_list import GrowingList
 from sizesolver.frontends.python.instrumenting import Filters
 from sizesolver.frontends.python.numbers import (
@@ -147,6 +156,7 @@ _STAND_INS: dict[Any, Callable[..., Any]] = {
     min: _extreme(min, smaller),
     max: _extreme(max, larger),
     map: lambda function, *args, **kwargs: map(_callee(function), *args, **kwargs),
+    torch.jit.is_scripting: scripted.is_inside.get,
     math.isqrt: _isqrt,
     math.gcd: _gcd,
     **{getattr(math, name): _float_function(getattr(math, name)) for name in _FLOAT_FUNCTIONS},
@@ -163,6 +173,8 @@ def _callee(function: Any) -> Any:
         return drawing
     if active.get() is None:
         return function
+    if (detour := detours.around(function)) is not None:
+        return detour
     kind = type(function)
     if kind is FunctionType and contractions.is_the_search(function):
         return partial(contractions.in_one_step, function)

@@ -52,8 +52,11 @@ class Tracing(Protocol):
     def rows_of(self, tensor: Tensor) -> Iterator[Tensor]:
         """What the model gets by iterating over a tensor."""
 
-    def branch_on_data(self, *, from_data: bool) -> bool:
-        """Follow both outcomes of a test on a tensor's values; they must agree on the sizes."""
+    def branch_on_data(self, *, from_data: bool, from_sizes: bool = False) -> bool:
+        """Follow both outcomes of a test on a tensor's values; they must agree on the sizes.
+
+        If those are `from_sizes` alone, the outcomes must agree on the output's shape too.
+        """
 
     def guess(self, count: int) -> int | None:
         """Follow each of so many outcomes, which must agree on the sizes; None if they do not."""

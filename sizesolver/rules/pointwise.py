@@ -15,7 +15,7 @@ from torch import Tensor
 from sizesolver.algebra.expr import Dim
 from sizesolver.algebra.logic import any_of, ne
 from sizesolver.algebra.ratio import Ratio
-from sizesolver.ir.context import NoRule, current, larger, require, smaller
+from sizesolver.ir.context import NoRule, current, holds, larger, require, smaller
 from sizesolver.ir.ops import Growth, Role
 from sizesolver.ir.tensor import UNKNOWN_LAYOUT, Span, layout, new_tensor, shape
 from sizesolver.rules import cells, formulas, releases, spans, transfers
@@ -77,10 +77,14 @@ def _require_divisor(dims: Sequence[Dim], dividend: Any, divisor: Any) -> None:
         ):
             return
     values = spans.values_of(divisor)
+    parts: Any = cells.elements(values, shape(divisor)) if isinstance(divisor, Tensor) else None
     if values is not None and values.attained:
-        parts: Any = cells.elements(values, shape(divisor)) if isinstance(divisor, Tensor) else None
         for end in dict.fromkeys(end for part in parts or [values] for end in part[:2]):
             require(any_of(ne(end, 0), is_empty(dims)), "integers cannot be divided by 0")
+    if not parts and not getattr(divisor, "from_data", True):
+        has_one_sign = values is not None and any_of(values.low > 0, values.high < 0)
+        if not holds(any_of(has_one_sign, is_empty(dims))):
+            raise NoRule("a divisor that is computed from sizes may be 0")
 
 
 def _divides(dims: Sequence[Dim], input: Any, other: Any, rounding_mode: Any = "floor") -> None:

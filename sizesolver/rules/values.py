@@ -134,7 +134,8 @@ def allclose(input: torch.Tensor, other: torch.Tensor, *args: Any, **tolerances:
 
 def _test_of_values(*tensors: torch.Tensor) -> bool:
     from_data = any(getattr(tensor, "from_data", False) for tensor in tensors)
-    return current().branch_on_data(from_data=from_data and not any(map(_tells_size, tensors)))
+    is_data_alone = from_data and not any(map(_tells_size, tensors))
+    return current().branch_on_data(from_data=is_data_alone, from_sizes=not from_data)
 
 
 @rule("torch._assert_async")

@@ -193,10 +193,17 @@ def test_one_call_on_made_up_data_proves_nothing():
     assert not (answer.exact and 9 in answer.runs)
 
 
-def test_a_number_that_sizes_decide_takes_only_one_side_of_a_test():
+@pytest.mark.parametrize(
+    "test",
+    [
+        lambda places: (places * 7 % 5)[len(places) // 2].item() < 4,
+        lambda places: len(places[places % 2 == 0]) > 3,
+        lambda places: (places * 2 == 6).any(),
+    ],
+)
+def test_values_that_sizes_decide_take_only_one_side_of_a_test(test):
     def forward(x):
-        middle = (torch.arange(len(x)) * 7 % 5)[len(x) // 2].item()
-        return x if middle < 4 else x[:1]
+        return x if test(torch.arange(len(x))) else x[:1]
 
     answer = solve(forward, "L", where="output.shape[0] > 1", verify=False, budget=Budget(up_to=12))
     expected = [size for size in range(1, 13) if len(forward(torch.ones(size))) > 1]

@@ -295,3 +295,8 @@ def test_a_handler_sees_the_type_that_torch_raises(attempt, caught):
 def test_the_class_of_a_traced_tensor_is_tensor():
     answer = answer_for(lambda x: x.view(-1, 3) if x.__class__ is torch.Tensor else x, "1,L")
     assert members(answer) == list(range(3, UP_TO, 3))
+
+
+def test_a_divisor_may_be_zero_between_its_ends():
+    answer = answer_for(lambda x: x + 5 // (torch.arange(x.shape[1]) - 7), "1,L")
+    assert members(answer) == list(range(1, 8))

@@ -234,7 +234,11 @@ class Run(PythonTracing):
         self.scopes[-1].forks.append(fork)
         self.scopes[-1].tests.append(fork.because)
 
-    def branch_on_data(self, *, from_data: bool) -> bool:
+    def branch_on_data(self, *, from_data: bool, from_sizes: bool = False) -> bool:
+        if from_sizes and not self.recording:
+            if (guessed := self.guess(2)) is not None:
+                return bool(guessed)
+            self.wants_values()
         self._data_tests += 1
         if self._data_tests > _MOST_DATA_TESTS:
             raise self.untraceable("a loop runs until a tensor's values end it")

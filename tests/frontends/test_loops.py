@@ -1,6 +1,7 @@
 """Loops over a size: each answer is held against a real sweep, with the shapes of its outputs."""
 
 import random
+from queue import SimpleQueue
 
 import pytest
 import torch
@@ -304,6 +305,11 @@ def counting_through_data():
     return lambda: int(seen.data.add_(1))
 
 
+def counting_in_a_queue():
+    queue = SimpleQueue()
+    return lambda: queue.put(0) or queue.qsize()
+
+
 def drawing_with_a_seed():
     generator = random.Random(1)
     return lambda: generator.randint(0, 10)
@@ -317,6 +323,7 @@ HIDDEN_COUNTERS = [
     counting_in_a_function,
     counting_in_a_default,
     counting_through_data,
+    counting_in_a_queue,
     drawing_with_a_seed,
 ]
 

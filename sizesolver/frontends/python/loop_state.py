@@ -2,12 +2,21 @@
 
 from __future__ import annotations
 
+import gc
 import logging
+import weakref
 from array import array
 from collections import OrderedDict, deque
 from collections.abc import Iterable, Iterator
 from functools import partial
-from types import BuiltinMethodType, FunctionType, MethodType, MethodWrapperType, ModuleType
+from types import (
+    BuiltinMethodType,
+    FrameType,
+    FunctionType,
+    MethodType,
+    MethodWrapperType,
+    ModuleType,
+)
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,7 +26,7 @@ from torch import nn
 from sizesolver.frontends.python import frames
 from sizesolver.frontends.python.numbers import Real, Size
 from sizesolver.frontends.python.origins import of_input
-from sizesolver.frontends.python.outside import IMMUTABLE, slots_in
+from sizesolver.frontends.python.outside import IMMUTABLE, LRU_CACHE, slots_in
 from sizesolver.frontends.python.running import current
 from sizesolver.frontends.python.sandbox import HOOK
 from sizesolver.ir.records import Dims
@@ -132,7 +141,10 @@ def _contents_of(value: Any) -> list[Any]:
         return [value.__qualname__, value.__self__]
     if kind is partial:
         return [value.func, value.args, value.keywords]
-    return [value.start, value.stop, value.step] if kind is slice else []
+    if kind is weakref.ref:
+        return [value()]
+    is_opaque = kind is LRU_CACHE or not (hasattr(value, "__dict__") or kind is FrameType)
+    return gc.get_referents(value) if is_opaque else []
 
 
 def _summary(value: Any) -> Any:

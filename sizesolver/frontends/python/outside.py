@@ -36,8 +36,8 @@ from sizesolver.frontends.python.text import SizeText
 from sizesolver.ir.tensor import ShapeTensor
 
 IMMUTABLE = {type(None), bool, int, float, str, bytes, torch.dtype, torch.device, torch.Size}
+LRU_CACHE = type(lru_cache(len))
 
-_LRU_CACHE = type(lru_cache(len))
 _SYMBOLIC = {Size, Real, SizeText, ShapeTensor, draws.Drawn}
 _GROWING_LIST = f"{__package__}.growing_list"  # by name, as that module builds on this one
 _HOLDING_MODULES = ("types", "argparse", "collections", "weakref", "torch")
@@ -257,7 +257,7 @@ class Outside:
             parts = value.__func__, getattr(value, "__self__", None)
         elif kind is partial:
             parts = value.func, value.args, value.keywords
-        elif kind is _LRU_CACHE:
+        elif kind is LRU_CACHE:
             holders, parts = self._hold(_Memo, value), [value.__wrapped__, *_results_in(value)]
         elif kind is np.ndarray:
             small = value.nbytes <= _LARGEST_ARRAY and not value.dtype.hasobject

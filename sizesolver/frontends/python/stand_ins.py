@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import warnings
 from collections.abc import Callable
-from functools import lru_cache, partial, reduce
+from functools import partial, reduce
 from types import BuiltinMethodType, FunctionType, MethodType
 from typing import Any
 
@@ -37,11 +37,10 @@ from sizesolver.frontends.python.numbers import (
     for_model,
     from_model,
 )
+from sizesolver.frontends.python.outside import LRU_CACHE
 from sizesolver.frontends.python.running import current
 from sizesolver.ir.context import active, larger, smaller
 from sizesolver.ir.tensor import FloatSpan, ShapeTensor, only_value
-
-LRU_CACHE = type(lru_cache(len))
 
 _PRETENDERS = (Size, Real, Shape, text.SizeText, draws.Drawn, GrowingList)
 

@@ -67,6 +67,7 @@ class Origin(NamedTuple):
     at_ones: Span | None = None
     full: int | None = None  # which of the two leaves nothing masked out, so that counts grow
     from_floats: bool = False  # an input of floats is involved, which is seldom a mask
+    supposed: int = 0  # 1 if `at_zeros` takes a threshold as passed; 2 once other data has met that
 
     def bounds_at(self, fill: int | None) -> Span | None:
         return None if fill is None else self.at_ones if fill else self.at_zeros

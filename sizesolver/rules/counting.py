@@ -40,8 +40,9 @@ def selected_by(mask: Tensor) -> Dim:
 
 
 def may_be_full(mask: Tensor) -> bool:
-    """Whether inputs of all zeros or all ones leave no element at 0."""
-    filled = [origin(mask).bounds_at(fill) for fill in (0, 1)]
+    """Whether inputs of all zeros or all ones leave no element at 0, or it is one threshold."""
+    source = origin(mask)
+    filled = [source.at_ones, source.at_zeros if source.supposed < 2 else None]
     return any(each is not None and holds(each.low >= 1) for each in filled)
 
 

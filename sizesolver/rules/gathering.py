@@ -9,7 +9,7 @@ from torch import Tensor
 
 from sizesolver.algebra.expr import Dim, product
 from sizesolver.algebra.logic import Truth, all_of, any_of, eq, negate
-from sizesolver.ir.context import NeedsData, NoRule, branch, holds, pin, require
+from sizesolver.ir.context import NeedsData, NoRule, branch, current, holds, pin, require
 from sizesolver.ir.ops import Growth
 from sizesolver.ir.tensor import ShapeTensor, layout, new_tensor, origin, shape, span, tensors_in
 from sizesolver.rules import releases, spans
@@ -186,9 +186,12 @@ def masked_scatter_(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
         try:
             needed = needed // product(shape(mask)) * selected_by(mask) if 0 not in dims else 0
         except NeedsData:
-            if not may_be_full(mask):
+            if may_be_full(mask):
+                certain = False
+            elif origin(mask).from_floats:  # a made-up mask would pick nothing
+                raise current().untraceable("the data may pick more than the source has") from None
+            else:
                 raise
-            certain = False
     reason = "the mask picks {} places, but the source has only {} elements"
     require(available >= needed, reason, needed, available, certain=certain)
     return spans.overwrite_some(input, source)

@@ -184,13 +184,21 @@ def test_a_short_source_is_seen_where_counts_are_not_followed():
     assert [size for size in range(1, 13) if size in answer.runs] == list(range(1, 9))
 
 
+def test_thresholds_that_exclude_each_other_cut_no_size():
+    def forward(x):
+        peaks = x[1:-1][(x[1:-1] > x[:-2]) & (x[1:-1] > x[2:])]
+        return torch.cat([peaks, x.new_zeros(6 - len(peaks))])
+
+    assert 14 in solve(forward, "L", verify=False, budget=Budget(up_to=14)).runs
+
+
 def test_one_call_on_made_up_data_proves_nothing():
     def forward(x):
         x = x + torch.ones(20)[x.shape[1]] + torch.linspace(0, 1, x.shape[1])
         return x.masked_scatter(x > 0, torch.ones(16))
 
     answer = solve(forward, "2,L", verify=False, budget=Budget(up_to=12))
-    assert not (answer.exact and 9 in answer.runs)
+    assert (answer.exact, 8 in answer.runs, 12 in answer.runs) == (False, True, False)
 
 
 @pytest.mark.parametrize(

@@ -80,6 +80,9 @@ class Provenance:
             given = [*args[op.reads], *kwargs.values()]
             read = tensors_in(given)
         self.origins = {origin(tensor) for tensor in read}
+        self.supposed = max((each.supposed for each in self.origins), default=0)
+        if self.supposed and sum(map(is_data, read)) > 1:
+            self.supposed = 2
         self.grows = (
             any(each.grows for each in self.origins)
             or (self.limited and any(type(tensor) is torch.Tensor for tensor in read))
@@ -127,10 +130,10 @@ class Provenance:
             full = max(inherited + filling, default=None) if grows else None
             if full == 0 and at_ones is None:  # ones may be what makes it grow
                 full = 1
-            result.origin = Origin(grows, at_zeros, at_ones, full, from_floats)
+            result.origin = Origin(grows, at_zeros, at_ones, full, from_floats, self.supposed)
             if self.growth is Growth.THRESHOLD and not grows and at_zeros == at_ones == _ZERO:
                 # No mask passes `ids > 3`, but most tokens do.
-                result.origin = result.origin._replace(at_zeros=_ONE)
+                result.origin = result.origin._replace(at_zeros=_ONE, supposed=self.supposed or 1)
 
     def _adds_up(self, result: torch.Tensor) -> bool:
         """Whether the op may combine more elements as a size grows."""

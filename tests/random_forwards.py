@@ -190,6 +190,10 @@ LOOPS = [
         "at = mask[:, 0] * 0;; for t, column in enumerate(mask.T):;;     at = at + column"
         ";; x = x + torch.ones($rows)[at].sum()"
     ),
+    "at = 0;; while at < $n:;;     at += $unit;; x = F.pad(x, (0, at - $n))",
+    "at = k = 0;; while at + $few <= $n:;;     at, k = at + 1 + k // $at, k + 1;; x = x[..., k:]",
+    "at = 0;; while at < $n:;;     x = x + x[..., at + 1, None];;     at = min($n, at + $unit)",
+    "while x.shape[2] > $rows:;;     x = x[..., $few:]",
     "for t in reversed(range($n - $few)):;;     x = x + x[..., 2 * t, None]",
 ]
 

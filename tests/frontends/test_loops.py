@@ -135,11 +135,122 @@ def a_test_on_the_turn(x):
     return state
 
 
-@unproved
+@proved
 def a_counter(x):
     count = 0
     for _ in range(x.shape[2]):
         count += 2
+    return needs(count)
+
+
+@proved
+def a_counter_that_slices(x):
+    at, parts = 0, []
+    for _ in range(x.shape[2] // 3):
+        parts.append(x[..., at : at + 3].view(4, 3))
+        at += 3
+    return needs(torch.cat(parts, 1).shape[1] // 3 + at)
+
+
+@proved
+def while_there_is_more(x):
+    at, parts = 0, []
+    while at < x.shape[2]:
+        parts.append(x[..., at : at + 2].sum(2))
+        at += 2
+    return needs(len(parts))
+
+
+@proved
+def while_with_a_short_last_turn(x):
+    at, length, out = 0, x.shape[2], torch.zeros_like(x)
+    while at < length:
+        end = min(length, at + 4)
+        out[..., at:end] = x[..., at:end]
+        at = end
+    return needs(at)
+
+
+@proved
+def while_it_shrinks(x):
+    while x.shape[2] >= 8:
+        x = x[..., 5:]
+    return needs(x.shape[2])
+
+
+@proved
+def while_until_a_break(x):
+    left, turns = x.shape[2], 0
+    while True:
+        left, turns = left - 2, turns + 1
+        if left <= 0:
+            break
+    return needs(turns)
+
+
+@proved
+def while_within_a_for(x):
+    total = 0
+    for step in (2, 3):
+        at = 0
+        while at < x.shape[2]:
+            at, total = at + step, total + 1
+    return needs(total)
+
+
+@unproved
+def while_its_steps_grow(x):
+    at = turns = 0
+    while at < x.shape[2]:
+        at, turns = at + 1 + turns // 6, turns + 1
+    return needs(turns)
+
+
+@unproved
+def while_with_a_way_out(x):
+    total = 0
+    for limit in (7, 9, 50):
+        at = 0
+        while at < x.shape[2]:
+            at, total = at + 1, total + 1
+            if at == limit:
+                break
+    return needs(total)
+
+
+@unproved
+def while_some_turns_are_skipped(x):
+    at = total = 0
+    while at < x.shape[2]:
+        at += 1
+        if at % 7 == 0:
+            continue
+        total += 1
+    return needs(total)
+
+
+@unproved
+def while_a_late_turn_fails(x):
+    at = 0
+    while at < x.shape[2]:
+        x = x + torch.ones(20)[at]
+        at += 3
+    return x
+
+
+@unproved
+def a_test_amid_a_sum(x):
+    at = 0
+    for _ in range(25):
+        at = at + (1 if at < x.shape[2] else 0)
+    return needs(at)
+
+
+@unproved
+def a_counter_that_wraps(x):
+    count = 0
+    for _ in range(x.shape[2]):
+        count = (count + 1) % 11
     return needs(count)
 
 

@@ -11,6 +11,8 @@ _NO_WAY_ON = re.compile(
 )
 _PASSING_ON = re.compile("(PRE)?CALL(_KW)?$|KW_NAMES|SWAP|EXTENDED_ARG|LOAD_CONST|LOAD_SMALL_INT")
 _SETTING_UP = re.compile("LOAD_FAST_AND_CLEAR|MAKE_CELL")
+_TEST = re.compile("POP_JUMP_.*IF_(TRUE|FALSE)")
+_IDLE = ("EXTENDED_ARG", "NOT_TAKEN")
 _WRAPPERS = frozenset(["enumerate", "reversed", "zip"])
 _READING_ALL = frozenset(["locals", "vars", "eval", "exec"])
 
@@ -56,6 +58,43 @@ def _start_of(step: dis.Instruction) -> Any:
 def _wrappers_in(code: CodeType) -> set[Any]:
     loads = (step for step in _steps_of(code) if step.opname == "LOAD_GLOBAL")
     return {_start_of(step) for step in loads if step.argval in _WRAPPERS}
+
+
+@lru_cache(maxsize=4096)
+def outcome_that_repeats(code: CodeType, offset: int) -> bool | None:
+    """If the step at `offset` is the comparison of a `while`, the outcome that begins a turn."""
+    steps = [step for step in _steps_of(code) if step.opname not in _IDLE]
+    place = sum(step.offset <= offset for step in steps) - 1
+    if steps[place].opname != "COMPARE_OP" or not _TEST.match(steps[place + 1].opname):
+        return None
+    test, jump, following = steps[place : place + 3]
+    jumps_if = jump.opname.endswith("TRUE")
+    ways = {jumps_if: jump.argval, not jumps_if: following.offset}
+    return next((o for o in (True, False) if _comes_back(code, ways[o], test.offset)), None)
+
+
+def _comes_back(code: CodeType, start: int, goal: int) -> bool:
+    """Without touching what was on the stack, such as the iterator of an outer `for`."""
+    steps = _steps_of(code)
+    places = {step.offset: place for place, step in enumerate(steps)}
+    seen, waiting = set(), [(start, 0)]
+    while waiting:
+        offset, depth = waiting.pop()
+        step = steps[places[offset]]
+        if depth < 0:
+            return False
+        is_new = offset not in seen
+        seen.add(offset)
+        if not is_new or offset == goal:
+            continue
+        if step.opcode in dis.hasjrel:
+            waiting.append(
+                (step.argval, depth + dis.stack_effect(step.opcode, step.arg, jump=True))
+            )
+        if not _NO_WAY_ON.match(step.opname):
+            effect = dis.stack_effect(step.opcode, step.arg, jump=False)
+            waiting.append((steps[places[offset] + 1].offset, depth + effect))
+    return goal in seen
 
 
 def carried_names(frame: FrameType) -> frozenset[str]:

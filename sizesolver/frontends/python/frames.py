@@ -126,6 +126,11 @@ def is_context_that_catches(code: CodeType) -> bool:
     return code.co_name == "__enter__" or bool(code.co_flags & CO_GENERATOR and _guarded(code))
 
 
+def may_catch(code: CodeType) -> bool:
+    """Whether `code` may go on after an exception. It errs towards yes."""
+    return may_swallow.get() or bool(_guarded(code))
+
+
 def inside_try() -> bool:
     """Whether the model may catch an exception raised now. It errs towards yes."""
     return may_swallow.get() or any(

@@ -1,7 +1,7 @@
 """Loops over a size, proved by induction.
 
 The first turns and the last one run as they are. One turn stands for all those between: it has to
-leave everything as it found it, but for tensors that grow by a fixed step, and lists.
+leave everything as it found it, but for lists, and counters and tensors that grow by a fixed step.
 """
 
 from __future__ import annotations
@@ -18,6 +18,7 @@ from sizesolver.algebra.bounds import bounds
 from sizesolver.algebra.expr import Dim, Expr, Reach, is_arbitrary
 from sizesolver.algebra.logic import all_of, eq
 from sizesolver.frontends.python import code_flow, frames
+from sizesolver.frontends.python.counters import Counters
 from sizesolver.frontends.python.growing_list import GrowingList
 from sizesolver.frontends.python.instrumenting import is_instrumented
 from sizesolver.frontends.python.loop_state import LoopState, forget_values
@@ -55,24 +56,30 @@ class Turns(Sequence[Any]):
         return Turns(self.length, lambda turn: self.item(self.length - 1 - turn))
 
     def _by_induction(self) -> Iterator[Any]:
-        run, frame = current(), next(frames.foreign_frames())
-        if not _shows_all_state(frame):
+        frame = next(frames.foreign_frames())
+        if code_flow.current_step(frame) == "FOR_ITER" and shows_all_state(frame):
+            yield from by_induction(frame, self.length, self.item)
+        else:
             yield from map(self.item, range(len(self)))
+
+
+def by_induction(frame: FrameType, length: Dim, item: Callable[[Dim], Any]) -> Iterator[Any]:
+    """The loop in `frame` takes one item before each turn."""
+    run = current()
+    run.lessons.has_generalised = True
+    induction = _Induction(frame, length)
+    for turn in range(induction.first):
+        if not run.branch(turn < length):
             return
-        run.lessons.has_generalised = True
-        induction = _Induction(frame, self.length)
-        for turn in range(induction.first):
-            if not run.branch(turn < self.length):
-                return
-            induction.look_before(turn)
-            yield self.item(turn)
-        if run.branch(self.length >= induction.first + 2):
-            any_turn = run.count(induction.first, self.length - 2, Reach.ALL)
-            induction.begin(any_turn)
-            yield self.item(any_turn)
-            induction.end(any_turn, self.length - 1 - induction.first)
-        if run.branch(self.length > induction.first):
-            yield self.item(self.length - 1)
+        induction.look_before(turn)
+        yield item(turn)
+    if run.branch(length >= induction.first + 2):
+        any_turn = run.count(induction.first, length - 2, Reach.ALL)
+        induction.begin(any_turn)
+        yield item(any_turn)
+        induction.end(any_turn, length - 1 - induction.first)
+    if run.branch(length > induction.first):
+        yield item(length - 1)
 
 
 def turns_of(length: Dim, item: Callable[[Dim], Any], op: str = "") -> Turns | None:
@@ -82,10 +89,13 @@ def turns_of(length: Dim, item: Callable[[Dim], Any], op: str = "") -> Turns | N
     frame = next(callers, None)
     if isinstance(length, int) or frame is None or not run.lessons.generalises:
         return None
-    low, high = bounds(length, run.region.hull)
-    are_many = high - low > _FEW_TURNS or is_arbitrary(length)
     is_taken = frames.is_model_code(frame.f_code) and code_flow.feeds_a_loop(frame)
-    return Turns(length, item) if are_many and is_taken else None
+    return Turns(length, item) if is_taken and are_many(length) else None
+
+
+def are_many(turns: Dim) -> bool:
+    low, high = bounds(turns, current().region.hull)
+    return high - low > _FEW_TURNS or is_arbitrary(turns)
 
 
 def _is_torchs(code: CodeType, names: Sequence[str]) -> bool:
@@ -130,14 +140,12 @@ def new_list(made: list[Any]) -> list[Any]:
     return run.lists[-1]  # type: ignore[no-any-return]
 
 
-def _shows_all_state(frame: FrameType) -> bool:
+def shows_all_state(frame: FrameType) -> bool:
     """A generator's caller has state of its own, and a comprehension keeps its result unnamed."""
     code, run = frame.f_code, current()
     if code.co_flags & _RESUMABLE or not code.co_flags & inspect.CO_OPTIMIZED:
         return False
-    if code_flow.current_step(frame) != "FOR_ITER" or code_flow.has_step(
-        code, "MAP_ADD", "SET_ADD"
-    ):
+    if code_flow.has_step(code, "MAP_ADD", "SET_ADD"):
         return False
     if not code_flow.has_step(code, "BUILD_LIST"):
         return True
@@ -192,6 +200,8 @@ class _Induction:
                 was = earlier.dims if earlier and earlier.form == held.form else held.dims
                 self.steps[path] = tuple(a - b for a, b in zip(held.dims, was, strict=True))
                 forget_values(held.tensor).dims = self._dims(path, turn - self.first)
+        self.counters = Counters(self.frame, self.earlier, self.before)
+        self.counters.advance(turn - self.first)
         for each in self.growing:
             each.open_turns += 1
         self.run.open_loops.append(self.site)
@@ -210,6 +220,7 @@ class _Induction:
             self.before.tensors[path].tensor.dims = self.before.tensors[path].dims
         for path in self.steps:
             forget_values(after.tensors[path].tensor).dims = self._dims(path, turns)
+        self.counters.advance(turns)
         for each, length in lists:
             each.open_turns -= 1
             each.repeat_from(length, turns)
@@ -218,12 +229,17 @@ class _Induction:
                     forget_values(item)
 
     def _repeats(self, after: LoopState, turn: Dim, lists: list[tuple[GrowingList, int]]) -> bool:
-        if (after.rest, after.tensors.keys()) != (self.before.rest, self.before.tensors.keys()):
+        counters, before = self.counters, self.before
+        if counters.others_in(after) != counters.others_in(before):
+            return False
+        if after.tensors.keys() != before.tensors.keys():
+            return False
+        if not counters.have_advanced(after, turn + 1 - self.first):
             return False
         grows = any(step != 0 for steps in self.steps.values() for step in steps)
-        if (grows or lists) and self.run.choices != self.choices:  # other turns may add otherwise
-            return False
-        if self.run.region != self.region and self._growth_depends_on_length():
+        if (grows or lists or counters.steps) and self.run.choices != self.choices:
+            return False  # other turns may add otherwise
+        if self.run.region != self.region and (counters.steps or self._growth_depends_on_length()):
             return False  # the guess was not confirmed for the sizes that it has cut
         for each, length in lists:
             added = each.items[length:]
@@ -236,7 +252,7 @@ class _Induction:
 
     def _growth_depends_on_length(self) -> bool:
         """If not, a loop that ends just before a failing turn has shown how that turn begins."""
-        names = getattr(self.length, "names", frozenset())
+        names: frozenset[str] = getattr(self.length, "names", frozenset())
         return any(
             isinstance(number, Expr) and number.names & names
             for path, steps in self.steps.items()

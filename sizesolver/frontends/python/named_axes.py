@@ -47,7 +47,7 @@ def in_torch(function: Callable[..., Any], /, *args: Any, **options: Any) -> Any
     tensors = [each if isinstance(each, torch.Tensor) else torch.tensor(each) for each in operands]
     aligned = [_aligned(*pair, output) for pair in zip(tensors, inputs, strict=True)]
     op = torch.eq if name == "equal" else getattr(torch, name)
-    result = op(*aligned) if name == "where" else reduce(op, aligned)
+    result: Any = op(*aligned) if name == "where" else reduce(op, aligned)
     is_in_order = all(_order(axes, output) == sorted(_order(axes, output)) for axes in inputs)
     if not is_in_order or any(layout(tensor) is not None for tensor in tensors):
         result.memory, result.exact_layout = UNKNOWN_LAYOUT, None  # einx drops axes of size 1 first

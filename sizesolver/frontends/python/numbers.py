@@ -150,6 +150,17 @@ def _at_least(left: Number, right: Number) -> Truth:
     return Ratio.of(left).at_least(Ratio.of(right), current().holds)
 
 
+def _ordering(*, swapped: bool, negated: bool) -> Callable[[Number, Number], bool]:
+    def compare(left: Number, right: Number) -> bool:
+        left, right = (right, left) if swapped else (left, right)
+        if _whole(left, right):  # it may be the test of a `while`
+            return bool(current().while_loops.test(right - left - 1 if negated else left - right))
+        truth = _at_least(left, right)
+        return current().branch(negate(truth) if negated else truth)
+
+    return compare
+
+
 def _equal(left: Number, right: Number) -> Truth:
     if _whole(left, right):
         return eq(left, right)
@@ -173,10 +184,10 @@ _ARITHMETIC: dict[str, Callable[[Number, Number], Number]] = {
 _COMPARISONS = {
     "eq": _comparison(_equal),
     "ne": _comparison(lambda a, b: negate(_equal(a, b))),
-    "ge": _comparison(_at_least),
-    "le": _comparison(lambda a, b: _at_least(b, a)),
-    "lt": _comparison(lambda a, b: negate(_at_least(a, b))),
-    "gt": _comparison(lambda a, b: negate(_at_least(b, a))),
+    "ge": _ordering(swapped=False, negated=False),
+    "le": _ordering(swapped=True, negated=False),
+    "lt": _ordering(swapped=False, negated=True),
+    "gt": _ordering(swapped=True, negated=True),
 }
 
 

@@ -24,6 +24,7 @@ from sizesolver.frontends.python.isolation import Isolation
 from sizesolver.frontends.python.lessons import Lessons
 from sizesolver.frontends.python.numbers import Shape, Size, for_model
 from sizesolver.frontends.python.running import PythonTracing
+from sizesolver.frontends.python.while_loops import WhileLoops
 from sizesolver.frontends.python.writes import Journal, storage_key
 from sizesolver.ir import reshapes
 from sizesolver.ir.context import NeedsData, NeedsLimit, Restart, Signal, Untraceable
@@ -87,6 +88,7 @@ class Run(PythonTracing):
         self.reshapes: list[Reshape] = []
         self.choices = 0  # how often data, a draw or a turn has chosen the way
         self.open_loops: list[Site] = []  # of which one turn is standing for many
+        self.while_loops = WhileLoops()
         self.lists: list[Any] = []  # that such a turn may add to
         self.signal: Signal | None = None
         self._failures: dict[int, tuple[Exception, Cut]] = {}

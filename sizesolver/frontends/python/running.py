@@ -23,6 +23,8 @@ class PythonTracing(context.Tracing, Protocol):
     call_joining: Callable[..., Any]
     choices: int
     open_loops: list[Site]
+    while_loops: Any
+    func: Any
     lists: list[Any]
     tensors: set[Dims]
 

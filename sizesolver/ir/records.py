@@ -29,7 +29,10 @@ class Source(NamedTuple):
         return linecache.getline(self.file, self.line).strip()
 
     def __str__(self) -> str:
-        return f"{os.path.basename(self.file)}:{self.line}"  # noqa: PTH119
+        folder, name = os.path.split(self.file)
+        if name == "__init__.py" and folder:  # every package has one
+            name = f"{os.path.split(folder)[1]}/{name}"
+        return f"{name}:{self.line}"
 
 
 class Site(NamedTuple):

@@ -74,6 +74,8 @@ def is_whole(operand: Any) -> bool:
 
 def as_dtype(values: Values | None, dtype: torch.dtype) -> Values | None:
     """What is left of the bounds after a cast."""
+    if dtype is torch.uint8 and type(values) is Span:  # a mask in the old style; sums may wrap
+        return as_dtype(values, torch.bool)
     if values is None or dtype not in TRACKED:
         return None
     if isinstance(values, FloatSpan):

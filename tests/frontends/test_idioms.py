@@ -15,6 +15,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from einops import rearrange, reduce, repeat
+from sweeps import assert_agrees
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
@@ -596,3 +597,27 @@ def test_no_size_is_valid_only_because_a_logarithm_is_followed_no_further():
 
 def test_a_rounded_logarithm_is_printed_as_it_was_written():
     assert "ceil(log2(H))" in str(solve(both_sides_to_powers, "2,1,H,4", verify=False))
+
+
+@pytest.mark.parametrize(
+    ("count", "exact"),
+    [
+        (lambda mask: mask.float().long().sum() - 1, True),
+        (lambda mask: F.pad(mask, (0, 2), value=3).sum(), None),
+        (lambda mask: (mask - 2).sum() // 255, None),
+        (lambda mask: (~mask).sum() // 254, None),
+        (lambda mask: (mask == 257).sum(), None),
+        (lambda mask: mask.mul_(200).add_(58).sum(), None),
+    ],
+)
+def test_a_mask_of_bytes_is_counted_and_may_wrap_around(count, exact):
+    def forward(x):
+        return torch.ones(12)[count(torch.ones_like(x[0], dtype=torch.uint8))]
+
+    assert_agrees(forward, "1,L", exact=exact, upto=16)
+
+
+def test_a_line_of_a_package_s_own_file_names_the_package():
+    names = {}
+    exec(compile("def f(x):\n    return x.view(3)", "/lib/crf/__init__.py", "exec"), names)
+    assert "crf/__init__.py:2" in str(solve(names["f"], "1,L"))

@@ -30,15 +30,15 @@ _MOST_ELEMENTS_TO_ASK = 2**24  # in an operand that is only made to learn an exc
 
 def use_of_values(site: Site) -> str:
     """The obstacle where the op at `site` needs elements that are not known as formulas."""
-    if site.op in _NUMBERS:
-        use = "reads a number from"
-    elif site.op in names_with(Role.READ):
-        use = "tests"
-    elif site.op in ("__getitem__", "__setitem__"):
-        use = "indexes with"
-    else:
-        use = f"calls {site.op} with"
-    return f"{site.source or 'the model'} {use} a tensor that is computed from sizes"
+    return f"{site.source or 'the model'} {_use(site.op)} a tensor that is computed from sizes"
+
+
+def _use(op: str) -> str:
+    if op in _NUMBERS:
+        return "reads a number from"
+    if op in names_with(Role.READ):
+        return "tests"
+    return "indexes with" if op in ("__getitem__", "__setitem__") else f"calls {op} with"
 
 
 def run_for_real(
@@ -73,7 +73,7 @@ def run_for_real(
     func, real_args, real_kwargs = on_cpu(func, *_made_real((args, kwargs), number, stand_in))
     unseen = [] if run.on_stand_in else [tensor for tensor in read if _grows_unseen(tensor)]
     if any(is_integral(tensor.dtype) and tensor.dtype is not torch.bool for tensor in unseen):
-        raise run.untraceable(f"{site.op} reads positions that may grow with a size")
+        raise run.untraceable(f"the model {_use(site.op)} integers that may grow with a size")
     result = _call(run, func, real_args, real_kwargs)
     if not shapes_only or (run.real_factories and not read):
         return result

@@ -32,6 +32,14 @@ def extend(sizes: list[int]):
     return len(sizes)
 
 
+def adds_a_list(x):
+    return x.view(x.shape[:1] + [-1, 3])  # noqa: RUF005
+
+
+def compares_a_list(x):
+    return x.view(2, 3) if x.shape == [1, 7] else x
+
+
 def by_parity(x):
     return x if x.shape[-1] % 2 else x.view(-1, 3)
 
@@ -55,6 +63,12 @@ def calling(function, body):
 )
 def test_a_scripted_function_is_proved(function, body):
     assert_agrees(calling(scripted(function), body), "1,L", exact=True, upto=20)
+
+
+@needs_jit
+@pytest.mark.parametrize("function", [adds_a_list, compares_a_list])
+def test_a_shape_is_a_list_in_torchscript(function):
+    assert_agrees(calling(scripted(function), "return f(x)"), "1,L", exact=None, upto=12)
 
 
 @needs_jit

@@ -34,9 +34,10 @@ class Counters:
             _assign(self._frame, name, for_model(value))
 
     def have_advanced(self, state: LoopState, turns: Dim) -> bool:
-        pairs = [(state.rest.get(name), value) for name, value in self._after(turns).items()]
-        are_whole = all(_is_whole(found) for found, _ in pairs)
-        return are_whole and current().holds(all_of(*(eq(*pair) for pair in pairs)))
+        if not all(_is_whole(state.rest.get(name)) for name in self.steps):
+            return False
+        wanted = [eq(state.rest[name], value) for name, value in self._after(turns).items()]
+        return current().holds(all_of(*wanted))
 
     def others_in(self, state: LoopState) -> dict[Any, Any]:
         return {route: value for route, value in state.rest.items() if route not in self.steps}

@@ -1,5 +1,6 @@
 """Following a `torch.jit.script` function through the Python that it was compiled from."""
 
+import dis
 from contextvars import ContextVar
 from types import FunctionType
 from typing import Any
@@ -22,7 +23,7 @@ def is_compiled(function: Any) -> bool:
 
 def as_python(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     source = _source_of(function)
-    if source is None or not _fits(function, args, kwargs):
+    if source is None or _may_compare_lists(source) or not _fits(function, args, kwargs):
         if ShapeTensor in map(type, tensors_in([args, kwargs])):  # it would see them as empty
             raise current().untraceable("a TorchScript function cannot be followed")
         return function(*args, **kwargs)
@@ -32,8 +33,9 @@ def as_python(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     try:
         return source(*args, **kwargs)
     except Exception as error:
-        if frames.inside_try():  # TorchScript would raise another kind
-            raise current().untraceable("a TorchScript function fails within a `try`") from error
+        # Only an op fails alike in both languages, and TorchScript raises another kind for it.
+        if frames.inside_try() or not current().is_failure(error):
+            raise current().untraceable("a TorchScript function raises an exception") from error
         raise
     finally:
         is_inside.reset(token)
@@ -46,6 +48,18 @@ def _source_of(function: Any) -> FunctionType | None:
         return None
     name = torch.jit._state._jit_caching_layer.get(source)
     return source if name == function.qualified_name else None
+
+
+def _may_compare_lists(source: FunctionType) -> bool:
+    """In TorchScript a shape is a list, so `x.shape == [1, 2]` can be true."""
+    steps = list(dis.get_instructions(source))
+    listing = {
+        step.positions.lineno for step in steps if step.opname == "BUILD_LIST" and step.positions
+    }
+    return any(
+        step.argval in ("==", "!=") and step.positions and step.positions.lineno in listing
+        for step in steps
+    )
 
 
 def _fits(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:

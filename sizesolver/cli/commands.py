@@ -69,6 +69,7 @@ main.add_command(run)
 @_flag("--steps", help="Also show the derivation, forward and backward.")
 @_verify(help="Run the real model at the answer's edges.")
 @_flag("--predicate", help="Print the sizes as a Python function instead.")
+@_flag("--smt2", help="Print a script with which any SMT solver can confirm the sizes instead.")
 @click.option("--plot", metavar="FILE", help="Also draw the sizes, into a .png, .svg or .pdf file.")
 @click.option(
     "--plot-layer", metavar="PATH", help="Draw this layer's size against the input's instead."
@@ -92,36 +93,37 @@ def solve(model: str, shapes: tuple[Any, ...], **options: Any) -> tuple[Any, ...
         picture_path(plot)
     elif layer is not None:
         raise InputError("--plot-layer needs --plot FILE")
-    steps = options.pop("steps")
-    if steps and predicate:
-        raise InputError("--steps and --predicate print different things; give one of them")
+    steps, smt2 = options.pop("steps"), options.pop("smt2")
+    if steps + predicate + smt2 > 1:
+        raise InputError("--steps, --predicate and --smt2 print different things; give one of them")
     answer = sizesolver.solve(model, *shapes, **options)
     try:
         status = 0 if answer else 1
     except UndecidedError as error:
         status = error.exit_status
+    code = {"predicate": answer.predicate()} if predicate else {}
+    code |= {"smt2": answer.to_smt2()} if smt2 else {}
     afterwards = [] if plot is None else [partial(answer.plot, plot, layer=layer)]
-    return _Shown(answer, steps, predicate), status, *afterwards
+    return _Shown(answer, steps, code), status, *afterwards
 
 
 @dataclass
 class _Shown:
-    """An answer with its steps after it, or its predicate instead, if that was asked."""
+    """An answer with its steps after it, or some code instead, if that was asked."""
 
     answer: Any
     steps: bool
-    predicate: bool
+    code: dict[str, str]  # by its field in JSON
 
     def _report(self) -> Report:
-        if self.predicate:
-            return Report([Excerpt(self.answer.predicate().splitlines())])
+        if self.code:
+            return Report([Excerpt(text.splitlines()) for text in self.code.values()])
         steps = ["", *self.answer.steps._report().pieces] if self.steps else []
         return Report([*self.answer._report().pieces, *steps])
 
     def to_dict(self) -> dict[str, Any]:
         steps = {"steps": self.answer.steps.to_dict()} if self.steps else {}
-        predicate = {"predicate": self.answer.predicate()} if self.predicate else {}
-        return self.answer.to_dict() | steps | predicate
+        return self.answer.to_dict() | steps | self.code
 
 
 @main.command()

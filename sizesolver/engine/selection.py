@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from sizesolver.algebra.expr import Dim, Symbol
 from sizesolver.algebra.logic import Truth, all_of, eq, negate
 from sizesolver.engine.question import Question, head_flattens, loses_batch, spatial_pairs
-from sizesolver.engine.where import Where
+from sizesolver.engine.where import AxisOf, Where
 from sizesolver.errors import InputError
 from sizesolver.geometry.api import lossless_condition
 from sizesolver.ir.call import InputSpec, batch_name
@@ -94,6 +94,12 @@ class Selection:
         return all_of(*[eq(*sizes) for sizes in spatial_pairs(output, spec, self.input)])
 
     def _where_cases(self, where: Where) -> Iterator[tuple[Region, Truth]]:
+        cases = self.axes_for(where)
+        yield self.sizes - self._union(region for region, _ in cases), False
+        yield from ((region, where.truth(Symbol, axes)) for region, axes in cases)
+
+    def axes_for(self, where: Where) -> list[tuple[Region, Callable[[AxisOf], Dim]]]:
+        """The sizes of the axes that `where` names, on each path."""
         cases: list[tuple[Region, dict[str, list[Dims]]]] = [(self.sizes, {})]
         for module in dict.fromkeys(axis.module for axis in where.axes):
             results = self._last_calls(module, where) if module else self._finished(where.text)
@@ -105,11 +111,10 @@ class Selection:
             ]
         if self.sizes and not cases:
             raise where.error("the modules that it names are never called together")
-        covered = self._union(region for region, _ in cases)
-        yield self.sizes - covered, False
-        for region, shapes in cases:
-            axes: dict[object, Dim] = {a: where.axis_in(a, shapes[a.module]) for a in where.axes}
-            yield region, where.truth(Symbol, axes.__getitem__)
+        return [
+            (region, {a: where.axis_in(a, shapes[a.module]) for a in where.axes}.__getitem__)
+            for region, shapes in cases
+        ]
 
     def _last_calls(self, module: str, where: Where) -> list[Result]:
         calls = [result for result in self.trace.results if result.module == module]

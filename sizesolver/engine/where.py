@@ -1,15 +1,18 @@
-"""EXPR: a condition in Python's integer arithmetic. It is parsed with `ast`, never evaluated."""
+"""EXPR: a condition in exact arithmetic. It is parsed with `ast`, never evaluated."""
 
 from __future__ import annotations
 
 import ast
+import math
 import operator
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping
-from functools import reduce
+from fractions import Fraction
+from functools import partial, reduce
 from itertools import pairwise
 from typing import Any, NamedTuple
 
+from sizesolver.algebra.bounds import bounds
 from sizesolver.algebra.expr import Dim, Expr, Symbol, degree, summands
 from sizesolver.algebra.logic import Truth, all_of, any_of, at_least, either, eq, ne, negate
 from sizesolver.errors import InputError
@@ -21,14 +24,7 @@ _SHAPE = re.compile(rf"({_PATH})\.(?:shape\s*\[\s*(-?\d+)\s*\]|size\s*\(\s*(-?\d
 _DOTTED = re.compile(rf"\b{_PATH}\.[^\W\d]\w*(?![\w.(\[])")  # Python cannot parse features.0.stride
 _COMMENT_OR_CONTINUATION = re.compile(r"#[^\r\n]*|\\(?=[\r\n])")
 _SPELLINGS = {"≤": "<=", "≥": ">=", "≠": "!=", "×": "*", "−": "-", "&&": " and ", "||": " or "}  # noqa: RUF001
-_ARITHMETIC: dict[type, Callable[[Any, Any], Any]] = {
-    ast.Add: operator.add,
-    ast.Sub: operator.sub,
-    ast.Mult: operator.mul,
-    ast.FloorDiv: operator.floordiv,
-    ast.Mod: operator.mod,
-    ast.Pow: operator.pow,
-}
+_ARITHMETIC = (ast.Add, ast.Sub, ast.Mult, ast.Div, ast.FloorDiv, ast.Mod, ast.Pow)
 _COMPARISONS: dict[type, Callable[[Any, Any], Truth]] = {
     ast.Eq: eq,
     ast.NotEq: ne,
@@ -40,6 +36,15 @@ _COMPARISONS: dict[type, Callable[[Any, Any], Truth]] = {
 
 
 Given = Mapping[str, Any]  # by name: a size, or one per axis
+
+
+class _Number(NamedTuple):
+    top: Dim
+    bottom: Dim = 1  # positive, wherever nothing is divided by 0
+
+    def over_common_bottom(self, other: _Number) -> tuple[Dim, Dim, Dim]:
+        mine, theirs = (self.bottom, other.bottom) if self.bottom != other.bottom else (1, 1)
+        return self.top * theirs, other.top * mine, self.bottom * theirs
 
 
 class AxisOf(NamedTuple):
@@ -67,7 +72,24 @@ class Where:
             self._tree = ast.parse(source.strip(), mode="eval").body
         except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
             raise self.error(getattr(error, "msg", "it cannot be read")) from None
+        self.equation = self._as_equation()
         self.truth(lambda name: self.names.add(name) or Symbol(name), lambda a: Symbol(str(a)))  # type: ignore[func-returns-value]
+
+    def _as_equation(self) -> tuple[str, int] | None:
+        """If it sets a whole number equal to a constant: its words, and that constant."""
+        match self._tree:
+            case ast.Compare(ops=[ast.Eq()], comparators=[ast.Constant(value=int(wanted))]):
+                parts = [getattr(node, "value", node) for node in ast.walk(self._tree)]
+                is_whole = not any(isinstance(part, ast.Div | float) for part in parts)
+                return (self.text.partition("=")[0].strip(), wanted) if is_whole else None
+        return None
+
+    def side(self, axis: Callable[[AxisOf], Dim]) -> Dim:
+        """The left side of its `equation`."""
+        return self._reading(Symbol, axis).number(self._tree.left, 0).top  # type: ignore[attr-defined]
+
+    def _reading(self, name: Callable[[str], Dim], axis: Callable[[AxisOf], Dim]) -> _Reading:
+        return _Reading(self, name, {f"__axis{i}": axis(a) for i, a in enumerate(self.axes)})
 
     def _placeholder(self, match: re.Match[str]) -> str:
         path = re.sub(r"\[(\d+)\]", r".\1", match[1])
@@ -104,7 +126,7 @@ class Where:
 
     def truth(self, name: Callable[[str], Dim], axis: Callable[[AxisOf], Dim]) -> Truth:
         """The condition, given the value of each name and axis. Dividing by 0 makes it false."""
-        reading = _Reading(self, name, {f"__axis{i}": axis(a) for i, a in enumerate(self.axes)})
+        reading = self._reading(name, axis)
         return all_of(reading.truth(self._tree, 0), *reading.defined)
 
 
@@ -123,7 +145,7 @@ class _Reading:
             inner = node.operand
             is_number = isinstance(inner, ast.BinOp)  # `not H % 8`
             return (
-                eq(self.number(inner, depth), 0)
+                eq(self.number(inner, depth).top, 0)
                 if is_number
                 else negate(self.truth(inner, depth + 1))
             )
@@ -135,67 +157,83 @@ class _Reading:
 
     def _compare(self, op: ast.cmpop, left: ast.expr, right: ast.expr, depth: int) -> Truth:
         value = self.number(left, depth)
+
+        def sides(other: ast.expr) -> tuple[Dim, Dim]:
+            return value.over_common_bottom(self.number(other, depth))[:2]
+
         if type(op) in _COMPARISONS:
-            return _COMPARISONS[type(op)](value, self.number(right, depth))
+            return _COMPARISONS[type(op)](*sides(right))
         if isinstance(op, ast.In | ast.NotIn) and isinstance(right, ast.Tuple | ast.List | ast.Set):
-            found = any_of(*[eq(value, self.number(item, depth)) for item in right.elts])
+            found = any_of(*[eq(*sides(item)) for item in right.elts])
             return found if isinstance(op, ast.In) else negate(found)
         raise self.error("compare with ==, !=, <, <=, >, >=, or `in` a list of numbers")
 
-    def number(self, node: ast.expr, depth: int) -> Dim:
+    def number(self, node: ast.expr, depth: int) -> _Number:
         self._limit(depth)
         value = self._number(node, depth + 1)
-        constant, terms = summands(value)
-        if max(abs(n) for n in [constant, *(weight for _, weight in terms)]) > MAX_INTEGER:
-            raise self.error("a number is past the limit of 2**63 - 1")
+        for constant, terms in map(summands, value):
+            if max(abs(n) for n in [constant, *(weight for _, weight in terms)]) > MAX_INTEGER:
+                raise self.error("a number is past the limit of 2**63 - 1")
         return value
 
-    def _number(self, node: ast.expr, depth: int) -> Dim:
-        if isinstance(node, ast.Constant) and type(node.value) is int:
-            return node.value
-        if isinstance(node, ast.Name | ast.Attribute):
-            name = ast.unparse(node)
-            return self.axes[name] if name in self.axes else self.name(self.aliases.get(name, name))
-        if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.USub | ast.UAdd):
-            return self.number(node.operand, depth) * (-1 if isinstance(node.op, ast.USub) else 1)
-        if isinstance(node, ast.BinOp) and type(node.op) in _ARITHMETIC:
-            return self._binary(
-                node.op, self.number(node.left, depth), self.number(node.right, depth)
-            )
-        if isinstance(node, ast.Call) and isinstance(node.func, ast.Name) and not node.keywords:
-            function = node.func.id
-            if (function in ("min", "max") and node.args) or (function, len(node.args)) == (
-                "abs",
-                1,
-            ):
+    def _number(self, node: ast.expr, depth: int) -> _Number:
+        match node:
+            case ast.Constant(value=value) if type(value) in (int, float) and value < math.inf:  # type: ignore[operator]
+                return _Number(*Fraction(repr(value)).as_integer_ratio())  # 0.1 is a tenth
+            case ast.Name() | ast.Attribute():
+                name = ast.unparse(node)
+                is_axis = name in self.axes
+                return _Number(
+                    self.axes[name] if is_axis else self.name(self.aliases.get(name, name))
+                )
+            case ast.UnaryOp(op=ast.USub() | ast.UAdd() as sign):
+                top, bottom = self.number(node.operand, depth)
+                return _Number(-top if isinstance(sign, ast.USub) else top, bottom)
+            case ast.BinOp(op=op) if isinstance(op, _ARITHMETIC):
+                return self._binary(op, *(self.number(n, depth) for n in (node.left, node.right)))
+            case ast.Call(func=ast.Name(id="abs"), args=[argument], keywords=[]):
+                top, bottom = self.number(argument, depth)
+                return _Number(either(at_least(top, -top), top, -top), bottom)
+            case ast.Call(func=ast.Name(id="min" | "max" as function), args=[_, *_], keywords=[]):
                 values = [self.number(argument, depth) for argument in node.args]
-                return _extreme([*values, -values[0]] if function == "abs" else values, function)
-        if isinstance(node, ast.BinOp) and isinstance(node.op, ast.Div):
-            raise self.error(
-                "sizes are whole numbers: use // to divide, or multiply the other side"
-            )
-        raise self.error("use whole numbers, names, PATH.shape[i], + - * // % **, min, max and abs")
+                return reduce(partial(_extreme, function), values)
+        raise self.error("use numbers, names, PATH.shape[i], + - * / // % **, min, max and abs")
 
-    def _binary(self, op: ast.operator, left: Dim, right: Dim) -> Dim:
-        if isinstance(op, ast.Pow) and (
-            isinstance(right, Expr) or not 0 <= right * max(degree(left), 1) <= MAX_EXPONENT
-        ):
-            raise self.error(f"exponents are numbers, and come to at most {MAX_EXPONENT} in all")
-        if isinstance(op, ast.FloorDiv | ast.Mod):
-            if right == 0:
-                raise self.error("it divides by zero")
-            self.defined.append(ne(right, 0))
-        return _ARITHMETIC[type(op)](left, right)  # type: ignore[no-any-return]
+    def _binary(self, op: ast.operator, left: _Number, right: _Number) -> _Number:
+        if isinstance(op, ast.Mult):
+            return _Number(left.top * right.top, left.bottom * right.bottom)
+        if isinstance(op, ast.Pow):
+            power, growth = right.top, max(*map(degree, left), 1)
+            if (
+                isinstance(power, Expr)
+                or right.bottom != 1
+                or not 0 <= power * growth <= MAX_EXPONENT
+            ):
+                reason = f"exponents are whole numbers, and come to at most {MAX_EXPONENT} in all"
+                raise self.error(reason)
+            return _Number(left.top**power, left.bottom**power)
+        one, other, bottom = left.over_common_bottom(right)
+        if isinstance(op, ast.Add | ast.Sub):
+            return _Number(one + other if isinstance(op, ast.Add) else one - other, bottom)
+        if other == 0:
+            raise self.error("it divides by zero")
+        self.defined.append(ne(right.top, 0))
+        if isinstance(op, ast.Div):
+            is_positive = bounds(other, {})[0] >= 0 or at_least(other, 0)
+            return _Number(either(is_positive, one, -one), either(is_positive, other, -other))
+        return (
+            _Number(one // other) if isinstance(op, ast.FloorDiv) else _Number(one % other, bottom)
+        )
 
     def _limit(self, depth: int) -> None:
         if depth > MAX_NESTING:
             raise self.error(f"it nests deeper than the limit of {MAX_NESTING}")
 
 
-def _extreme(values: list[Dim], function: str) -> Dim:
-    if function == "min":
-        return reduce(lambda a, b: either(at_least(b, a), a, b), values)
-    return reduce(lambda a, b: either(at_least(a, b), a, b), values)
+def _extreme(function: str, left: _Number, right: _Number) -> _Number:
+    one, other, bottom = left.over_common_bottom(right)
+    is_first = at_least(other, one) if function == "min" else at_least(one, other)
+    return _Number(either(is_first, one, other), bottom)
 
 
 def parse_where(conditions: str | Iterable[str] | None) -> list[Where]:

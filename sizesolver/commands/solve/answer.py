@@ -2,6 +2,7 @@
 
 from functools import cached_property
 
+from sizesolver.commands.solve.conditions import to_smt2, to_sympy, to_z3
 from sizesolver.commands.solve.derivation import derive
 from sizesolver.commands.solve.dynamic_shapes import dynamic_shapes
 from sizesolver.commands.solve.plots.plots import plot
@@ -27,6 +28,9 @@ class Answer(Verdict, Reported):
     dynamic_shapes = dynamic_shapes
     predicate = predicate
     plot = plot
+    to_sympy = to_sympy
+    to_z3 = to_z3
+    to_smt2 = to_smt2
     to_dict = as_data
     _report = report
 

@@ -1,20 +1,16 @@
-"""The few conditions that account for an answer, and the widths near an impossible flatten."""
+"""The few conditions that account for an answer."""
 
 from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
-from sizesolver.algebra.evaluate import evaluate
-from sizesolver.algebra.expr import Dim
-from sizesolver.algebra.logic import AnyOf, Truth, all_of, any_of, at_least, eq
+from sizesolver.algebra.logic import AnyOf, Truth, all_of, any_of
 from sizesolver.algebra.printing import formula, to_sympy
 from sizesolver.engine.selection import Selection
 from sizesolver.errors import UndecidedError
 from sizesolver.ir.records import Cut, Site
 from sizesolver.report.pieces import Phrase
 from sizesolver.sets.region import Region
-from sizesolver.solver import search
-from sizesolver.solver.search import lowest
 from sizesolver.solver.solver import Solver
 
 _MOST_CUTS = 400
@@ -78,27 +74,3 @@ def reasons_for(selection: Selection) -> list[Reason]:
                 kept = others
     worded = ((cut, cut.reason.format(*map(formula, cut.values))) for cut in kept)
     return [Reason(cut.condition, words.partition("\n")[0], cut.site) for cut, words in worded]
-
-
-def nearest_widths(widths: list[tuple[Region, Dim]], wanted: int) -> dict[int, Region]:
-    """The nearest widths below and above `wanted` that some size gives, with those sizes."""
-    solver, found = Solver(), {}
-    for sign in (-1, 1):
-        with suppress(UndecidedError):
-            gaps = [_least(solver, region, sign * (width - wanted)) for region, width in widths]
-            if any(gaps):
-                best = wanted + sign * min(filter(None, gaps))
-                parts = [solver.restrict(region, eq(width, best)) for region, width in widths]
-                found[best] = Region.union(parts[0].names, parts)
-    return found
-
-
-def _least(solver: Solver, region: Region, gap: Dim) -> int | None:
-    """The least positive value of `gap` in `region`, by bisection."""
-
-    def some(condition: Truth) -> int | None:
-        point = search.member(solver.restrict(region, condition))
-        return point and evaluate(gap, dict(zip(region.names, point, strict=True)))  # type: ignore[return-value]
-
-    best = some(at_least(gap, 1))
-    return best and lowest(lambda n: some(all_of(at_least(gap, 1), at_least(n, gap))), 1, best)

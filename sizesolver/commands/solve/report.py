@@ -80,6 +80,7 @@ def notes(answer: Verdict) -> Iterator[str]:
     for width, sizes in answer.nearest_widths.items():
         blocks = describe_region(sizes.region)
         yield f"width {width} can be had, with {blocks[0]}" + (", and others" if blocks[1:] else "")
+    yield from _nearest_values(answer)
     if selection.flattens and selection.sizes - selection.runs:
         flatten = selection.flattens[0]
         if flatten.head is not None and flatten.head_width not in (None, wanted):
@@ -92,6 +93,17 @@ def notes(answer: Verdict) -> Iterator[str]:
     if answer.limit is not None:
         fewer = ", as do fewer names" if len(answer.names) > 1 else ""
         yield f"--up-to and --seconds (in Python, a Budget) extend the checked range{fewer}"
+
+
+def _nearest_values(answer: Verdict) -> Iterator[str]:
+    for where in answer.question.where:
+        if where.equation and (values := answer.nearest_values.get(where.text)):
+            subject, wanted = where.equation
+            others = " and ".join(f"{value:,}" for value in values)
+            yield f"{subject} cannot be {wanted:,}; {others} can be had"
+            for value, sizes in values.items() if subject not in answer.names else ():
+                first, *more = describe_region(sizes.region)
+                yield f"{value:,} comes from {first}{', and others' * bool(more)}"
 
 
 def _standing(answer: Verdict) -> Iterator[str]:
@@ -153,6 +165,11 @@ def as_data(answer: Verdict) -> dict[str, Any]:
         "nearest_widths": [
             {"width": width, "sizes": sizes.to_dict()}
             for width, sizes in answer.nearest_widths.items()
+        ],
+        "nearest_values": [
+            {"where": text, "value": value, "sizes": sizes.to_dict()}
+            for text, values in answer.nearest_values.items()
+            for value, sizes in values.items()
         ],
         "notes": list(notes(answer)),
         "validation": answer.validation and dict(vars(answer.validation)),

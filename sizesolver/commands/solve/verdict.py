@@ -2,7 +2,8 @@
 
 from functools import cached_property
 
-from sizesolver.commands.solve.reasons import Reason, nearest_widths, reasons_for
+from sizesolver.commands.solve.nearest import nearest_for, nearest_values
+from sizesolver.commands.solve.reasons import Reason, reasons_for
 from sizesolver.engine.engine import Decision, Engine
 from sizesolver.engine.question import Question
 from sizesolver.sets.tried import describe_tried
@@ -44,8 +45,20 @@ class Verdict:
             return {}
         allowed = self.selection.before_flatten
         widths = [(flatten.region & allowed, flatten.width) for flatten in self.selection.flattens]
-        found = nearest_widths(widths, self.question.flatten)
+        found = nearest_values(widths, self.question.flatten)
         return {width: SizeSet(region) for width, region in found.items()}
+
+    @cached_property
+    def nearest_values(self) -> dict[str, dict[int, SizeSet]]:
+        """The same for each `where` that sets something equal to a number, by its text."""
+        equations = [w for w in self.question.where if w.equation and not self.sizes.region]
+        asked = self.question, self.selection, self.inputs[0]
+        found = {where.text: nearest_for(where, *asked) for where in equations if self.exact}
+        return {
+            text: {value: SizeSet(region) for value, region in values.items()}
+            for text, values in found.items()
+            if values
+        }
 
     @property
     def scope(self) -> tuple[str, str]:

@@ -10,7 +10,7 @@ from sizesolver.algebra.expr import Symbol
 from sizesolver.frontends.python.guesses import Guesses
 from sizesolver.frontends.python.subject import Subject
 from sizesolver.ir.context import Restart, Signal, Untraceable
-from sizesolver.ir.records import Dims, Site
+from sizesolver.ir.records import Dims, Site, Source
 
 _MOST_FIRST_TURNS = 4
 
@@ -34,6 +34,7 @@ class Lessons:
     guesses_differ: bool = False
     logarithm: Site | None = None  # where one was followed value by value
     has_generalised: bool = False
+    count_matters_at: Source | None = None  # the line that not every count was shown to pass
     first_turns: dict[Site, int] = field(default_factory=dict)  # before a loop's shapes settle
     looping_code: set[tuple[str, str]] = field(default_factory=set)  # by file and name
     forking_code: set[tuple[str, str]] = field(default_factory=set)  # that tests counts
@@ -47,10 +48,10 @@ class Lessons:
         self.guesses_differ = True
         raise Restart
 
-    def stop_generalising(self) -> None:
+    def stop_generalising(self, source: Source | None) -> None:
         """Plain numbers and made-up data get further than a proof. What it taught is dropped."""
         self.generalises = self.has_generalised = self.data_tests_disagree = False
-        self.real_factories = self.data_test = None
+        self.real_factories, self.data_test, self.count_matters_at = None, None, source
 
     def unroll_further(self, loop: Site) -> Signal:
         """The signal to raise where a turn of `loop` is not like the one before."""

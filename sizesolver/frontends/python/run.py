@@ -506,6 +506,8 @@ class Run(PythonTracing):
 
     def use_stand_in(self, reason: str) -> None:
         reason = f"{reason}, at {self.site('')}"
+        if self.lessons.count_matters_at not in (None, frames.current_source()):
+            reason += f", and may matter at {self.lessons.count_matters_at}"
         if self.has_drawn:  # one made-up value cannot stand for every draw
             raise Untraceable(reason)
         if not self.limited or self.lessons.unlimited:

@@ -13,6 +13,7 @@ import torch
 from torch import nn
 
 from sizesolver.algebra.bounds import LONGEST_AXIS
+from sizesolver.frontends.python import frames
 from sizesolver.frontends.python.fillings import given_tensor, inputs_of
 from sizesolver.frontends.python.fused import as_if_fused
 from sizesolver.frontends.python.guesses import Guesses, some_size_runs_and_fails
@@ -63,10 +64,10 @@ class Tracer(Lessons):
                 return (explore or every_path)(self, Trace(domain, solver))
             except Restart:
                 continue
-            except Untraceable:
+            except Untraceable as signal:
                 if not self.has_generalised:
                     raise
-                self.stop_generalising()
+                self.stop_generalising(frames.origin_of(signal)[0])
 
     def follow(self, run: Run) -> None:
         """One pass through `forward`."""

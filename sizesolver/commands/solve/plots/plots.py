@@ -7,6 +7,8 @@ import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import numpy as np
+
 from sizesolver.commands.solve.plots import figures
 from sizesolver.commands.solve.plots.frame import Frame, TooDense
 from sizesolver.commands.solve.plots.staircase import layer_sizes
@@ -25,6 +27,8 @@ if TYPE_CHECKING:
 
 
 _MOST_MARKS = 50_000
+_MOST_DOTS = 1500
+_FINEST_MARK = 128  # parts of an axis, in a picture
 _MOST_PANELS = 3
 _MOST_ROWS = 4096
 _MOST_TICKS = 12
@@ -33,6 +37,7 @@ _UNCHECKED: dict[str, Any] = {"facecolor": "none", "edgecolor": "#999999", "hatc
 _UNCHECKED |= {"linewidth": 0, "label": "not checked"}
 _LEGEND: dict[str, Any] = {"loc": "outside lower center", "frameon": False, "fontsize": "small"}
 
+Strip = tuple[Line, Line]  # all pairs of a size across and a size up
 Cell = tuple[int, int, int, int]  # start and stop across, then up
 
 
@@ -136,14 +141,19 @@ def _map(axes: Axes, frame: Frame, across: str, up: str) -> None:
 
     reach = max(frame.reach(across), frame.reach(up))
     for kind in _kinds(frame.answer):
-        if not (cells := _limited(_cells(frame, kind.region, across, up, reach))):
+        strips = list(_strips(frame, kind.region, across, up, reach))
+        cells = list(itertools.islice(_cells(strips), _MOST_DOTS + 1))
+        if len(cells) > _MOST_DOTS and reach <= _MOST_ROWS:
+            _paint(axes, kind, strips, reach)
+            continue
+        if not (cells := _limited(_cells(strips))):
             continue
         axes.add_collection(PolyCollection(_corners(cells), color=kind.colour, linewidth=0.3))
         small = [c for c in cells if max(c[1] - c[0], c[3] - c[2]) < _SMALL_MARK * reach]
-        marked = small if len(small) <= 1500 else []
+        marked = small if len(small) <= _MOST_DOTS else []
         xs, ys = [(c[0] + c[1] - 1) / 2 for c in marked], [(c[2] + c[3] - 1) / 2 for c in marked]
         axes.scatter(xs, ys, s=14, c=kind.colour, marker=kind.marker, lw=0.9, label=kind.label)
-    if gaps := _limited(_cells(frame, frame.answer.runs.undecided, across, up, reach)):
+    if gaps := _limited(_cells(_strips(frame, frame.answer.runs.undecided, across, up, reach))):
         axes.add_collection(PolyCollection(_corners(gaps), **_UNCHECKED))
     _size_axis(axes, frame, across, reach)
     _size_axis(axes, frame, up, reach, vertical=True)
@@ -156,7 +166,38 @@ def _corners(cells: Iterable[Cell]) -> list[list[tuple[float, float]]]:
     return [[(x0, y0), (x1, y0), (x1, y1), (x0, y1)] for x0, x1, y0, y1 in edges]
 
 
-def _cells(frame: Frame, region: Region, across: str, up: str, reach: int) -> Iterator[Cell]:
+def _paint(axes: Axes, kind: _Kind, strips: Iterable[Strip], reach: int) -> None:
+    """As a smoothed picture. Thousands of sharp marks would beat against the pixels, in bands."""
+    from matplotlib.colors import ListedColormap, to_rgba
+
+    cover = np.zeros((reach, reach), np.float32)
+    for columns, rows in strips:
+        cover[np.ix_(_thickened(rows, reach), _thickened(columns, reach))] = 1
+    colours = ListedColormap([to_rgba(kind.colour, alpha) for alpha in np.linspace(0, 1, 256)])
+    style: dict[str, Any] = {"interpolation": "gaussian", "interpolation_stage": "data"}
+    axes.imshow(
+        cover, colours, vmin=0, vmax=1, origin="lower", extent=(0.5, reach + 0.5) * 2, **style
+    )
+    axes.scatter([], [], s=14, c=kind.colour, marker=kind.marker, label=kind.label)
+
+
+def _thickened(line: Line, reach: int) -> np.ndarray:
+    """For each size, whether it is drawn. Runs that are too thin to see take some of their gaps."""
+    drawn, runs = np.zeros(reach, bool), list(line.runs())
+    gap = min((start - stop for (_, stop), (start, _) in itertools.pairwise(runs)), default=0)
+    for start, stop in runs:
+        spare = max(min(gap // 4, (reach // _FINEST_MARK - (stop - start)) // 2), 0)
+        drawn[max(start - 1 - spare, 0) : stop - 1 + spare] = True
+    return drawn
+
+
+def _cells(strips: Iterable[Strip]) -> Iterator[Cell]:
+    for across, up in strips:
+        for columns in across.runs():  # product() would list every run first
+            yield from ((*columns, *run) for run in up.runs())
+
+
+def _strips(frame: Frame, region: Region, across: str, up: str, reach: int) -> Iterator[Strip]:
     region = frame.cut(region, [across, up])
     region = region.within(dict.fromkeys((across, up), Line.between(1, reach)))
     for block in region.split():
@@ -169,9 +210,7 @@ def _cells(frame: Frame, region: Region, across: str, up: str, reach: int) -> It
         for row in rows:
             if block.related:
                 frame.check_time()
-            heights = row.axis(up)
-            for columns in row.axis(across).runs():  # product() would list every run first
-                yield from ((*columns, *run) for run in heights.runs())
+            yield row.axis(across), row.axis(up)
 
 
 def _staircases(frame: Frame, layer: str) -> Figure:

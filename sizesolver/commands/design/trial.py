@@ -1,13 +1,16 @@
 """Holding a built model against the goal: in torch at one size, and by `solve` for all sizes."""
 
 import math
+import time
 from collections.abc import Iterable
+from dataclasses import replace
 from itertools import chain
 from typing import NamedTuple
 
 from torch import nn
 
 from sizesolver.budget import Budget
+from sizesolver.commands.design.encoding import OUT_OF_TIME
 from sizesolver.commands.design.family import Family
 from sizesolver.commands.design.paths import PathFinder, Valuation
 from sizesolver.commands.design.targets import Shapes, Target
@@ -29,19 +32,28 @@ class Trial(NamedTuple):
     goal: Question
     known: Given
     budget: Budget
+    deadline: float = math.inf  # for `at`
 
-    def at(self, target: Target) -> tuple[list[Sizes], str | None]:
-        """The outputs, and the fault if any. Torch runs, unless the trace already shows one."""
+    def at(self, target: Target, *, run: bool = True) -> tuple[list[Sizes], str | None]:
+        """The outputs, and the fault if any. Torch runs, unless the trace already shows one.
+
+        Without `run`, a trace that assumes nothing is enough, and gives no outputs.
+        """
         goal, spec, given = self.goal, target.specs[0], {**target.labels, **self.known}
         finder = PathFinder(Family(self.model), target, self.budget)
         engine, point = finder.engine, tuple(target.point.values())
-        obstacle = finder.follow(math.inf, watch=goal.watched)
+        obstacle = finder.follow(self.deadline - self.budget.seconds, watch=goal.watched)
+        if (left := self.deadline - time.monotonic()) <= 0:
+            raise UndecidedError(OUT_OF_TIME)
+        engine.subject.budget = replace(self.budget, seconds=min(self.budget.seconds, left))
         obstacle = obstacle or (Obstacle(finder.gap) if finder.gap else None)
         if obstacle is None:
             trace, needs = next((p for p in finder.found if p.trace.outputs), finder.found[0])
             asked = chain(goal.needs(trace, spec, given), goal.geometry_needs(trace, spec))
             if fault := _fault(chain(needs, asked), target):
                 return [], fault
+            if not (run or trace.assumptions or trace.doubts):
+                return [], None
             if not isinstance(confirmed := engine.confirm(point, trace), Obstacle):
                 return _finished(confirmed, target).outputs, None
             obstacle = confirmed

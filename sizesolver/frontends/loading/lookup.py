@@ -7,6 +7,7 @@ import inspect
 import re
 from collections.abc import Callable
 from contextlib import suppress
+from functools import wraps
 from pathlib import Path
 from types import FunctionType, ModuleType
 from typing import Any
@@ -15,6 +16,7 @@ import torch
 from torch import nn
 
 from sizesolver.errors import InputError
+from sizesolver.frontends.loading.constructions import recording
 from sizesolver.frontends.loading.signatures import required
 from sizesolver.spelling import did_you_mean, one_line, quoted
 
@@ -34,7 +36,7 @@ def find_model(module: ModuleType, source: str, expression: str) -> object:
         if needed := [parameter.name for parameter in required(parameters)]:
             example = ", ".join(f"{name}=..." for name in needed)
             raise InputError(f'{expression} needs arguments: "{source}:{expression}({example})"')
-        return _without_downloads(found)()
+        return recording(_without_downloads(found))()
     return found
 
 
@@ -47,7 +49,7 @@ def _evaluate(module: ModuleType, source: str, expression: str) -> object:
     local = {node.id for node in names if isinstance(node.ctx, ast.Store)}
     local |= {node.arg for node in ast.walk(tree) if isinstance(node, ast.arg)}
     # Looked up one by one, because some libraries import their names on first use.
-    scope = {**_ALWAYS_KNOWN, "__offline__": _without_downloads}
+    scope = {**_ALWAYS_KNOWN, "__offline__": lambda factory: recording(_without_downloads(factory))}
     for name in (node.id for node in names):
         if hasattr(module, name):
             scope[name] = getattr(module, name)
@@ -87,6 +89,7 @@ def _without_downloads(factory: Callable[..., Any]) -> Callable[..., Any]:
         elif _CHECKPOINT_ARGUMENT.fullmatch(name) and isinstance(default, str | enum.Enum):
             offline[name] = None
 
+    @wraps(factory, updated=())
     def call(*args: Any, **kwargs: Any) -> Any:
         given = signature.bind_partial(*args).arguments
         defaults = {name: value for name, value in offline.items() if name not in given}

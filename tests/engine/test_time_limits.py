@@ -85,3 +85,10 @@ def test_there_may_be_no_time_limit():
     assert check("lenet", "1,1,28,28", budget=budget).repair
     assert design("Conv1d(1,1,k), Linear(5,1)", "1,1,9", budget=budget)[0] == {"k": 5}
     assert len(solve("lenet", budget=budget).sizes) == 4
+
+
+def test_an_endless_loop_on_one_line_keeps_to_the_budget():
+    names = {}
+    exec(compile("def forward(x):\n    while True: pass", "<model>", "exec"), names)
+    with pytest.raises(UndecidedError):
+        solve(names["forward"], "L", budget=Budget(seconds=0.05))

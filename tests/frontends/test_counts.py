@@ -229,3 +229,19 @@ def test_boxes_that_survive_suppression():
     answer = solve(forward, "4,H,W")
     assert answer.exact, answer.obstacle
     assert (answer.sizes.min, (7, 100) in answer.sizes) == ((8, 8), False)
+
+
+def test_a_two_stage_detector_is_proved():
+    detection = pytest.importorskip("torchvision.models.detection")
+    backbone = torch.nn.Conv2d(3, 4, 16, 16)
+    backbone.out_channels = 4
+    anchors = detection.anchor_utils.AnchorGenerator(((32,),), ((1.0,),))
+    model = detection.FasterRCNN(backbone, 2, 32, 64, rpn_anchor_generator=anchors).eval()
+    answer = solve(model, "1,3,H,W", verify=False)
+    assert answer.exact, answer.obstacle
+    # The shorter side is resized to nothing once the longer is over 64 times as long.
+    assert [size in answer.sizes for size in [(480, 640), (2, 127), (2, 129)]] == [
+        True,
+        True,
+        False,
+    ]

@@ -15,7 +15,7 @@ from functools import lru_cache
 from inspect import CO_OPTIMIZED
 from itertools import pairwise
 from types import CodeType, FrameType
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import torch
 from torch.overrides import TorchFunctionMode
@@ -215,10 +215,13 @@ class Isolation:
             self._ask_for_rewrite(frame)
         if holders:
             self.entered.append(holders)
-        return self._on_line if _habits(code)[0] else None
+        habits = _habits(code)
+        if habits.spins:
+            frame.f_trace, frame.f_trace_opcodes = self._on_line, True
+        return self._on_line if habits.loops else None
 
     def _on_line(self, frame: FrameType, event: str, arg: Any) -> Any:
-        if event == "line":
+        if event in ("line", "opcode"):
             self.check()
         return self._on_line
 
@@ -252,7 +255,7 @@ class Isolation:
             return
         tracing, may_draw = active.get() is not None, self._may_draw(frame)
         is_slow = tracing and (contractions.calls_the_search(frame) or detours.may_need_one(frame))
-        is_wanted = tracing and _habits(code)[1]
+        is_wanted = tracing and _habits(code).tests_types
         if not (may_draw or is_slow or self.subject.instruments_all or is_wanted):
             return
         if swaps.request(frame):
@@ -345,9 +348,14 @@ def _is_custom_function(code: CodeType) -> bool:
     return in_class and code.co_varnames[:1] != ("self",)
 
 
+class _Habits(NamedTuple):
+    loops: bool
+    spins: bool  # a step jumps to itself, which starts no new line
+    tests_types: bool  # of something other than `self`
+
+
 @lru_cache(maxsize=4096)
-def _habits(code: CodeType) -> tuple[bool, bool]:
-    """Whether `code` loops, and whether it asks for the type of something other than `self`."""
+def _habits(code: CodeType) -> _Habits:
     steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
     tests_types = any(
         (load.opname, load.argval) == ("LOAD_GLOBAL", "type")
@@ -355,7 +363,8 @@ def _habits(code: CodeType) -> tuple[bool, bool]:
         and not frames.must_raise(code, load.offset)
         for (load, then), (_, after) in pairwise(pairwise(steps))
     )
-    return any("BACKWARD" in step.opname for step in steps), tests_types
+    jumps = [step for step in steps if "BACKWARD" in step.opname]
+    return _Habits(bool(jumps), any(step.argval == step.offset for step in jumps), tests_types)
 
 
 @contextmanager

@@ -16,7 +16,7 @@ import numpy as np
 import torch
 
 from sizesolver.algebra.evaluate import evaluate
-from sizesolver.algebra.expr import Computed, Dim, Expr, product
+from sizesolver.algebra.expr import Computed, Dim, Expr, is_arbitrary, product
 from sizesolver.algebra.logic import Truth, all_of, at_least, divides, either, eq, negate
 from sizesolver.algebra.proportions import cancel_proportional
 from sizesolver.algebra.ratio import Ratio
@@ -244,7 +244,11 @@ class Scalar:
     def __trunc__(self) -> Any:
         if _whole(self.value):
             return self
-        return self.__floor__() if current().branch(_not_negative(self.value)) else self.__ceil__()
+        run, sign = current(), _not_negative(self.value)
+        if is_arbitrary(sign):  # both signs would be followed, for all sizes
+            ends = self.value.floor(run.holds), self.value.ceil(run.holds)
+            return for_model(run.choose(sign, *ends))
+        return self.__floor__() if run.branch(sign) else self.__ceil__()
 
     def __round__(self, digits: int | None = None) -> Any:
         ratio = Ratio.of(self.value)

@@ -204,7 +204,7 @@ COUNTS = [
     "x = x + torch.nonzero(mask)[:, 1].sum() + x[..., $at, None]",
     "x = x + torch.ones($rows)[torch.arange(len(mask[mask > 0]))].sum()",
     "x = x + torch.ones($rows)[torch.where(mask[0])[0]].sum()",
-    "x = x + x[:1, :1].masked_scatter(x[:1, :1] > 0, torch.ones($rows))",
+    "x = x + mask[0].float().masked_scatter(mask[0] > 0, torch.ones($rows)).sum()",
     "x = x[..., : $n - len(mask[0].unique())]",
     "found = x[x > 0];; x = x + found.topk(min($at, len(found)))[0].sum()",
     "found = x[x > 0];; if len(found):;;     x = x + found.max()",

@@ -271,6 +271,14 @@ def a_counter_in_a_tensor(x):
 
 
 @unproved
+def a_counter_in_the_data_of_a_large_tensor(x):
+    counts = torch.zeros(100, dtype=torch.long)
+    for _ in range(x.shape[2]):
+        counts.data += 1
+    return torch.ones(20)[counts[0]]
+
+
+@unproved
 def a_count_over_the_input(x):
     count = torch.zeros_like(x[0, 0, 0]).long()
     for turn in range(x.shape[2]):

@@ -29,6 +29,7 @@ from sizesolver.frontends.python.origins import of_input
 from sizesolver.frontends.python.outside import IMMUTABLE, LRU_CACHE, slots_in
 from sizesolver.frontends.python.running import current
 from sizesolver.frontends.python.sandbox import HOOK
+from sizesolver.frontends.python.writes import storage_key
 from sizesolver.ir.records import Dims
 from sizesolver.ir.tensor import Origin, ShapeTensor
 
@@ -150,7 +151,7 @@ def _contents_of(value: Any) -> list[Any]:
 def _summary(value: Any) -> Any:
     """Equal in two states only if the value is known to be."""
     if issubclass(type(value), torch.Tensor):
-        version = None if value.is_inference() else value._version
+        version = current().isolation.journal.versions[storage_key(value)]
         return id(value), version, current().is_stale(value), _few_elements(value)
     if isinstance(value, _BUFFERS):
         return np.shape(value), np.asarray(value).tobytes()
@@ -160,7 +161,7 @@ def _summary(value: Any) -> Any:
 
 
 def _few_elements(tensor: torch.Tensor) -> str | None:
-    """Those of a counter, say. A write through `.data` or numpy leaves the version as it was."""
+    """Those of a counter, say. A write through numpy is not seen as it happens."""
     is_plain = type(tensor) in (torch.Tensor, nn.Parameter) and tensor.layout is torch.strided
     if not is_plain or not tensor.is_cpu or tensor.is_quantized or tensor.is_nested:
         return None

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+from collections import Counter
 from typing import Any, NamedTuple
 
 import torch
@@ -36,6 +37,7 @@ class Journal:
     def __init__(self) -> None:
         self.made: dict[int, Any] = {}  # by their keys, the storages that are no one else's
         self.writes = 0
+        self.versions: Counter[int] = Counter()  # by storage; `.data` escapes torch's own count
         self._headers: dict[int, _Header] = {}
         self._elements: dict[int, tuple[torch.Tensor, ...]] = {}
 
@@ -56,6 +58,7 @@ class Journal:
             )
 
     def protect_elements(self, tensor: torch.Tensor) -> None:
+        self.versions[storage_key(tensor)] += 1
         self.protect(tensor)
         if self._is_shared(tensor) and id(tensor) not in self._elements:
             self._elements[id(tensor)] = tensor, tensor.data, tensor.detach().clone()

@@ -78,8 +78,8 @@ def test_the_whole_diagnosis_of_a_skip_connection():
         "rule: this op needs 4*floor(H/16) = floor(H/4)",
         "      the whole model takes 1,3,H,W for H, W = multiples of 16 (proved)",
         "help: pad to 1,3,112,112: F.pad(x, (0, 12, 0, 12))",
-        "      crop to 1,3,96,96: x[:, :, :96, :96]",
-        "eval mode; torch rejected this input; each suggested input ran in torch",
+        "      or crop to 1,3,96,96: x[:, :, :96, :96]",
+        "eval mode; torch rejected this input; each suggestion ran in torch",
     ]
 
 
@@ -92,7 +92,7 @@ def test_a_size_that_works():
 def test_a_square_input_stays_square():
     diagnosis = diagnose("lenet", "1,1,100,100")
     assert (diagnosis.ok, diagnosis.layer, diagnosis.op) == (False, "fc1", "linear")
-    assert shapes_of(diagnosis) == [(1, 1, 33, 33)]
+    assert shapes_of(diagnosis) == [(1, 1, 32, 32)]
     assert list(diagnosis.sizes) == [30, 31, 32, 33]
 
 
@@ -207,7 +207,7 @@ def test_a_row_for_each_pixel_is_no_spill():
 def test_without_a_trace_torch_decides(wrap):
     diagnosis = diagnose(wrap(load("lenet")), "1,1,28,28", verify=False, budget=Budget(up_to=40))
     assert (diagnosis.kind, diagnosis.ran, diagnosis.sizes) == ("size", True, None)
-    assert shapes_of(diagnosis) == [(1, 1, 30, 30)]
+    assert shapes_of(diagnosis) == [(1, 1, 30, 30)] * 2
 
 
 def test_nothing_found_without_a_proof_is_not_never():
@@ -248,7 +248,7 @@ def test_training_is_noted_and_leaves_the_model_alone():
     assert not any(module.training for module in model.modules())
     assert all(torch.equal(value, before[name]) for name, value in model.state_dict().items())
     trained = diagnose(model.train(), "1,3,3,3")
-    assert shapes_of(trained) == [(1, 3, 4, 4), (2, 3, 3, 3)]
+    assert shapes_of(trained) == [(2, 3, 3, 3), (1, 3, 4, 4)]
     assert [note.kind for note in trained.notes] == ["eval"]
 
 
@@ -284,13 +284,6 @@ def test_a_cache_in_the_model_hides_no_test_from_the_next_trace():
 
     for size in range(2, 20):
         assert diagnose(halve, (1, size), verify=False).op == ("raise" if size % 2 else None)
-
-
-def test_a_repair_is_offered():
-    diagnosis = check("Flatten(), Linear(16,2)", "1,1,5,5")
-    assert "25" in diagnosis.repair
-    assert f"or change the model: {diagnosis.repair}" in str(diagnosis)
-    assert diagnose("lenet", "1,1,28,28").repair is None
 
 
 @pytest.mark.parametrize(

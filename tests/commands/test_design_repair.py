@@ -4,9 +4,7 @@ import pytest
 import torch
 from torch import nn
 
-from sizesolver import check, design, load
-from sizesolver.commands.design.repair import quick_repair
-from sizesolver.frontends.python.subject import Subject
+from sizesolver import design, load
 
 
 class WidthInAnAttribute(nn.Module):
@@ -80,10 +78,11 @@ def test_no_repair_names_the_cause():
     assert "not a multiple of the factor 2" in str(repairs)
 
 
-def test_quick_repair():
-    line = "conv1.padding = 1 (was 0): keeps all weights"
-    assert quick_repair(Subject("lenet", ["1,1,28,28"]), 60) == line
-    assert quick_repair(Subject("lenet", ["1,1,28,28"]), 0) is None
-    assert quick_repair(Subject("lenet", ["1,1,32,32"]), 60) is None
-    assert quick_repair(Subject(torch.relu, ["1,1,28,28"]), 60) is None
-    assert check("lenet", "1,1,28,28").repair == line
+def test_patches_stay_side_by_side():
+    repairs = design("vit", "1,3,32,32")
+    assert not any("patches.stride" in each or "patches.dilation" in each for each in repairs)
+
+
+def test_a_norm_is_not_widened_to_hide_a_wrong_reshape():
+    model = nn.Sequential(nn.Conv1d(1, 1, 3, padding="same"), nn.MaxPool1d(2), nn.LayerNorm(8))
+    assert not any("2.normalized_shape" in each for each in design(model, "1,1,600"))

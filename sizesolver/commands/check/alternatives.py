@@ -1,12 +1,13 @@
 """The valid sizes near one that fails: read off a proof, or else found by trying sizes."""
 
 import itertools
+import math
 import re
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 
 from sizesolver.commands.check.attempt import Attempt, attempt_at
 from sizesolver.commands.check.named_call import NamedCall
@@ -30,10 +31,22 @@ class Alternatives:
     obstacle: str = ""
     found: dict[Point, bool] = field(default_factory=dict)  # True: torch ran it
 
+    @cached_property
+    def is_dense(self) -> bool:
+        """Whether an output has a position for each part of the input, unlike a global head's."""
+        point = next(iter(self.found))
+        given = self.call.specs_at(point)[0].dims
+        with suppress(UndecidedError):
+            return any(
+                (len(sizes) >= len(given) and math.prod(sizes[2:]) > 1) or sizes[-2:] == given[-2:]
+                for sizes in attempt_at(self.call, point).outputs
+            )
+        return True
 
-def prove(call: NamedCall) -> Alternatives:
+
+def prove(call: NamedCall, question: Question | None = None) -> Alternatives:
     try:
-        found = call.engine.prove(Question())
+        found = call.engine.prove(question or Question())
     except SizeSolverError as error:
         return Alternatives(call, None, str(error))
     if isinstance(found, Obstacle):
@@ -112,6 +125,8 @@ class _Search:
     def run(self) -> Attempt | None:
         self._first_of(self._steps(range(1, 3)))
         self._first_of(sorted(self._likely(), key=partial(_distance, self.origin)))
+        if self.best is None and self.sign > 0:
+            self._halve_the_way([tuple(factor * n for n in self.origin) for factor in (2, 4)])
         self._first_of(self._steps(range(3, self.limit)))
         for axis in range(len(self.origin) if self.best else 0):  # an axis may have gone too far
             assert self.best is not None
@@ -119,6 +134,18 @@ class _Search:
             sizes = range(self.origin[axis], point[axis], self.sign)
             self._first_of((*point[:axis], size, *point[axis + 1 :]) for size in sizes)
         return self.best
+
+    def _halve_the_way(self, far: list[Point]) -> None:
+        """An input is often just too small, by more than single steps can cover in time."""
+        self._first_of(far)
+        low = self.origin
+        while self.best is not None:
+            high = self.best.point
+            middle = tuple((a + b) // 2 for a, b in zip(low, high, strict=True))
+            if middle == low:
+                return
+            self._first_of([middle])
+            low = middle if self.best.point == high else low
 
     def _likely(self) -> Iterator[Point]:
         failure = self.start.failure

@@ -45,7 +45,7 @@ def chain_of(attempt: Attempt) -> tuple[SizeChange, ...]:
                 links[index] = replace(links[index], remark=remark, cause=True)
                 break
     for index, change in enumerate(longest):
-        if remark := _float_error(attempt, change.step):
+        if remark := float_error(attempt, change.step):
             links[index] = replace(links[index], remark=remark, cause=True)
     return tuple(link for link in links if link.before != link.after or link.remark)
 
@@ -132,9 +132,11 @@ def _rounding(attempt: Attempt, change: _Change) -> str:
     return ""
 
 
-def _float_error(attempt: Attempt, step: Step) -> str:
+def float_error(attempt: Attempt, step: Step) -> str:
     """A scale factor that should give a whole size, but falls just short of it in floats."""
-    factors = step.kwargs.get(step.op.scaled_by) if step.op.scaled_by else None
+    if not step.op.scaled_by:
+        return ""
+    factors = step.kwargs.get(step.op.scaled_by)
     factors = factors if isinstance(factors, tuple | list) else [factors] * len(step.inputs[0][2:])
     for dim, factor in zip(step.inputs[0][2:], factors, strict=False):
         if isinstance(factor, Ratio | float):

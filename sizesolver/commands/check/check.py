@@ -1,8 +1,9 @@
 """Does this size work?"""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 from torch import nn
@@ -11,14 +12,21 @@ from sizesolver.algebra.printing import formula
 from sizesolver.budget import Budget
 from sizesolver.commands.check.alternatives import Alternatives, survey
 from sizesolver.commands.check.attempt import Attempt, abridged, attempt_at
+from sizesolver.commands.check.batches import LoneSample, lone_sample
 from sizesolver.commands.check.chain import chain_of, names_at_fault
 from sizesolver.commands.check.diagnosis import Diagnosis, Note, site_text
-from sizesolver.commands.check.mistakes import Mistake, find_mistake, first_attempt, unbatched_step
+from sizesolver.commands.check.mistakes import (
+    Mistake,
+    find_mistake,
+    first_attempt,
+    may_test_a_size,
+    unbatched_step,
+)
 from sizesolver.commands.check.named_call import NamedCall, Order
 from sizesolver.commands.check.notes import notes_on, other_mode
 from sizesolver.commands.check.operands import operands_of
 from sizesolver.commands.check.requirements import condition_text, rule_text
-from sizesolver.commands.check.suggestions import corrections, larger_batch, resizings
+from sizesolver.commands.check.suggestions import corrections, resizings
 from sizesolver.errors import InputError
 from sizesolver.frontends.loading.printouts import confirming_printouts
 from sizesolver.frontends.python.subject import Subject
@@ -26,7 +34,7 @@ from sizesolver.ir.call import size_names
 from sizesolver.ir.call_syntax import parse_call
 from sizesolver.solver.size_set import SizeSet
 
-_REPAIR_SECONDS = 2.0
+_NEAR = 2  # a size within this factor is a likelier cause than the order of the axes
 
 
 @confirming_printouts(lambda found: (found.ok, found.outputs, found.sizes))
@@ -64,36 +72,56 @@ def check(
         return replace(_facts(attempt), notes=tuple(notes_on(attempt)))
     diagnosis = _diagnose(attempt)
     if repair and diagnosis.kind not in ("order", "rank") and attempt.trace:
-        # Slow to import, and often unused.
-        from sizesolver.commands.design.repair import quick_repair
+        from sizesolver.commands.check.changes import changes_for  # slow, and often unused
 
-        seconds = min(_REPAIR_SECONDS, subject.budget.seconds)
-        return replace(diagnosis, repair=quick_repair(subject, seconds))
+        return replace(diagnosis, changes=changes_for(attempt, diagnosis))
     return diagnosis
 
 
 def _diagnose(attempt: Attempt) -> Diagnosis:
+    lone = lone_sample(attempt)
+    if lone and lone.squeeze:
+        return _of_batch(attempt, lone)
     # Without its batch axis an input can run at some absurd size, so that is ruled out first.
     suspect = not attempt.involved or unbatched_step(attempt) is not None
-    if suspect and (mistake := find_mistake(attempt)):
-        return _of_mistake(attempt, mistake)
+    if suspect and not lone and (mistake := find_mistake(attempt)):
+        return _near_size(attempt, mistake) or _of_mistake(attempt, mistake)
     alternatives = survey(attempt)
     if alternatives.found:
-        return _of_size(attempt, alternatives)
+        return _of_size(attempt, alternatives, lone)
+    if lone:
+        return _of_batch(attempt, lone)
     if not suspect and (mistake := find_mistake(attempt)):
         return _of_mistake(attempt, mistake)
+    for again, nearby in _on_other_axes(attempt):
+        return _of_size(again.confirmed(), nearby)
+    if not attempt.involved and (run := attempt.confirmed(always=True).run):
+        run.refuse_wrong_call()
+    return _of_size(attempt, alternatives)
+
+
+def _on_other_axes(attempt: Attempt) -> Iterator[tuple[Attempt, Alternatives]]:
+    """A test on values that were computed from a size does not show which axis it is about."""
     call = attempt.call
-    # The size may lie on another axis.
     for order in (Order.CHANNELS_LAST, Order.LEADING, Order.NO_CHANNELS):
         other = replace(call, order=order)
         if [spec.dims for spec in other.subject.specs] == [s.dims for s in call.subject.specs]:
             continue
         again = attempt_at(other)
-        if again.involved and (nearby := survey(again, share=0.25)).found:
-            return _of_size(again.confirmed(), nearby)
-    if not attempt.involved and (run := attempt.confirmed(always=True).run):
-        run.refuse_wrong_call()
-    return _of_size(attempt, alternatives)
+        may_matter = again.involved or (may_test_a_size(attempt) and order is not Order.LEADING)
+        if may_matter and (nearby := survey(again, share=0.25)).found:
+            yield again, nearby
+
+
+def _near_size(attempt: Attempt, mistake: Mistake) -> Diagnosis | None:
+    """Swapping axes gets round many a test of a length, and that shows nothing about the order."""
+    if mistake.edit.kind != "order" or not may_test_a_size(attempt):
+        return None
+    for each, nearby in chain([(attempt, survey(attempt, share=0.25))], _on_other_axes(attempt)):
+        pairs = ([*zip(point, nearby.call.point, strict=True)] for point in nearby.found)
+        if any(all(max(pair) <= _NEAR * min(pair) for pair in sizes) for sizes in pairs):
+            return _of_size(each.confirmed(), nearby)
+    return None
 
 
 def _facts(attempt: Attempt) -> Diagnosis:
@@ -152,9 +180,17 @@ def _of_mistake(attempt: Attempt, mistake: Mistake) -> Diagnosis:
     )
 
 
-def _of_size(attempt: Attempt, alternatives: Alternatives) -> Diagnosis:
+def _of_batch(attempt: Attempt, lone: LoneSample) -> Diagnosis:
+    facts, cause = _facts(attempt), [lone.squeeze.note] if lone.squeeze else []
+    notes = (*facts.notes, *cause, *other_mode(attempt))
+    return replace(facts, kind="batch", suggestions=(lone.suggestion,), notes=notes)
+
+
+def _of_size(
+    attempt: Attempt, alternatives: Alternatives, lone: LoneSample | None = None
+) -> Diagnosis:
     call, facts = attempt.call, _facts(attempt)
-    suggestions = (*resizings(alternatives), *larger_batch(attempt))
+    suggestions = (*([lone.suggestion] if lone else []), *resizings(alternatives))
     kind, notes = facts.kind, [*facts.notes, *other_mode(attempt)]
     if alternatives.proof is None:
         notes.append(Note("unproved", f"no rule for all sizes is proved: {alternatives.obstacle}"))

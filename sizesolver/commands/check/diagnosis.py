@@ -1,9 +1,10 @@
 """The result of `check`, and its report."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
+from sizesolver.commands.check.advice import Change, Suggestion, help_lines, shapes_text
 from sizesolver.commands.solve.report import site_data
 from sizesolver.ir.call import InputSpec, size_names
 from sizesolver.ir.records import Site
@@ -15,19 +16,17 @@ from sizesolver.report.pieces import (
     Report,
     Table,
     headline,
-    joined,
 )
 from sizesolver.report.reported import Reported
 from sizesolver.report.text import lines
 from sizesolver.solver.size_set import SizeSet
 
 Shape = tuple[int, ...]
-Kind = Literal["ok", "size", "spill", "channels", "order", "rank", "never", "unknown"]
+Kind = Literal["ok", "size", "spill", "batch", "channels", "order", "rank", "never", "unknown"]
 
 _MOST_LINES = 25
 _MOST_OPERANDS = 3
 _SIDES = {"depth", "height", "width"}
-_VERBS = {"pad": "pad to", "crop": "crop to", "pad and crop": "pad and crop to"}
 
 
 @dataclass(frozen=True)
@@ -51,20 +50,6 @@ class Operand:
 
 
 @dataclass(frozen=True)
-class Suggestion:
-    """Inputs that work, and one Python expression for each input that has to change."""
-
-    action: Literal["pad", "crop", "pad and crop", "batch", "channels", "order", "rank"]
-    inputs: tuple[InputSpec, ...]
-    code: tuple[str, ...]
-    ran: bool  # in torch
-
-    @property
-    def shapes(self) -> tuple[Shape, ...]:
-        return tuple(tuple(map(int, spec.dims)) for spec in self.inputs)
-
-
-@dataclass(frozen=True)
 class Note:
     kind: str
     text: str
@@ -78,15 +63,15 @@ class Diagnosis(Reported):
     """Whether one size works; if not, where, why and what to do. `str()` gives the report.
 
     Attributes:
-        kind: "ok", or what is wrong: "size", "spill", "channels", "order", "rank", "never" (no
-            size can work) or "unknown" (none was found nearby).
+        kind: "ok", or what is wrong: "size", "spill", "batch", "channels", "order", "rank",
+            "never" (no size can work) or "unknown" (none was found nearby).
         mistake: What is wrong with an input, if that is not its size.
         at_fault: The sizes at fault, such as `(("height", 100),)`.
         problem: What the failing op needs and what it got.
         chain: How the input's sizes became those of the failing op.
         sizes: Every valid size, where that is proved; `pattern` shows which axes it names.
         suggestions: The nearest inputs that work.
-        repair: A change to the model that makes it take this input.
+        changes: Changes to the model that make it take this input, best first.
         ran: Whether torch ran this input; `torch_error` is what it raised.
     """
 
@@ -109,12 +94,17 @@ class Diagnosis(Reported):
     sizes: SizeSet | None = None
     rule: str | None = None
     suggestions: tuple[Suggestion, ...] = ()
-    repair: str | None = None
+    changes: tuple[Change, ...] = ()
     notes: tuple[Note, ...] = ()
 
     @property
     def ok(self) -> bool:
         return self.kind == "ok"
+
+    @property
+    def repair(self) -> str | None:
+        """The best of `changes`, in one line."""
+        return str(self.changes[0]) if self.changes else None
 
     @property
     def layer(self) -> str | None:
@@ -167,6 +157,7 @@ class Diagnosis(Reported):
                 for each in self.suggestions
             ],
             "repair": self.repair,
+            "changes": [asdict(each) | {"lines": list(each.lines)} for each in self.changes],
             "notes": [asdict(note) for note in self.notes],
         }
 
@@ -176,20 +167,17 @@ class Diagnosis(Reported):
     def _report(self) -> Report:
         verdict = Phrase("ok:", style="good") if self.ok else Phrase("error:", style="bad")
         claim = headline(Phrase(verdict, " ", _claim(self)))
+        advice = help_lines(self.inputs, self.suggestions, self.changes)
         before: list[Piece] = [claim, Excerpt([*_place(self)])]
         after: list[Piece] = [
             Labelled("rule:", [*_rules(self)]),
             *(Labelled("note:", [note.text]) for note in self.notes),
-            Labelled(Phrase("help:", style="good"), [*_help(self)]),
+            Labelled(Phrase("help:", style="good"), [*advice]),
             Phrase(_standing(self), style="faint"),
         ]
         room = max(_MOST_LINES - len([*lines(before + after)]), 3)
         why = Labelled("why:", [_chain(self.chain, room)] if self.chain else [])
         return Report([*before, why, *after], verdict.style, margin=6)
-
-
-def shapes_text(inputs: Iterable[InputSpec]) -> str:
-    return " and ".join(map(str, inputs))
 
 
 def site_text(site: Site) -> str:
@@ -209,10 +197,12 @@ def _claim(diagnosis: Diagnosis) -> str:
     claims = {
         "size": f"{sizes} does not fit {model}",
         "spill": f"{sizes} runs in {model}, but spills the batch",
+        "batch": f"a batch of 1 does not fit {model}",
         "never": f"no size can work in {model}",
         "unknown": f"{model} fails on {inputs}, and on each other size tried",
     }
-    place = f" at {op}" if (op := _op(diagnosis)) and diagnosis.kind in ("size", "spill") else ""
+    is_local = diagnosis.kind in ("size", "spill", "batch")
+    place = f" at {op}" if (op := _op(diagnosis)) and is_local else ""
     return diagnosis.mistake or f"{claims[diagnosis.kind]}{place}: {diagnosis.problem}"
 
 
@@ -232,13 +222,12 @@ def _standing(diagnosis: Diagnosis) -> str:
     torch = "this input was traced, not run in torch"
     if diagnosis.ran:
         torch = f"torch {'ran' if diagnosis.torch_error is None else 'rejected'} this input"
-    if suggestions := diagnosis.suggestions:
-        ran = sum(suggestion.ran for suggestion in suggestions)
-        if ran == len(suggestions):
-            torch += f"; {'each' if ran > 1 else 'the'} suggested input ran in torch"
-        else:
-            left = (shapes_text(each.inputs) for each in suggestions if not each.ran)
-            torch += f"; {', '.join(left) if ran else 'what is suggested'} was not run"
+    left = [shapes_text(each.inputs) for each in diagnosis.suggestions if not each.ran]
+    count = len(diagnosis.suggestions) + len(diagnosis.changes)
+    if left:
+        torch += f"; {', '.join(left) if len(left) < count else 'what is suggested'} was not run"
+    elif count:
+        torch += f"; {'each' if count > 1 else 'the'} suggestion ran in torch"
     return f"{diagnosis.mode} mode; {torch}"
 
 
@@ -318,17 +307,3 @@ def _rules(diagnosis: Diagnosis) -> Iterator[str]:
         yield f"the whole model takes {pattern} for {diagnosis.rule} (proved)"
     elif diagnosis.sizes is not None:
         yield f"the model takes {pattern} at no size (proved)"
-
-
-def _help(diagnosis: Diagnosis) -> Iterator[str]:
-    yield from (_suggestion(each, diagnosis.inputs) for each in diagnosis.suggestions)
-    if diagnosis.repair:
-        yield f"{'or ' * bool(diagnosis.suggestions)}change the model: {diagnosis.repair}"
-
-
-def _suggestion(suggestion: Suggestion, given: Sequence[InputSpec]) -> str:
-    changed = [new for new, old in zip(suggestion.inputs, given, strict=True) if new != old]
-    verb = "use a larger batch," if suggestion.action == "batch" else "pass"
-    text = f"{_VERBS.get(suggestion.action, verb)} {shapes_text(changed)}"
-    code = joined(" and ", [Phrase(line, style="code") for line in suggestion.code])
-    return Phrase(text, ": ", code) if code else text

@@ -25,6 +25,7 @@ _WORDS = {
     Concern.FEATURES: r"channel|feature|embed|input_size|normali[sz]ed|mat1",
     Concern.RANK: r"rank|axes|dimension(s|al)|out of range|\d-?D\b|unpack",
 }
+_LENGTH = r"\blength\b"  # "the input features must be of length 3000" is not about features
 
 
 class Edit(NamedTuple):
@@ -91,7 +92,16 @@ def _fails_as_channels(size: Symbol, attempt: Attempt) -> bool:
 def _is_about(concern: Concern, attempt: Attempt) -> bool:
     if attempt.cut and attempt.cut.concern:
         return attempt.cut.concern is concern
-    return bool(attempt.failure and re.search(_WORDS[concern], attempt.failure.message))
+    message = attempt.failure.message if attempt.failure else ""
+    if concern is Concern.FEATURES and re.search(_LENGTH, message):
+        return False
+    return bool(re.search(_WORDS[concern], message))
+
+
+def may_test_a_size(attempt: Attempt) -> bool:
+    """Whether the model's own code raised, in words that blame neither channels nor rank."""
+    is_own = attempt.failure is not None and attempt.failure.site.op == "raise"
+    return is_own and not any(_is_about(concern, attempt) for concern in _WORDS)
 
 
 def _is_convolution(step: Step) -> bool:

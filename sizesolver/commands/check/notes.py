@@ -1,20 +1,31 @@
 """What deserves a word about a size that runs."""
 
+import math
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 
+import torch
+
 from sizesolver.algebra.expr import Expr
-from sizesolver.commands.check.alternatives import nearest, prove
+from sizesolver.commands.check.advice import shapes_text
+from sizesolver.commands.check.alternatives import nearest, prove, survey
 from sizesolver.commands.check.attempt import Attempt, attempt_at
-from sizesolver.commands.check.diagnosis import Note, shapes_text, site_text
+from sizesolver.commands.check.batches import vanishing_batch
+from sizesolver.commands.check.diagnosis import Note, site_text
 from sizesolver.commands.check.mistakes import unbatched_step
 from sizesolver.commands.check.named_call import NamedCall
+from sizesolver.commands.check.requirements import rule_text
+from sizesolver.commands.check.suggestions import roundest
+from sizesolver.engine.question import Question
+from sizesolver.engine.where import parse_where
 from sizesolver.errors import SizeSolverError
 from sizesolver.ir.ops import Role
 from sizesolver.rules.broadcasting import with_rank
 
 _NEAR = 1.25  # an output within this factor of the input was probably meant to equal it
+_PAIRWISE_LOSSES = ("mse_loss", "l1_loss", "smooth_l1_loss", "huber_loss", "poisson_nll_loss")
 
 
 def notes_on(attempt: Attempt) -> Iterator[Note]:
@@ -22,6 +33,8 @@ def notes_on(attempt: Attempt) -> Iterator[Note]:
         text = f"{site_text(step.site)} reads its input as one sample with no batch axis"
         yield Note("unbatched", text)
     yield from _broadcast(attempt)
+    yield from _broadcast_loss(attempt)
+    yield from vanishing_batch(attempt)
     yield from _output(attempt)
     if attempt.trace and attempt.call.subject.mode == "eval":
         with suppress(SizeSolverError):
@@ -46,6 +59,26 @@ def _broadcast(attempt: Attempt) -> Iterator[Note]:
                     return
 
 
+def _broadcast_loss(attempt: Attempt) -> Iterator[Note]:
+    """A column against a row, as (8,1) against (8,): every prediction meets every target."""
+    for step in attempt.steps:
+        made_by = {producer.site.op for producer in step.producers if producer}
+        is_by_hand = step.site.op.strip("_") == "sub" and made_by == {"linear", "input"}
+        if len(step.inputs) < 2 or not (is_by_hand or step.site.op in _PAIRWISE_LOSSES):
+            continue
+        one, other = map(attempt.sizes, step.inputs[:2])
+        both = tuple(torch.broadcast_shapes(one, other))
+        if math.prod(both) > max(math.prod(one), math.prod(other)):
+            text = (
+                f"{site_text(step.site)} broadcasts {one} against {other} to {both}, so it "
+                "compares each prediction with every target; give both the same shape"
+            )
+            if math.prod(one) == math.prod(other):
+                text += ", as in prediction.reshape(target.shape)"
+            yield Note("broadcast", text)
+            return
+
+
 def _output(attempt: Attempt) -> Iterator[Note]:
     call = attempt.call
     named, given = call.subject.specs[0].dims, call.given[0].dims
@@ -56,7 +89,11 @@ def _output(attempt: Attempt) -> Iterator[Note]:
     if grows and isinstance(batch := named[0], int) and output[0] != batch:
         rows = f"{output[0] // batch} for each sample" if output[0] % batch == 0 else "uneven"
         text = f"the output's leading axis is {output[0]} for a batch of {batch} ({rows}): "
-        hint = f"`solve --where 'output.shape[0] == {batch}'` keeps the batch"
+        where = f"output.shape[0] == {batch}"
+        sizes = _sizes_for(call, Question(where=parse_where(where)))
+        hint = (
+            f"it is {batch} at {sizes}" if sizes else f"`solve --where '{where}'` keeps the batch"
+        )
         yield Note("rows", f"{text}it depends on the size; {hint}")
     elif len(output) == len(given) > 2:
         pairs = {
@@ -66,8 +103,23 @@ def _output(attempt: Attempt) -> Iterator[Note]:
         }
         if pairs and all(max(pair) <= _NEAR * min(pair) for pair in pairs.values()):
             changes = " and ".join(f"{word} {a} as {b}" for word, (a, b) in pairs.items())
-            text = f"the model returns {changes}; `solve --same-size` lists the sizes that it keeps"
-            yield Note("output size", text)
+            sizes = _sizes_for(call, Question(same_size=True))
+            hint = f"it keeps {sizes}" if sizes else "`solve --same-size` lists the sizes it keeps"
+            yield Note("output size", f"the model returns {changes}; {hint}")
+
+
+def _sizes_for(call: NamedCall, question: Question) -> str | None:
+    """The nearest input that `question` selects, and the rule for all of them."""
+    call = replace(call, square=not question.same_size)
+    with suppress(SizeSolverError):
+        proof = prove(call, question).proof
+        for found in nearest(proof.sizes, call.point)[:1] if proof else []:
+            assert proof is not None
+            point = roundest(proof.sizes, found, call.point)
+            if attempt_at(call, point).confirmed().ok:
+                rule = rule_text(proof.sizes, point)
+                return f"{shapes_text(call.specs_at(point))}, and wherever {rule} (proved)"
+    return None
 
 
 def other_mode(attempt: Attempt) -> Iterator[Note]:
@@ -87,10 +139,9 @@ def _training(attempt: Attempt) -> Iterator[Note]:
     trained = attempt_at(call)
     if trained.ok or not (failure := trained.confirmed().failure) or failure.spilled:
         return
-    proof = prove(call).proof
-    points = nearest(proof.sizes, call.point) if proof else []
-    if points or failure.site.op not in ("raise", ""):  # else it wants labels, or the like
+    others = survey(trained, share=0.5 if re.search(r"\d", failure.message) else 0)
+    if others.found or failure.site.op not in ("raise", ""):  # else it wants labels, or the like
         text = f"this fails in training mode, at {site_text(failure.site)}: {failure.message}"
-        if points and attempt_at(call, points[0]).confirmed().ok:
-            text += f"; {shapes_text(call.specs_at(points[0]))} would train"
+        if point := next(iter(others.found), None):
+            text += f"; {shapes_text(others.call.specs_at(point))} would train"
         yield Note("training", text)

@@ -1,29 +1,113 @@
 """Inputs that work, each with the code that makes it from the input given."""
 
+import itertools
+import math
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import replace
 from typing import Any
 
+from sizesolver.commands.check.advice import Suggestion
 from sizesolver.commands.check.alternatives import Alternatives
-from sizesolver.commands.check.attempt import Attempt, attempt_at
-from sizesolver.commands.check.diagnosis import Suggestion
+from sizesolver.commands.check.attempt import attempt_at
 from sizesolver.commands.check.mistakes import Mistake
 from sizesolver.commands.check.named_call import NamedCall
 from sizesolver.errors import UndecidedError
 from sizesolver.frontends.loading.signatures import parameter_names
 from sizesolver.ir.call import InputSpec
-from sizesolver.ir.ops import Role
-from sizesolver.rules.api import names_with
+from sizesolver.sets.region import Point, Region
+
+_FEW_PIXELS = 4
+_SLIGHT = 0.05
+_LONGEST_RUN = 64
+_PICTURE_CHANNELS = (1, 3, 4)
 
 
 def resizings(alternatives: Alternatives) -> Iterator[Suggestion]:
-    call = alternatives.call
-    for point, ran in alternatives.found.items():
+    """A global head sees the whole picture at any scale; a dense output needs its pixels kept."""
+    call, found = alternatives.call, alternatives.found
+    scalable = [point for point in found if _interpolations(call, point)]
+    if scalable and not alternatives.is_dense:
+        for point in sorted(scalable, key=lambda point: _stretch(point, call.point)):
+            yield _resizing(call, *_usual(alternatives, point))
+        found = {p: ran for p, ran in found.items() if p not in scalable or _is_near(call, p)}
+    for nearest, nearest_ran in found.items():
+        is_near = _is_near(call, nearest) or _stretch(nearest, call.point) < _SLIGHT
+        point, ran = (nearest, nearest_ran) if is_near else _usual(alternatives, nearest)
         changes = [new - old for new, old in zip(point, call.point, strict=True)]
         inputs = call.specs_at(point)
         action: Any = "crop" if max(changes) <= 0 else "pad and crop" if min(changes) < 0 else "pad"
         yield Suggestion(action, inputs, _code(call, _variables(call), inputs), ran)
+
+
+def _is_near(call: NamedCall, point: Point) -> bool:
+    return all(abs(new - old) <= _FEW_PIXELS for new, old in zip(point, call.point, strict=True))
+
+
+def _stretch(point: Point, start: Point) -> float:
+    return sum(abs(math.log(new / old)) for new, old in zip(point, start, strict=True))
+
+
+def _usual(alternatives: Alternatives, nearest: Point) -> tuple[Point, bool]:
+    """The size that the model was probably built for, and whether torch ran it."""
+    call, proof = alternatives.call, alternatives.proof
+    with suppress(UndecidedError):
+        if proof and (point := roundest(proof.sizes, nearest, call.point)) != nearest:
+            if not call.verify:
+                return point, False
+            if (attempt := attempt_at(call, point).confirmed()).ok:
+                return point, attempt.run is not None
+    return nearest, alternatives.found[nearest]
+
+
+def roundest(sizes: Region, nearest: Point, start: Point) -> Point:
+    """Of the short run of members that begins at `nearest`, such as 30..33, the roundest."""
+    signs = [(new > old) - (new < old) for new, old in zip(nearest, start, strict=True)]
+    moved = [axis for axis, sign in enumerate(signs) if sign]
+    longest = min(_LONGEST_RUN, max(nearest) // 3 + 2)
+    onward = (
+        tuple(size + step * sign for size, sign in zip(nearest, signs, strict=True))
+        for step in range(longest)
+    )
+    run = list(itertools.takewhile(lambda point: min(point) > 0 and point in sizes, onward))
+    if len(run) == longest:
+        return nearest
+    return max(run, key=lambda p: min(p[axis] & -p[axis] for axis in moved), default=nearest)
+
+
+def _resizing(call: NamedCall, point: Point, ran: bool) -> Suggestion:
+    inputs, code = call.specs_at(point), _interpolations(call, point)
+    dims = inputs[0].dims
+    is_picture = len(dims) == 4 and dims[1] in _PICTURE_CHANNELS and "permute" not in code[0]
+    in_loader = f"transforms.Resize({dims[2:]})" if is_picture and len(code) == 1 else ""
+    return Suggestion("resize", inputs, code, ran, in_loader)
+
+
+def _interpolations(call: NamedCall, point: Point) -> tuple[str, ...]:
+    """Nothing unless each input that changes is a picture or a volume, in floats."""
+    code = []
+    inputs = zip(
+        _variables(call), call.subject.specs, call.given, call.specs_at(point), strict=True
+    )
+    for variable, named, old, new in inputs:
+        if new == old:
+            continue
+        axes = tuple(axis for axis, dim in enumerate(named.dims) if isinstance(dim, str))
+        size = tuple(new.dims[axis] for axis in axes)
+        is_float = call.subject.dtype_of(old).is_floating_point
+        if not is_float or size[-2:] == tuple(old.dims[axis] for axis in axes[-2:]):
+            return ()
+        mode = "nearest" if "mask" in variable else "trilinear" if len(axes) == 3 else "bilinear"
+        resize = f'F.interpolate({{}}, size={size}, mode="{mode}")'.format
+        match len(old.dims), axes:
+            case (4, (2, 3)) | (5, (2, 3, 4)):
+                code.append(resize(variable))
+            case 4, (1, 2):
+                code.append(resize(f"{variable}.permute(0, 3, 1, 2)") + ".permute(0, 2, 3, 1)")
+            case 3, (1, 2):
+                code.append(resize(f"{variable}[None]") + "[0]")
+            case _:
+                return ()
+    return tuple(code)
 
 
 def corrections(mistake: Mistake) -> Iterator[Suggestion]:
@@ -35,19 +119,6 @@ def corrections(mistake: Mistake) -> Iterator[Suggestion]:
     for point, ran in found.items():
         inputs = call.specs_at(point)
         yield Suggestion(edit.kind, inputs, _code(call, starts, inputs) if edit.code else (), ran)
-
-
-def larger_batch(attempt: Attempt) -> Iterator[Suggestion]:
-    """Batch statistics need a second value, which a second sample gives."""
-    call = attempt.call
-    if attempt.failure and attempt.failure.site.op in names_with(Role.BATCH_STATISTICS):
-        given = [
-            replace(spec, dims=(2, *spec.dims[1:])) if spec.dims[:1] == (1,) else spec
-            for spec in call.given
-        ]
-        with suppress(UndecidedError):
-            if (other := attempt_at(replace(call, given=tuple(given))).confirmed()).ok:
-                yield Suggestion("batch", tuple(given), (), other.run is not None)
 
 
 def _code(call: NamedCall, starts: list[str], inputs: tuple[InputSpec, ...]) -> tuple[str, ...]:

@@ -1,0 +1,171 @@
+"""Changes to the model that make it take the input: the fix of the cause first."""
+
+import math
+import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+
+from torch import nn
+
+from sizesolver.budget import Budget
+from sizesolver.commands.check.advice import Change, shapes_text
+from sizesolver.commands.check.attempt import Attempt, attempt_at
+from sizesolver.commands.check.batches import lone_sample
+from sizesolver.commands.check.diagnosis import Diagnosis
+from sizesolver.commands.check.line_fixes import line_fixes
+from sizesolver.commands.check.named_call import NamedCall
+from sizesolver.commands.design import layers
+from sizesolver.commands.design.family import copy_of
+from sizesolver.commands.design.repair import Repair
+from sizesolver.commands.design.search import Problem
+from sizesolver.commands.design.solutions import Solution
+from sizesolver.commands.design.source_lines import construction_line
+from sizesolver.commands.design.targets import Target
+from sizesolver.commands.fit.fit import Fit
+from sizesolver.engine.engine import Engine
+from sizesolver.engine.question import Question
+from sizesolver.frontends.python.subject import Subject
+from sizesolver.ir.call import InputSpec
+from sizesolver.ir.context import Signal
+from sizesolver.ir.ops import Concern
+
+_SEARCH_SECONDS = 2.0
+
+
+def changes_for(attempt: Attempt, diagnosis: Diagnosis) -> tuple[Change, ...]:
+    """Each has been run in torch."""
+    finder, found = _Finder(attempt, diagnosis), list[Change]()
+
+    def add(search: Callable[[], Iterator[Change]]) -> None:
+        with suppress(Signal):  # a hint must not cost the caller its own answer
+            found.extend(search())
+
+    add(finder.lines)
+    if diagnosis.kind != "batch" and not found:
+        for search in (finder.widths, finder.fit, finder.paddings):
+            add(search)
+    return tuple(sorted(found, key=lambda change: not change.leads))
+
+
+class _Finder:
+    def __init__(self, attempt: Attempt, diagnosis: Diagnosis) -> None:
+        self.attempt, self.diagnosis = attempt, diagnosis
+        self.subject = attempt.call.model
+        self.model: nn.Module = self.subject.model
+        self.has_head = False  # whether a flatten's width is the cause
+
+    def _repair(self, seconds: float) -> Repair:
+        budget, targets = self.subject.budget, [Target(self.subject.specs)]
+        deadline = time.monotonic() + min(seconds, budget.seconds)
+        memory = Budget(megabytes=budget.megabytes)
+        return Repair(self.model, Problem(Question(), targets, budget=memory, deadline=deadline))
+
+    def lines(self) -> Iterator[Change]:
+        if not isinstance(self.model, nn.Module):
+            return
+        lone = lone_sample(self.attempt) if self.diagnosis.kind == "batch" else None
+        calls = [self.subject.specs, *([lone.larger.call.given] if lone else [])]
+        for fix in line_fixes(self.model, self.attempt, lone.squeeze if lone else None):
+            edited = copy_of(self.model, shared=True)
+            line = fix.call.rewrite(edited, fix.node, fix.new)
+            if all(self._runs(edited, given) for given in calls):
+                yield Change("line", fix.words, (line,), leads=True)
+                return
+
+    def widths(self) -> Iterator[Change]:
+        """A layer that is built for another width than it gets; after a flatten, pooling too."""
+        trace, cut = self.attempt.trace, self.attempt.cut
+        is_suspect = (cut and cut.concern is Concern.FEATURES) or self.diagnosis.kind != "size"
+        if not isinstance(self.model, nn.Module) or not trace or not (is_suspect or trace.flattens):
+            return
+        repair = self._repair(math.inf)
+        for solution in filter(None, repair.widened()):
+            maps = repair.head.dims[1:] if repair.head else ()
+            paths = [name.rpartition(".")[0] for name in solution.before]
+            self.has_head = len(maps) > 1 and math.prod(maps) in solution.values()
+            if not self.has_head and self.diagnosis.layer not in paths:
+                return
+            text = "give the layer the width that it gets"
+            if self.has_head:
+                text = f"use the flatten's real width, {'x'.join(map(str, maps))}"
+                text += f" = {math.prod(maps)}"
+            leads = self.has_head or not self.diagnosis.suggestions
+            yield self._width_change(Change("width", text, leads=leads), solution)
+        for solution in repair.pooled() if self.has_head else ():
+            text = "average each channel instead of flattening"
+            yield self._width_change(Change("pooling", text, leads=True), solution)
+
+    def _width_change(self, change: Change, solution: Solution) -> Change:
+        rebuilt, lines = [], []
+        for name in solution.before:
+            path, _, setting = name.rpartition(".")
+            old, new = (model.get_submodule(path) for model in (self.model, solution.outline))
+            if setting in layers.sized_by(old):
+                place = f" (layer {path})" if path else ""
+                line = construction_line(self.model, path, setting, getattr(new, setting))
+                rebuilt.append(f"{_spelt(old)} becomes {_spelt(new)}{'' if line else place}")
+                lines += [line] if line else []
+            else:
+                lines.append(f"set {name} = {solution[name]} (was {solution.before[name]})")
+        text = f"{change.text}: {', and '.join(rebuilt)}" if rebuilt else change.text
+        return replace(change, text=text, lines=(*lines, *solution.notes))
+
+    def fit(self) -> Iterator[Change]:
+        """For an output of the input's size, which padding alone would leave too large."""
+        diagnosis, given = self.diagnosis, self.subject.specs
+        is_padded = any(each.action == "pad" for each in diagnosis.suggestions)
+        is_plain = all(spec.place == (index,) for index, spec in enumerate(given))
+        if not (is_padded and is_plain and diagnosis.sizes is not None) or self.has_head:
+            return
+        if diagnosis.suggestions[0].action == "resize" or diagnosis.sizes.finite:
+            return
+        named = self.attempt.call.subject.specs
+        batch = given[0].dims[0]
+        shapes = [
+            str(replace(spec, dims=("N", *spec.dims[1:])) if spec.dims[:1] == (batch,) else spec)
+            for spec in named
+        ]
+        budget = replace(self.subject.budget, seconds=_SEARCH_SECONDS)
+        fit = Fit(self.model, *shapes, budget=budget)
+        run = Engine(Subject(fit, given, budget=self.subject.budget)).run(())
+        axes = [axis - len(named[0].dims) for axis in given[0].spatial]
+        if run.outputs and all(run.outputs[0][axis] == given[0].dims[axis] for axis in axes):
+            code = f"sizesolver.Fit(model, {', '.join(map(repr, shapes))})"
+            yield Change("fit", f"pad each input and crop its output back: model = {code}")
+
+    def paddings(self) -> Iterator[Change]:
+        """These keep every weight. One that also serves the neighbouring sizes is preferred."""
+        if not isinstance(self.model, nn.Module) or self.diagnosis.kind == "channels":
+            return
+        suggestions, repair = self.diagnosis.suggestions, self._repair(_SEARCH_SECONDS)
+        lengths = {spec.dims[-1] for spec in self.subject.specs if spec.spatial}
+        # No size at all, or inputs that should match and do not, point at the model.
+        leads = not self.has_head and (not suggestions or len(lengths) > 1)
+        solution = repair.lasting(share=0.75) if leads else None
+        if solution is None:
+            leads = leads and not suggestions
+            solution = repair.padded(ends_only=not leads and not self.has_head)
+        if not solution:
+            return
+        remarks = ["all weights still load, but the results change", *solution.notes]
+        if suggestions and not leads and not self._runs(solution.outline, suggestions[0].inputs):
+            remarks.append(f"{shapes_text(suggestions[0].inputs)} then fails")
+        edits = [f"{n} = {value} (was {solution.before[n]})" for n, value in solution.items()]
+        purpose = "change how the model pads:" if leads else "for a trained checkpoint, set"
+        yield Change("padding", f"{purpose} {', '.join(edits)}", ("; ".join(remarks),), leads)
+
+    def _runs(self, edited: nn.Module, given: tuple[InputSpec, ...]) -> bool:
+        subject = Subject(edited, given, budget=self.subject.budget)
+        attempt = attempt_at(NamedCall(subject, subject.specs, verify=True)).confirmed()
+        return attempt.ok and attempt.run is not None
+
+
+def _spelt(layer: nn.Module) -> str:
+    """A linear layer as it is written; any other by the width that it takes."""
+    kind = type(layer).__name__
+    if isinstance(layer, nn.Linear):
+        bias = ", bias=False" * (layer.bias is None)
+        return f"{kind}({layer.in_features}, {layer.out_features}{bias})"
+    setting = layers.sized_by(layer)[0]
+    return f"{kind}({setting}={getattr(layer, setting)})"

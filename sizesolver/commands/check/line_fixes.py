@@ -1,0 +1,51 @@
+"""Slips in one line of `forward` that have one well-known fix."""
+
+import ast
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from torch import nn
+
+from sizesolver.commands.check.attempt import Attempt
+from sizesolver.commands.check.batches import Squeeze
+from sizesolver.commands.check.chain import float_error
+from sizesolver.commands.design.source_lines import Call
+
+
+class LineFix(NamedTuple):
+    """`new` takes the place of `node`, which is a part of `call`."""
+
+    words: str
+    call: Call
+    node: ast.expr | ast.keyword
+    new: str
+
+
+def line_fixes(model: nn.Module, attempt: Attempt, squeeze: Squeeze | None) -> Iterator[LineFix]:
+    """Candidates, which have yet to be run."""
+    if squeeze and (call := Call.at(model, squeeze.site)):
+        axes = squeeze.axes[0] if len(squeeze.axes) == 1 else squeeze.axes
+        if squeeze.axes:
+            words = "name the axis to squeeze, so that the batch axis stays"
+            yield LineFix(words, call, call.node, f"{call.tensor}.squeeze({axes})")
+        else:
+            words = "remove the squeeze, which does nothing to a larger batch"
+            yield LineFix(words, call, call.node, call.tensor)
+    for step in attempt.steps:
+        if float_error(attempt, step) and (call := Call.at(model, step.site)):
+            yield from _rounded(call)
+    if attempt.failure and (call := Call.at(model, attempt.failure.site)):
+        for node in ast.walk(call.node):
+            if isinstance(node, ast.Constant) and node.value == "reflect":
+                words = "repeat the edge, since a mirror cannot add as much as the tensor holds"
+                yield LineFix(words, call, node, '"replicate"')
+
+
+def _rounded(call: Call) -> Iterator[LineFix]:
+    tensor = next(iter(call.node.args), None)
+    names = {node.id for node in ast.walk(call.node) if isinstance(node, ast.Name)}
+    for keyword in call.node.keywords:
+        if keyword.arg == "scale_factor" and isinstance(tensor, ast.Name) and "side" not in names:
+            scaled = ast.unparse(ast.BinOp(ast.Name("side"), ast.Mult(), keyword.value))
+            new = f"size=[round({scaled}) for side in {tensor.id}.shape[2:]]"
+            yield LineFix("pass the size, since a scale factor rounds down", call, keyword, new)

@@ -65,6 +65,29 @@ class Mirror(nn.Module):
         return F.pad(x, (0, -x.shape[-1] % 16), mode="reflect")
 
 
+class Table(nn.Module):
+    def __init__(self, seq_len=8):
+        super().__init__()
+        self.places = nn.Parameter(torch.zeros(seq_len))
+
+    def forward(self, x):
+        return x + self.places
+
+
+class Segment(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.segment = 40
+
+    def forward(self, x):
+        return x.view(1, 1, self.segment)
+
+
+def test_the_number_that_ties_a_model_to_a_size_is_named():
+    assert "seq_len=20 (was 8)" in help_of(check(Table(), "1,1,20"))[0]
+    assert "segment = 80 (was 40)" in help_of(check(Segment(), "1,1,80"))[0]
+
+
 def test_a_flatten_gets_its_width_then_pooling_then_what_keeps_the_weights():
     diagnosis = check("lenet", "1,1,28,28")
     width, pooling, padding = diagnosis.changes

@@ -35,12 +35,13 @@ class Suggestion:
 
 @dataclass(frozen=True)
 class Change:
-    """A change to the model, with which torch ran the input. One that `leads` fixes the cause."""
+    """A change to the model, with which the input works. One that `leads` fixes the cause."""
 
     kind: Literal["width", "pooling", "line", "argument", "padding", "fit"]
     text: str
     lines: tuple[str, ...] = ()  # the edits to make, and remarks on them
     leads: bool = False
+    ran: bool = True  # in torch; otherwise it was traced
 
     def __str__(self) -> str:
         return "; ".join([self.text, *self.lines])

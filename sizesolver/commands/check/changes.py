@@ -1,10 +1,12 @@
 """Changes to the model that make it take the input: the fix of the cause first."""
 
 import math
+import re
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
+from itertools import product
 
 from torch import nn
 
@@ -16,12 +18,15 @@ from sizesolver.commands.check.diagnosis import Diagnosis
 from sizesolver.commands.check.line_fixes import line_fixes
 from sizesolver.commands.check.named_call import NamedCall
 from sizesolver.commands.design import layers
-from sizesolver.commands.design.family import copy_of
+from sizesolver.commands.design.constructor_repair import constructor_repair
+from sizesolver.commands.design.family import copy_of, parameter_count
+from sizesolver.commands.design.recipes import MOST_REAL_PARAMETERS
 from sizesolver.commands.design.repair import Repair
 from sizesolver.commands.design.search import Problem
 from sizesolver.commands.design.solutions import Solution
 from sizesolver.commands.design.source_lines import construction_line
 from sizesolver.commands.design.targets import Target
+from sizesolver.commands.design.unknowns import joined
 from sizesolver.commands.fit.fit import Fit
 from sizesolver.engine.engine import Engine
 from sizesolver.engine.question import Question
@@ -31,20 +36,27 @@ from sizesolver.ir.context import Signal
 from sizesolver.ir.ops import Concern
 
 _SEARCH_SECONDS = 2.0
+_BUILDING_SECONDS = 5.0
 
 
 def changes_for(attempt: Attempt, diagnosis: Diagnosis) -> tuple[Change, ...]:
-    """Each has been run in torch."""
+    """The first kind of cause that is found ends the search for others."""
     finder, found = _Finder(attempt, diagnosis), list[Change]()
 
     def add(search: Callable[[], Iterator[Change]]) -> None:
-        with suppress(Signal):  # a hint must not cost the caller its own answer
+        with suppress(Exception, Signal):  # a hint must not cost the caller its own answer
             found.extend(search())
 
     add(finder.lines)
-    if diagnosis.kind != "batch" and not found:
-        for search in (finder.widths, finder.fit, finder.paddings):
+    if diagnosis.kind == "batch" or found:
+        return tuple(found)
+    add(finder.widths)
+    for search in (finder.arguments, finder.attributes):
+        if not found:
             add(search)
+    if not found or finder.has_head:
+        add(finder.fit)
+        add(finder.paddings)
     return tuple(sorted(found, key=lambda change: not change.leads))
 
 
@@ -110,6 +122,33 @@ class _Finder:
                 lines.append(f"set {name} = {solution[name]} (was {solution.before[name]})")
         text = f"{change.text}: {', and '.join(rebuilt)}" if rebuilt else change.text
         return replace(change, text=text, lines=(*lines, *solution.notes))
+
+    def arguments(self) -> Iterator[Change]:
+        """New weights are a high price where resizing the picture would do."""
+        seconds = min(_BUILDING_SECONDS, self.subject.budget.seconds)
+        if text := constructor_repair(self.subject, seconds):
+            first = next((each.action for each in self.diagnosis.suggestions), None)
+            leads = first not in ("resize", "channels") or text.endswith("keeps all weights")
+            ran = parameter_count(self.model) <= MOST_REAL_PARAMETERS
+            yield Change("argument", text, leads=leads, ran=ran)
+
+    def attributes(self) -> Iterator[Change]:
+        """A number that the failing line reads from `self`, and that is the size which works."""
+        site, sizes = self.diagnosis.site, self.diagnosis.sizes
+        given = {size for _, size in self.diagnosis.at_fault}
+        if not (site and site.source and sizes and sizes.finite) or len(given) != 1:
+            return
+        read, parts = re.findall(r"\bself\.(\w+)", site.source.text), site.module.split(".")
+        owners = dict.fromkeys(".".join(parts[:end]) for end in range(len(parts), -1, -1))
+        for path, name in product(owners, read):
+            now = vars(self.model.get_submodule(path)).get(name)
+            if type(now) is int and len(sizes.names) == 1 and now in sizes:
+                edited, value = copy_of(self.model, shared=True), min(given)
+                setattr(edited.get_submodule(path), name, value)
+                if self._runs(edited, self.subject.specs):
+                    text = f"set {joined(path, name)} = {value} (was {now}), which holds the size"
+                    yield Change("argument", f"{text}: keeps all weights", leads=True)
+                    return
 
     def fit(self) -> Iterator[Change]:
         """For an output of the input's size, which padding alone would leave too large."""

@@ -85,7 +85,8 @@ def _diagnose(attempt: Attempt) -> Diagnosis:
     # Without its batch axis an input can run at some absurd size, so that is ruled out first.
     suspect = not attempt.involved or unbatched_step(attempt) is not None
     if suspect and not lone and (mistake := find_mistake(attempt)):
-        return _near_size(attempt, mistake) or _of_mistake(attempt, mistake)
+        of_size = _near_size(attempt, mistake)
+        return _of_mistake(attempt, mistake) if of_size is None else of_size
     alternatives = survey(attempt)
     if alternatives.found:
         return _of_size(attempt, alternatives, lone)

@@ -223,6 +223,7 @@ def _standing(diagnosis: Diagnosis) -> str:
     if diagnosis.ran:
         torch = f"torch {'ran' if diagnosis.torch_error is None else 'rejected'} this input"
     left = [shapes_text(each.inputs) for each in diagnosis.suggestions if not each.ran]
+    left += [f"the new {each.kind}" for each in diagnosis.changes if not each.ran]
     count = len(diagnosis.suggestions) + len(diagnosis.changes)
     if left:
         torch += f"; {', '.join(left) if len(left) < count else 'what is suggested'} was not run"

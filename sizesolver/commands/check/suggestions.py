@@ -17,7 +17,7 @@ from sizesolver.ir.call import InputSpec
 from sizesolver.sets.region import Point, Region
 
 _FEW_PIXELS = 4
-_SLIGHT = 0.05
+_SLIGHT, _MUCH = 0.05, 0.5  # as sums of logarithms of the factors by which the axes change
 _LONGEST_RUN = 64
 _PICTURE_CHANNELS = (1, 3, 4)
 
@@ -27,8 +27,10 @@ def resizings(alternatives: Alternatives) -> Iterator[Suggestion]:
     call, found = alternatives.call, alternatives.found
     scalable = [point for point in found if _interpolations(call, point)]
     if scalable and not alternatives.is_dense:
-        for point in sorted(scalable, key=lambda point: _stretch(point, call.point)):
-            yield _resizing(call, *_usual(alternatives, point))
+        stretches = {point: _stretch(point, call.point) for point in scalable}
+        for point in sorted(scalable, key=stretches.__getitem__):
+            if stretches[point] <= min(stretches.values()) + _MUCH:
+                yield _resizing(call, *_usual(alternatives, point))
         found = {p: ran for p, ran in found.items() if p not in scalable or _is_near(call, p)}
     for nearest, nearest_ran in found.items():
         is_near = _is_near(call, nearest) or _stretch(nearest, call.point) < _SLIGHT

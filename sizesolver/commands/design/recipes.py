@@ -28,7 +28,7 @@ from sizesolver.frontends.python.guard import Guard
 from sizesolver.frontends.python.writes import Journal
 from sizesolver.ir.context import OutOfTime
 
-_MOST_REAL_PARAMETERS = 2_000_000
+MOST_REAL_PARAMETERS = 2_000_000
 _ROOM = 256 * 2**20  # bytes, for the real tensors of one model
 _MOST_GUESSES = 4
 
@@ -44,7 +44,7 @@ class Recipe:
     @cached_property
     def is_small(self) -> bool:
         """Small models are built with real weights, the others on the meta device."""
-        return parameter_count(self.model) <= _MOST_REAL_PARAMETERS
+        return parameter_count(self.model) <= MOST_REAL_PARAMETERS
 
     @cached_property
     def is_faithful(self) -> bool:

@@ -177,7 +177,8 @@ def _ends(_context: click.Context, _option: click.Parameter, text: str | None) -
 @repeated_option(
     "--free",
     metavar="PATH",
-    help='A setting to solve for: fc1.in_features, "*.padding", or depth=1..5 with its range.',
+    help='A setting to solve for: fc1.in_features, "*.padding", depth=1..5 with its range, or '
+    "seq_len=L to build the model for each size L of the input.",
 )
 @_where
 @repeated_option(
@@ -195,20 +196,22 @@ def _ends(_context: click.Context, _option: click.Parameter, text: str | None) -
     help="The span of input that a feature sees: at least N, at most ..M, or N..M.",
 )
 @_flag("--per-axis", help="Give each axis its own value, needed or not.")
-@_count("--limit", help="Show at most N.  [default: 20; 5 for repairs]")
+@_count("--limit", help="Show at most N.  [default: 20; 5 for repairs and tied sizes]")
 @amount_option("--seconds", default=3 * Budget.seconds, help="Time to search.")
 @megabytes_option
 def design(model: str, shapes: tuple[Any, ...], **options: Any) -> tuple[Any, int]:
     """Which layer parameters make MODEL work at this size?
 
     Unknowns are names in layer text, or settings given with --free. With none, it finds the
-    fewest edits that repair MODEL. A name in a shape stands for every size.
+    fewest edits that repair MODEL. A name in a shape stands for every size, unless MODEL is built
+    with it. In --where, `params` is the number of parameters.
 
     \b
     Examples:
       sizesolver design lenet -i 1,1,28,28
       sizesolver design lenet -i 1,1,64,64 --free fc1.in_features
       sizesolver design "Conv2d(1,1,5,dilation=3,padding=p)" -i 1,1,H,H --same-size
+      sizesolver design "net.py:Net(seq_len=L)" -i 1,L,8 --where "L <= 512"
     """
     parse_where(options["where"])  # a typing slip should not wait for torch
     limits = Budget(seconds=options.pop("seconds"), megabytes=options.pop("megabytes"))

@@ -12,6 +12,7 @@ from sizesolver import Budget, InputError, UndecidedError, design, load
 from sizesolver.cli import main
 from sizesolver.frontends.loading.examples import UNet
 
+ENCODER = "Conv2d(1,8,3,2,1), Conv2d(8,8,3,1,1), Conv2d(8,8,5,2,2)"
 DOWN_AND_UP = "Conv2d(3,8,3,2,1), ConvTranspose2d(8,3,3,2,1,output_padding=q)"
 
 
@@ -79,15 +80,54 @@ def test_output_padding_depends_on_parity():
         ("AvgPool2d(4), Upsample(scale_factor=f)", "1,1,28,28", {"same_size": True}, [4]),
         ("ZeroPad2d(p), Conv2d(1,1,5)", "1,1,H,W", {"same_size": True}, [2]),
         ("Conv1d(1,1,k,padding=k//2)", "1,1,L", {"same_size": True, "where": "k<6"}, [3, 1, 5]),
-        ("Conv2d(1,1,3,padding=p,padding_mode='reflect')", "1,1,3,3", {}, [0, 1, 2]),
+        ("Conv2d(1,1,3,padding=p,padding_mode='reflect')", "1,1,3,3", {}, [1, 0, 2]),
         ("Conv2d(1,1,k)", "1,1,64,64", {"where": "output.shape[2] == 30 and k <= 40"}, [35]),
-        ("Conv2d(1,1,k,stride=3)", "1,1,10,10", {"lossless": True, "where": "k>2"}, [4, 7, 10]),
-        ("Conv2d(1,1,3,2), Conv2d(1,1,k)", "1,1,28,28", {"receptive_field": (8, 11)}, [4, 5]),
+        ("Conv2d(1,1,k,stride=3)", "1,1,10,10", {"lossless": True, "where": "k>2"}, [7, 4, 10]),
+        ("Conv2d(1,1,3,2), Conv2d(1,1,k)", "1,1,28,28", {"receptive_field": (8, 11)}, [5, 4]),
         ("LSTM(n,4)", "5,1,7", {}, [7]),
     ],
 )
 def test_one_unknown_in_layer_text(text, shape, options, expected):
     assert [value for s in design(text, shape, **options) for value in s.values()] == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "where", "best"),
+    [
+        ("Conv2d(1,8,k,s,p)", "output.shape[2] == 28", [3, 1, 1]),
+        ("Conv2d(1,8,k,s,p)", "output.shape[2] == 14", [3, 2, 1]),
+        ("Conv2d(1,8,k,2,p)", "output.shape[2] == 14 and k > 3", [4, 1]),
+        ("Conv2d(1,8,4,2,1), ConvTranspose2d(8,1,k,s,p)", "output.shape[2] == 28", [4, 2, 1]),
+        ("Conv2d(1,8,10,2), ConvTranspose2d(8,1,k,s,p)", "output.shape[2] == 28", [10, 2, 0]),
+        (
+            f"{ENCODER}, ConvTranspose2d(8,8,a,b,c,d), ConvTranspose2d(8,1,k,s,p,q)",
+            "output.shape[2] == 28",
+            [5, 2, 2, 1, 3, 2, 1, 1],
+        ),
+    ],
+)
+def test_conventional_layers_come_first(text, where, best):
+    assert list(design(text, "1,1,28,28", where=where, limit=1)[0].values()) == best
+
+
+def test_a_condition_on_the_number_of_parameters():
+    def count(width):
+        layers = nn.Conv1d(1, width, 3), nn.BatchNorm1d(width), nn.Conv1d(width, width, 3)
+        return sum(weight.numel() for weight in nn.Sequential(*layers).parameters())
+
+    text = "Conv1d(1,c,3), BatchNorm1d(c), Conv1d(c,c,3)"
+    found = design(text, "1,1,9", where="300 <= params <= 500 and c <= 99")
+    assert [s["c"] for s in found] == [c for c in range(1, 20) if 300 <= count(c) <= 500]
+    assert found.complete
+    assert not design("Conv1d(1,c,3)", "1,1,9", where="params < 4")
+    assert values(design("Conv1d(1,params,3)", "1,1,9", where="params == 2")) == [{"params": 2}]
+
+
+def test_a_shared_weight_is_counted_once():
+    model = nn.Sequential(nn.Linear(4, 4, bias=False), nn.Linear(4, 4, bias=False))
+    model[1].weight = model[0].weight
+    found = design(model, "1,4", free="1.out_features", where="params <= 20")
+    assert [(s["1.out_features"], s.parameters) for s in found] == [(4, 16), (1, 20)]
 
 
 def test_silly_values_rank_last():
@@ -157,8 +197,8 @@ def test_an_untraceable_model_is_tried_value_by_value():
 )
 def test_constructor_arguments(model):
     found = design(model, "1,3,40,40", free={"levels": range(2, 6)})
-    assert values(found) == [{"levels": 2}, {"levels": 3}]
-    assert len(found[1].build().encoder) == 3
+    assert values(found) == [{"levels": 3}, {"levels": 2}]
+    assert len(found[0].build().encoder) == 3
 
 
 def test_a_spilled_batch_is_no_solution():

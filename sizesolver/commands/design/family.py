@@ -15,8 +15,8 @@ from torch.nn import functional as F
 from torch.nn.modules.pooling import _AvgPoolNd
 from torch.overrides import handle_torch_function
 
-from sizesolver.algebra.expr import Expr
-from sizesolver.algebra.logic import Truth, all_of
+from sizesolver.algebra.expr import Dim, Expr
+from sizesolver.algebra.logic import Truth, all_of, any_of, either, eq
 from sizesolver.commands.design import layers
 from sizesolver.commands.design.layers import Setting
 from sizesolver.commands.design.unknowns import Unknown, Value, joined
@@ -47,6 +47,7 @@ class Family:
     chosen: Values = field(default_factory=dict)  # what was settled to make `model`
     notes: tuple[str, ...] = ()
     original: nn.Module | None = None  # what the user has, where `model` is an edit of it
+    defaults: Mapping[str, int] = field(default_factory=dict)  # of arguments that are `chosen`
 
     @property
     def unknowns(self) -> list[Unknown]:
@@ -74,13 +75,34 @@ class Family:
     def constructible(self) -> dict[str, Truth]:
         return {p: layers.constructible(self.modules[p], c) for p, c in self.changes.items()}
 
+    def is_to_blame(self, path: str) -> Truth:
+        """A layer that is left as it was never is."""
+        return path in self.named or layers.differs(self.modules[path], self.changes.get(path, {}))
+
+    @cached_property
+    def parameters(self) -> Dim:
+        """How many the built model has. A shared weight counts once, while any layer keeps it."""
+        holders: dict[nn.Parameter, list[tuple[Dim, ...]]] = {}
+        for path, layer in self.modules.items():
+            shapes = layers.tensor_shapes(layer, self.changes.get(path, {}))
+            for name, weight in layer.named_parameters(recurse=False):
+                if not nn.parameter.is_lazy(weight):
+                    holders.setdefault(weight, []).append(shapes.get(name, tuple(weight.shape)))
+        count: Dim = 0
+        for weight, wanted in holders.items():
+            kept = [len(wanted) > 1 and all_of(*map(eq, dims, weight.shape)) for dims in wanted]
+            count += either(any_of(*kept), weight.numel(), 0)
+            count += sum(
+                either(k, 0, math.prod(dims)) for k, dims in zip(kept, wanted, strict=True)
+            )
+        return count
+
     @cached_property
     def oddities(self) -> dict[str, Truth]:
-        """What would be silly, in words. A layer that is left as it was is never to blame."""
+        """What would be silly, in words."""
         found = {}
         for path, changes in self.changes.items():
-            layer = self.modules[path]
-            blamed = path in self.named or layers.differs(layer, changes)
+            layer, blamed = self.modules[path], self.is_to_blame(path)
             subject = f"layer {path}" if path else "the layer"
             for words, truth in layers.oddities(layer, changes).items():
                 found[f"{subject} {words}"] = all_of(blamed, truth)

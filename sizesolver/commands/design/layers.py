@@ -80,11 +80,11 @@ def read(layer: nn.Module, name: str) -> tuple[int, ...] | None:
         return None
     if name != "scale_factor" and any(isinstance(item, float) for item in items):
         return None
-    per_axis = name in (*WINDOW, "output_size") and len(items) == 1
-    return tuple(map(int, items)) * ((per_axis and spatial_rank(layer)) or 1)  # type: ignore[arg-type]
+    spreads = name in (*WINDOW, "output_size") and len(items) == 1
+    return tuple(map(int, items)) * ((spreads and spatial_rank(layer)) or 1)  # type: ignore[arg-type]
 
 
-def _per_axis(layer: nn.Module, name: str, changes: Settings) -> tuple[Any, ...]:
+def per_axis(layer: nn.Module, name: str, changes: Settings) -> tuple[Any, ...]:
     """The setting once `changes` are made."""
     before = read(layer, name)
     if name not in changes:
@@ -110,13 +110,13 @@ def attributes(layer: nn.Module, changes: Settings) -> dict[str, Any]:
             totals = [extent - 1 for extent in _extents(layer, changes)]
             ends = [(total // 2, total - total // 2) for total in totals]
         else:
-            ends = [(pad, pad) for pad in _per_axis(layer, "padding", made)]
+            ends = [(pad, pad) for pad in per_axis(layer, "padding", made)]
         made["_reversed_padding_repeated_twice"] = [end for pair in ends[::-1] for end in pair]
     return made
 
 
 def _extents(layer: nn.Module, changes: Settings) -> list[Dim]:
-    kernels, gaps = (_per_axis(layer, name, changes) for name in ("kernel_size", "dilation"))
+    kernels, gaps = (per_axis(layer, name, changes) for name in ("kernel_size", "dilation"))
     return [gap * (kernel - 1) + 1 for kernel, gap in zip(kernels, gaps, strict=False)]
 
 
@@ -125,7 +125,7 @@ def tensor_shapes(layer: nn.Module, changes: Settings) -> dict[str, tuple[Dim, .
     names = sized_by(layer)
     if not changes.keys() & set(names):
         return {}
-    sizes = [_per_axis(layer, name, changes) for name in names]
+    sizes = [per_axis(layer, name, changes) for name in names]
     weight = bias = sizes[0]
     if isinstance(layer, _ConvNd):
         (inputs,), (outputs,), kernel, (groups,) = sizes
@@ -147,7 +147,7 @@ def constructible(layer: nn.Module, changes: Settings) -> Truth:
         names = ("num_groups", "num_channels")
     else:
         return True
-    groups, *widths = (_per_axis(layer, name, changes)[0] for name in names)
+    groups, *widths = (per_axis(layer, name, changes)[0] for name in names)
     return all_of(at_least(groups, 1), *[divides(groups, width) for width in widths])
 
 
@@ -158,7 +158,7 @@ def oddities(layer: nn.Module, changes: Settings) -> dict[str, Truth]:
     extents = _extents(layer, changes)
 
     def past(name: str, slack: int) -> Truth:
-        pairs = zip(_per_axis(layer, name, changes), extents, strict=False)
+        pairs = zip(per_axis(layer, name, changes), extents, strict=False)
         return any_of(*[at_least(value, extent + slack) for value, extent in pairs])
 
     return {
@@ -169,5 +169,5 @@ def oddities(layer: nn.Module, changes: Settings) -> dict[str, Truth]:
 
 def differs(layer: nn.Module, changes: Settings) -> Truth:
     """Whether `changes` leave any setting other than it was."""
-    pairs = [(_per_axis(layer, name, changes), _per_axis(layer, name, {})) for name in changes]
+    pairs = [(per_axis(layer, name, changes), per_axis(layer, name, {})) for name in changes]
     return any_of(*[truth for new, old in pairs for truth in map(ne, new, old)])

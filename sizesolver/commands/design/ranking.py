@@ -1,13 +1,13 @@
 """What makes one choice of values better than another, and finding the choices in that order."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
 
 from sizesolver.algebra.expr import Dim, Expr, from_summands, summands
 from sizesolver.algebra.logic import Truth, any_of, at_least, either, ne
 from sizesolver.commands.design import layers
 from sizesolver.commands.design.encoding import Oracle, Point
-from sizesolver.commands.design.family import Family
+from sizesolver.commands.design.family import Family, Values
 from sizesolver.commands.design.paths import Valuation
 from sizesolver.commands.design.unknowns import Unknown
 from sizesolver.solver.search import lowest
@@ -42,13 +42,20 @@ def is_edited(unknown: Unknown) -> Truth:
 def costs(family: Family) -> list[Dim]:
     """To be compared in order: silliness, reshaped weights, edits, and how far values move."""
     reshaping = [u for u in family.settings if u.kind in layers.sized_by(family.modules[u.path])]
+    arguments, steps = remoteness(family.chosen, family.defaults)
     return [
         count([any_of(*family.oddities.values())]),
         count([any_of(*map(is_edited, reshaping))]),
-        count(map(is_edited, family.unknowns)),
-        total(_distance(u) for u in family.unknowns if u.kind not in layers.WIDTHS),
+        count(map(is_edited, family.unknowns)) + arguments,
+        total(_distance(u) for u in family.unknowns if u.kind not in layers.WIDTHS) + steps,
         total(_distance(u) for u in family.unknowns if u.kind in layers.WIDTHS),
     ]
+
+
+def remoteness(chosen: Values, defaults: Mapping[str, int]) -> tuple[int, int]:
+    """How many of a constructor's arguments have left their defaults, and how far in all."""
+    gaps = [abs(chosen[name] - default) for name, default in defaults.items()]  # type: ignore[operator]
+    return sum(map(bool, gaps)), sum(gaps) * _USUAL_DISRUPTION
 
 
 def lateness(family: Family) -> Dim:

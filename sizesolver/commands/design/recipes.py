@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import inspect
 import itertools
+import math
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, suppress
@@ -39,7 +40,7 @@ class Recipe:
 
     model: nn.Module
     call: Construction
-    deadline: float
+    deadline: float = math.inf
 
     @cached_property
     def is_small(self) -> bool:
@@ -54,10 +55,10 @@ class Recipe:
     @cached_property
     def numbers(self) -> dict[str, Value]:
         """The arguments that are whole numbers now, with those in a config as `config.name`."""
-        parameters = _parameters(self.call.factory)
+        parameters = parameters_of(self.call.factory)
         values = {p.name: p.default for p in parameters if p.default is not p.empty}
         if any(p.kind is p.VAR_KEYWORD for p in parameters):  # they are handed on to the class
-            inner = _parameters(type(self.model))
+            inner = parameters_of(type(self.model))
             values = {p.name: p.default for p in inner} | _kept(self.model, inner) | values
         bound = self._bound(self.call)
         for parameter in bound.signature.parameters.values():
@@ -168,7 +169,7 @@ def recipes_of(model: nn.Module, deadline: float) -> Iterator[Recipe]:
     if (call := construction_of(model)) is not None:
         yield Recipe(model, call, deadline)
         return
-    parameters = _parameters(type(model))
+    parameters = parameters_of(type(model))
     kept = _kept(model, parameters)
     if type(model).__module__.startswith("torch.") or holds_module(kept):
         return
@@ -185,7 +186,7 @@ def recipes_of(model: nn.Module, deadline: float) -> Iterator[Recipe]:
         yield replace(recipe, call=recipe.call._replace(kwargs=kept | {name: length}))
 
 
-def _parameters(factory: Callable[..., Any]) -> list[inspect.Parameter]:
+def parameters_of(factory: Callable[..., Any]) -> list[inspect.Parameter]:
     with suppress(TypeError, ValueError):
         return list(inspect.signature(factory).parameters.values())
     return []

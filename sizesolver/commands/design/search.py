@@ -14,6 +14,7 @@ from sizesolver.algebra.logic import Truth, any_of, ne, negate
 from sizesolver.budget import Budget
 from sizesolver.commands.design import ranking
 from sizesolver.commands.design.conflicts import Clash, Group, explain
+from sizesolver.commands.design.conventions import unusualness
 from sizesolver.commands.design.encoding import OUT_OF_TIME, Oracle, Point, check_time
 from sizesolver.commands.design.family import (
     Family,
@@ -34,6 +35,7 @@ from sizesolver.sets.region import Region
 from sizesolver.solver import search
 from sizesolver.solver.smt import Unproved
 
+PARAMETERS = "params"
 _LARGEST_LEAP = 128
 
 
@@ -46,6 +48,7 @@ class Problem:
     everywhere: Sequence[tuple[Shapes, Region]] = ()
     budget: Budget = field(default_factory=Budget)
     deadline: float = math.inf
+    counts_parameters: bool = False  # a condition names them
 
 
 class Search:
@@ -63,12 +66,16 @@ class Search:
         self.rejections: list[Clash] = []  # of the values that only a trial ruled out
         self._required: list[Truth] = []
         self._known = {**family.chosen, **{u.name: u.setting for u in family.unknowns}}
+        if problem.counts_parameters:
+            self._known[PARAMETERS] = family.parameters
 
     @cached_property
     def costs(self) -> list[Dim]:
         costs = ranking.costs(self.family)
         if self.repair:  # the widths there follow from the rest
             costs[-1] = ranking.lateness(self.family)
+        else:
+            costs.insert(2, unusualness(self.family))
         return costs
 
     def can_go_on(self) -> bool:
@@ -181,7 +188,8 @@ class Search:
         except InputError as error:
             self._reject(None, str(error), known)
             return None
-        trial, outputs, limits = Trial(model, problem.goal, known, problem.budget), {}, []
+        counted = {PARAMETERS: parameter_count(model)} if problem.counts_parameters else {}
+        trial, outputs, limits = Trial(model, problem.goal, known | counted, problem.budget), {}, []
         for target in self.targets:
             outputs[str(target)], fault = trial.at(target)
             if fault is not None:
@@ -214,12 +222,13 @@ class Search:
         if self.repair:
             values = {unknown.name: values[unknown.name] for unknown in edited}
             self._rule_out(any_of(*[negate(ranking.is_edited(unknown)) for unknown in edited]))
+        moved = {name: now for name, now in family.defaults.items() if family.chosen[name] != now}
         solution = Solution(
             {**family.chosen, **values},
             partial(family.build, values),
             outline=model,
             cost=tuple(map(at_point, self.costs)),
-            before={unknown.name: unknown.shown(unknown.now) for unknown in edited if unknown.now},
+            before=moved | {u.name: u.shown(u.now) for u in edited if u.now},
             unchanged=[u.name for u in family.settings if u.name in values and u not in edited],
             parameters=parameter_count(model),
             oddities=[words for words, truth in family.oddities.items() if at_point(truth)],

@@ -10,6 +10,8 @@ from sizesolver.commands.design.conflicts import Clash
 from sizesolver.commands.design.unknowns import Value
 from sizesolver.report.pieces import Labelled, Phrase, Report, Style, Table, headline
 from sizesolver.report.reported import Reported
+from sizesolver.sets.tried import describe_tried
+from sizesolver.solver.size_set import SizeSet
 
 _INNER = ("assigned", "builder", "outline", "cost")
 _MOST_NAMED = 6
@@ -96,6 +98,8 @@ class Designs(Reported, Sequence[Solution]):
         complete: Whether there is no other solution within the ranges.
         obstacle: Why the search is not a proof that nothing (better) was missed, if it is not.
         conflict: If there is no solution, the conditions that rule each other out.
+        sizes: Where the model is built for the input's size, the sizes at which it works. They
+            are known only within the ranges.
     """
 
     solutions: list[Solution]
@@ -110,6 +114,7 @@ class Designs(Reported, Sequence[Solution]):
     shape_assumed: bool = False
     obstacle: str | None = None
     conflict: list[Clash] = field(default_factory=list)
+    sizes: SizeSet | None = None
 
     @overload
     def __getitem__(self, index: int) -> Solution: ...
@@ -134,6 +139,7 @@ class Designs(Reported, Sequence[Solution]):
                 name: {"min": values[0], "max": values[-1], "step": values.step}
                 for name, values in self.ranges.items()
             },
+            "sizes": None if self.sizes is None else self.sizes.to_dict(),
             "conflict": [clash._asdict() for clash in self.conflict],
         }
 
@@ -181,12 +187,22 @@ def _remarks(designs: Designs) -> Iterator[tuple[str, str]]:
         values = [f"{name} = {value}" for name, value in clash.values.items()]
         shown = ", ".join(values[:_MOST_NAMED]) + ", ..." * (len(values) > _MOST_NAMED)
         yield "conflict:", f"{place}{clash.words}" + (f" (with {shown})" if values else "")
+    if designs and (sizes := designs.sizes) is not None:
+        works = f"{sizes.names[0]} = {sizes.known}" if len(sizes.names) == 1 else str(sizes.known)
+        yield "works:", works
+        tried = describe_tried(sizes.tried, named=True)
+        yield "decided:", f"{tried}, with one model for each; nothing is known of other sizes"
     if designs.ranges:
         edits = f"up to {designs.most_edits} small edits, with " if designs.most_edits else ""
         yield "searched:", f"{edits}{_ranges(designs.ranges)}"
     if designs:
         limit = min((each.limit for each in designs if each.limit is not None), default=None)
-        known = "proved for all sizes; " if limit is None else f"for sizes up to {limit} only; "
+        sizes_meant = "sizes" if designs.sizes is None else "sizes of the other names"
+        known = (
+            f"proved for all {sizes_meant}; "
+            if limit is None
+            else f"for sizes up to {limit} only; "
+        )
         checked = f"{known * designs.every_size}built and run in torch, in {designs.mode} mode"
         yield Phrase("checked:", style="good"), checked
     if designs.obstacle:

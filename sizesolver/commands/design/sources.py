@@ -4,12 +4,10 @@ An unknown that decides which layers there are, such as a constructor's `depth`,
 symbol: each of its values gives a family of its own.
 """
 
-import ast
-import inspect
 import itertools
 import math
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
@@ -19,24 +17,33 @@ from torch import nn
 from sizesolver.algebra.expr import Symbol
 from sizesolver.algebra.logic import Truth
 from sizesolver.commands.design import layers
+from sizesolver.commands.design.constructors import Constructor, can_construct, split_ties
 from sizesolver.commands.design.family import Changes, Family, Values
 from sizesolver.commands.design.functions import as_module
-from sizesolver.commands.design.unknowns import Unknown, make_unknown, matching, usual_high
+from sizesolver.commands.design.ranking import remoteness
+from sizesolver.commands.design.unknowns import (
+    Unknown,
+    make_unknown,
+    matching,
+    parse_free,
+    usual_high,
+)
+from sizesolver.engine.question import Question
 from sizesolver.engine.where import Where
 from sizesolver.errors import InputError
 from sizesolver.frontends.loading import layer_spec
-from sizesolver.frontends.loading.examples import EXAMPLES
 from sizesolver.frontends.loading.layer_spec import Arithmetic, LayerSpec, substitute
 from sizesolver.frontends.loading.layer_spec import unknowns as names_in
 from sizesolver.frontends.loading.layer_text import build_layers
-from sizesolver.frontends.loading.models import layers_in, load, resolve
-from sizesolver.frontends.loading.user_code import running
+from sizesolver.frontends.loading.models import layers_in, resolve
 from sizesolver.frontends.python.subject import in_mode
 from sizesolver.limits import MAX_BUILT_MODELS, MAX_UNKNOWNS
 
 Free = Mapping[str, range | None]
 
 _USUAL_TRIED = range(1, 17)
+_USUAL_SIZE = range(1, 257)
+_USUAL_SIZES = range(1, 33)  # of each, where the model is built for several
 
 
 def _bounded(unknowns: Sequence[Unknown], stated: Sequence[Truth]) -> list[Unknown]:
@@ -46,10 +53,21 @@ def _bounded(unknowns: Sequence[Unknown], stated: Sequence[Truth]) -> list[Unkno
 
 
 class Families:
-    """`make` builds the family for each combination of the `tried` unknowns' values."""
+    """`make` builds the family for each combination of the `tried` unknowns' values.
 
-    def __init__(self, make: Callable[[Values], Family], tried: Sequence[Unknown]) -> None:
-        self.make, self.tried = make, tried
+    Those that are `tied` are sizes of the input too.
+    """
+
+    def __init__(
+        self,
+        make: Callable[[Values], Family],
+        tried: Sequence[Unknown],
+        where: Sequence[Where],
+        sizes: Collection[str],
+        defaults: Mapping[str, int],
+    ) -> None:
+        self.make, self.tried, self.where, self.defaults = make, tried, where, defaults
+        self.tied = tuple(name for name in sizes if name in [u.name for u in tried])
         self.refusals: list[tuple[Values, InputError]] = []
         count = math.prod(len(unknown.values) for unknown in tried)
         if count > MAX_BUILT_MODELS:
@@ -59,99 +77,115 @@ class Families:
             )
 
     @cached_property
+    def choices(self) -> list[dict[str, int]]:
+        """Small sizes first, then those near the defaults. Any that `where` forbids is left out."""
+        names = [unknown.name for unknown in self.tried]
+        combinations = itertools.product(*[unknown.values for unknown in self.tried])
+        every = [dict(zip(names, numbers, strict=True)) for numbers in combinations]
+        every.sort(key=lambda c: (max(self.size(c), default=0), remoteness(c, self.defaults)))
+        question = Question(where=[w for w in self.where if w.names <= set(names)])
+        return [chosen for chosen in every if question.on_values(chosen)] or every[:1]
+
+    def size(self, chosen: Mapping[str, Any]) -> tuple[int, ...]:
+        return tuple(chosen[name] for name in self.tied)
+
+    @cached_property
     def first(self) -> Family:
         """Raises the first refusal if no combination can be built."""
-        for family in self:
-            return family
+        for chosen in self.choices:
+            if (family := self._made(chosen)) is not None:
+                return family
         raise self.refusals[0][1]
 
-    def __iter__(self) -> Iterator[Family]:
-        self.refusals = []
-        names = [unknown.name for unknown in self.tried]
-        for numbers in itertools.product(*[unknown.values for unknown in self.tried]):
-            chosen = dict(zip(names, numbers, strict=True))
+    def at(self, chosen: Values) -> Family | None:
+        """None if the constructor refuses these values."""
+        return self.first if self.first.chosen == chosen else self._made(chosen)
+
+    def _made(self, chosen: Values) -> Family | None:
+        if all(chosen != refused for refused, _ in self.refusals):
             try:
-                built = "first" in vars(self) and self.first.chosen == chosen
-                yield self.first if built else self.make(chosen)
-            except InputError as error:
-                self.refusals.append((chosen, error))
+                return replace(self.make(chosen), defaults=self.defaults)
+            except InputError as error:  # one traceback is enough: each holds a model
+                self.refusals.append((chosen, InputError(error) if self.refusals else error))
+        return None
 
 
-def families_of(model: Any, free: Free, where: Sequence[Where], train: bool | None) -> Families:
+def families_of(
+    model: Any, free: Any, where: Sequence[Where], train: bool | None, sizes: Sequence[str]
+) -> Families:
+    """`sizes` are the names in the input's shapes."""
     stated = [w.truth(Symbol, lambda axis: Symbol(str(axis))) for w in where]
-
+    ties, free = split_ties(free, sizes)
+    free = parse_free(free)
     if isinstance(model, str | os.PathLike):
         model = os.fsdecode(model).strip()
-    if (spec := layers_in(model)) is not None:
-        source = _Text(spec, free, bool(train), stated)
-        return Families(source.family, source.tried)
-    ranges = {name: given for name, given in free.items() if given and name.isidentifier()}
-    construct = _constructor(model, bool(train))
-    tried = [
-        make_unknown(name, name, given)
-        for name, given in ranges.items()
-        if construct and _takes(model, construct, name, given[0])
-    ]
-    rest = {name: given for name, given in free.items() if name not in {u.name for u in tried}}
+    spec = layers_in(model)
+    if ties and (spec is not None or not can_construct(model)):
+        raise InputError(
+            f"to tie {next(iter(ties))} to the input, give the class or factory that takes it, "
+            "as in net.py:Net"
+        )
+    if spec is not None:
+        source = _Text(spec, free, bool(train), stated, sizes)
+        return Families(source.family, source.tried, where, sizes, {})
+    construct = Constructor(model, bool(train), ties, [*sizes, *free])
+    tried = _arguments(construct, free, sizes, stated) if can_construct(model) else []
+    names = [unknown.name for unknown in tried]
+    rest = {name: given for name, given in free.items() if name not in names}
 
     def make(chosen: Values) -> Family:
-        made = construct(chosen) if construct and tried else resolve(model, train=train)
+        made = construct(chosen) if tried else resolve(model, train=train)
         made = made if isinstance(made, nn.Module) else as_module(made)
         made = getattr(made, "_orig_mod", made)  # inside torch.compile's wrapper
         made = made if train is None else in_mode(made, train=train)
         return Family(made, _bounded(matching(made, rest), stated), chosen=chosen)
 
-    return Families(make, tried)
+    own = [name for name in names if name not in (*sizes, *construct.variables)]
+    return Families(make, tried, where, sizes, construct.present(own) if own else {})
 
 
-def _constructor(model: Any, train: bool) -> Callable[[Values], Any] | None:
-    if isinstance(model, str) and model.lower() not in EXAMPLES:
-        return lambda arguments: load(_called_with(model, arguments), train=train)
-    factory = EXAMPLES[model.lower()] if isinstance(model, str) else model
-    if isinstance(factory, nn.Module) or not callable(factory):
-        return None
-
-    def construct(arguments: Values) -> Any:
-        with running(getattr(factory, "__name__", "the model")):
-            made = factory(**arguments)
-        return made.train(train) if isinstance(made, nn.Module) else made
-
-    return construct
+def _arguments(
+    construct: Constructor, free: Free, sizes: Sequence[str], stated: Sequence[Truth]
+) -> list[Unknown]:
+    names = [*construct.variables, *construct.arguments_among(sizes, only_required=bool(free))]
+    for name, given in free.items():
+        is_open = name.isidentifier() and (given or name in sizes) and name not in names
+        names += [name] if is_open and construct.takes(name, given[0] if given else 1) else []
+    unknowns = [make_unknown(name, name, free.get(name)) for name in dict.fromkeys(names)]
+    return _to_try(unknowns, sizes, stated)
 
 
-def _called_with(text: str, arguments: Values) -> str:
-    """`net.py:Net(width=4)` with more keyword arguments."""
-    head, colon, tail = text.partition(".py:" if ".py:" in text else ":")
-    try:
-        node = ast.parse(tail.strip(": "), mode="eval").body
-    except SyntaxError:
-        raise InputError("name the constructor whose arguments vary, as in net.py:Net") from None
-    call = node if isinstance(node, ast.Call) else ast.Call(node, [], [])
-    call.keywords = [keyword for keyword in call.keywords if keyword.arg not in arguments]
-    call.keywords += [ast.keyword(name, ast.Constant(value)) for name, value in arguments.items()]  # type: ignore[arg-type]
-    return head + colon + ast.unparse(call)
-
-
-def _takes(model: Any, construct: Callable[[Values], Any], name: str, value: int) -> bool:
-    """Whether `name` is an argument of the constructor, as opposed to an attribute."""
-    if not isinstance(model, str) and name in inspect.signature(model).parameters:
-        return True
-    try:
-        construct({name: value})
-    except InputError as error:
-        return f"unexpected keyword argument '{name}'" not in str(error)
-    return True
+def _to_try(
+    unknowns: Sequence[Unknown], sizes: Collection[str], stated: Sequence[Truth]
+) -> list[Unknown]:
+    """Each value costs a model, so the default ranges are short."""
+    tied = [unknown for unknown in unknowns if unknown.name in sizes]
+    for unknown in (u for u in tied if u.values[0] < 1 and not u.default_range):
+        raise InputError(f"{unknown.name} is a size of the input, so its range starts at 1 or more")
+    usual_sizes = _USUAL_SIZE if len(tied) == 1 else _USUAL_SIZES
+    ranged = [
+        replace(u, values=usual_sizes if u in tied else _USUAL_TRIED) if u.default_range else u
+        for u in unknowns
+    ]
+    return _bounded(ranged, stated)
 
 
 class _Text:
     """Layer text. Its layers are built once with stand-in numbers, which the names then replace."""
 
-    def __init__(self, spec: LayerSpec, free: Free, train: bool, stated: Sequence[Truth]) -> None:
+    def __init__(
+        self,
+        spec: LayerSpec,
+        free: Free,
+        train: bool,
+        stated: Sequence[Truth],
+        sizes: Collection[str],
+    ) -> None:
         self.spec, self.train, self.stated = spec, train, stated
         names = names_in(spec)
         self.free = {name: given for name, given in free.items() if name not in names}
         kinds: dict[str, list[str]] = {name: [] for name in names}
-        tried: set[str] = set()
+        tried = set(sizes)
         for _, layer in layer_spec.walk(spec):
             for argument, value in layer.arguments.items():
                 used = names_in(value)
@@ -161,8 +195,7 @@ class _Text:
                     kinds[name].append(argument)
         unknowns = [make_unknown(n, min(kinds[n], key=usual_high), free.get(n)) for n in names]
         self.names = _bounded([u for u in unknowns if u.name not in tried], stated)
-        usual = [replace(u, values=_USUAL_TRIED) if u.default_range else u for u in unknowns]
-        self.tried = _bounded([u for u in usual if u.name in tried], stated)
+        self.tried = _to_try([u for u in unknowns if u.name in tried], sizes, stated)
 
     def family(self, chosen: Values) -> Family:
         spec = substitute(self.spec, chosen)

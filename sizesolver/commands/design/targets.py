@@ -7,7 +7,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from sizesolver.ir.call import InputSpec, size_names
+from sizesolver.algebra.evaluate import evaluate
+from sizesolver.errors import InputError
+from sizesolver.ir.call import InputSpec, names_in, size_names
 
 Shapes = tuple[InputSpec, ...]  # one per input
 
@@ -20,13 +22,7 @@ class Target:
 
     @staticmethod
     def at(specs: Shapes, sizes: Mapping[str, int]) -> Target:
-        def fixed(spec: InputSpec) -> InputSpec:
-            dims = spec.at(sizes)
-            pairs = zip(spec.dims, spec.labels, strict=True)
-            labels = tuple(dim if type(dim) is str else label for dim, label in pairs)
-            return replace(spec, dims=dims, labels=labels)
-
-        return Target(tuple(map(fixed, specs)))
+        return Target(with_sizes(specs, sizes))
 
     @cached_property
     def labels(self) -> dict[str, int]:
@@ -50,6 +46,22 @@ class Target:
 
     def __str__(self) -> str:
         return spelt(self.specs)
+
+
+def with_sizes(specs: Shapes, sizes: Mapping[str, int]) -> Shapes:
+    """With a number for each of these names; the others stay."""
+
+    def fixed(spec: InputSpec) -> InputSpec:
+        dims, labels = list(spec.dims), list(spec.labels)
+        for axis, dim in enumerate(spec.dims):
+            if not sizes.keys().isdisjoint(names := names_in(dim)):
+                if others := [name for name in names if name not in sizes]:
+                    raise InputError(f"the model is built for a part of {dim}, but not {others[0]}")
+                dims[axis] = evaluate(spec.symbolic[axis], sizes)
+                labels[axis] = dim if type(dim) is str else labels[axis]
+        return replace(spec, dims=tuple(dims), labels=tuple(labels))
+
+    return tuple(map(fixed, specs))
 
 
 def plain_sizes(message: str) -> str:

@@ -153,7 +153,10 @@ def parse_free(free: Any) -> dict[str, range | None]:
         for text in item.split(",") if isinstance(item, str) else [item]:
             parts = _FREE.fullmatch(_name(text))
             if parts is None:
-                raise InputError(f"cannot read {quoted(text)}; write conv1.padding or depth=1..5")
+                raise InputError(
+                    f"cannot read {quoted(text)}; write conv1.padding, depth=1..5, "
+                    "or seq_len=L with L in the input's shape"
+                )
             ends = parts[2] and (int(parts[2]), int(parts[3] or parts[2]))
             found[parts[1]] = _as_range(parts[1], ends or None)
     return found

@@ -2,6 +2,7 @@
 
 import math
 import operator
+import re
 from collections import Counter
 from itertools import starmap
 from typing import Any, ClassVar
@@ -17,9 +18,11 @@ from sizesolver.algebra.expr import (
     Symbol,
     summands,
 )
-from sizesolver.algebra.logic import All, AnyOf, Compare, extremum
+from sizesolver.algebra.logic import All, AnyOf, Compare, Truth, extremum
 
 SIGNS = {"add": "+", "sub": "-", "mul": "*", "truediv": "/", "pow": "**"}
+_LONGEST_FORMULA = 120
+GAP = " [...] "
 
 
 class _Text:
@@ -86,6 +89,20 @@ def latex(value: Any) -> str:
     return formula(value, _Latex).replace("_", r"\_")
 
 
+def shortest(*forms: Truth) -> Truth:
+    """The first of those that are shortest as text."""
+    return min(forms, key=lambda form: len(formula(form)))
+
+
+def shortened(text: str, most: int = _LONGEST_FORMULA) -> str:
+    """`text`, or its two ends if it is longer than `most`."""
+    if len(text) <= most:
+        return text
+    room = most - len(GAP)
+    start, end = text[: room - room // 3], text[-(room // 3) :]
+    return re.sub(r" ?\w*$", "", start) + GAP + re.sub(r"^\w* ?", "", end)  # whole numbers only
+
+
 def formula(value: Any, form: type[_Text] = _Text) -> str:
     """Text such as `16*(floor((H + 2)/4) - 2)**2`. It spares the command line importing sympy."""
     match value:
@@ -113,6 +130,9 @@ def formula(value: Any, form: type[_Text] = _Text) -> str:
             if isinstance(left, int):
                 left, sign, right = right, sign.replace(">", "<"), left
             return f"{formula(left, form)} {form.signs.get(sign, sign)} {formula(right, form)}"
+        case All(members=(Compare() as low, Compare() as high)) if _is_interval(low, high):
+            sign = form.signs.get("<=", "<=")
+            return f"{low.right} {sign} {formula(low.left, form)} {sign} {high.left}"
         case All(members=members) | AnyOf(members=members):
             word = form.word.format("and" if isinstance(value, All) else "or")
             return word.join(_operand(member, form) for member in members)
@@ -123,6 +143,11 @@ def formula(value: Any, form: type[_Text] = _Text) -> str:
         case tuple():
             return _call(value[0].__name__, value[1:], form)
     return str(value)
+
+
+def _is_interval(low: Compare, high: Compare) -> bool:
+    are_numbers = isinstance(low.right, int) and isinstance(high.left, int)
+    return are_numbers and low.operator == high.operator == ">=" and low.left is high.right
 
 
 def _call(name: str, arguments: tuple[Any, ...], form: type[_Text]) -> str:
@@ -143,10 +168,10 @@ def _operand(value: Any, form: type[_Text], group: str | None = None) -> str:
 
 def _remainder(value: Sum, form: type[_Text]) -> str | None:
     for term, _ in value.terms:
-        if isinstance(term, Floor) and value == term.dividend - term.divisor * term:
-            return form.remainder.format(
-                *(_operand(x, form) for x in (term.dividend, term.divisor))
-            )
+        for part in term.factors if isinstance(term, Product) else [term]:
+            if isinstance(part, Floor) and value == part.dividend - part.divisor * part:
+                sides = (_operand(side, form) for side in (part.dividend, part.divisor))
+                return form.remainder.format(*sides)
     return None
 
 

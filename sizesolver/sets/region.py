@@ -103,6 +103,11 @@ class Region:
         index = self.names.index(name)
         return reduce(Line.__or__, {box[index] for _, box in self.boxes()}, NOTHING)
 
+    @property
+    def enclosure(self) -> Region:
+        """The least box that holds the region, relations aside."""
+        return Region.box(self.names, {name: self.axis(name) for name in self.names})
+
     @cached_property
     def hull(self) -> dict[str, Interval]:
         found = [[line.ends for line in box] for _, box in self.boxes()]

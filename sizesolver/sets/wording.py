@@ -1,32 +1,41 @@
 """Sets of sizes as a person would say them."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 
-from sizesolver.algebra.printing import formula
+from sizesolver.algebra.expr import Sum, compare
+from sizesolver.algebra.logic import eq
+from sizesolver.algebra.printing import formula, shortened
 from sizesolver.sets.line import EVERYTHING, Line
 from sizesolver.sets.pattern import ALWAYS, Pattern, Run, join_runs
-from sizesolver.sets.region import Region
+from sizesolver.sets.region import Region, Relations
 
 _MOST_RUNS_TO_LIST = 12
 
 
 def describe_line(line: Line) -> str:
     """Such as `30..33`, `63 or more`, `multiples of 16` or `8k + 4, from 92`."""
-    phrases: list[str] = []
-    while line and (pattern := last_pattern(line)) is not None:
-        last = line.ends[1]
-        whole = Line.between(1, last, pattern)
-        strays = (line - whole) | (whole - line)
-        first = pattern.above(int(strays.ends[1]) + 1)
-        phrases.insert(0, _describe_pattern(pattern, first, last))
-        line &= Line.between(1, first - 1)
+    line, stretches = regular_end(line)
+    phrases = [_describe_pattern(pattern, first, last) for first, last, pattern in stretches]
     if line:
         runs = _first_runs(line)
         more = f", ... {line.ends[1]}" if len(runs) > _MOST_RUNS_TO_LIST else ""
         phrases.insert(0, _list(runs[:_MOST_RUNS_TO_LIST]) + more)
     return ", and ".join(phrases) or "no size"
+
+
+def regular_end(line: Line) -> tuple[Line, list[tuple[int, float, Pattern]]]:
+    """The start that has no pattern, then the first, last and pattern of each stretch after it."""
+    stretches: list[tuple[int, float, Pattern]] = []
+    while line and (pattern := last_pattern(line)) is not None:
+        last = line.ends[1]
+        whole = Line.between(1, last, pattern)
+        strays = (line - whole) | (whole - line)
+        first = pattern.above(int(strays.ends[1]) + 1)
+        stretches.insert(0, (first, last, pattern))
+        line &= Line.between(1, first - 1)
+    return line, stretches
 
 
 def _first_runs(line: Line) -> list[Run]:
@@ -48,8 +57,8 @@ def last_pattern(line: Line) -> Pattern | None:
     for step in range(1, min(len(runs) // 4, _MOST_RUNS_TO_LIST) + 1):
         period = runs[-1][0] - runs[-1 - step][0]
         edges = [(a % period, a % period + b - a) for a, b in runs[-step:]]
-        wrapped = [(0, b - period) for _, b in edges] + [(a, min(b, period)) for a, b in edges]
-        pattern = Pattern.of(period, sorted(wrapped))
+        wrapped = [(0, b - period) for _, b in edges] + edges
+        pattern = Pattern.of(period, sorted((a, min(b, period)) for a, b in wrapped))
         rest = Line.between(runs[len(runs) // 3][0], line.ends[1])
         if line & rest == rest & Line.between(1, math.inf, pattern):
             return pattern
@@ -80,17 +89,46 @@ def describe_axis(name: str, line: Line) -> str:
 
 def describe_region(region: Region) -> list[str]:
     """One phrase for each alternative, such as `H = 18..21 with W = 54..57`."""
-    phrases = []
-    for relations, box in region.boxes():
-        axes = [
-            describe_axis(name, line)
-            for name, line in zip(region.names, box, strict=True)
-            if not (relations and line == EVERYTHING)
-        ]
-        parts = [*axes, *sorted(map(formula, relations))]
-        plain = len(parts) == 2 and not any("," in part for part in parts)
-        phrases.append((" with " if plain else "; ").join(parts))
-    return phrases
+    return describe_blocks(region.split())
+
+
+def describe_blocks(blocks: Sequence[Region], given: Region | None = None) -> list[str]:
+    """A phrase for each region of one box, without the axes that are as in the box `given`."""
+    in_columns = len(blocks) > 1 and all(block.finite for block in blocks)
+    return [_describe_block(block, given, in_columns=in_columns) for block in blocks]
+
+
+def _describe_block(block: Region, given: Region | None, *, in_columns: bool) -> str:
+    ((relations, box),) = block.boxes()
+    if len(box) > 1 and not relations and set(box) == {EVERYTHING}:
+        return "any size"
+    alike: dict[tuple[Line, str], list[str]] = {}
+    for name, line in zip(block.names, box, strict=True):
+        if not (relations and line == EVERYTHING) and not (given and line == given.axis(name)):
+            alike.setdefault((line, name * in_columns), []).append(name)
+    parts = [describe_axis(", ".join(names), line) for (line, _), names in alike.items()]
+    parts += sorted(_describe_relations(relations))
+    plain = len(parts) == 2 and not any("," in part for part in parts)
+    return (" with " if plain else "; ").join(parts)
+
+
+def _describe_relations(relations: Relations) -> Iterator[str]:
+    """`a >= b + 1` reads `a > b`, and so do `a >= b` and `a != b` together."""
+    unequal = {frozenset([r.left, r.right]): r for r in relations if r.operator == "!="}
+    for relation in relations:
+        left, right = relation.left, relation.right
+        if relation.operator == "!=":
+            continue
+        if relation.operator == ">=" and unequal.pop(frozenset([left, right]), None) is not None:
+            right += 1
+        forms = [compare(relation.operator, left, right)]
+        if relation.operator == "==":  # as a remainder, if it is one
+            forms += [eq(left - right, 0), eq(right - left, 0)]
+        texts = [formula(form) for form in forms]
+        if relation.operator == ">=" and isinstance(right, Sum) and right.constant == 1:
+            texts = [f"{left} > {right - 1}"]
+        yield shortened(min(texts, key=len))
+    yield from (shortened(formula(relation)) for relation in unequal.values())
 
 
 def describe_points(points: Sequence[tuple[int, ...]], most: int = 10) -> str:

@@ -67,6 +67,8 @@ def _may_have_member(region: Region) -> bool:
 def simplified(region: Region) -> Region:
     """The same set, without the relations and cases that only tell the paths to it apart."""
     names, cases = region.names, list(region.cases.items())
+    if region.related and len(cases) > 1 and _fills(region, box := region.enclosure):
+        return box
     if not 2 < len(cases) <= _MOST_CASES_TO_SIMPLIFY:
         return region
     for place, (relations, grid) in enumerate(cases):
@@ -80,6 +82,11 @@ def simplified(region: Region) -> Region:
         if smt.includes(Region(names, others), Region(names, [case])):
             cases = others
     return Region(names, cases)
+
+
+def _fills(region: Region, box: Region) -> bool:
+    inside = all(tuple(point.values()) in region for point in samples(box))
+    return inside and smt.includes(region, box)
 
 
 def is_finite(region: Region) -> bool:

@@ -17,8 +17,9 @@ from sizesolver.sets.line import Line
 from sizesolver.sets.pattern import Pattern
 from sizesolver.sets.region import Point, Region
 from sizesolver.sets.tried import between, complement, describe_tried, limit_of
-from sizesolver.sets.wording import describe_line, describe_region
+from sizesolver.sets.wording import describe_line
 from sizesolver.solver import counting, listing, search
+from sizesolver.solver.outline import Outline, outline
 from sizesolver.solver.solver import Solver
 
 SizeOrSizes = Any  # an int for one name, a tuple for several
@@ -160,12 +161,9 @@ class SizeSet(Reported):
         return f"<SizeSet {', '.join(self.names)}: {self}>"
 
     def _report(self) -> Report:
-        if len(self.names) == 1:
-            text = describe_line(self.region.axis(self.names[0]))
-        else:
-            text = "; or ".join(describe_region(self.region)) or "no size"
+        drawn = outline(self.region, None if self.limit is None else self.tried)
         known = "" if self.limit is None else f" (checked {describe_tried(self.tried)})"
-        table = block_table(self.region, [text + known], known)
+        table = block_table(drawn, [drawn.text(named=False) + known], known)
         return Report([table], "unsure" if known else "plain")
 
     def to_dict(self) -> dict[str, Any]:
@@ -217,16 +215,18 @@ class SizeSet(Reported):
         return Region.union(self.names, points)
 
 
-def block_table(region: Region, sentences: list[str], remark: str = "") -> Table:
+def block_table(drawn: Outline, sentences: list[str], remark: str = "") -> Table:
     """One row for each block, and one column for each name."""
-    blocks, where = list(region.boxes()), region.related
-    header = [Phrase(Symbol(name)) for name in region.names] + [Phrase("where")] * where
+    blocks = [box for block in drawn.blocks for box in block.boxes()]
+    where = any(block.related for block in drawn.blocks)
+    header = [Phrase(Symbol(name)) for name in drawn.names] + [Phrase("where")] * where
     rows = [
         [*map(describe_line, box)] + [joined(", ", sorted(relations, key=formula))] * where
         for relations, box in blocks[:_MOST_ROWS]
     ]
     more = f"... and {len(blocks) - len(rows)} more" * (len(blocks) > len(rows))
-    return Table(header, rows, sentences=sentences, caption=more + remark)
+    but = f"except {'; or '.join(drawn.exceptions())}" if drawn.holes else ""
+    return Table(header, rows, sentences=sentences, caption=more + but + remark)
 
 
 def _renamed(region: Region, names: tuple[str, ...]) -> Region:

@@ -75,7 +75,7 @@ def test_the_whole_diagnosis_of_a_skip_connection():
         "      pool  max_pool2d         12 -> 6",
         "      up.0  conv_transpose2d    6 -> 12",
         "      up.1  conv_transpose2d   12 -> 24",
-        "rule: this op needs 4*floor(H/16) = floor(H/4)",
+        "rule: this op needs H % 16 <= 3",
         "      the whole model takes 1,3,H,W for H, W = multiples of 16 (proved)",
         "help: pad to 1,3,112,112: F.pad(x, (0, 12, 0, 12))",
         "      or crop to 1,3,96,96: x[:, :, :96, :96]",

@@ -170,7 +170,7 @@ def test_a_bad_where_names_its_cause(where, cause):
 def test_an_empty_answer_names_the_conflict():
     answer = solve("Conv2d(1,1,3), Conv2d(1,1,9)", where=["H % 2 == 0", "H <= 8"])
     assert [(r.site.module, r.text) for r in answer.reasons] == [
-        ("1", "H - 2 >= 9"),
+        ("1", "H >= 11"),
         ("", "H <= 8"),
     ]
 

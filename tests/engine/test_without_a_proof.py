@@ -117,7 +117,7 @@ def test_ordinary_sizes_and_their_surroundings_are_decided(images):
     for size in [(512, 512), (480, 640), (224, 224), (256, 256), (511, 514), (12, 8), (12, 9)]:
         assert (size in images.sizes) == runs(opaque, 1, 1, *size)
     lines = str(images).splitlines()
-    assert lines[0].startswith("of the sizes tried, H = multiples of 4 with W = multiples of 4")
+    assert lines[0].startswith("of the sizes tried, H, W = multiples of 4")
     assert "H, W up to 12, and at 224x224, 256x256, 480x640, (510..514)x(510..514);" in lines[-1]
 
 
@@ -185,7 +185,7 @@ def test_a_set_pickled_with_only_a_limit():
     sizes = SizeSet(Region.up_to(("L",), 5))
     sizes.limit = 8
     sizes = pickle.loads(pickle.dumps(sizes))
-    assert (7 in sizes, str(sizes)) == (False, "1..5 (checked up to 8)")
+    assert (7 in sizes, str(sizes)) == (False, "of the sizes tried, 1..5 (checked up to 8)")
     with pytest.raises(UndecidedError):
         _ = 9 in sizes
 

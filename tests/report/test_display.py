@@ -83,7 +83,7 @@ def test_a_diagnosis():
     diagnosis = check("unet", "1,3,100,100")
     assert ["pool", "max_pool2d", "25", "12"] in [row[:4] for row in rows(diagnosis)]
     assert "F.pad(x, (0, 12, 0, 12))" in map(words, page(diagnosis).iter("code"))
-    assert r"this op needs $4 \cdot \left\lfloor" in words(page(diagnosis))
+    assert r"this op needs $H \bmod 16 \le 3$" in words(page(diagnosis))
     assert "torch.cat" in words(page(diagnosis).find("pre"))
     assert words(page(check("lenet", "1,1,32,32"))).startswith("ok")
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from sizesolver.algebra.bounds import trend
 from sizesolver.algebra.evaluate import evaluate
 from sizesolver.algebra.expr import Expr, Symbol
-from sizesolver.algebra.printing import formula, to_sympy
+from sizesolver.algebra.printing import formula, shortened, to_sympy
 from sizesolver.commands.solve.verdict import Verdict
 from sizesolver.engine.engine import Obstacle
 from sizesolver.engine.layers import layers_of
@@ -80,8 +80,8 @@ class Derivation(Reported):
             sections[title] = [(place, " by ".join(values)) for place, values in chain]
         pieces: list[Piece] = []
         for title, rows in sections.items():
-            if rows:
-                pieces += [Phrase(title, style="label"), Table((), rows, gaps=("  ", "   "))]
+            if short := [(place, shortened(text)) for place, text in rows]:
+                pieces += [Phrase(title, style="label"), Table((), short, gaps=("  ", "   "))]
         return Report([*pieces, *(Labelled("note", [note]) for note in self.notes)])
 
 

@@ -1,65 +1,104 @@
 """An answer in words, and as plain data."""
 
+import textwrap
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
 from typing import Any
 
+from sizesolver.algebra.printing import GAP, formula, shortened
+from sizesolver.commands.solve.reasons import Reason
 from sizesolver.commands.solve.verdict import Verdict
 from sizesolver.errors import UndecidedError
 from sizesolver.ir.records import Site
-from sizesolver.report.pieces import Labelled, Phrase, Piece, Report, Style, headline
-from sizesolver.sets.tried import continued, describe_tried, unlimited_names
-from sizesolver.sets.wording import describe_points, describe_region
+from sizesolver.report.pieces import Labelled, Phrase, Piece, Report, Style, Table, headline
+from sizesolver.report.text import as_text
+from sizesolver.sets.tried import describe_tried, unlimited_names
+from sizesolver.sets.wording import describe_points
 from sizesolver.solver import listing, search
+from sizesolver.solver.outline import outline
 from sizesolver.solver.size_set import SizeSet, block_table
 
 _MOST_BLOCKS = 20
 _MOST_REASONS = 8
-_LONGEST_FORMULA = 160
+_SCREEN = 160
+_BESIDE_LABEL = _SCREEN - Report([]).margin
 
 
 def report(answer: Verdict) -> Report:
-    remarks = [Labelled("note", [note]) for note in notes(answer)]
+    sets_and_reasons = [*_sizes(answer), *_reasons(answer)]
+    remarks = list(notes(answer))
+    if GAP in as_text(Report(sets_and_reasons)):
+        remarks.append(f"{GAP.strip()} shortens a formula or a message; --json has the whole")
+    noted = [Labelled("note", _wrapped(note, _BESIDE_LABEL)) for note in remarks]
+    standing = [line for sentence in _standing(answer) for line in _wrapped(sentence)]
     tone: Style = "unsure" if not answer.exact else "good" if answer.sizes.region else "bad"
-    return Report([*_sizes(answer), *_reasons(answer), *remarks, *_standing(answer)], tone)
+    return Report([*sets_and_reasons, *noted, *standing], tone)
+
+
+def _wrapped(text: str, width: int = _SCREEN) -> list[str]:
+    """A line that fits keeps its styles and formulas."""
+    if len(text) <= width:
+        return [text]
+    return textwrap.wrap(text, width, subsequent_indent="    ", break_on_hyphens=False)
 
 
 def _sizes(answer: Verdict) -> Iterator[Piece]:
     count = count_of(answer.sizes)
     context = f"{count:,} size{'s' * (count > 1)}; " if count else ""
     context += f"input {answer.scope[0]}{', assumed' * answer.shape_assumed}; {answer.mode} mode"
-    region, among = answer.sizes.region, ""
-    if not answer.exact:
-        tried = answer.runs.tried & answer.question.open_sizes(answer.names)
-        if region and not search.pruned(tried - region):
-            yield headline("every size tried works", context)
-            return
-        region, among = continued(region, answer.runs.tried), "of the sizes tried, "
-    blocks = describe_region(region)
-    if not blocks:
-        yield headline("no size works" if answer.exact else "no size tried works", context, "bad")
-    elif len(blocks) == 1:
-        yield headline(among + blocks[0], context)
+    region, tried = answer.sizes.region, answer.runs.tried
+    if not region:
+        yield from _headline(f"no size{' tried' * (not answer.exact)} works", context, "bad")
+        return
+    if not answer.exact and not search.pruned(
+        (tried & answer.question.open_sizes(answer.names)) - region
+    ):
+        yield from _headline("every size tried works", context)
+        return
+    drawn = outline(region, None if answer.exact else tried)
+    blocks = drawn.alternatives()
+    if len(blocks) > 1:
+        claim = f"{drawn.scope}{', '.join(answer.names)} in one of {len(blocks)} blocks"
+        yield from _headline(claim, context)
+        yield block_table(drawn, _listed(blocks))
+    elif len(drawn.holes) > 1 and len(headline(drawn.text(), context)) > _SCREEN:
+        yield from _headline(f"{drawn.scope}{blocks[0]}, except these", context)
+        yield Table((), (), sentences=_listed(drawn.exceptions()))
     else:
-        yield headline(f"{among}{', '.join(answer.names)} in one of {len(blocks)} blocks", context)
-        if (hidden := len(blocks) - _MOST_BLOCKS) > 0:
-            blocks[_MOST_BLOCKS:] = [f"... and {hidden} more (--json lists all)"]
-        yield block_table(region, [f"  {block}" for block in blocks])
+        yield from _headline(drawn.text(), context)
+
+
+def _headline(claim: str, context: str, style: Style = "strong") -> list[str]:
+    if len(whole := headline(claim, context, style)) <= _SCREEN:
+        return [whole]
+    below = [Phrase(line, style="faint") for line in _wrapped(f"({context})")]
+    return [*(Phrase(line, style=style) for line in _wrapped(claim)), *below]
+
+
+def _listed(blocks: list[str]) -> list[str]:
+    if (hidden := len(blocks) - _MOST_BLOCKS) > 0:
+        blocks = [*blocks[:_MOST_BLOCKS], f"... and {hidden} more (--json lists all)"]
+    return [line for block in blocks for line in _wrapped(f"  {block}")]
 
 
 def _reasons(answer: Verdict) -> Iterator[Labelled]:
     shown = answer.reasons[-_MOST_REASONS:]
     first = "because" if answer.sizes.region or len(shown) < 2 else "conflict"
     for index, reason in enumerate(shown):
-        site = reason.site
-        text = reason.text if len(reason.text) <= _LONGEST_FORMULA else "a long formula must hold"
-        place = f"   at {site}" if site.module or site.source else f"   ({site})"
-        raised = f": {reason.words}" if site.op == "raise" and reason.words != text else ""
-        line = Phrase(text, Phrase(place, raised, style="faint"))
-        yield Labelled("and" if index else first, [line])
+        yield Labelled("and" if index else first, _reason_lines(reason))
     if hidden := len(answer.reasons) - len(shown):
         yield Labelled("and", [f"{hidden} more (--json lists all)"])
+
+
+def _reason_lines(reason: Reason) -> list[str]:
+    site, text = reason.site, shortened(reason.text, _BESIDE_LABEL)
+    place = f"at {site}" if site.module or site.source else f"({site})"
+    if reason.quoted and reason.words and reason.words != reason.text:
+        place += f": {reason.words}"
+    if len(line := Phrase(text, Phrase("   ", place, style="faint"))) <= _BESIDE_LABEL:
+        return [line]
+    return [text, Phrase("  ", shortened(place, _BESIDE_LABEL - 2), style="faint")]
 
 
 def count_of(sizes: SizeSet) -> int | None:
@@ -78,8 +117,7 @@ def notes(answer: Verdict) -> Iterator[str]:
             verb = "run" if first[1:] else "runs"
             yield f"{examples} {verb} only by spilling the batch, at {selection.spill_site}"
     for width, sizes in answer.nearest_widths.items():
-        blocks = describe_region(sizes.region)
-        yield f"width {width} can be had, with {blocks[0]}" + (", and others" if blocks[1:] else "")
+        yield f"width {width} can be had, with {outline(sizes.region).brief()}"
     yield from _nearest_values(answer)
     if selection.flattens and selection.sizes - selection.runs:
         flatten = selection.flattens[0]
@@ -102,8 +140,7 @@ def _nearest_values(answer: Verdict) -> Iterator[str]:
             others = " and ".join(f"{value:,}" for value in values)
             yield f"{subject} cannot be {wanted:,}; {others} can be had"
             for value, sizes in values.items() if subject not in answer.names else ():
-                first, *more = describe_region(sizes.region)
-                yield f"{value:,} comes from {first}{', and others' * bool(more)}"
+                yield f"{value:,} comes from {outline(sizes.region).brief()}"
 
 
 def _standing(answer: Verdict) -> Iterator[str]:
@@ -159,7 +196,8 @@ def as_data(answer: Verdict) -> dict[str, Any]:
         "runs": answer.runs.to_dict(),
         "spilled": answer.spilled.to_dict(),
         "reasons": [
-            {"condition": str(reason.text), "words": reason.words, **site_data(reason.site)}
+            {"condition": str(reason.text), "formula": formula(reason.condition)}
+            | {"words": reason.words, **site_data(reason.site)}
             for reason in answer.reasons
         ],
         "nearest_widths": [

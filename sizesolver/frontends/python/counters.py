@@ -52,4 +52,4 @@ def _assign(frame: FrameType, name: str, value: Any) -> None:
     if sys.version_info < (3, 13):  # there, `f_locals` is a copy
         ctypes.pythonapi.PyFrame_LocalsToFast(ctypes.py_object(frame), ctypes.c_int(0))
     if frame.f_locals[name] is not value:
-        raise current().untraceable(f"a loop counts in {name}")
+        raise current().untraceable(f"the counter {name} of a loop cannot be followed")

@@ -292,7 +292,7 @@ class Run(PythonTracing):
         if low == high:
             return int(low)
         if is_arbitrary(value):
-            raise self.untraceable("a count or a turn is used as a plain number")
+            raise self.untraceable("Python needs the value of a loop's index or of the data")
         points = search.samples(self.region)
         if not points and self.limited and (point := search.member(self.region)):
             points = [dict(zip(self.region.names, point, strict=True))]  # relations hid it
@@ -353,7 +353,7 @@ class Run(PythonTracing):
             certain &= all(a.reach is Reach.ALL for a in arbitrary.arbitraries_in(condition))
             self.require(found[0], reason, found[1], axis, certain, concern)
         if not self.holds(condition):
-            raise self.untraceable("an op may fail for some counts or turns")
+            raise self.untraceable("an op may fail for some data, or at some index of a loop")
 
     def _branch_on_arbitrary(self, condition: Any) -> bool:
         """Where the test is open, follow both outcomes for all sizes, as for one on the data."""
@@ -363,7 +363,7 @@ class Run(PythonTracing):
                 if arbitrary.always(self.region, side, facts):
                     return outcome
         if len(self.facts) >= _MOST_FACTS:
-            raise self.untraceable("counts or turns are tested too often")
+            raise self.untraceable("the code keeps testing a loop's index or the data")
         self._join_paths_sooner()
         self.lessons.data_test, self.after_data_test = self.site(""), False
         if not arbitrary.follows_from_sizes(condition):
@@ -371,7 +371,7 @@ class Run(PythonTracing):
         elif (guessed := self.guess(2)) is not None:  # at some sizes, only one side comes about
             side = guessed
         else:
-            raise self.untraceable("a turn or a value computed from sizes is tested")
+            raise self.untraceable("the code tests a loop's index or a value made from sizes")
         fact: Any = negate(condition) if side else condition
         self.facts += (fact,)
         return not side

@@ -103,6 +103,19 @@ def test_model_text_gives_the_arguments_and_its_file_runs_once(tmp_path, capsys)
     assert capsys.readouterr().err.count("loaded") == 1
 
 
+def test_an_argument_that_a_factory_hands_on(tmp_path):
+    file = tmp_path / "net.py"
+    file.write_text(
+        "from torch import nn\n"
+        "class Net(nn.Sequential):\n"
+        "    def __init__(self, side):\n"
+        "        super().__init__(nn.Flatten(), nn.Linear(side * side, 2))\n"
+        "def small(**options):\n"
+        "    return Net(**{'side': 28} | options)\n"
+    )
+    assert "side=32 (was 28)" in advice(f"{file}:small", "1,1,32,32")
+
+
 def test_a_large_model_is_built_without_weights():
     models = pytest.importorskip("torchvision.models")
     with torch.device("meta"):

@@ -6,11 +6,13 @@ import copy
 import inspect
 import itertools
 import math
+import sys
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
+from types import FrameType
 from typing import Any, NoReturn
 
 import torch
@@ -58,8 +60,7 @@ class Recipe:
         parameters = parameters_of(self.call.factory)
         values = {p.name: p.default for p in parameters if p.default is not p.empty}
         if any(p.kind is p.VAR_KEYWORD for p in parameters):  # they are handed on to the class
-            inner = parameters_of(type(self.model))
-            values = {p.name: p.default for p in inner} | _kept(self.model, inner) | values
+            values = self._class_arguments() | values
         bound = self._bound(self.call)
         for parameter in bound.signature.parameters.values():
             if parameter.name in bound.arguments:
@@ -91,6 +92,25 @@ class Recipe:
         for path, module in made.named_modules():
             module.training = modes.get(path, self.model.training)
         return made
+
+    def _class_arguments(self) -> dict[str, Any]:
+        """What the factory gives the model's class. If the model has not kept it, watch a call."""
+        parameters = parameters_of(type(self.model))
+        values = {p.name: p.default for p in parameters} | _kept(self.model, parameters)
+        code = getattr(type(self.model).__init__, "__code__", None)
+
+        def watch(frame: FrameType, event: str, _arg: Any) -> None:
+            if event == "call" and frame.f_code is code:
+                sys.setprofile(None)
+                values.update({name: frame.f_locals.get(name) for name in values})
+
+        if any(values[p.name] is p.empty for p in required(parameters)) and not sys.getprofile():
+            sys.setprofile(watch)
+            try:
+                self.build({})
+            finally:
+                sys.setprofile(None)
+        return values
 
     @staticmethod
     def _bound(call: Construction) -> inspect.BoundArguments:

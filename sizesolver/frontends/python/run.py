@@ -18,7 +18,7 @@ from sizesolver.algebra.expr import Arbitrary, Condition, Dim, Expr, Reach, is_a
 from sizesolver.algebra.logic import Truth, either, eq, negate
 from sizesolver.algebra.ratio import Ratio
 from sizesolver.algebra.recipes import is_logarithm
-from sizesolver.frontends.python import frames, loops, text
+from sizesolver.frontends.python import arbitraries, frames, loops, text
 from sizesolver.frontends.python.guesses import Chance
 from sizesolver.frontends.python.isolation import Isolation
 from sizesolver.frontends.python.lessons import Lessons
@@ -41,7 +41,6 @@ _MOST_DATA_TESTS = 200
 _MOST_PARTINGS = 32  # on one path, between merges
 _MOST_OUTCOMES = 64  # of one guess
 _MOST_GUESSES = 6  # on one path, between merges
-_MOST_FACTS = 12  # tests of arbitrary integers, on one path
 _MOST_CHOICES = 128  # ways that data and draws can fall, within one module at one size
 
 
@@ -160,7 +159,7 @@ class Run(PythonTracing):
         point = next(iter(search.samples(self.region)), dict.fromkeys(self.region.names, 1))
         return evaluate(value.recipe if isinstance(value, Ratio) else value, point)
 
-    def _restrict(self, condition: Truth) -> Region:
+    def narrowed(self, condition: Truth) -> Region:
         try:
             return self.solver.restrict(self.region, condition)
         except TooIntricate as error:
@@ -186,10 +185,14 @@ class Run(PythonTracing):
         concern: Concern,
     ) -> None:
         if is_arbitrary(condition):
-            return self._require_of_all(condition, reason, values, axis, certain, concern)
-        kept = self._restrict(condition)
+            needed, shown, is_certain = arbitraries.needs_of_sizes(self, condition, values)
+            self.require(needed, reason, shown, axis, certain and is_certain, concern)
+            if not self.holds(condition):
+                raise self.untraceable("an op may fail for some data, or at some index of a loop")
+            return
+        kept = self.narrowed(condition)
         if kept is self.region:
-            return None
+            return
         lost = self.solver.outside(self.region, kept)
         cut = Cut(
             condition, reason, values, self.site(), lost, axis, certain, self.step, concern=concern
@@ -203,7 +206,6 @@ class Run(PythonTracing):
         else:
             self._lose(cut)
         self.region = kept
-        return None
 
     def branch(self, condition: Truth) -> bool:
         if isinstance(condition, bool):
@@ -211,7 +213,7 @@ class Run(PythonTracing):
         if is_opaque(condition) and frames.may_take_extreme():
             self.leaving_symbols()
         if is_arbitrary(condition):
-            return self._branch_on_arbitrary(condition)
+            return arbitraries.branch(self, condition)
         try:
             kept = self.solver.restrict(self.region, condition)
         except TooIntricate as error:
@@ -247,7 +249,7 @@ class Run(PythonTracing):
         if not from_data and self.lessons.data_tests_disagree:
             self.wants_values()
         self.lessons.data_test = self.site("")
-        outcome = bool(self._choose(2, drawn=False))
+        outcome = bool(self.take_chance(2, drawn=False))
         self.after_data_test = from_data
         return outcome
 
@@ -255,7 +257,7 @@ class Run(PythonTracing):
         """Follow each of so many ways for a draw to fall; a size has to work in all."""
         if count > _MOST_CHOICES:
             raise self.untraceable("a random draw has too many values to follow")
-        return self._choose(count, drawn=True)
+        return self.take_chance(count, drawn=True)
 
     def guess(self, count: int) -> int | None:
         if not self.lessons.may_guess or count > _MOST_OUTCOMES:
@@ -263,7 +265,7 @@ class Run(PythonTracing):
         if sum(chance.guessed > 0 for chance, _ in self.data_choices) > _MOST_GUESSES:
             self.lessons.stop_guessing()
         self.lessons.guesses.any_made, self.after_data_test = True, False
-        return self._choose(count, drawn=False, guessed=count)
+        return self.take_chance(count, drawn=False, guessed=count)
 
     def _visit(self) -> tuple[Any, ...]:
         """Tells this point of the path from all others, in the same way on each attempt."""
@@ -272,7 +274,7 @@ class Run(PythonTracing):
         calls = [(inner.path, outer.visits[inner.path]) for outer, inner in pairwise(self.scopes)]
         return (*calls, *spot, self.scopes[-1].visits[spot])
 
-    def _choose(self, count: int, *, drawn: bool, guessed: int = 0) -> int:
+    def take_chance(self, count: int, *, drawn: bool, guessed: int = 0) -> int:
         self.choices += 1
         chance = Chance(self._visit(), drawn, guessed)
         outcome = dict(self.data_choices).get(chance)
@@ -302,7 +304,7 @@ class Run(PythonTracing):
             site = self.site("" if reason else None)
             reason = reason or "the number of results depends on a size"
             raise NeedsLimit(f"{reason}, at {site}", self._open_names(value))
-        kept = self._restrict(eq(value, number))
+        kept = self.narrowed(eq(value, number))
         if any(map(is_logarithm, subexpressions(value))):
             self.lessons.logarithm = self.site("")
         if rest := self.solver.outside(self.region, kept):
@@ -335,54 +337,6 @@ class Run(PythonTracing):
         """A turn that stands for others shows nothing unless it comes to its end."""
         if self.open_loops:
             raise self.lessons.unroll_further(self.open_loops[-1])
-
-    def _require_of_all(
-        self,
-        condition: Any,
-        reason: str,
-        values: Any,
-        axis: int | None,
-        certain: bool,
-        concern: Concern,
-    ) -> None:
-        """Cut the sizes that fail at an end of the range, if that is all that fails."""
-        if self.holds(condition):
-            return
-        found = None if self.facts or frames.inside_try() else arbitrary.at_ends(condition, values)
-        if found and self._restrict(found[0]):
-            certain &= all(a.reach is Reach.ALL for a in arbitrary.arbitraries_in(condition))
-            self.require(found[0], reason, found[1], axis, certain, concern)
-        if not self.holds(condition):
-            raise self.untraceable("an op may fail for some data, or at some index of a loop")
-
-    def _branch_on_arbitrary(self, condition: Any) -> bool:
-        """Where the test is open, follow both outcomes for all sizes, as for one on the data."""
-        for facts in dict.fromkeys([(), self.facts]):
-            self.choices += bool(facts)
-            for outcome, side in ((True, condition), (False, negate(condition))):
-                if arbitrary.always(self.region, side, facts):
-                    return outcome
-        if len(self.facts) >= _MOST_FACTS:
-            raise self.untraceable("the code keeps testing a loop's index or the data")
-        self._join_paths_sooner()
-        self.lessons.data_test, self.after_data_test = self.site(""), False
-        if not arbitrary.follows_from_sizes(condition):
-            side = self._choose(2, drawn=False)
-        elif (guessed := self.guess(2)) is not None:  # at some sizes, only one side comes about
-            side = guessed
-        else:
-            raise self.untraceable("the code tests a loop's index or a value made from sizes")
-        fact: Any = negate(condition) if side else condition
-        self.facts += (fact,)
-        return not side
-
-    def _join_paths_sooner(self) -> None:
-        """A helper such as `batched_nms` takes several paths to one kind of result."""
-        code, caller = frames.helper_in_progress() or (None, None)
-        if code and caller and frames.name_of(code) not in self.lessons.forking_code:
-            self.lessons.forking_code.add(frames.name_of(code))
-            self.lessons.subject.swaps.request(caller)
-            raise Restart
 
     # Failures
 

@@ -65,6 +65,12 @@ class Mirror(nn.Module):
         return F.pad(x, (0, -x.shape[-1] % 16), mode="reflect")
 
 
+class Windows(nn.Module):
+    def forward(self, x):
+        n, c, h, w = x.shape
+        return x.view(n, c, h // 2, 2, h // 2, 2).mean((3, 5)) / w
+
+
 class Table(nn.Module):
     def __init__(self, seq_len=8):
         super().__init__()
@@ -85,7 +91,12 @@ class Segment(nn.Module):
 
 def test_the_number_that_ties_a_model_to_a_size_is_named():
     assert "seq_len=20 (was 8)" in help_of(check(Table(), "1,1,20"))[0]
-    assert "segment = 80 (was 40)" in help_of(check(Segment(), "1,1,80"))[0]
+    assert edits_of(check(Segment(), "1,1,80").changes[0]) == ["self.segment = 80"]
+
+
+def test_a_flattened_sequence_gets_its_width_too():
+    first = help_of(check("Linear(4,8), Flatten(), Linear(80,2)", "2,20,4"))[0]
+    assert first.endswith("20x8 = 160: Linear(80, 2) becomes Linear(160, 2) (layer 2)")
 
 
 def test_a_flatten_gets_its_width_then_pooling_then_what_keeps_the_weights():
@@ -224,6 +235,7 @@ def test_a_repair_that_serves_the_neighbouring_sizes_is_preferred():
             "1,1,52",
             "x = F.interpolate(x, size=[round(side * (120 / x.size(2))) for side in x.shape[2:]])",
         ),
+        (Windows(), "1,1,4,6", "return x.view(n, c, h // 2, 2, w // 2, 2).mean((3, 5)) / w"),
         (Mirror(), "1,1,4", 'return F.pad(x, (0, -x.shape[-1] % 16), mode="replicate")'),
     ],
 )
@@ -231,6 +243,28 @@ def test_a_slip_in_one_line(model, shape, line):
     assert edits_of(check(model, shape).changes[0]) == [line]
 
 
+def test_unpooling_is_told_to_take_the_size():
+    def unpooled(x, **size):
+        return x + F.max_unpool1d(*F.max_pool1d(x, 2, return_indices=True), 2, **size)
+
+    def twice(x):
+        first, outer = F.max_pool1d(x, 2, return_indices=True)
+        inner = F.max_unpool1d(*F.max_pool1d(first, 2, return_indices=True), 2)
+        return F.max_unpool1d(inner, outer, 2)
+
+    assert "unpool" in kinds_of(check(twice, "1,1,10").notes)
+    assert check(lambda x: unpooled(x, output_size=x.shape), "1,1,5").ok
+
+
+def test_a_lone_failing_size_points_at_rounding():
+    def forward(x):
+        if int(x.shape[-1] * (1 / 49)) != int(round(x.shape[-1] / 49, 7)):
+            raise ValueError("the counts differ")
+        return x
+
+    assert "rounding" in kinds_of(check(forward, "1,1,49").notes)
+
+
 def test_the_sizes_that_the_output_keeps_are_named():
     (note,) = check("autoencoder", "1,3,30,32").notes
-    assert "it keeps 1,3,32,32" in note.text
+    assert note.text.endswith("multiples of 4 (proved), as in 1,3,32,32")

@@ -54,19 +54,21 @@ def prove(call: NamedCall, question: Question | None = None) -> Alternatives:
     return Alternatives(call, found.selection)
 
 
-def survey(attempt: Attempt, *, share: float = 1.0) -> Alternatives:
+def survey(attempt: Attempt, *, share: float = 1.0, larger_only: bool = False) -> Alternatives:
     """What is known about other sizes. Without a proof, trials take `share` of the budget."""
     call, seconds = attempt.call, share * attempt.call.engine.budget.seconds
+    directions = (True,) if larger_only else (True, False)
     sizes = [call.values[name] for name in attempt.involved]
     if len(set(sizes)) < len(sizes):  # where axes are coupled, a square input should stay square
         square = replace(call, square=True)
-        alternatives = _survey(replace(attempt, call=square, point=square.point), seconds / 2)
+        squared = replace(attempt, call=square, point=square.point)
+        alternatives = _survey(squared, seconds / 2, directions)
         if alternatives.found:
             return alternatives
-    return _survey(attempt, seconds)
+    return _survey(attempt, seconds, directions)
 
 
-def _survey(attempt: Attempt, seconds: float) -> Alternatives:
+def _survey(attempt: Attempt, seconds: float, directions: tuple[bool, ...]) -> Alternatives:
     call = attempt.call
     alternatives = prove(call) if attempt.trace else Alternatives(call, None, attempt.obstacle)
     if (proof := alternatives.proof) is not None:
@@ -81,7 +83,7 @@ def _survey(attempt: Attempt, seconds: float) -> Alternatives:
                 alternatives.found = {point: point in ran for point in points}
                 return alternatives
             alternatives = Alternatives(call, None, "torch and the trace disagree")
-    for upward in (True, False):
+    for upward in directions:
         found = _Search(attempt, seconds / 2, upward).run()
         if found is not None and found.confirmed().ok:
             alternatives.found[found.point] = found.run is not None

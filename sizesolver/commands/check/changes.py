@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from itertools import product
+from typing import Any
 
 from torch import nn
 
@@ -54,7 +55,8 @@ def changes_for(attempt: Attempt, diagnosis: Diagnosis) -> tuple[Change, ...]:
     for search in (finder.arguments, finder.attributes):
         if not found:
             add(search)
-    if not found or finder.has_head:
+    needs_a_batch = any(each.action == "batch" for each in diagnosis.suggestions)
+    if (not found or finder.has_head) and not needs_a_batch:
         add(finder.fit)
         add(finder.paddings)
     return tuple(sorted(found, key=lambda change: not change.leads))
@@ -64,7 +66,7 @@ class _Finder:
     def __init__(self, attempt: Attempt, diagnosis: Diagnosis) -> None:
         self.attempt, self.diagnosis = attempt, diagnosis
         self.subject = attempt.call.model
-        self.model: nn.Module = self.subject.model
+        self.model: Any = self.subject.model
         self.has_head = False  # whether a flatten's width is the cause
 
     def _repair(self, seconds: float) -> Repair:
@@ -93,7 +95,7 @@ class _Finder:
             return
         repair = self._repair(math.inf)
         for solution in filter(None, repair.widened()):
-            maps = repair.head.dims[1:] if repair.head else ()
+            maps = self._flattened()
             paths = [name.rpartition(".")[0] for name in solution.before]
             self.has_head = len(maps) > 1 and math.prod(maps) in solution.values()
             if not self.has_head and self.diagnosis.layer not in paths:
@@ -102,24 +104,34 @@ class _Finder:
             if self.has_head:
                 text = f"use the flatten's real width, {'x'.join(map(str, maps))}"
                 text += f" = {math.prod(maps)}"
-            leads = self.has_head or not self.diagnosis.suggestions
-            yield self._width_change(Change("width", text, leads=leads), solution)
+            change = self._width_change(Change("width", text, leads=True), solution)
+            # Channels are better put right in the input, if that is easy or the layer a library's.
+            is_easy = any(each.code for each in self.diagnosis.suggestions)
+            stays = self.diagnosis.kind == "channels" and (is_easy or not change.lines)
+            yield replace(change, leads=not stays)
         for solution in repair.pooled() if self.has_head else ():
-            text = "average each channel instead of flattening"
+            text = "use global average pooling in place of the flatten"
             yield self._width_change(Change("pooling", text, leads=True), solution)
+
+    def _flattened(self) -> tuple[int, ...]:
+        """The sizes of one sample before the last flatten."""
+        attempt = self.attempt
+        sites = [flatten.site for flatten in attempt.trace.flattens[-1:]] if attempt.trace else []
+        steps = [step for step in attempt.steps_begun if step.site in sites and step.inputs]
+        return attempt.sizes(steps[-1].inputs[0])[1:] if steps else ()
 
     def _width_change(self, change: Change, solution: Solution) -> Change:
         rebuilt, lines = [], []
         for name in solution.before:
             path, _, setting = name.rpartition(".")
             old, new = (model.get_submodule(path) for model in (self.model, solution.outline))
+            line = construction_line(self.model, path, setting, getattr(new, setting))
             if setting in layers.sized_by(old):
-                place = f" (layer {path})" if path else ""
-                line = construction_line(self.model, path, setting, getattr(new, setting))
-                rebuilt.append(f"{_spelt(old)} becomes {_spelt(new)}{'' if line else place}")
-                lines += [line] if line else []
-            else:
-                lines.append(f"set {name} = {solution[name]} (was {solution.before[name]})")
+                place = f" (layer {path})" if path and not line else ""
+                rebuilt.append(f"{_spelt(old)} becomes {_spelt(new)}{place}")
+            elif line is None:
+                line = f"set {name} = {solution[name]} (was {solution.before[name]})"
+            lines += [line] if line else []
         text = f"{change.text}: {', and '.join(rebuilt)}" if rebuilt else change.text
         return replace(change, text=text, lines=(*lines, *solution.notes))
 
@@ -146,8 +158,9 @@ class _Finder:
                 edited, value = copy_of(self.model, shared=True), min(given)
                 setattr(edited.get_submodule(path), name, value)
                 if self._runs(edited, self.subject.specs):
-                    text = f"set {joined(path, name)} = {value} (was {now}), which holds the size"
-                    yield Change("argument", f"{text}: keeps all weights", leads=True)
+                    text = f"set {joined(path, name)} = {value} (was {now}): keeps all weights"
+                    line = construction_line(self.model, path, name, value)
+                    yield Change("argument", text, (line,) if line else (), leads=True)
                     return
 
     def fit(self) -> Iterator[Change]:
@@ -188,7 +201,8 @@ class _Finder:
         if not solution:
             return
         remarks = ["all weights still load, but the results change", *solution.notes]
-        if suggestions and not leads and not self._runs(solution.outline, suggestions[0].inputs):
+        may_break = suggestions and not leads and not self.has_head
+        if may_break and not self._runs(solution.outline, suggestions[0].inputs):
             remarks.append(f"{shapes_text(suggestions[0].inputs)} then fails")
         edits = [f"{n} = {value} (was {solution.before[n]})" for n, value in solution.items()]
         purpose = "change how the model pads:" if leads else "for a trained checkpoint, set"

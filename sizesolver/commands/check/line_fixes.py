@@ -1,7 +1,9 @@
 """Slips in one line of `forward` that have one well-known fix."""
 
 import ast
+import re
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import NamedTuple
 
 from torch import nn
@@ -10,6 +12,8 @@ from sizesolver.commands.check.attempt import Attempt
 from sizesolver.commands.check.batches import Squeeze
 from sizesolver.commands.check.chain import float_error
 from sizesolver.commands.design.source_lines import Call
+from sizesolver.ir.ops import Role
+from sizesolver.rules.api import names_with
 
 
 class LineFix(NamedTuple):
@@ -39,6 +43,29 @@ def line_fixes(model: nn.Module, attempt: Attempt, squeeze: Squeeze | None) -> I
             if isinstance(node, ast.Constant) and node.value == "reflect":
                 words = "repeat the edge, since a mirror cannot add as much as the tensor holds"
                 yield LineFix(words, call, node, '"replicate"')
+        if attempt.failure.site.op in names_with(Role.RESHAPE):
+            yield from _other_side(call)
+
+
+def _other_side(call: Call) -> Iterator[LineFix]:
+    """`view(n, h, h)` after `h, w = ...`, which only a square input gets past."""
+    used = {node.id for node in ast.walk(call.node) if isinstance(node, ast.Name)}
+    first_line = call.function.__code__.co_firstlineno
+    partners = {
+        one.id: other.id
+        for node in ast.walk(ast.parse(call.text))
+        if isinstance(node, ast.Tuple) and isinstance(node.ctx, ast.Store)
+        if first_line <= node.lineno < call.node.lineno
+        for one, other in pairwise(node.elts)
+        if isinstance(one, ast.Name) and isinstance(other, ast.Name)
+        if other.id not in used and other.id != "_"
+    }
+    texts = [ast.unparse(argument) for argument in call.node.args]
+    for index, text in enumerate(texts):
+        for name, partner in partners.items() if text in texts[:index] else ():
+            if (new := re.sub(rf"(?<![\w.]){name}\b", partner, text)) != text:
+                words = f"{text} is written twice, and the second should probably be {new}"
+                yield LineFix(words, call, call.node.args[index], new)
 
 
 def _rounded(call: Call) -> Iterator[LineFix]:

@@ -1,6 +1,7 @@
 """What deserves a word about a size that runs."""
 
 import math
+import operator
 import re
 from collections.abc import Iterator
 from contextlib import suppress
@@ -10,7 +11,7 @@ import torch
 
 from sizesolver.algebra.expr import Expr
 from sizesolver.commands.check.advice import shapes_text
-from sizesolver.commands.check.alternatives import nearest, prove, survey
+from sizesolver.commands.check.alternatives import Alternatives, nearest, prove, survey
 from sizesolver.commands.check.attempt import Attempt, attempt_at
 from sizesolver.commands.check.batches import vanishing_batch
 from sizesolver.commands.check.diagnosis import Note, site_text
@@ -25,6 +26,7 @@ from sizesolver.ir.ops import Role
 from sizesolver.rules.broadcasting import with_rank
 
 _NEAR = 1.25  # an output within this factor of the input was probably meant to equal it
+_ABOUT_SIZES = r"\d|size|length|short|small"
 _PAIRWISE_LOSSES = ("mse_loss", "l1_loss", "smooth_l1_loss", "huber_loss", "poisson_nll_loss")
 
 
@@ -92,7 +94,7 @@ def _output(attempt: Attempt) -> Iterator[Note]:
         where = f"output.shape[0] == {batch}"
         sizes = _sizes_for(call, Question(where=parse_where(where)))
         hint = (
-            f"it is {batch} at {sizes}" if sizes else f"`solve --where '{where}'` keeps the batch"
+            f"it is {batch} for {sizes}" if sizes else f"`solve --where '{where}'` keeps the batch"
         )
         yield Note("rows", f"{text}it depends on the size; {hint}")
     elif len(output) == len(given) > 2:
@@ -104,12 +106,16 @@ def _output(attempt: Attempt) -> Iterator[Note]:
         if pairs and all(max(pair) <= _NEAR * min(pair) for pair in pairs.values()):
             changes = " and ".join(f"{word} {a} as {b}" for word, (a, b) in pairs.items())
             sizes = _sizes_for(call, Question(same_size=True))
-            hint = f"it keeps {sizes}" if sizes else "`solve --same-size` lists the sizes it keeps"
+            hint = (
+                f"it keeps the size for {sizes}"
+                if sizes
+                else "`solve --same-size` lists the sizes it keeps"
+            )
             yield Note("output size", f"the model returns {changes}; {hint}")
 
 
 def _sizes_for(call: NamedCall, question: Question) -> str | None:
-    """The nearest input that `question` selects, and the rule for all of them."""
+    """The rule for the sizes that `question` selects, and the nearest of them."""
     call = replace(call, square=not question.same_size)
     with suppress(SizeSolverError):
         proof = prove(call, question).proof
@@ -118,8 +124,24 @@ def _sizes_for(call: NamedCall, question: Question) -> str | None:
             point = roundest(proof.sizes, found, call.point)
             if attempt_at(call, point).confirmed().ok:
                 rule = rule_text(proof.sizes, point)
-                return f"{shapes_text(call.specs_at(point))}, and wherever {rule} (proved)"
+                return f"{rule} (proved), as in {shapes_text(call.specs_at(point))}"
     return None
+
+
+def likely_cause(attempt: Attempt, alternatives: Alternatives) -> Iterator[Note]:
+    """Of a size that fails: a cause whose fix takes more than one line."""
+    op = attempt.failure.site.op if attempt.failure else ""
+    origin = alternatives.call.point
+    gaps = [sum(map(abs, map(operator.sub, point, origin))) for point in alternatives.found]
+    if op.startswith("max_unpool"):
+        text = "unpooling cannot know that the pool rounded down; pass it output_size="
+        yield Note("unpool", f"{text}, with the shape that the tensor had before that pool")
+    elif op == "raise" and gaps == [1, 1] and alternatives.proof is None:
+        text = (
+            "the sizes on both sides of this one work, so the model's own code probably computes "
+            "one size in two ways that round differently; `solve` lists the sizes that fail"
+        )
+        yield Note("rounding", text)
 
 
 def other_mode(attempt: Attempt) -> Iterator[Note]:
@@ -139,7 +161,7 @@ def _training(attempt: Attempt) -> Iterator[Note]:
     trained = attempt_at(call)
     if trained.ok or not (failure := trained.confirmed().failure) or failure.spilled:
         return
-    others = survey(trained, share=0.5 if re.search(r"\d", failure.message) else 0)
+    others = survey(trained, share=bool(re.search(_ABOUT_SIZES, failure.message)), larger_only=True)
     if others.found or failure.site.op not in ("raise", ""):  # else it wants labels, or the like
         text = f"this fails in training mode, at {site_text(failure.site)}: {failure.message}"
         if point := next(iter(others.found), None):

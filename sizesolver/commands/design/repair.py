@@ -171,14 +171,14 @@ class Repair:
         first, *others = target.specs
         dims = [*first.dims]
         for axis, name in zip(first.spatial[::-1], "WHD", strict=False):
-            dims[axis] = "H" if is_square([first]) else name
+            dims[axis] = "L" if len(first.spatial) == 1 else "H" if is_square([first]) else name
         specs = [replace(first, dims=tuple(dims), labels=()), *others]
         seconds = max(min(self.problem.deadline - time.monotonic(), 2.0), 0.1)
         with suppress(UndecidedError):
             engine = Engine.of(solution.outline, specs, budget=Budget(seconds=seconds))
             found = engine.prove(Question())
             if isinstance(found, Decision) and not (valid := SizeSet(found.selection.sizes)).finite:
-                sizes = f"H = {valid}" if len(valid.names) == 1 else valid
+                sizes = f"{valid.names[0]} = {valid}" if len(valid.names) == 1 else valid
                 solution.notes.append(f"then {specs[0]} works for {sizes}")
                 return True
         return False

@@ -6,6 +6,7 @@ import ast
 import inspect
 import linecache
 from collections.abc import Iterator
+from pathlib import Path
 from types import CodeType, FunctionType, MethodType
 from typing import Any, NamedTuple
 
@@ -87,37 +88,46 @@ def _replaced(lines: list[str], node: ast.expr | ast.keyword, new: str) -> str:
 
 
 def construction_line(model: nn.Module, path: str, setting: str, value: object) -> str | None:
-    """The line that builds the layer at `path`, with `value` for its first argument, `setting`.
+    """The line of an `__init__` that gives the module at `path` this setting, with `value` in it.
 
-    None unless one line of one `__init__` builds this layer and no other.
+    A layer's setting is its first argument. None unless one line of the user's serves it alone.
     """
-    layer, inner = model.get_submodule(path), []
+    module, inner = model.get_submodule(path), list[str]()
     while path and is_torch_layer(model.get_submodule(path)):
         path, _, name = path.rpartition(".")
         inner.insert(0, name)
     kind = type(model.get_submodule(path))
     code = getattr(inspect.unwrap(kind.__init__), "__code__", None)
-    is_only_one = sum(type(module) is kind for module in model.modules()) == 1
-    if code is None or not inner or not is_only_one:
+    is_only_one = sum(type(each) is kind for each in model.modules()) == 1
+    if code is None or not is_only_one or _is_a_library(kind, code.co_filename):
         return None
     lines = "".join(linecache.getlines(code.co_filename)).split("\n")
     numbers = {number for _, _, number in code.co_lines()}
-    built = [
+    assigned = [
         node.value
         for node in ast.walk(ast.parse("\n".join(lines)))
         if isinstance(node, ast.Assign) and node.lineno in numbers
-        if ast.unparse(node.targets[0]) == f"self.{inner[0]}"
+        if ast.unparse(node.targets[0]) == f"self.{inner[0] if inner else setting}"
     ]
-    node = built[0] if len(built) == 1 else None
+    node = assigned[0] if len(assigned) == 1 else None
     for name in inner[1:]:
         node = _child(node, name)
+    if (node := _first_argument(node, module, setting) if inner else node) is None:
+        return None
+    source = Source(code.co_filename, node.lineno)
+    return f"{source} becomes: {_replaced(lines, node, str(value)).strip()}"
+
+
+def _is_a_library(kind: type, file: str) -> bool:
+    is_example = kind.__module__.startswith("sizesolver.")
+    return not is_example and not {"site-packages", "dist-packages"}.isdisjoint(Path(file).parts)
+
+
+def _first_argument(node: ast.expr | None, layer: nn.Module, keyword: str) -> ast.expr | None:
     if not isinstance(node, ast.Call) or _callee(node) != type(layer).__name__:
         return None
-    given = [*node.args[:1], *(word.value for word in node.keywords if word.arg == setting)]
-    if not given or isinstance(given[0], ast.Starred):
-        return None
-    source = Source(code.co_filename, given[0].lineno)
-    return f"{source} becomes: {_replaced(lines, given[0], str(value)).strip()}"
+    given = [*node.args[:1], *(word.value for word in node.keywords if word.arg == keyword)]
+    return given[0] if given and not isinstance(given[0], ast.Starred) else None
 
 
 def _child(node: ast.expr | None, name: str) -> ast.expr | None:

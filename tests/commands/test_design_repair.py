@@ -86,3 +86,19 @@ def test_patches_stay_side_by_side():
 def test_a_norm_is_not_widened_to_hide_a_wrong_reshape():
     model = nn.Sequential(nn.Conv1d(1, 1, 3, padding="same"), nn.MaxPool1d(2), nn.LayerNorm(8))
     assert not any("2.normalized_shape" in each for each in design(model, "1,1,600"))
+
+
+def test_a_repair_that_serves_the_neighbouring_sizes_comes_first():
+    class Step(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.up = nn.ConvTranspose1d(1, 1, 11, 5)
+            self.critic = nn.Conv1d(1, 1, 3, 3)
+
+        def forward(self, mel, audio):
+            return self.critic(self.up(mel)) - self.critic(audio)
+
+    built = design(Step(), "1,1,30", "1,1,150", limit=1)[0].build()
+    for frames in range(28, 35):
+        assert built(torch.zeros(1, 1, frames), torch.zeros(1, 1, 5 * frames)).shape[:2] == (1, 1)
+    assert built.up.padding == (3,)

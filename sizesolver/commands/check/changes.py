@@ -190,10 +190,11 @@ class _Finder:
         """These keep every weight. One that also serves the neighbouring sizes is preferred."""
         if not isinstance(self.model, nn.Module) or self.diagnosis.kind == "channels":
             return
-        suggestions, repair = self.diagnosis.suggestions, self._repair(_SEARCH_SECONDS)
+        suggestions = self.diagnosis.suggestions
         lengths = {spec.dims[-1] for spec in self.subject.specs if spec.spatial}
         # No size at all, or inputs that should match and do not, point at the model.
         leads = not self.has_head and (not suggestions or len(lengths) > 1)
+        repair = self._repair(math.inf if leads else _SEARCH_SECONDS)
         solution = repair.lasting(share=0.75) if leads else None
         if solution is None:
             leads = leads and not suggestions

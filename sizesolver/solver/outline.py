@@ -50,7 +50,9 @@ class Outline(NamedTuple):
     def exceptions(self) -> list[str]:
         if len(self.names) == 1:
             return [describe_line(hole.axis(*self.names)) for hole in self.holes]
-        phrases = sorted(describe_blocks(self.holes, self.blocks[0]), key=len)
+        phrases = describe_blocks(self.holes, self.blocks[0])
+        if any(hole.related for hole in self.holes):  # these come in no order of size
+            phrases.sort(key=len)
         members = _members(self.holes)
         return min(phrases, [members], key=_length) if members else phrases
 

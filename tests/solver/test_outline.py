@@ -97,6 +97,7 @@ def test_simplest_forms(condition, text):
             "D % 8 == 0 and H % 16 == 0 and W % 16 == 0 and D*H*W > 2048",
             "D = multiples of 8; H, W = multiples of 16; except 8x16x16",
         ),
+        ("H,W", "H <= W < 9*H or W < H < 9*W", "9*H > W with 9*W > H"),
         ("1,H", "H not in (110, 198, 374, 792)", "any size, except 110, 198, 374, 792"),
     ],
 )

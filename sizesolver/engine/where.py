@@ -81,7 +81,9 @@ class Where:
             case ast.Compare(ops=[ast.Eq()], comparators=[ast.Constant(value=int(wanted))]):
                 parts = [getattr(node, "value", node) for node in ast.walk(self._tree)]
                 is_whole = not any(isinstance(part, ast.Div | float) for part in parts)
-                return (self.text.partition("=")[0].strip(), wanted) if is_whole else None
+                left = self.text.partition("=")[0]
+                left = left.replace("(", "", left.count("(") - left.count(")"))  # of (H == 5)
+                return (left.strip(), wanted) if is_whole else None
         return None
 
     def side(self, axis: Callable[[AxisOf], Dim]) -> Dim:
@@ -140,7 +142,13 @@ class _Reading:
         self._limit(depth)
         if isinstance(node, ast.BoolOp):
             join = all_of if isinstance(node.op, ast.And) else any_of
-            return join(*[self.truth(value, depth + 1) for value in node.values])
+            found: list[Truth] = []
+            for value in node.values:  # as in Python, a part that is not reached may divide by 0
+                start = len(self.defined)
+                is_settled = negate(all_of(*found)) if join is all_of else any_of(*found)
+                found.append(self.truth(value, depth + 1))
+                self.defined[start:] = [any_of(is_settled, each) for each in self.defined[start:]]
+            return join(*found)
         if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.Not):
             inner = node.operand
             is_number = isinstance(inner, ast.BinOp)  # `not H % 8`

@@ -124,3 +124,16 @@ def test_an_equation_that_cannot_be_met_gives_its_neighbours():
 def test_the_neighbours_meet_the_other_conditions():
     answer = solve("unet", where=["H == 100", "H % 3 == 0"])
     assert list(answer.nearest_values["H == 100"]) == [96, 144]
+
+
+@pytest.mark.parametrize("where", ["H == 1 or W/(H-1) > 2", "not (H > 2 and W//(H-2) > 1)"])
+def test_a_division_that_is_not_reached_may_be_by_zero(where):
+    sizes = solve("Conv2d(1,1,1)", "1,1,H,W", where=where, verify=False).sizes
+    for height in range(1, 6):
+        for width in range(1, 9):
+            assert ((height, width) in sizes) == eval(where, {"H": height, "W": width})
+
+
+def test_an_equation_in_brackets_is_named_without_them():
+    answer = solve("ConvTranspose1d(1,1,4,4)", "1,1,L", where="(output.shape[2] == 10)")
+    assert " output.shape[2] cannot be 10; 8 and 12" in str(answer)

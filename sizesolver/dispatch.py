@@ -116,5 +116,6 @@ def private_draws() -> Iterator[None]:
         with _PrivateDraws():
             yield
     finally:
-        if torch.initial_seed() != seed:
+        just_seeded = torch.Generator().manual_seed(seed).get_state()  # the same seed, set again
+        if torch.initial_seed() != seed or torch.equal(torch.get_rng_state(), just_seeded):
             torch.set_rng_state(state)

@@ -1,5 +1,7 @@
 """What `check` advises, and in which order."""
 
+from dataclasses import dataclass
+
 import pytest
 import torch
 from torch import nn
@@ -252,7 +254,10 @@ def test_unpooling_is_told_to_take_the_size():
         inner = F.max_unpool1d(*F.max_pool1d(first, 2, return_indices=True), 2)
         return F.max_unpool1d(inner, outer, 2)
 
-    assert "unpool" in kinds_of(check(twice, "1,1,10").notes)
+    diagnosis = check(twice, "1,1,10")
+    assert "unpool" in kinds_of(diagnosis.notes)
+    assert "output_size=size" in help_of(diagnosis)[2]
+    assert str(diagnosis).endswith("the new line was not run")
     assert check(lambda x: unpooled(x, output_size=x.shape), "1,1,5").ok
 
 
@@ -268,3 +273,79 @@ def test_a_lone_failing_size_points_at_rounding():
 def test_the_sizes_that_the_output_keeps_are_named():
     (note,) = check("autoencoder", "1,3,30,32").notes
     assert note.text.endswith("multiples of 4 (proved), as in 1,3,32,32")
+
+
+class Normed(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.conv = nn.Conv2d(1, 8, 3)
+        self.norm = nn.GroupNorm(2, 4)
+
+    def forward(self, x):
+        return self.norm(self.conv(x))
+
+
+class Wrapped(Classifier):
+    def forward(self, x):
+        x = self.conv(x).view(
+            -1,
+            32,
+        )
+        return self.head(x)
+
+
+def test_the_line_changes_the_argument_that_holds_the_width():
+    assert edits_of(check(Normed(), "1,1,8,8").changes[0]) == ["self.norm = nn.GroupNorm(2, 8)"]
+
+
+def test_a_layer_that_was_swapped_in_later_has_no_line():
+    model = Classifier().eval()
+    model.head[1] = nn.Linear(32, 7)
+    change = check(model, "1,1,10,10").changes[0]
+    assert change.text.endswith("Linear(128, 7) (layer head.1)")
+    assert edits_of(change) == ["return self.head(self.conv(x).view(-1, 128))"]
+
+
+def test_an_edit_of_several_lines_names_them_all():
+    first = Wrapped.forward.__code__.co_firstlineno + 1
+    pooling = check(Wrapped().eval(), "1,1,10,10").changes[1]
+    assert f":{first}-{first + 3} becomes: x = self.conv(x).mean((2, 3))" in str(pooling)
+
+
+def test_pooling_is_not_offered_across_the_channels():
+    class ChannelsLast(Classifier):
+        def forward(self, x):
+            return self.head(self.conv(x).permute(0, 2, 3, 1).flatten(1))
+
+    kinds = kinds_of(check(ChannelsLast().eval(), "2,1,10,12").changes)
+    assert kinds[0] == "width"
+    assert "pooling" not in kinds
+
+
+def test_an_axis_of_one_channel_is_no_batch():
+    assert check(lambda x: x.squeeze(1) * 2, "8,1,100").notes == ()
+    assert check(lambda x: x.squeeze(-1) * 2, "8,1").notes == ()
+    for model, shape in [("Conv1d(2,4,3)", "1,100"), ("Linear(2,3)", "1")]:
+        assert "batch" not in [each.action for each in check(model, shape).suggestions]
+
+
+def test_the_code_for_a_field_of_a_dataclass_runs():
+    @dataclass
+    class Batch:
+        views: dict
+
+    given = Batch({"left": torch.rand(1, 1, 3)})
+    first = check(lambda batch: F.avg_pool1d(batch.views["left"], 5), given).suggestions[0]
+    assert eval(first.code[0], {"F": F, "batch": given}).shape == (1, 1, 5)
+
+
+def test_scores_for_each_patch_get_the_code_that_resizes():
+    (note,) = check(lambda x: F.avg_pool2d(x, 8).view(-1), "2,1,16,16").notes
+    assert "as in 2,1,15,15: F.interpolate(x, size=(15, 15)" in note.text
+
+
+def test_the_range_of_the_one_axis_that_has_to_change():
+    head = nn.Linear(16, 2)
+    diagnosis = check(lambda x: head(F.avg_pool3d(x, 4).flatten(1)), "1,1,8,16,16")
+    notes = [note.text for note in diagnosis.notes if note.kind == "axis"]
+    assert notes == ["with the other sizes as they are, the depth may be 4..7"]

@@ -2,6 +2,8 @@
 
 import copy
 import random
+import subprocess
+import sys
 from dataclasses import dataclass
 
 import numpy as np
@@ -149,3 +151,50 @@ def test_the_caller_is_left_alone(capsys):
     assert states() == before
     assert all(torch.equal(weight, weights[name]) for name, weight in model.state_dict().items())
     assert not capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda file: file.write_text("started"),
+        lambda file: torch.save(torch.zeros(1), file),
+        lambda file: file.unlink(),
+        lambda file: subprocess.run(
+            [sys.executable, "-c", f"open({str(file)!r}, 'w')"], check=True
+        ),
+    ],
+)
+def test_a_constructor_that_reaches_outside_the_process_is_stopped(write, tmp_path):
+    class Logged(Patches):
+        def __init__(self, side=32):
+            super().__init__(side=side)
+            write(file)
+
+    (file := tmp_path / "log").touch()
+    model = Logged()
+    file.write_text("a day of training")
+    assert advice(model, "1,3,48,48") is None
+    assert file.read_text() == "a day of training"
+    torch.save(torch.ones(1), file)
+    assert torch.load(file, weights_only=True) == 1
+
+
+def test_what_a_constructor_counts_and_seeds_is_put_back(tmp_path):
+    made = []
+
+    class Counted(Patches):
+        count = 0
+
+        def __init__(self, side=32):
+            super().__init__(side=side)
+            tmp_path.mkdir(exist_ok=True)
+            Counted.count += 1
+            made.append(side)
+            torch.manual_seed(42)
+
+    model = Counted()
+    torch.rand(3)
+    state = torch.get_rng_state()
+    assert "side=48" in advice(model, "1,3,48,48")
+    assert (Counted.count, made) == (1, [32])
+    assert torch.equal(torch.get_rng_state(), state)

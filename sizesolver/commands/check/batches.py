@@ -8,6 +8,7 @@ from typing import NamedTuple
 from sizesolver.commands.check.advice import Suggestion
 from sizesolver.commands.check.attempt import Attempt, attempt_at
 from sizesolver.commands.check.diagnosis import Note, site_text
+from sizesolver.commands.check.mistakes import unbatched_step
 from sizesolver.errors import SizeSolverError
 from sizesolver.ir.call import InputSpec
 from sizesolver.ir.ops import Role
@@ -45,9 +46,10 @@ def lone_sample(attempt: Attempt) -> LoneSample | None:
     """Of an input that fails: whether a second sample is all that it lacks."""
     in_statistics = attempt.failure and attempt.failure.site.op in names_with(Role.BATCH_STATISTICS)
     for axis, larger in _other_batches(attempt, only_from_one=True):
-        if larger.ok:
-            squeeze = _squeeze(attempt, larger)
-            if (squeeze or in_statistics or axis == 0) and larger.confirmed().ok:
+        if larger.ok and not unbatched_step(larger):  # else that axis holds the channels
+            squeeze = _squeeze(attempt, larger, axis)
+            leads_others = axis == 0 and len(attempt.call.given[0].dims) > 1
+            if (squeeze or in_statistics or leads_others) and larger.confirmed().ok:
                 return LoneSample(larger, squeeze)
     return None
 
@@ -59,7 +61,7 @@ def vanishing_batch(attempt: Attempt) -> Iterator[Note]:
     for axis, other in _other_batches(attempt, only_from_one=False):
         is_lone = attempt.call.given[0].dims[axis] == 1
         one, many = (attempt, other) if is_lone else (other, attempt)
-        if not many.ok or not (squeeze := _squeeze(one, many)):
+        if not many.ok or not (squeeze := _squeeze(one, many, axis)):
             continue
         if failure := one.confirmed().failure:
             effect = f"and a batch of 1 then fails at {site_text(failure.site)}"
@@ -91,14 +93,16 @@ def _with_batch(spec: InputSpec, axis: int, batch: int) -> InputSpec:
     return replace(spec, dims=(*spec.dims[:own], 2 if batch == 1 else 1, *spec.dims[own + 1 :]))
 
 
-def _squeeze(one: Attempt, many: Attempt) -> Squeeze | None:
-    """The first step after which the two differ in rank."""
+def _squeeze(one: Attempt, many: Attempt, axis: int) -> Squeeze | None:
+    """The first step after which the two differ in rank, as their inputs differ on `axis`."""
     for lone, step in zip(one.steps, many.steps, strict=False):
         if lone.site != step.site:
             return None
         if step.site.op in _SQUEEZES and len(lone.outputs[0]) < len(step.outputs[0]):
             before = many.sizes(step.inputs[0])
             is_idle = len(before) == len(step.outputs[0])
+            if axis and is_idle:  # it is there for this axis, which is then no batch
+                return None
             axes = () if is_idle else tuple(a for a, size in enumerate(before) if size == 1)
             return Squeeze(step.site, axes)
     return None

@@ -19,9 +19,9 @@ from sizesolver.commands.check.diagnosis import Diagnosis
 from sizesolver.commands.check.line_fixes import line_fixes
 from sizesolver.commands.check.named_call import NamedCall
 from sizesolver.commands.design import layers
+from sizesolver.commands.design.blueprints import MOST_REAL_PARAMETERS
 from sizesolver.commands.design.constructor_repair import constructor_repair
 from sizesolver.commands.design.family import copy_of, parameter_count
-from sizesolver.commands.design.recipes import MOST_REAL_PARAMETERS
 from sizesolver.commands.design.repair import Repair
 from sizesolver.commands.design.search import Problem
 from sizesolver.commands.design.solutions import Solution
@@ -59,6 +59,7 @@ def changes_for(attempt: Attempt, diagnosis: Diagnosis) -> tuple[Change, ...]:
     if (not found or finder.has_head) and not needs_a_batch:
         add(finder.fit)
         add(finder.paddings)
+    add(finder.unpooling)
     return tuple(sorted(found, key=lambda change: not change.leads))
 
 
@@ -86,6 +87,13 @@ class _Finder:
             if all(self._runs(edited, given) for given in calls):
                 yield Change("line", fix.words, (line,), leads=True)
                 return
+
+    def unpooling(self) -> Iterator[Change]:
+        """The edit spans the encoder and the decoder, so it is described and not made."""
+        if any(note.kind == "unpool" for note in self.diagnosis.notes):
+            text = "give each unpooling the size that its pool got"
+            lines = "before the pool: size = x.shape", "then: unpool(x, indices, output_size=size)"
+            yield Change("line", text, lines, leads=True, ran=False)
 
     def widths(self) -> Iterator[Change]:
         """A layer that is built for another width than it gets; after a flatten, pooling too."""

@@ -23,7 +23,7 @@ from sizesolver.commands.check.mistakes import (
     unbatched_step,
 )
 from sizesolver.commands.check.named_call import NamedCall, Order
-from sizesolver.commands.check.notes import likely_cause, notes_on, other_mode
+from sizesolver.commands.check.notes import likely_cause, notes_on, one_axis, other_mode
 from sizesolver.commands.check.operands import operands_of
 from sizesolver.commands.check.requirements import condition_text, rule_text
 from sizesolver.commands.check.suggestions import corrections, resizings
@@ -193,7 +193,7 @@ def _of_size(
     call, facts = attempt.call, _facts(attempt)
     suggestions = (*([lone.suggestion] if lone else []), *resizings(alternatives))
     kind, notes = facts.kind, [*facts.notes, *other_mode(attempt)]
-    notes += likely_cause(attempt, alternatives)
+    notes += [*likely_cause(attempt, alternatives), *one_axis(alternatives)]
     if alternatives.proof is None:
         notes.append(Note("unproved", f"no rule for all sizes is proved: {alternatives.obstacle}"))
         kind = kind if suggestions or attempt.involved else "unknown"

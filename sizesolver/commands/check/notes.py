@@ -18,12 +18,14 @@ from sizesolver.commands.check.diagnosis import Note, site_text
 from sizesolver.commands.check.mistakes import unbatched_step
 from sizesolver.commands.check.named_call import NamedCall
 from sizesolver.commands.check.requirements import rule_text
-from sizesolver.commands.check.suggestions import roundest
+from sizesolver.commands.check.suggestions import interpolations, roundest
 from sizesolver.engine.question import Question
 from sizesolver.engine.where import parse_where
 from sizesolver.errors import SizeSolverError
 from sizesolver.ir.ops import Role
 from sizesolver.rules.broadcasting import with_rank
+from sizesolver.sets.line import Line
+from sizesolver.sets.wording import describe_line
 
 _NEAR = 1.25  # an output within this factor of the input was probably meant to equal it
 _ABOUT_SIZES = r"\d|size|length|short|small"
@@ -124,7 +126,9 @@ def _sizes_for(call: NamedCall, question: Question) -> str | None:
             point = roundest(proof.sizes, found, call.point)
             if attempt_at(call, point).confirmed().ok:
                 rule = rule_text(proof.sizes, point)
-                return f"{rule} (proved), as in {shapes_text(call.specs_at(point))}"
+                code = () if question.same_size else interpolations(call, point)
+                how = f": {' and '.join(code)}" if code else ""
+                return f"{rule} (proved), as in {shapes_text(call.specs_at(point))}{how}"
     return None
 
 
@@ -134,14 +138,31 @@ def likely_cause(attempt: Attempt, alternatives: Alternatives) -> Iterator[Note]
     origin = alternatives.call.point
     gaps = [sum(map(abs, map(operator.sub, point, origin))) for point in alternatives.found]
     if op.startswith("max_unpool"):
-        text = "unpooling cannot know that the pool rounded down; pass it output_size="
-        yield Note("unpool", f"{text}, with the shape that the tensor had before that pool")
+        yield Note("unpool", "without output_size=, unpooling cannot know that a pool rounded down")
     elif op == "raise" and gaps == [1, 1] and alternatives.proof is None:
         text = (
             "the sizes on both sides of this one work, so the model's own code probably computes "
             "one size in two ways that round differently; `solve` lists the sizes that fail"
         )
         yield Note("rounding", text)
+
+
+def one_axis(alternatives: Alternatives) -> Iterator[Note]:
+    """Where the axes are coupled and a change to one is enough: what that one may be."""
+    call, proof = alternatives.call, alternatives.proof
+    if proof is None or len(call.names) < 2 or len(proof.sizes.split()) < 2:
+        return
+    moved = {
+        name
+        for point in alternatives.found
+        for name, size in zip(call.names, point, strict=True)
+        if size != call.values[name]
+    }
+    held = {name: Line.between(n, n) for name, n in call.values.items() if name not in moved}
+    if len(moved) == 1 and not (sizes := proof.sizes.within(held)).related:
+        (name,) = moved
+        words = f"the {call.words[name]} may be {describe_line(sizes.axis(name))}"
+        yield Note("axis", f"with the other sizes as they are, {words}")
 
 
 def other_mode(attempt: Attempt) -> Iterator[Note]:

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -14,6 +14,8 @@ from sizesolver.commands.check.named_call import NamedCall
 from sizesolver.errors import UndecidedError
 from sizesolver.frontends.loading.signatures import parameter_names
 from sizesolver.ir.call import InputSpec
+from sizesolver.ir.call_syntax import spelt_call
+from sizesolver.ir.structures import Place, parts_of
 from sizesolver.sets.region import Point, Region
 
 _FEW_PIXELS = 4
@@ -25,7 +27,7 @@ _PICTURE_CHANNELS = (1, 3, 4)
 def resizings(alternatives: Alternatives) -> Iterator[Suggestion]:
     """A global head sees the whole picture at any scale; a dense output needs its pixels kept."""
     call, found = alternatives.call, alternatives.found
-    scalable = [point for point in found if _interpolations(call, point)]
+    scalable = [point for point in found if interpolations(call, point)]
     if scalable and not alternatives.is_dense:
         stretches = {point: _stretch(point, call.point) for point in scalable}
         for point in sorted(scalable, key=stretches.__getitem__):
@@ -77,14 +79,14 @@ def roundest(sizes: Region, nearest: Point, start: Point) -> Point:
 
 
 def _resizing(call: NamedCall, point: Point, ran: bool) -> Suggestion:
-    inputs, code = call.specs_at(point), _interpolations(call, point)
+    inputs, code = call.specs_at(point), interpolations(call, point)
     dims = inputs[0].dims
     is_picture = len(dims) == 4 and dims[1] in _PICTURE_CHANNELS and "permute" not in code[0]
     in_loader = f"transforms.Resize({dims[2:]})" if is_picture and len(code) == 1 else ""
     return Suggestion("resize", inputs, code, ran, in_loader)
 
 
-def _interpolations(call: NamedCall, point: Point) -> tuple[str, ...]:
+def interpolations(call: NamedCall, point: Point) -> tuple[str, ...]:
     """Nothing unless each input that changes is a picture or a volume, in floats."""
     code = []
     inputs = zip(
@@ -143,8 +145,19 @@ def _resized(code: str, old: InputSpec, new: InputSpec) -> str:
 def _variables(call: NamedCall) -> list[str]:
     """What `forward` calls each input."""
     names, several = parameter_names(call.subject.model, call.given), len(call.given) > 1
+    args, kwargs = spelt_call(call.given)
+    arguments = dict(enumerate(args)) | kwargs
     return [
         ("x" if name == "input" else name or (f"x{index + 1}" if several else "x"))
-        + "".join(f"[{key!r}]" for key in spec.place[1:])
+        + "".join(_accessors(arguments, spec.place)[1:])
         for index, (name, spec) in enumerate(zip(names, call.given, strict=True))
     ]
+
+
+def _accessors(whole: Any, place: Place) -> list[str]:
+    found = []
+    for key in place:
+        is_field = isinstance(key, str) and whole is not None and not isinstance(whole, Mapping)
+        found.append(f".{key}" if is_field else f"[{key!r}]")
+        whole = (parts_of(whole) or {}).get(key)
+    return found

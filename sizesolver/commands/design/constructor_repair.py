@@ -9,8 +9,8 @@ from functools import cached_property
 
 from torch import nn
 
+from sizesolver.commands.design.blueprints import Blueprint, blueprints_of
 from sizesolver.commands.design.family import weight_shapes
-from sizesolver.commands.design.recipes import Recipe, recipes_of
 from sizesolver.commands.design.targets import Shapes, Target
 from sizesolver.commands.design.trial import Trial
 from sizesolver.commands.design.unknowns import Value
@@ -40,19 +40,19 @@ class _Finder:
     def __init__(self, model: nn.Module, subject: Subject, deadline: float) -> None:
         self.model, self.specs, self.budget = model, subject.specs, subject.budget
         self.deadline = deadline
-        self.recipes = list(recipes_of(model, deadline))
+        self.blueprints = list(blueprints_of(model, deadline))
         self._tried: set[tuple[str, Value]] = set()
         self._takes: dict[Shapes, bool] = {}
 
     @cached_property
-    def recipe(self) -> Recipe:
-        for recipe in self.recipes:
-            if recipe.is_faithful:
-                return recipe
+    def blueprint(self) -> Blueprint:
+        for blueprint in self.blueprints:
+            if blueprint.is_faithful:
+                return blueprint
         raise UndecidedError("the model cannot be built again as it is")
 
     def advice(self) -> str | None:
-        numbers = self.recipes[0].numbers if self.recipes else {}
+        numbers = self.blueprints[0].numbers if self.blueprints else {}
         if not numbers or (fault := self._fault(self.model, self.specs)) is None:
             return None
         blamed = _numbers_in(fault)
@@ -112,12 +112,12 @@ class _Finder:
         if (name, value) in self._tried:
             return None
         self._tried.add((name, value))
-        made = self.recipe.build({name: value})
+        made = self.blueprint.build({name: value})
         if made is None or _parameter_names(made) != _parameter_names(self.model):
             return None  # with other layers, it is another model
-        if (fault := self._fault(made, self.specs, run=self.recipe.is_small)) is not None:
+        if (fault := self._fault(made, self.specs, run=self.blueprint.is_small)) is not None:
             return self._follow(name, value, fault, steps)
-        now = self.recipe.numbers[name]
+        now = self.blueprint.numbers[name]
         return f"build the model with {name}={value} (was {now}): {_effect(self.model, made)}"
 
     def _fault(self, model: nn.Module, specs: Shapes, *, run: bool = False) -> str | None:

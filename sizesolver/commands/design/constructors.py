@@ -9,8 +9,8 @@ from typing import Any
 
 from torch import nn
 
+from sizesolver.commands.design.blueprints import Blueprint, parameters_of
 from sizesolver.commands.design.family import Values
-from sizesolver.commands.design.recipes import Recipe, parameters_of
 from sizesolver.errors import InputError
 from sizesolver.frontends.loading.constructions import Construction, construction_of
 from sizesolver.frontends.loading.examples import EXAMPLES
@@ -96,7 +96,7 @@ class Constructor:
             with suppress(InputError, TypeError, ValueError):
                 if isinstance(made := self({}), nn.Module):
                     call = construction_of(made) or Construction(self.model, (), {})
-                    values = Recipe(made, call).numbers | values
+                    values = Blueprint(made, call).numbers | values
         return {name: values[name] for name in names if type(values.get(name)) is int}
 
     def __call__(self, chosen: Values) -> Any:

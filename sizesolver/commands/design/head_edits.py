@@ -24,6 +24,7 @@ class Head(NamedTuple):
 
     site: Site
     dims: tuple[int, ...]
+    has_channels_first: bool
 
 
 def trace_of(model: nn.Module, target: Target) -> Trace | None:
@@ -40,7 +41,9 @@ def find_head(trace: Trace, target: Target) -> Head | None:
     if trace.flattens and not isinstance((flatten := trace.flattens[-1]).width, int):
         for step in reversed(steps_begun(trace)):
             if step.site == flatten.site:
-                return Head(flatten.site, tuple(map(Valuation(target.point), step.inputs[0])))
+                dims = step.inputs[0]
+                is_fixed = all(isinstance(dim, int) for dim in dims[1:2])
+                return Head(flatten.site, tuple(map(Valuation(target.point), dims)), is_fixed)
     return None
 
 
@@ -65,6 +68,8 @@ def with_fitting_width(model: nn.Module, head: Head) -> Family | None:
 
 def with_global_pooling(model: nn.Module, head: Head) -> Family | None:
     """The model averaging each feature map where it used to flatten them."""
+    if not head.has_channels_first:
+        return None
     site, spatial = head.site, len(head.dims) - 2
     copy = copy_of(model, shared=True)
     layer = copy.get_submodule(site.module)

@@ -71,7 +71,12 @@ class Call(NamedTuple):
         owner = model.get_submodule(self.site.module)
         vars(owner)[self.name] = MethodType(function, owner)
         assert self.site.source is not None
-        return f"{self.site.source._replace(line=first + 1)} becomes: {line.strip()}"
+        return _edit_text(self.site.source.file, node, line)
+
+
+def _edit_text(file: str, node: ast.expr | ast.keyword, line: str) -> str:
+    end = f"-{node.end_lineno}" * (node.end_lineno != node.lineno)
+    return f"{Source(file, node.lineno)}{end} becomes: {line.strip()}"
 
 
 def _codes(code: CodeType) -> Iterator[CodeType]:
@@ -90,7 +95,7 @@ def _replaced(lines: list[str], node: ast.expr | ast.keyword, new: str) -> str:
 def construction_line(model: nn.Module, path: str, setting: str, value: object) -> str | None:
     """The line of an `__init__` that gives the module at `path` this setting, with `value` in it.
 
-    A layer's setting is its first argument. None unless one line of the user's serves it alone.
+    None unless one line of the user's serves it alone.
     """
     module, inner = model.get_submodule(path), list[str]()
     while path and is_torch_layer(model.get_submodule(path)):
@@ -112,10 +117,9 @@ def construction_line(model: nn.Module, path: str, setting: str, value: object) 
     node = assigned[0] if len(assigned) == 1 else None
     for name in inner[1:]:
         node = _child(node, name)
-    if (node := _first_argument(node, module, setting) if inner else node) is None:
+    if (node := _argument(node, module, setting) if inner else node) is None:
         return None
-    source = Source(code.co_filename, node.lineno)
-    return f"{source} becomes: {_replaced(lines, node, str(value)).strip()}"
+    return _edit_text(code.co_filename, node, _replaced(lines, node, str(value)))
 
 
 def _is_a_library(kind: type, file: str) -> bool:
@@ -123,11 +127,34 @@ def _is_a_library(kind: type, file: str) -> bool:
     return not is_example and not {"site-packages", "dist-packages"}.isdisjoint(Path(file).parts)
 
 
-def _first_argument(node: ast.expr | None, layer: nn.Module, keyword: str) -> ast.expr | None:
+def _argument(node: ast.expr | None, layer: nn.Module, keyword: str) -> ast.expr | None:
     if not isinstance(node, ast.Call) or _callee(node) != type(layer).__name__:
         return None
-    given = [*node.args[:1], *(word.value for word in node.keywords if word.arg == keyword)]
-    return given[0] if given and not isinstance(given[0], ast.Starred) else None
+    if any(isinstance(argument, ast.Starred) for argument in node.args):
+        return None
+    names = inspect.signature(type(layer)).parameters
+    given = dict(zip(names, node.args, strict=False))
+    given |= {word.arg: word.value for word in node.keywords if word.arg}
+    # The layer may have been swapped for another since, as a head is for fine-tuning.
+    if any(_differs(given[name], vars(layer).get(name)) for name in given):
+        return None
+    return given.get(keyword)
+
+
+def _differs(node: ast.expr, value: object) -> bool:
+    """Whether this is a number, or a product of numbers, other than `value`."""
+    written = _number(node)
+    return type(value) is int and written is not None and written != value
+
+
+def _number(node: ast.expr) -> int | None:
+    match node:
+        case ast.Constant(value=int(number)):
+            return number
+        case ast.BinOp(left=left, op=ast.Mult(), right=right):
+            one, other = _number(left), _number(right)
+            return one and other and one * other
+    return None
 
 
 def _child(node: ast.expr | None, name: str) -> ast.expr | None:

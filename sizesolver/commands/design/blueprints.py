@@ -12,13 +12,14 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
-from types import FrameType
+from types import FrameType, FunctionType
 from typing import Any, NoReturn
 
 import torch
 from torch import nn
 
 from sizesolver.commands.design import layers
+from sizesolver.commands.design.confinement import SideEffect, confined
 from sizesolver.commands.design.family import parameter_count, weight_shapes
 from sizesolver.commands.design.unknowns import Value, joined, plain_attributes
 from sizesolver.dispatch import PerThreadMode, schema_of
@@ -28,6 +29,7 @@ from sizesolver.frontends.loading.signatures import required
 from sizesolver.frontends.loading.user_code import running
 from sizesolver.frontends.python import draws
 from sizesolver.frontends.python.guard import Guard
+from sizesolver.frontends.python.outside import Outside
 from sizesolver.frontends.python.writes import Journal
 from sizesolver.ir.context import OutOfTime
 
@@ -37,7 +39,7 @@ _MOST_GUESSES = 4
 
 
 @dataclass(frozen=True)
-class Recipe:
+class Blueprint:
     """A call that is thought to have made `model`; `is_faithful` puts that to the test."""
 
     model: nn.Module
@@ -74,16 +76,16 @@ class Recipe:
         return {n: tuple(v) if type(v) is list else v for n, v in values.items() if _is_size(v)}
 
     def build(self, changes: Mapping[str, Value]) -> nn.Module | None:
-        """In the modes that `model` is in. None if the constructor refuses, or takes much memory.
+        """In the modes that `model` is in. Raises OutOfTime at the deadline.
 
-        Raises OutOfTime at the deadline.
+        None if the constructor refuses, takes much memory, or reaches outside the process.
         """
         try:
             with ExitStack() as stack:
                 self._isolate(stack)
                 args, kwargs = self._arguments(changes)
                 made = self.call.factory(*args, **kwargs)
-        except InputError:
+        except (InputError, SideEffect):
             return None
         own = set(map(id, self.model.modules()))
         if not isinstance(made, nn.Module) or not own.isdisjoint(map(id, made.modules())):
@@ -131,7 +133,7 @@ class Recipe:
         return bound.args, bound.kwargs | keywords
 
     def _isolate(self, stack: ExitStack) -> None:
-        """A factory may draw, print, or work on a module that `model` has too."""
+        """A factory may draw, print, count its calls, or work on a module that `model` has too."""
         self._check_clock()
         journal = Journal()
         stack.callback(journal.undo)
@@ -141,11 +143,25 @@ class Recipe:
         for generator in draws.GLOBAL_GENERATORS:
             if not isinstance(generator, torch.Generator):  # `running` sees to that one
                 stack.callback(_rewind, generator, draws.state_of(generator))
+        stack.callback(self._shared_state().restore)
         stack.enter_context(running("the model"))
+        stack.enter_context(confined())
         if not self.is_small:
             stack.enter_context(torch.device("meta"))
         stack.enter_context(Guard(journal, draws.Draws(), _ROOM, self._check_clock, _too_large))
         stack.enter_context(_WithoutFilling())
+
+    def _shared_state(self) -> Outside:
+        """The classes, globals and closures that the constructors name."""
+        outside = Outside(copies=set(map(id, self.model.modules())))
+        kinds = {type(m) for m in self.model.modules() if not layers.is_torch_layer(m)}
+        for maker in (self.call.factory, *kinds, *(kind.__init__ for kind in kinds)):
+            holders = [*outside.note(maker)]
+            if isinstance(maker, FunctionType):
+                holders += outside.note_code(maker.__code__, maker.__globals__)
+            for holder in holders:
+                holder.only_added_to = False
+        return outside
 
     def _check_clock(self) -> None:
         if time.monotonic() > self.deadline:
@@ -184,26 +200,26 @@ def _rewind(generator: Any, state: Any) -> None:
         draws.restore(generator, state)
 
 
-def recipes_of(model: nn.Module, deadline: float) -> Iterator[Recipe]:
+def blueprints_of(model: nn.Module, deadline: float) -> Iterator[Blueprint]:
     """The call in the MODEL text; or else calls of its class with what the model has kept."""
     if (call := construction_of(model)) is not None:
-        yield Recipe(model, call, deadline)
+        yield Blueprint(model, call, deadline)
         return
     parameters = parameters_of(type(model))
     kept = _kept(model, parameters)
     if type(model).__module__.startswith("torch.") or holds_module(kept):
         return
-    recipe = Recipe(model, Construction(type(model), (), kept), deadline)
+    blueprint = Blueprint(model, Construction(type(model), (), kept), deadline)
     missing = [p.name for p in required(parameters) if p.name not in kept]
     if not missing:
-        yield recipe
+        yield blueprint
     # A count of blocks is seldom kept, except as the length of their list.
     lists = [m for m in model.modules() if isinstance(m, nn.Sequential | nn.ModuleList)]
     lengths = list(dict.fromkeys(map(len, sorted(lists, key=parameter_count, reverse=True))))
     unsure = [p.name for p in parameters if type(p.default) is int and p.name not in kept]
     guesses = itertools.product(lengths, missing or unsure) if len(missing) < 2 else iter(())
     for length, name in itertools.islice(guesses, _MOST_GUESSES):
-        yield replace(recipe, call=recipe.call._replace(kwargs=kept | {name: length}))
+        yield replace(blueprint, call=blueprint.call._replace(kwargs=kept | {name: length}))
 
 
 def parameters_of(factory: Callable[..., Any]) -> list[inspect.Parameter]:

@@ -51,7 +51,7 @@ def measure(architecture: Architecture, budget: Budget, check_seconds: float) ->
         yield {"status": "undecided", "why": str(error)}
         return
     seconds = round(time.process_time() - start, 3)
-    yield {"sizes": str(answer.sizes.known), "solve_seconds": seconds}
+    yield {"sizes": str(answer.sizes).partition(" (checked")[0], "solve_seconds": seconds}
     if not answer.exact:
         yield {"checked": answer.checked, "photograph": _verdict_at(answer, PHOTOGRAPH)}
     status, why = "exact" if answer.exact else "bounded", answer.obstacle

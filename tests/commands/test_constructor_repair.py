@@ -180,7 +180,7 @@ def test_a_constructor_that_reaches_outside_the_process_is_stopped(write, tmp_pa
 
 
 def test_what_a_constructor_counts_and_seeds_is_put_back(tmp_path):
-    made = []
+    made, own = [], np.random.default_rng(0)
 
     class Counted(Patches):
         count = 0
@@ -190,6 +190,7 @@ def test_what_a_constructor_counts_and_seeds_is_put_back(tmp_path):
             tmp_path.mkdir(exist_ok=True)
             Counted.count += 1
             made.append(side)
+            own.random()
             torch.manual_seed(42)
 
     model = Counted()
@@ -197,4 +198,5 @@ def test_what_a_constructor_counts_and_seeds_is_put_back(tmp_path):
     state = torch.get_rng_state()
     assert "side=48" in advice(model, "1,3,48,48")
     assert (Counted.count, made) == (1, [32])
+    assert own.random() == np.random.default_rng(0).random(2)[1]
     assert torch.equal(torch.get_rng_state(), state)

@@ -36,6 +36,7 @@ from sizesolver.ir.context import OutOfTime
 MOST_REAL_PARAMETERS = 2_000_000
 _ROOM = 256 * 2**20  # bytes, for the real tensors of one model
 _MOST_GUESSES = 4
+_REWOUND = set(draws.GENERATORS) - {torch.Generator}  # `running` and `Guard` see to torch's
 
 
 @dataclass(frozen=True)
@@ -140,10 +141,13 @@ class Blueprint:
         for module in self.model.modules():
             for table in (vars(module), module._modules, module._parameters, module._buffers):
                 stack.callback(_refill, table, dict(table))
-        for generator in draws.GLOBAL_GENERATORS:
-            if not isinstance(generator, torch.Generator):  # `running` sees to that one
+        outside = self._shared_state()
+        stack.callback(outside.restore)
+        for generator in (*draws.GLOBAL_GENERATORS, *outside.generators):
+            if type(generator) in _REWOUND:
                 stack.callback(_rewind, generator, draws.state_of(generator))
-        stack.callback(self._shared_state().restore)
+        if torch.cuda.is_initialized():  # torch.manual_seed sets these too
+            stack.callback(torch.cuda.set_rng_state_all, torch.cuda.get_rng_state_all())
         stack.enter_context(running("the model"))
         stack.enter_context(confined())
         if not self.is_small:

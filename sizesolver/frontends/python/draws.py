@@ -159,6 +159,8 @@ def state_of(generator: Any) -> Any:
         return generator.getstate()
     if isinstance(generator, torch.Generator):
         return generator.get_state().numpy().tobytes()
+    if isinstance(generator, np.random.Generator):
+        return pickle.dumps(generator.bit_generator.state)
     return pickle.dumps(generator.get_state(legacy=False))
 
 
@@ -167,6 +169,8 @@ def restore(generator: Any, state: Any) -> None:
         generator.setstate(state)
     elif isinstance(generator, torch.Generator):
         generator.set_state(torch.frombuffer(bytearray(state), dtype=torch.uint8))
+    elif isinstance(generator, np.random.Generator):
+        generator.bit_generator.state = pickle.loads(state)
     else:
         generator.set_state(pickle.loads(state))
 

@@ -322,6 +322,10 @@ def test_pooling_is_not_offered_across_the_channels():
     assert "pooling" not in kinds
 
 
+def test_a_squeeze_of_a_time_major_batch():
+    assert check(lambda steps: steps[-1].squeeze(0).sum(1), "5,1,4").kind == "batch"
+
+
 def test_an_axis_of_one_channel_is_no_batch():
     assert check(lambda x: x.squeeze(1) * 2, "8,1,100").notes == ()
     assert check(lambda x: x.squeeze(-1) * 2, "8,1").notes == ()

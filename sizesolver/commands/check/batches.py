@@ -101,8 +101,8 @@ def _squeeze(one: Attempt, many: Attempt, axis: int) -> Squeeze | None:
         if step.site.op in _SQUEEZES and len(lone.outputs[0]) < len(step.outputs[0]):
             before = many.sizes(step.inputs[0])
             is_idle = len(before) == len(step.outputs[0])
-            if axis and is_idle:  # it is there for this axis, which is then no batch
-                return None
+            if axis and is_idle and one.sizes(lone.inputs[0])[0] == before[0]:
+                return None  # a second axis that has not come to lead may well hold channels
             axes = () if is_idle else tuple(a for a, size in enumerate(before) if size == 1)
             return Squeeze(step.site, axes)
     return None

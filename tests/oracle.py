@@ -146,7 +146,7 @@ def assert_call_matches_torch(function, *args, **kwargs):
 
 
 def _no_real_ops():
-    def refuse(run, func, args, kwargs, why):
+    def refuse(run, func, args, kwargs, why, **_):
         raise NeedsLimit(f"{func} {why}")
 
     return patch("sizesolver.frontends.python.mode.run_for_real", refuse)

@@ -32,7 +32,7 @@ def test_a_loop_over_a_size_is_traced_where_the_axes_are_related():
     source = (
         "layers = []\ndef forward(self, x):\n"
         "    if x.shape[2] == x.shape[3] + 7:\n"
-        "        return torch.cat([x for _ in range(x.shape[2])])\n"
+        "        return torch.cat([x for _ in list(range(x.shape[2]))])\n"
         "    return x"
     )
     network = Network(source, "1,2,H,W", train=False)

@@ -27,7 +27,7 @@ The sizes at which each architecture's `forward` runs, in eval mode with one sam
 
 - `30..33` includes both ends. `32k + (29..32)` is 29..32, 61..64, 93..96 and so on.
 - A row is proved for all sizes unless it says how far it was checked. Such a row says nothing
-  about larger sizes.
+  about other sizes.
 - A size that runs need not be a sensible one. A position table with 196 rows takes any grid of
   196 patches, 1 × 196 as well as 14 × 14.
 - Training mode, another batch size, or options such as timm's `img_size` and `dynamic_img_size`

@@ -32,13 +32,13 @@ rule = rules_with(growth=Growth.COMPUTED, elementwise=True)
 
 _WITHOUT_BOUNDS = """
     acos acosh addcdiv addcmul angle arccos arccosh arcsin arcsinh arctan arctan2 arctanh asin asinh
-    atan atan2 atanh bitwise_left_shift bitwise_right_shift bitwise_xor celu complex conj_physical
-    copysign cos cosh deg2rad digamma elu erf erfc erfinv exp2 expm1 float_power fmax fmin frac gcd
-    gelu hardshrink hardsigmoid hardswish hardtanh heaviside hypot i0 igamma igammac isclose
-    isneginf isposinf isreal lcm leaky_relu lgamma logaddexp logaddexp2 logical_not logical_xor
-    logit mish nan_to_num nextafter polar polygamma rad2deg relu6 rsqrt selu sgn sigmoid sign
-    signbit silu sin sinc sinh softplus softshrink softsign tan tanh tanhshrink threshold xlogy
-    __rpow__ __xor__ __rxor__ __lshift__ __rlshift__ __rshift__ __rrshift__
+    atan atan2 atanh bitwise_xor celu complex conj_physical copysign cos cosh deg2rad digamma elu
+    erf erfc erfinv exp2 expm1 float_power fmax fmin frac gcd gelu hardshrink hardsigmoid hardswish
+    hardtanh heaviside hypot i0 igamma igammac isclose isneginf isposinf isreal lcm leaky_relu
+    lgamma logaddexp logaddexp2 logical_not logical_xor logit mish nan_to_num nextafter polar
+    polygamma rad2deg relu6 rsqrt selu sgn sigmoid sign signbit silu sin sinc sinh softplus
+    softshrink softsign tan tanh tanhshrink threshold xlogy __rpow__ __xor__ __rxor__ __rlshift__
+    __rrshift__
 """
 _SPECIAL = """
     airy_ai bessel_j0 bessel_j1 bessel_y0 bessel_y1 chebyshev_polynomial_t chebyshev_polynomial_u
@@ -192,6 +192,8 @@ _arithmetic("minimum", transfers.MINIMUM)
 _register("bitwise_and __and__ __rand__ logical_and", transfers.logical(smaller))
 _register("bitwise_or __or__ __ror__ logical_or", transfers.logical(larger))
 _register("bitwise_not __invert__", transfers.INVERTED)
+_register("bitwise_left_shift __lshift__", transfers.shift(transfers.PRODUCT))
+_register("bitwise_right_shift __rshift__", transfers.shift(transfers.FLOORED))
 _register("eq __eq__", transfers.comparison(0), on_numbers=operator.eq)
 _register("ne not_equal __ne__", transfers.comparison(-1, 1), on_numbers=operator.ne)
 _threshold("lt less __lt__", transfers.comparison(-1), on_numbers=operator.lt)

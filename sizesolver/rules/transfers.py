@@ -19,6 +19,8 @@ from sizesolver.rules.formulas import Transfer, floats_of, on_floats
 
 Dims = Sequence[Dim]
 
+_MOST_BITS = 16
+
 
 def with_constants(op: Any, transfer: Transfer) -> Transfer:
     """Where each operand holds one plain number, torch itself can say what comes out."""
@@ -106,6 +108,16 @@ def _extreme(pick: Callable[[Dim, Dim], Dim], fractional: Callable[..., Any]) ->
     return Transfer(
         lambda dims, input, other: formulas.extreme(pick, input, other), on_floats(fractional)
     )
+
+
+def shift(scaling: Transfer) -> Transfer:
+    """By a plain number of bits, which multiplies or divides by a power of two."""
+
+    def whole(dims: Dims, input: Any, other: Any) -> Values | None:
+        is_plain = type(other) is int and 0 <= other <= _MOST_BITS
+        return scaling.whole(dims, input, 2**other) if is_plain and scaling.whole else None
+
+    return Transfer(whole)
 
 
 def logical(pick: Callable[[Dim, Dim], Dim]) -> Transfer:

@@ -52,7 +52,7 @@ class Outline(NamedTuple):
             return [describe_line(hole.axis(*self.names)) for hole in self.holes]
         phrases = describe_blocks(self.holes, self.blocks[0])
         if any(hole.related for hole in self.holes):  # these come in no order of size
-            phrases.sort(key=len)
+            phrases.sort(key=lambda phrase: (len(phrase), phrase))
         members = _members(self.holes)
         return min(phrases, [members], key=_length) if members else phrases
 

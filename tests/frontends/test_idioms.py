@@ -621,3 +621,14 @@ def test_a_line_of_a_package_s_own_file_names_the_package():
     names = {}
     exec(compile("def f(x):\n    return x.view(3)", "/lib/crf/__init__.py", "exec"), names)
     assert "crf/__init__.py:2" in str(solve(names["f"], "1,L"))
+
+
+def test_a_length_in_a_tensor_is_followed_through_shifts():
+    def forward(x):
+        lengths = torch.full((1,), x.shape[2])
+        if ((lengths << 1) >> 3).max() - 1 != F.max_pool1d(F.max_pool1d(x, 3, 2), 3, 2).shape[2]:
+            raise ValueError
+        return x
+
+    answer = solve(forward, "1,1,L")
+    assert (answer.exact, str(answer.sizes)) == (True, "4k + (0..2), from 8")

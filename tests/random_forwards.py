@@ -490,14 +490,13 @@ def compare_with_torch(forward):
     """What was compared, in counts. AssertionError means a wrong answer or a side effect."""
     model, lengths = forward.build(), range(1, SWEEP + 1)
     before = _generator_states()
+    blames_call = False
     try:
         answer = solve(model, *forward.shapes, verify=forward.verify, budget=Budget(up_to=SWEEP))
-    except UndecidedError:
-        answer = None
-    except InputError:  # it blames the call, which is right only if no size runs
-        assert not _running(forward, lengths), f"the call is refused, yet it runs\n{forward}"
-        answer = None
+    except (UndecidedError, InputError) as error:
+        answer, blames_call = None, isinstance(error, InputError)
     assert _generator_states() == before, f"solve moved a global generator\n{forward}"
+    assert not (blames_call and _running(forward, lengths)), f"refused, yet it runs\n{forward}"
     counts = Counter(refused=1) if answer is None else _compare_sizes(forward, answer)
     after, untouched = (_shapes_in_turn(forward, it, lengths) for it in (model, forward.build()))
     assert after == untouched, f"after solve the model gives {after}, not {untouched}\n{forward}"

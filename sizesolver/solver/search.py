@@ -34,8 +34,10 @@ def member(region: Region, *, patient: bool = True) -> Point | None:
     """Some member, or None if there is none. Raises UndecidedError if it cannot tell."""
     for point in samples(region):
         return tuple(point.values())
-    if all(relation.linear for relations in region.cases for relation in relations):
-        return smt.model(region, patient=patient) if region else None
+    linear = [case for case in region.cases.items() if all(each.linear for each in case[0])]
+    found = smt.model(Region(region.names, linear), patient=patient) if linear else None
+    if found is not None or len(linear) == len(region.cases):
+        return found
     exhausted = True
     for relations, box in region.boxes():
         whole = math.prod(line.count() for line in box) <= _MOST_POINTS_TO_TRY

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from contextlib import suppress
 from dataclasses import replace
-from itertools import takewhile
+from itertools import groupby, takewhile
 from typing import NamedTuple
 
 from sizesolver.algebra.logic import AnyOf, Truth, all_of, any_of
@@ -117,7 +117,8 @@ def _needed(cuts: list[Cut], valid: Region, untried: Region, given: list[Reason]
         kept[:0] = [(place, _reason(*each)) for each in found]
         if crowded or not everywhere or cut.condition is False:
             settled.add(place)
-    return [reason for _, reason in kept]
+    runs = (list(run) for _, run in groupby(kept, lambda pair: pair[0][0]))  # each of one site
+    return [reason for run in runs for _, reason in sorted(run, key=lambda pair: pair[0][1] or 0)]
 
 
 def _trimmed(cut: Cut, valid: Region) -> Cut:

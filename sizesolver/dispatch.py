@@ -12,6 +12,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 _STATISTICS = {"running_mean", "running_var"}  # batch norm's schema does not say that it writes
 
+_FILLS = {"rand_like": "uniform_", "randn_like": "normal_", "randint_like": "random_"}
+
 
 class Schema(NamedTuple):
     """What an ATen op's schema says."""
@@ -41,8 +43,18 @@ def schema_of(func: Any) -> Schema:
         (*written, *_STATISTICS.intersection(names)),
         any(result.alias_info is None for result in schema.returns),
         torch.Tag.pointwise in tags,
-        next(iter(seeded), None),
+        next(iter(seeded), None) or _filling_for(func),
     )
+
+
+def _filling_for(func: Any) -> Any:
+    """In older releases of torch, `rand_like` and its kin take no generator."""
+    fill = _FILLS.get(func.overloadpacket.__name__)
+
+    def draw(like: torch.Tensor, *ends: int, generator: Any, **options: Any) -> Any:
+        return getattr(torch.empty_like(like, **options), str(fill))(*ends, generator=generator)
+
+    return fill and draw
 
 
 class PerThreadMode(TorchDispatchMode):

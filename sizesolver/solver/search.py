@@ -2,10 +2,11 @@
 
 import itertools
 import math
-from collections.abc import Callable
-from functools import lru_cache
+from collections.abc import Callable, Iterator
+from functools import lru_cache, reduce
 
 from sizesolver.algebra.evaluate import evaluate
+from sizesolver.algebra.normal import opposite
 from sizesolver.errors import UndecidedError
 from sizesolver.sets.line import Line
 from sizesolver.sets.region import Point, Region
@@ -69,8 +70,10 @@ def _may_have_member(region: Region) -> bool:
 def simplified(region: Region) -> Region:
     """The same set, without the relations and cases that only tell the paths to it apart."""
     names, cases = region.names, list(region.cases.items())
-    if region.related and len(cases) > 1 and _fills(region, box := region.enclosure):
-        return box
+    if region.related and len(cases) > 1:
+        for box in _wholes(region):
+            if _fills(region, box):
+                return box
     if not 2 < len(cases) <= _MOST_CASES_TO_SIMPLIFY:
         return region
     for place, (relations, grid) in enumerate(cases):
@@ -84,6 +87,15 @@ def simplified(region: Region) -> Region:
         if smt.includes(Region(names, others), Region(names, [case])):
             cases = others
     return Region(names, cases)
+
+
+def _wholes(region: Region) -> Iterator[Region]:
+    """Single cases that hold all of `region`: a box, and then with the relations that all meet."""
+    yield (box := region.enclosure)
+    if len(region.cases) == 2:
+        relations = {relation for case in region.cases for relation in case}
+        shared = [each for each in relations if smt.refutes(region, opposite(each))]
+        yield reduce(Region.subject_to, shared, box)
 
 
 def _fills(region: Region, box: Region) -> bool:

@@ -126,3 +126,18 @@ def test_seeding_in_forward_leaves_the_callers_generators():
     assert solve(model, "1,L").sizes.min == random.Random(5).randint(0, 30)
     after = random.getstate(), np.random.get_state()[1].tolist(), torch.get_rng_state().tolist()
     assert after == before
+
+
+def test_a_draw_like_another_tensor_leaves_the_generator_alone_beside_a_thread():
+    def forward(x):
+        return x + torch.rand_like(x) + torch.randn_like(x) + torch.randint_like(x, 1, 4)
+
+    done = threading.Event()
+    (thread := threading.Thread(target=done.wait)).start()
+    before = torch.get_rng_state()
+    try:
+        assert solve(forward, "1,L").validation.ran
+    finally:
+        done.set()
+        thread.join()
+    assert torch.equal(torch.get_rng_state(), before)

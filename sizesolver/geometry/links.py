@@ -34,7 +34,7 @@ _OPAQUE: Chain = (Whole.OPAQUE,)
 
 def links_of(step: Step, facts: Facts) -> list[Link | None]:
     """None where only the input's shape or dtype is read."""
-    chains = _exact_chains(step)
+    chains = [chain if len(chain) < 2 else _OPAQUE for chain in exact_chains(step)]
     return [_settled(chain[0], facts, resizing=True) if chain else None for chain in chains]
 
 
@@ -44,7 +44,7 @@ def order_chains(step: Step, facts: Facts) -> list[Chain]:
     The chains lead to the step's first output, and to those of its shape.
     """
     ordered = [passage for passage in step.passages or () if not passage.exact]
-    chains = _by_input(step, ordered, [()] * len(step.inputs)) if ordered else _exact_chains(step)
+    chains = _by_input(step, ordered, [()] * len(step.inputs)) if ordered else exact_chains(step)
     return [
         [_by_formula(step, dims)]
         if chain is _OPAQUE and step.op.keeps_axes
@@ -68,7 +68,8 @@ def joined_axis(step: Step) -> int | None:
     return min(link.uneven) if fits and isinstance(link, Axes) else None
 
 
-def _exact_chains(step: Step) -> list[Chain]:
+def exact_chains(step: Step) -> list[Chain]:
+    """One for each input, as the rule has stated it."""
     if step.passages is None or len({len(dims) for dims in step.outputs}) != 1:
         return [_OPAQUE] * len(step.inputs)
     result, stated = step.outputs[0], [passage for passage in step.passages if passage.exact]
@@ -101,6 +102,8 @@ def _settled(link: Link, facts: Facts, *, resizing: bool) -> Link:
             return Plain.KEEP if facts.same(*move) else Plain.SPREAD if move.size == 1 else move
         if isinstance(move, Slide):
             window = move.window
+            if move.rolls and window.before != 0:
+                return Plain.SHUFFLE
             ends = window.before, window.after
             if move.border != "constant" and not all(facts.holds(end >= 0) for end in ends):
                 return Plain.PICK

@@ -84,6 +84,11 @@ class Slide(NamedTuple):
     outputs: Dim  # how many positions it gives
     border: str = "constant"
 
+    @property
+    def rolls(self) -> bool:
+        """Whether what leaves at one end comes in at the other, as in `roll`."""
+        return self.border == "circular" and self.window.before + self.window.after == 0
+
 
 class Taps(NamedTuple):
     """For each output position, the input positions that it reads."""

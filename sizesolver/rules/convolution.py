@@ -10,14 +10,14 @@ from torch import Tensor
 from sizesolver.algebra.expr import Dim, product
 from sizesolver.algebra.logic import Truth, all_of, any_of, divides, eq
 from sizesolver.ir.context import NoRule, choose, require
-from sizesolver.ir.moves import Axes, Link, Move, Passage, Regroup, Slide, Window
+from sizesolver.ir.moves import Axes, Move, Passage, Regroup, Slide, Window
 from sizesolver.ir.ops import Growth, Role
 from sizesolver.ir.tensor import UNKNOWN_LAYOUT, Layout, layout, new_tensor, shape
 from sizesolver.rules.api import require_channels, require_same, rules_with
 from sizesolver.rules.arguments import as_dims, is_empty
 from sizesolver.rules.formats import image_format
 from sizesolver.rules.layouts import Decide, Layouts, full_layout, settle_later
-from sizesolver.rules.links import KEEP, MIX, SHUFFLE, follows, on_last_axes, passes, slide
+from sizesolver.rules.links import KEEP, MIX, PICK, SHUFFLE, follows, on_last_axes, passes, slide
 from sizesolver.rules.operands import (
     PerAxis,
     float_dtype,
@@ -216,18 +216,21 @@ def unfold(
     width = product([dims[-3], *[window.kernel for window in windows]])
     columns = (*dims[:-3], width, product(counts))
     grid = (*columns[:-1], *counts)
-    chain = _sliding(dims, grid, windows), Regroup(grid, columns)
     placed = dict(enumerate(windows, len(dims) - 2))
-    return passes(new_tensor(columns, float_dtype(input)), Passage(input, chain, False, placed))
+    exact = _sliding(dims, grid, windows, SHUFFLE)._replace(uneven=frozenset({len(dims) - 3}))
+    return passes(
+        new_tensor(columns, float_dtype(input)),
+        Passage(input, (exact, Regroup(grid, columns)), True, placed),
+        Passage(input, (_sliding(dims, grid, windows, MIX), Regroup(grid, columns)), False),
+    )
 
 
-def _sliding(dims: Sequence[Dim], result: Sequence[Dim], windows: Iterable[Window]) -> Link:
-    moves: list[Move] = [
-        *[KEEP] * (len(dims) - 3),
-        MIX,
-        *map(Slide, windows, dims[-2:], result[-2:]),
-    ]
-    return Axes(tuple(enumerate(moves)))
+def _sliding(
+    dims: Sequence[Dim], result: Sequence[Dim], windows: Iterable[Window], channels: Move
+) -> Axes:
+    """Each tap has channels of its own, which for the order of positions count as mixed."""
+    slides = map(Slide, windows, dims[-2:], result[-2:])
+    return Axes(tuple(enumerate([*[KEEP] * (len(dims) - 3), channels, *slides])))
 
 
 @rule("F.fold")
@@ -258,8 +261,12 @@ def fold(
     reason = "the output holds {} by {} patches, got {}"
     require(eq(patches, product(counts)), reason, *counts, patches, axis=len(dims) - 1)
     image, grid = (*dims[:-2], width // area, *target), (*dims[:-1], *counts)
-    chain = Regroup(dims, grid), _sliding(grid, image, spreading.values())
-    return passes(new_tensor(image, float_dtype(input)), Passage(input, chain, False, spreading))
+    spread = partial(_sliding, grid, image, spreading.values())
+    return passes(
+        new_tensor(image, float_dtype(input)),
+        Passage(input, (Regroup(dims, grid), spread(PICK)), True, spreading),
+        Passage(input, (Regroup(dims, grid), spread(MIX)), False),
+    )
 
 
 @rule("conv_tbc")

@@ -20,7 +20,7 @@ from sizesolver.rules.arguments import as_dims, with_size
 from sizesolver.rules.axes import window
 from sizesolver.rules.formats import keeping_format, suggested
 from sizesolver.rules.layouts import Decide, Layouts, loose, settle_later
-from sizesolver.rules.links import follows
+from sizesolver.rules.links import PICK, follows
 from sizesolver.rules.operands import require_filled, require_rank
 from sizesolver.rules.strides import preserved
 
@@ -58,7 +58,9 @@ def pad_tensor(
         axis: Slide(Window(1, before=before, after=after), dims[axis], padded[axis], mode)
         for axis, (before, after) in margins.items()
     }
-    result = follows(new_tensor(padded, input.dtype), input, moves)
+    # Torch crops before it wraps, so a circular pad that keeps the size is no roll.
+    cropped = {axis: PICK for axis, move in moves.items() if move.rolls and move.window.before != 0}
+    result = follows(new_tensor(padded, input.dtype), input, {**moves, **cropped})
     if mode == "constant":
         result.known = _padded_values(input, margins, 0 if value is None else value)
         if layout(input) or not holds(all_of(*[amount >= 0 for amount in amounts])):

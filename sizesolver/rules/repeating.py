@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import torch
@@ -271,6 +272,16 @@ def rot90(input: Tensor, k: int = 1, dims: Any = (0, 1)) -> Tensor:
     return window(copy, [swapped.get(axis, axis) for axis in range(rank)])
 
 
+def _rolled(sizes: Sequence[Dim], shifts: Sequence[Dim], axes: Iterable[int]) -> dict[int, Slide]:
+    totals: dict[int, Dim] = defaultdict(int)
+    for shift, axis in zip(shifts, axes, strict=True):
+        totals[axis % len(sizes)] += shift
+    return {
+        axis: Slide(Window(1, before=shift, after=-shift), sizes[axis], sizes[axis], "circular")
+        for axis, shift in totals.items()
+    }
+
+
 @rule("roll")
 def roll(input: Tensor, shifts: Any, dims: Any = ()) -> Tensor:
     sizes, count, axes = shape(input), len(as_dims(shifts)), as_dims(() if dims is None else dims)
@@ -280,7 +291,7 @@ def roll(input: Tensor, shifts: Any, dims: Any = ()) -> Tensor:
             raise NoRule  # an empty tensor skips this check
     result = new_tensor(sizes, input.dtype, None, spans.shuffled(span(input)))
     if axes:
-        follows(result, input, dict.fromkeys(map(pin, axes), SHUFFLE))
+        follows(result, input, _rolled(sizes, as_dims(shifts), map(pin, axes)))
     if not axes or len(sizes) not in (4, 5):
         return result
 

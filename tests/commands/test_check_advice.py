@@ -353,3 +353,12 @@ def test_the_range_of_the_one_axis_that_has_to_change():
     diagnosis = check(lambda x: head(F.avg_pool3d(x, 4).flatten(1)), "1,1,8,16,16")
     notes = [note.text for note in diagnosis.notes if note.kind == "axis"]
     assert notes == ["with the other sizes as they are, the depth may be 4..7"]
+
+
+def test_a_deep_model_gets_each_repair_of_its_head():
+    convolutions = [nn.Conv2d(1, 1, 3, padding=1) for _ in range(70)]
+    model = nn.Sequential(*convolutions, nn.Flatten(), nn.Linear(100, 2))
+    width, pooling, padding = (change.text for change in check(model, "1,1,12,12").changes)
+    assert "Linear(144, 2)" in width
+    assert "Linear(1, 2)" in pooling
+    assert padding == "for a trained checkpoint, set 0.padding = 0 (was 1)"

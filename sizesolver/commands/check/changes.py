@@ -146,7 +146,10 @@ class _Finder:
     def arguments(self) -> Iterator[Change]:
         """New weights are a high price where resizing the picture would do."""
         seconds = min(_BUILDING_SECONDS, self.subject.budget.seconds)
-        if text := constructor_repair(self.subject, seconds):
+        sizes = self.diagnosis.sizes
+        is_proved = self.diagnosis.kind == "size" and sizes is not None and sizes.limit is None
+        highs = {high for _, high in sizes.region.hull.values()} if is_proved and sizes else None
+        if text := constructor_repair(self.subject, seconds, unbounded=highs == {math.inf}):
             first = next((each.action for each in self.diagnosis.suggestions), None)
             leads = first not in ("resize", "channels") or text.endswith("keeps all weights")
             ran = parameter_count(self.model) <= MOST_REAL_PARAMETERS
@@ -202,11 +205,12 @@ class _Finder:
         lengths = {spec.dims[-1] for spec in self.subject.specs if spec.spatial}
         # No size at all, or inputs that should match and do not, point at the model.
         leads = not self.has_head and (not suggestions or len(lengths) > 1)
-        repair = self._repair(math.inf if leads else _SEARCH_SECONDS)
+        is_hint = not leads
+        repair = self._repair(_SEARCH_SECONDS if is_hint else math.inf)
         solution = repair.lasting(share=0.75) if leads else None
         if solution is None:
             leads = leads and not suggestions
-            solution = repair.padded(ends_only=not leads and not self.has_head)
+            solution = repair.padded(ends_only=not leads and not self.has_head, quick=is_hint)
         if not solution:
             return
         remarks = ["all weights still load, but the results change", *solution.notes]

@@ -23,16 +23,17 @@ _MOST_STEPS = 3  # a value that suits one axis may still fail on the next
 _MOST_NAMED = 2
 
 
-def constructor_repair(subject: Subject, seconds: float) -> str | None:
+def constructor_repair(subject: Subject, seconds: float, *, unbounded: bool = False) -> str | None:
     """One line on an argument to build the model with, if one is found in time.
 
     The subject has concrete shapes, at which it fails. The model is built again with the value,
-    and traced at those shapes; a small one is also run in torch.
+    and traced at those shapes; a small one is also run in torch. Where the sizes that the model
+    takes are known to be `unbounded`, no argument is the input's size.
     """
     if not isinstance(subject.model, nn.Module) or subject.names:
         return None
     with suppress(Exception, Signal):  # a hint must not cost the caller its own answer
-        return _Finder(subject.model, subject, time.monotonic() + seconds).advice()
+        return _Finder(subject.model, subject, time.monotonic() + seconds).advice(unbounded)
     return None
 
 
@@ -51,7 +52,7 @@ class _Finder:
                 return blueprint
         raise UndecidedError("the model cannot be built again as it is")
 
-    def advice(self) -> str | None:
+    def advice(self, unbounded: bool) -> str | None:
         numbers = self.blueprints[0].numbers if self.blueprints else {}
         if not numbers or (fault := self._fault(self.model, self.specs)) is None:
             return None
@@ -62,7 +63,7 @@ class _Finder:
         for name in order:
             if found := self._follow(name, numbers[name], fault, _MOST_STEPS):
                 return found
-            for value in self._input_sizes(numbers[name]):
+            for value in () if unbounded else self._input_sizes(numbers[name]):
                 if found := self._try(name, value, steps=0):
                     return found
         return None

@@ -38,6 +38,7 @@ _PATIENCE = 0.05  # of the budget's seconds
 _MOST_PATIENCE = 10.0  # seconds
 _MOST_EXTRA_PADDING = 8
 _MOST_COMPARED = 4
+_OUTER_PADDINGS = 32  # at each end of the model
 _NEIGHBOURS = (-2, -1, 1)
 
 
@@ -95,12 +96,22 @@ class Repair:
         return rewriting.find_head(trace, target) if trace and target else None
 
     def padded(
-        self, share: float = 1.0, also: Sequence[Target] = (), *, ends_only: bool = False
+        self,
+        share: float = 1.0,
+        also: Sequence[Target] = (),
+        *,
+        ends_only: bool = False,
+        quick: bool = False,
     ) -> Solution | None:
-        """One or two changes to how layers pad. With `ends_only`, no position moves."""
+        """One or two changes to how layers pad. With `ends_only`, no position moves.
+
+        A `quick` search leaves the middle of a deep model as it is.
+        """
         kinds = _ENDS if ends_only else _PADDINGS
         if not (paddings := [unknown for unknown in self.windows if unknown.kind in kinds]):
             return None
+        if quick:
+            del paddings[_OUTER_PADDINGS:-_OUTER_PADDINGS]
         problem = replace(self._part(share), targets=[*self.problem.targets, *also])
         search = Search(Family(self.model, paddings, original=self.model), problem, repair=True)
         found = _fewest(search, _MOST_COMPARED, most_edits=2)
@@ -141,7 +152,14 @@ class Repair:
         if family is None:
             return []
         widths = [unknown for unknown in self.widths if not self._is_symptom(unknown)]
-        return _fewest(self._search(replace(family, settings=[*family.settings, *widths])), 1)
+        # The layer that fails is most often the only one to change, and far quicker to search.
+        failing = {cut.site.module for cut in self._trace.cuts} if self._trace else set()
+        suspects = [unknown for unknown in widths if unknown.path in failing]
+
+        def fewest(free: list[Unknown]) -> list[Solution]:
+            return _fewest(self._search(replace(family, settings=[*family.settings, *free])), 1)
+
+        return (fewest(suspects) if 0 < len(suspects) < len(widths) else []) or fewest(widths)
 
     def _is_symptom(self, width: Unknown) -> bool:
         """A norm over features gets a width that follows the size only after a wrong reshape."""

@@ -43,7 +43,7 @@ class Growth(Enum):
     NEVER = "sizes only say where values go"
     GIVEN = "only a size that is an argument does"
     COMPUTED = "the same, but it computes with the plain numbers among its arguments"
-    THRESHOLD = "the same, for a comparison by order"
+    THRESHOLD = "the same, for a comparison that no data need pass"
     CHECK = "it tests for broken numbers, whatever made them"
     SUM = "if it sums over an axis that varies"
     PRODUCT = "if the last axis of its first operand varies"

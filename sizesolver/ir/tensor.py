@@ -68,11 +68,15 @@ class Origin(NamedTuple):
     full: int | None = None  # which of the two leaves nothing masked out, so that counts grow
     from_floats: bool = False  # an input of floats is involved, which is seldom a mask
     supposed: int = 0  # 1 if `at_zeros` takes a threshold as passed; 2 once other data has met that
+    at_extremes: tuple[Span | None, ...] = (None, None)  # the inputs all very low; all very high
+    tested: bool = False  # they are made of a comparison's outcomes, which may never vary
 
     def bounds_at(self, fill: int | None) -> Span | None:
-        return None if fill is None else self.at_ones if fill else self.at_zeros
+        """`fill` is 0, 1 or one of `EXTREMES`."""
+        return None if fill is None else (self.at_zeros, self.at_ones, *self.at_extremes)[fill]
 
 
+EXTREMES = (2, 3)
 DATA, UNKNOWN_ORIGIN = Origin(grows=False), Origin(grows=True)
 
 

@@ -40,7 +40,7 @@ def selected_by(mask: Tensor) -> Dim:
 
 
 def may_be_full(mask: Tensor) -> bool:
-    """Whether inputs of all zeros or all ones leave no element at 0, or it is one threshold."""
+    """Whether inputs of all zeros or all ones leave no element at 0, or one threshold is passed."""
     source = origin(mask)
     filled = [source.at_ones, source.at_zeros if source.supposed < 2 else None]
     return any(each is not None and holds(each.low >= 1) for each in filled)

@@ -277,7 +277,8 @@ def require_of_elements(
     unmasked = source.bounds_at(full)
     if unmasked is not None and (unmasked.attained or met(limits(unmasked))):
         return demand(limits(unmasked), certain=full == 1 and not source.from_floats)
-    if source.from_floats and values is not None and isinstance(values.high, Expr):
+    is_free = source.from_floats and not source.tested
+    if is_free and values is not None and isinstance(values.high, Expr):
         high, low = limits(values)
         if met([low]) and (isinstance(high[0], bool) or high[0].linear):
             return demand([high], certain=False)  # some data reaches the bound, other data not

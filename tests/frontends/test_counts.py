@@ -184,6 +184,45 @@ def test_a_short_source_is_seen_where_counts_are_not_followed():
     assert [size for size in range(1, 13) if size in answer.runs] == list(range(1, 9))
 
 
+@pytest.mark.parametrize(
+    "mask",
+    [
+        lambda x: x.abs() < 0,
+        lambda x: x * x < -1,
+        lambda x: x.clamp(0, 1) > 2,
+        lambda x: x > x,
+        lambda x: x.sin() > 2,
+        lambda x: x.abs() == -1,
+        lambda x: ~(x.abs() >= 0),
+        lambda x: x > x.max(),
+        lambda x: x.to(torch.uint8) < 0,
+    ],
+)
+def test_a_threshold_that_no_data_passes_cuts_no_size(mask):
+    def scattering(x):
+        return x.masked_scatter(mask(x), torch.ones(4))
+
+    def counting(x):
+        return torch.ones(4)[mask(x).cumsum(1)]
+
+    for forward in (scattering, counting):
+        answer = solve(forward, "2,L", verify=False, budget=Budget(up_to=8))
+        assert all(size in answer.runs and runs_on_all_data(forward, size) for size in range(1, 9))
+
+
+@pytest.mark.parametrize(
+    "mask", [lambda x: x < 0, lambda x: x.abs() > 5, lambda x: (2 * x.flip(1) + 1).long() >= 100]
+)
+def test_a_threshold_that_some_data_passes_cuts_sizes(mask):
+    def forward(x):
+        return x.masked_scatter(mask(x), torch.ones(8))
+
+    answer = solve(forward, "2,L", verify=False)
+    assert answer.exact
+    assert answer.sizes == {1, 2, 3, 4}
+    assert any(mask(torch.full((2, 5), fill)).all() for fill in (-100.0, 100.0))
+
+
 def test_thresholds_that_exclude_each_other_cut_no_size():
     def forward(x):
         peaks = x[1:-1][(x[1:-1] > x[:-2]) & (x[1:-1] > x[2:])]

@@ -136,7 +136,8 @@ def test_valid_means_that_it_runs_with_a_mask_of_ones(name, dtype):
         (lambda ids: look_up((ids != 1).cumsum(1)), "int64"),
         (lambda ids: look_up((ids > 3).cumsum(1)), "int64"),
         (lambda mask: look_up(mask.cumsum(1).long()), "float32"),
-        (lambda x: look_up((x.sin() > 0).cumsum(1)), "float32"),
+        (lambda x: look_up((x.abs() > 2).cumsum(1)), "float32"),
+        (lambda x: look_up((x.sin() != 0).cumsum(1)), "float32"),
     ],
 )
 def test_a_table_must_hold_a_sequence_without_padding(model, dtype):

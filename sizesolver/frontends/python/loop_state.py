@@ -170,7 +170,7 @@ def _few_elements(tensor: torch.Tensor) -> str | None:
 
 def forget_values(tensor: ShapeTensor) -> ShapeTensor:
     """Leave only what is true of it in every turn. The number of turns may decide its values."""
-    from_floats = (tensor.origin or of_input(tensor)).from_floats
+    before = tensor.origin or of_input(tensor)
     tensor.known = tensor.draw = tensor.selected = tensor.exact_layout = None
-    tensor.origin = Origin(grows=True, from_floats=from_floats)
+    tensor.origin = Origin(grows=True, from_floats=before.from_floats, tested=before.tested)
     return tensor

@@ -4,7 +4,8 @@ This is worked out here for every op, and an op that is not known to keep data a
 that may grow. So a rule that forgets its bounds costs a proof, and not the truth.
 
 Any input may be a mask. To learn what a count over it comes to, an op's rule is applied again, to
-tensors with the bounds that they have when the inputs are all ones, and all zeros.
+tensors with the bounds that they have when the inputs are all ones, and all zeros. Inputs that are
+all very low, or all very high, show whether any data passes a threshold that those two do not.
 """
 
 from __future__ import annotations
@@ -22,6 +23,7 @@ from sizesolver.ir import context
 from sizesolver.ir.ops import ALL_ARGUMENTS, Growth, Op
 from sizesolver.ir.tensor import (
     DATA,
+    EXTREMES,
     UNKNOWN_ORIGIN,
     Origin,
     ShapeTensor,
@@ -35,23 +37,34 @@ from sizesolver.rules.spans import TRACKED
 
 _ZERO, _ONE = Span(0, 0), Span(1, 1)
 _POSITIONS = (torch.int64, torch.int32)
+_FAR_FLOAT = 2**10  # exact in half precision, and its square in float32
+_FAR_INTEGER = 2**18  # past the token ids in use
 
 _ACTIVATION, _GROWN_ACTIVATION = Origin(False, from_floats=True), Origin(True, from_floats=True)
 _MAY_ADD_UP = (Growth.SUM, Growth.PRODUCT, Growth.ANY)
+_TESTS = (Growth.CHECK, Growth.THRESHOLD)
 
 
 def of_input(tensor: ShapeTensor) -> Origin:
     if not tensor.from_data:
         return UNKNOWN_ORIGIN
-    return Origin(False, _ZERO, _ONE, from_floats=tensor.is_floating_point())
+    from_floats, extremes = tensor.is_floating_point(), _extremes_of(tensor.dtype)
+    return Origin(False, _ZERO, _ONE, from_floats=from_floats, at_extremes=extremes)
+
+
+def _extremes_of(dtype: torch.dtype) -> tuple[Span | None, ...]:
+    if dtype is torch.bool or dtype.is_complex:
+        return None, None
+    limits = torch.finfo(dtype) if dtype.is_floating_point else torch.iinfo(dtype)
+    far = _FAR_FLOAT if dtype.is_floating_point else _FAR_INTEGER
+    ends = int(max(limits.min, -far)), int(min(limits.max, far))
+    return tuple(Span(end, end) for end in ends)
 
 
 def of_activations(op: Op, operands: Sequence[ShapeTensor], sized: bool) -> Origin | None:
     """A short cut for most ops: the origin of a result without bounds, where that is plain."""
     found = {operand.origin for operand in operands}
-    is_special = (
-        op.reads is not ALL_ARGUMENTS or op.picks_from is not None or op.growth is Growth.CHECK
-    )
+    is_special = op.reads is not ALL_ARGUMENTS or op.picks_from is not None or op.growth in _TESTS
     if is_special or not found or not found <= {_ACTIVATION, _GROWN_ACTIVATION}:
         return None
     if _GROWN_ACTIVATION in found:
@@ -80,6 +93,7 @@ class Provenance:
             given = [*args[op.reads], *kwargs.values()]
             read = tensors_in(given)
         self.origins = {origin(tensor) for tensor in read}
+        self.tested = [origin(tensor).tested for tensor in read if is_data(tensor)]
         self.supposed = max((each.supposed for each in self.origins), default=0)
         if self.supposed and sum(map(is_data, read)) > 1:
             self.supposed = 2
@@ -91,9 +105,11 @@ class Provenance:
                 and any(isinstance(value, Expr | Ratio) for value in given)
             )
         )
+        fills = (0, 1) if self.grows else (0, 1, *EXTREMES)
         self.filled = {
             fill: _with_bounds((args, kwargs), fill)
-            for fill in {fill for each in self.origins for fill in (0, 1) if each.bounds_at(fill)}
+            for fill in fills
+            if any(each.bounds_at(fill) for each in self.origins)
         }
 
     def mark(self, results: Sequence[torch.Tensor], *, by_rule: bool) -> None:
@@ -102,12 +118,15 @@ class Provenance:
             return
         counts = not by_rule or self._adds_up(results[0])
         zeros: list[Span | None] = [None] * len(results)
-        ones = zeros
+        ones = lows = highs = zeros
         if self.filled and by_rule and any(result.dtype in TRACKED for result in results):
             zeros, ones = (self._bounds(self.filled.get(fill), len(results)) for fill in (0, 1))
+            if not counts and any([*zeros, *ones]):
+                lows, highs = (self._bounds(self.filled.get(f), len(results)) for f in EXTREMES)
         inherited = [each.full for each in self.origins if each.full is not None]
         from_floats = any(each.from_floats for each in self.origins)
-        for result, at_zeros, at_ones in zip(results, zeros, ones, strict=True):
+        each_result = zip(results, zeros, ones, lows, highs, strict=True)
+        for result, at_zeros, at_ones, *at_extremes in each_result:
             if type(result) is not ShapeTensor:
                 continue
             grows = self.grows or counts or _has_size(result.span) or not result.from_data
@@ -117,8 +136,9 @@ class Provenance:
             if not result.from_data:
                 result.origin = UNKNOWN_ORIGIN if grows else DATA
                 continue
+            tested = self._is_tested(result)
             if at_zeros is at_ones is None and not inherited:  # as for most activations
-                result.origin = Origin(grows, from_floats=from_floats)
+                result.origin = Origin(grows, from_floats=from_floats, tested=tested)
                 continue
             filling = [
                 fill
@@ -130,10 +150,21 @@ class Provenance:
             full = max(inherited + filling, default=None) if grows else None
             if full == 0 and at_ones is None:  # ones may be what makes it grow
                 full = 1
-            result.origin = Origin(grows, at_zeros, at_ones, full, from_floats, self.supposed)
-            if self.growth is Growth.THRESHOLD and not grows and at_zeros == at_ones == _ZERO:
-                # No mask passes `ids > 3`, but most tokens do.
+            result.origin = Origin(
+                grows, at_zeros, at_ones, full, from_floats, self.supposed, tested=tested
+            )
+            is_threshold = self.growth is Growth.THRESHOLD and not grows
+            if result.dtype is not torch.bool:
+                result.origin = result.origin._replace(at_extremes=tuple(at_extremes))
+            elif is_threshold and at_zeros == at_ones == _ZERO and _ONE in at_extremes:
+                # No mask passes `ids > 3`, but most tokens do. Nothing passes `x.abs() < 0`.
                 result.origin = result.origin._replace(at_zeros=_ONE, supposed=self.supposed or 1)
+
+    def _is_tested(self, result: torch.Tensor) -> bool:
+        """Floats that a mask has only been mixed into are activations again."""
+        if self.growth is Growth.THRESHOLD:
+            return True
+        return any(self.tested) and (all(self.tested) or not result.is_floating_point())
 
     def _adds_up(self, result: torch.Tensor) -> bool:
         """Whether the op may combine more elements as a size grows."""

@@ -1,5 +1,8 @@
 """Loops over a size: each answer is held against a real sweep, with the shapes of its outputs."""
 
+import functools
+import heapq
+import operator
 import random
 from queue import SimpleQueue
 
@@ -456,6 +459,82 @@ def test_a_counter_is_seen_wherever_it_is_kept(make_counter):
         return x
 
     assert_agrees(forward, "1,4,L", exact=None, upto=14)
+
+
+LENGTH = list.__len__
+READERS = {"length": list.__len__}
+
+
+def doubled(items):
+    items += items
+    return items
+
+
+def added_in_place(items):
+    other = alias = []
+    other += items
+    return alias
+
+
+def with_one_less(items):
+    heapq.heappop(items)
+    return items
+
+
+@pytest.mark.parametrize(
+    "count",
+    [
+        list.__len__,
+        lambda grown: list.__len__(grown) + 1,
+        lambda grown: LENGTH(grown) + 1,
+        lambda grown: type(grown).__len__(grown),
+        lambda grown: sum(map(list.__len__, [grown])),
+        lambda grown: len(list.copy(grown)),
+        lambda grown: len([].__add__(grown)),
+        lambda grown: len(functools.reduce(operator.concat, [grown], [])),
+        lambda grown: len([*grown]),
+        lambda grown: len([] + grown),  # noqa: RUF005
+        lambda grown: len(tuple(grown)),
+        lambda grown: (lambda *items: len(items))(*grown),
+        lambda grown: len(torch.stack(doubled(grown))),
+        lambda grown: len(added_in_place(grown)),
+        lambda grown: len(torch.stack(with_one_less(grown))),
+    ],
+)
+def test_a_grown_list_is_not_miscounted_by_c_code(count):
+    def forward(x):
+        return needs(count([x[0, 0, step] for step in range(x.shape[2])]))
+
+    def looping(x):
+        grown = []
+        for step in range(x.shape[2]):
+            grown.append(x[0, 0, step])  # noqa: PERF401
+        return needs(count(grown))
+
+    for model in (forward, looping):
+        assert_agrees(model, "1,4,L", exact=None, upto=10)
+
+
+@pytest.mark.parametrize("way", ["added", "summed", "looked up"])
+def test_a_grown_list_is_not_miscounted_beside_its_loop(way):
+    def forward(x):
+        grown = []
+        for step in range(x.shape[2]):
+            grown.append(x[..., step])  # noqa: PERF401
+        if way == "looked up":
+            return needs(READERS["length"](grown))
+        return needs(len([x] + grown if way == "added" else sum([grown], [])))  # noqa: RUF005, RUF017
+
+    assert_agrees(forward, "1,4,L", exact=None, upto=10)
+
+
+def test_a_plain_list_in_looping_code_is_added_in_place():
+    def forward(x):
+        for _ in range(x.shape[2]):
+            x = x + 1
+        return needs(x.shape[2] + len(added_in_place([x])))
+
+    assert_agrees(forward, "1,4,L", exact=True, upto=10)
 
 
 class Counting(nn.Module):

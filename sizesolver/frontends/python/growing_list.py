@@ -68,7 +68,15 @@ class GrowingList(list[Any]):
 
     def __radd__(self, other: Any) -> Any:
         self._need(self.is_plain)
-        return other + self.items
+        return NotImplemented  # the other list goes on, and for `+=` in place
+
+    def extend(self, items: Any) -> None:
+        self._need(items is not self or self.is_plain)  # only then does C code not iterate
+        list.extend(self, items)
+
+    def __iadd__(self, items: Any) -> Any:  # type: ignore[misc]
+        self.extend(items)
+        return self
 
     def joined(self, join: Callable[[list[Any]], Any]) -> torch.Tensor:
         """What `join` would make of all the items: each adds the same to the sizes every time."""
@@ -89,7 +97,7 @@ class GrowingList(list[Any]):
 
 def _if_plain(name: str) -> Callable[..., Any]:
     def method(self: GrowingList, *args: Any, **kwargs: Any) -> Any:
-        self._need(self.is_plain)
+        self._need(all(each.is_plain for each in (self, *args) if type(each) is GrowingList))
         return getattr(list, name)(self, *args, **kwargs)
 
     return method

@@ -21,7 +21,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from sizesolver.dispatch import without_function_modes
-from sizesolver.frontends.python import contractions, detours, draws, frames, scripted
+from sizesolver.frontends.python import contractions, detours, draws, frames, raw_lists, scripted
 from sizesolver.frontends.python.guard import Guard
 from sizesolver.frontends.python.instrumenting import is_instrumented
 from sizesolver.frontends.python.outside import Holder, Outside
@@ -71,6 +71,7 @@ class Isolation:
         self.guard = Guard(self.journal, self.draws, room, self.check_clock, self._over_memory)
         self.entered: list[list[Holder]] = []  # what each function so far can reach
         self.has_python_backward = False  # a backward pass would run code of the model's
+        self.may_read_raw_lists = False
         self._intercept = intercept
         self._ran: dict[CodeType, list[Holder]] = {}
         self._ending: BaseException | None = None  # kept, as the model may swallow it
@@ -213,6 +214,8 @@ class Isolation:
             self._ask_for_rewrite(frame)
         elif code.co_freevars:  # another function may share the code
             self._ask_for_rewrite(frame)
+        if (lessons := getattr(active.get(), "lessons", None)) and lessons.looping_code:
+            self.may_read_raw_lists = self.may_read_raw_lists or raw_lists.names_a_reader(frame)
         if holders:
             self.entered.append(holders)
         habits = _habits(code)

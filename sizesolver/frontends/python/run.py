@@ -334,9 +334,11 @@ class Run(PythonTracing):
         return iter(loops.rows_of(tensor))
 
     def need_loops_closed(self) -> None:
-        """A turn that stands for others shows nothing unless it comes to its end."""
+        """A turn that stands for others has to come to its end, and to be counted as many."""
         if self.open_loops:
             raise self.lessons.unroll_further(self.open_loops[-1])
+        if self.isolation.may_read_raw_lists and any(each.times for each in self.lists):
+            raise Untraceable("a list that a loop has filled may be read by C code")
 
     # Failures
 

@@ -23,6 +23,7 @@ from sizesolver.frontends.python import (
     frames,
     keys,
     loops,
+    raw_lists,
     scripted,
     text,
 )
@@ -174,6 +175,8 @@ def _callee(function: Any) -> Any:
         return function
     if (detour := detours.around(function)) is not None:
         return detour
+    if raw_lists.is_reader(function):
+        current().isolation.may_read_raw_lists = True
     kind = type(function)
     if kind is FunctionType and contractions.is_the_search(function):
         return partial(contractions.in_one_step, function)

@@ -12,7 +12,7 @@ _AXES = re.compile(r"(\w+(?:, \w+)*) = (\d[\d., ]*|.*(?:or more|multiples of|k \
 
 
 def is_shortened(text):
-    return "..." in text
+    return "..." in text or re.search(r"\d more", text)
 
 
 def _listed(text):

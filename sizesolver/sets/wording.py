@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
+from itertools import islice, pairwise
 
 from sizesolver.algebra.expr import Sum, compare
 from sizesolver.algebra.logic import eq
@@ -12,17 +12,35 @@ from sizesolver.sets.pattern import ALWAYS, Pattern, Run, join_runs
 from sizesolver.sets.region import Region, Relations
 
 _MOST_RUNS_TO_LIST = 12
+_MOST_RUNS_TO_STUDY = 1000
 
 
 def describe_line(line: Line) -> str:
     """Such as `30..33`, `63 or more`, `multiples of 16` or `8k + 4, from 92`."""
-    line, stretches = regular_end(line)
+    start, stretches = regular_end(line)
     phrases = [_describe_pattern(pattern, first, last) for first, last, pattern in stretches]
-    if line:
-        runs = _first_runs(line)
-        more = f", ... {line.ends[1]}" if len(runs) > _MOST_RUNS_TO_LIST else ""
-        phrases.insert(0, _list(runs[:_MOST_RUNS_TO_LIST]) + more)
-    return ", and ".join(phrases) or "no size"
+    return ", and ".join([_describe_start(start), *phrases] if start else phrases) or "no size"
+
+
+def _describe_start(line: Line) -> str:
+    """Of a line that ends in no pattern. An ellipsis would suggest that its first one goes on."""
+    runs = _first_runs(line)
+    if len(runs) <= _MOST_RUNS_TO_LIST:
+        return _list(runs)
+    every = join_runs(islice(line.runs(), _MOST_RUNS_TO_STUDY))
+    for count in range(1, _MOST_RUNS_TO_LIST + 1) if every[-1][1] > line.ends[1] else ():
+        before = line & Line.between(1, every[-count][0] - 1)
+        start, stretches = regular_end(before)
+        if stretches and len(_first_runs(start)) <= _MOST_RUNS_TO_LIST:
+            return f"{describe_line(before)}, and {_list(every[-count:])}"
+    return f"{_first_of(runs, int(line.count()))} up to {line.ends[1]}"
+
+
+def _first_of(runs: Sequence[Run], members: int) -> str:
+    """A list of the first runs, and a count of the `members` that it leaves out."""
+    shown = runs[:_MOST_RUNS_TO_LIST]
+    hidden = members - sum(stop - start for start, stop in shown)
+    return _list(shown) + (f" and {hidden:,} more" if hidden else "")
 
 
 def regular_end(line: Line) -> tuple[Line, list[tuple[int, float, Pattern]]]:
@@ -75,7 +93,7 @@ def _describe_pattern(pattern: Pattern, first: int, last: float) -> str:
     runs = pattern.cyclic_runs()
     if first < runs[-1][1] - period:  # the first members would need a negative k
         runs = list(pattern.runs)
-    residues = _list(runs[:_MOST_RUNS_TO_LIST]) + (", ..." if runs[_MOST_RUNS_TO_LIST:] else "")
+    residues = _first_of(runs, sum(stop - start for start, stop in runs))
     return f"{period}k + {residues if residues.isdigit() else f'({residues})'}{extent}"
 
 
@@ -140,4 +158,7 @@ def describe_points(points: Sequence[tuple[int, ...]], most: int = 10) -> str:
         items = ["x".join(map(str, point)) for point in sorted(points)]
     if len(items) <= most:
         return ", ".join(items)
+    steps = [b[0] - a[0] for a, b in pairwise(sorted(points))]
+    if len(points[0]) == 1 and steps[0] == steps[1] and len(set(steps)) > 1:  # it only begins so
+        return f"{len(points)} sizes from {min(points)[0]} to {max(points)[0]}"
     return f"{len(points)} sizes ({', '.join(items[:3])}, ... {items[-1]})"

@@ -60,7 +60,7 @@ def test_a_spilled_batch_is_not_valid():
     answer = solve("fixed-view", "10,1,H,H")
     assert answer.sizes == {20}
     assert list(itertools.islice(answer.runs, 4)) == [20, 32, 44, 56]
-    assert "32, 44, 56, ... run only by spilling the batch" in str(answer)
+    assert "32, 44, 56 and others run only by spilling the batch" in str(answer)
 
 
 @pytest.mark.parametrize(

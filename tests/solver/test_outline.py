@@ -1,5 +1,7 @@
+import functools
 import itertools
 import math
+import operator
 import random
 
 import pytest
@@ -16,6 +18,7 @@ from sizesolver.sets.line import EVERYTHING, Line
 from sizesolver.sets.membership import condition_of
 from sizesolver.sets.pattern import Pattern
 from sizesolver.sets.region import Region
+from sizesolver.sets.wording import describe_line, describe_points
 from sizesolver.solver.restating import simplest
 from sizesolver.solver.solver import Solver
 
@@ -117,3 +120,22 @@ def test_a_last_run_that_is_longer_than_the_period():
     line = Line.of_runs([*((n, n + 1) for n in range(2, 20, 2)), (20, 90), (95, 96)])
     text = str(SizeSet(Region.box(("H",), {"H": line})))
     assert [size for size in range(1, 200) if in_set(text, {"H": size})] == list(line)
+
+
+@pytest.mark.parametrize(
+    ("members", "text"),
+    [
+        (
+            [*range(2, 31, 2), *range(31, 40, 2)],
+            "multiples of 2, from 2 to 28, and 30..31, 33, 35, 37, 39",
+        ),
+        (
+            [*range(2, 27, 2), *(n * n for n in range(6, 30))],
+            "2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24 and 25 more up to 841",
+        ),
+    ],
+)
+def test_a_long_list_does_not_suggest_that_its_first_pattern_goes_on(members, text):
+    line = functools.reduce(operator.or_, map(Line.only, members))
+    assert describe_line(line) == text
+    assert describe_points([(n,) for n in members]).endswith(f"sizes from 2 to {members[-1]}")

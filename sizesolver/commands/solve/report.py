@@ -113,7 +113,7 @@ def notes(answer: Verdict) -> Iterator[str]:
     if answer.spilled.region:
         with suppress(UndecidedError):
             first = list(islice(listing.members(answer.spilled.region, answer.spilled.seconds), 4))
-            examples = describe_points(first[:3]) + (", ..." if first[3:] else "")
+            examples = describe_points(first[:3]) + (" and others" if first[3:] else "")
             verb = "run" if first[1:] else "runs"
             yield f"{examples} {verb} only by spilling the batch, at {selection.spill_site}"
     for width, sizes in answer.nearest_widths.items():

@@ -60,6 +60,12 @@ class Decision(NamedTuple):
         """Every name is decided up to this size. None with a proof."""
         return limit_of(self.selection.trace.domain)
 
+    @property
+    def data_assumed(self) -> bool:
+        """Whether one set of values decided each size, where a trace would stand for all."""
+        was_run = self.survey is not None and isinstance(self.survey.method, ByRunning)
+        return was_run or bool(self.selection.trace.stand_in)
+
 
 class Path(NamedTuple):
     trace: Trace  # with the steps and calls of this path alone

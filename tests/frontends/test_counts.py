@@ -156,7 +156,23 @@ def a_check_on_the_count(x):
     ids=lambda forward: forward.__name__,
 )
 def test_code_that_needs_some_counts_gets_no_proof(forward):
-    assert not solve(forward, "2,L", budget=Budget(up_to=8)).exact
+    answer = solve(forward, "2,L", budget=Budget(up_to=8))
+    assert not answer.exact
+    assert answer.to_dict()["data_assumed"]
+    assert "made-up data decided each size" in str(answer)
+
+
+@pytest.mark.parametrize(
+    ("forward", "data_assumed"),
+    [
+        (lambda x: x.masked_scatter(x.sin() > 0.9, torch.ones(4)), True),  # run at each size
+        (lambda x: x + len(set(range(x.shape[1]))), False),  # traced at each size
+    ],
+)
+def test_an_answer_without_a_proof_says_if_it_rests_on_data(forward, data_assumed):
+    answer = solve(forward, "2,L", budget=Budget(up_to=8))
+    assert not answer.exact
+    assert answer.data_assumed == ("made-up data" in str(answer)) == data_assumed
 
 
 def test_a_shared_module_counts_anew_under_each_parent():

@@ -21,6 +21,8 @@ class Answer(Verdict, Reported):
         spilled: The sizes that run only by spreading a sample over several rows.
         exact: Whether this is proved for all sizes. If not, it holds up to `limit` and at the
             other `sizes.decided`, and `obstacle` says what prevented a proof.
+        data_assumed: Whether each size was decided with one set of made-up data, so that other
+            data may have another outcome.
         validation: What torch ran; None if it was not asked.
     """
 

@@ -128,6 +128,8 @@ def notes(answer: Verdict) -> Iterator[str]:
             yield f"the model would have to change from {flatten.site} on"
     if site := next((cut.site for cut in selection.cuts if not cut.certain), None):
         yield f"sizes that run only with some data, draws or backends are left out, at {site}"
+    if answer.data_assumed:
+        yield "made-up data decided each size: with other data a valid one may fail, or another run"
     if answer.limit is not None:
         fewer = ", as do fewer names" if len(answer.names) > 1 else ""
         yield f"--up-to and --seconds (in Python, a Budget) extend the checked range{fewer}"
@@ -191,6 +193,7 @@ def as_data(answer: Verdict) -> dict[str, Any]:
         "checked_up_to": answer.limit,
         "proved_for": unlimited_names(answer.runs.tried),
         "obstacle": answer.obstacle,
+        "data_assumed": answer.data_assumed,
         "count": count_of(answer.sizes),
         "sizes": answer.sizes.to_dict(),
         "runs": answer.runs.to_dict(),

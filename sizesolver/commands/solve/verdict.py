@@ -17,6 +17,7 @@ class Verdict:
         self.shape_assumed = subject.shape_assumed
         self.question, self.validation = question, decision.validation
         self.exact, self.limit, self.obstacle = limit is None, limit, decision.obstacle
+        self.data_assumed = decision.data_assumed
         tried, seconds = None if self.exact else selection.trace.domain, subject.budget.seconds
         self.runs = SizeSet(selection.runs, tried, seconds)
         self.spilled = SizeSet(selection.spilled, tried, seconds)
@@ -64,4 +65,5 @@ class Verdict:
     def scope(self) -> tuple[str, str]:
         """The inputs, and how well the sizes are known, in words."""
         known = "proved for all sizes" if self.exact else f"not proved, checked {self.checked}"
+        known += ", with made-up data" * self.data_assumed
         return " and ".join(map(str, self.inputs)), known

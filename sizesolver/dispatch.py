@@ -24,6 +24,19 @@ class Schema(NamedTuple):
     pointwise: bool
     with_generator: Any  # for a random op, the form of it that takes one
 
+    def targets(self, args: Any, kwargs: dict[str, Any]) -> list[Any]:
+        """The arguments that this call writes to."""
+        named = dict(zip(self.names, args, strict=False)) | kwargs if self.written else {}
+        return [named.get(name) for name in self.written] if named.get("training", True) else []
+
+
+@cache
+def has_kernel(func: Any, key: str) -> bool:
+    """Whether an op has a kernel of its own for that dispatch key."""
+    name = func.name()
+    is_known = torch._C._dispatch_has_kernel(name)
+    return is_known and torch._C._dispatch_has_kernel_for_dispatch_key(name, key)
+
 
 @cache
 def schema_of(func: Any) -> Schema:
@@ -87,6 +100,18 @@ def without_function_modes() -> Iterator[None]:
     finally:
         for mode in reversed(modes):
             torch._C._push_on_torch_function_stack(mode)
+
+
+@contextmanager
+def without_dispatch_modes() -> Iterator[None]:
+    """Unlike switching dispatch off, this lets another mode be entered."""
+    depth = torch._C._len_torch_dispatch_stack()
+    modes = [torch._C._pop_torch_dispatch_stack(None) for _ in range(depth)]
+    try:
+        yield
+    finally:
+        for mode in reversed(modes):
+            torch._C._push_on_torch_dispatch_stack(mode)
 
 
 def drawn_from(twin_of: Callable[[Any], Any], func: Any, args: Any, kwargs: Any) -> Any:

@@ -148,6 +148,28 @@ class Reshape(NamedTuple):
     region: Region
 
 
+@dataclass(eq=False)
+class Charge:
+    """The cost of one call of a module, or of a function within the module at `path`."""
+
+    path: str
+    op: str | None  # None for a module, whose figures include all that it calls
+    parent: Charge | None = None
+    shapes: list[tuple[int, ...]] = field(default_factory=list)  # of a function's results
+    memory: int = 0  # its weights, their gradients and what it made, as far as live at the peak
+    flops: int = 0
+
+
+class Cost(NamedTuple):
+    """What one call of a model takes."""
+
+    memory: int  # the bytes of live tensors, at their peak
+    flops: int
+    parts: Mapping[str, int]  # the peak by kind: weights, input, activations, gradients, optimizer
+    charges: Sequence[Charge] = ()  # in order of entry
+    caveat: str | None = None  # why other data or draws may take more
+
+
 @dataclass
 class Trace:
     """Everything learnt about a model on the sizes in `domain`."""

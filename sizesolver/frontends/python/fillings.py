@@ -24,8 +24,16 @@ FILLINGS: tuple[Callable[[torch.Tensor], torch.Tensor], ...] = (
 INDICES_AT_ZERO = -1  # the first filling, with integers that any table has a row for
 
 
-def made_up_inputs(subject: Subject, sizes: Mapping[str, int], filling: int) -> list[Any]:
-    """A mask is all ones, and token ids are not the padding token: nothing shortens the input."""
+def made_up_inputs(
+    subject: Subject,
+    sizes: Mapping[str, int],
+    filling: int,
+    instead: Callable[[Sequence[int], torch.dtype, bool], torch.Tensor | None] = lambda *_: None,
+) -> list[Any]:
+    """A mask is all ones, and token ids are not the padding token: nothing shortens the input.
+
+    `instead` may stand in for a tensor, given its sizes, its dtype and whether it would be noise.
+    """
     generator = torch.Generator().manual_seed(0)
     names = parameter_names(subject.model, subject.specs)
     parameters = dict(zip(map(id, subject.specs), names, strict=True))
@@ -34,11 +42,15 @@ def made_up_inputs(subject: Subject, sizes: Mapping[str, int], filling: int) -> 
         dims, name = spec.at(sizes), parameters[id(spec)] + spec.within
         if spec.is_number:
             return dims[0]
+        is_mask = dtype is torch.bool or "mask" in name
+        is_noise = not is_mask and (dtype.is_floating_point or dtype.is_complex)
+        if (other := instead(dims, dtype, is_noise and spec.data is None)) is not None:
+            return other
         if (given := given_tensor(spec, dims)) is not None:
             return given
-        if dtype is torch.bool or "mask" in name:
+        if is_mask:
             return torch.ones(dims, dtype=dtype)
-        if dtype.is_floating_point or dtype.is_complex:
+        if is_noise:
             return FILLINGS[max(filling, 0)](torch.rand(dims, generator=generator)).to(dtype)
         zero = filling == INDICES_AT_ZERO or subject.pads_with_one
         return torch.full(dims, int(not zero), dtype=dtype)

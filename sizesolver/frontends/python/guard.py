@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils._pytree import tree_map_only
 
 from sizesolver.dispatch import PerThreadMode, drawn_from, schema_of, without_function_modes
 from sizesolver.frontends.python.draws import Draws
-from sizesolver.frontends.python.writes import Journal, storage_key
+from sizesolver.frontends.python.meter import Meter
+from sizesolver.frontends.python.writes import Journal
 from sizesolver.ir.tensor import ShapeTensor, tensors_in
 
 _MOST_DRAWS_FOR_PYTHON = 64  # elements; a larger draw of floats is noise
@@ -35,7 +35,7 @@ class Guard(PerThreadMode):
         super().__init__()
         self.journal, self.draws, self.room = journal, draws, room
         self._before_op, self._over_memory = before_op, over_memory
-        self._taken = 0  # bytes; some may have been freed since
+        self._meter = Meter(journal.made)
         self._has_drawn = False
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -45,16 +45,15 @@ class Guard(PerThreadMode):
                 return func(*args, **kwargs)
             self._before_op()
             op = schema_of(func)
-            named = dict(zip(op.names, args, strict=False)) | kwargs if op.written else {}
-            if named.get("training", True):
-                for tensor in tensors_in([named.get(name) for name in op.written]):
-                    self.journal.protect_elements(tensor)
+            for tensor in tensors_in(op.targets(args, kwargs)):
+                self.journal.protect_elements(tensor)
             given = tensors_in(args) if op.allocates else []
             if op.allocates:
                 self.reserve(self._forecast(func, given, args, kwargs))
             result = self._draw(func, args, kwargs) if op.with_generator else func(*args, **kwargs)
             if op.allocates:
-                self._count(tensors_in(result), given[:1])
+                self._meter.add([t for t in tensors_in(result) if not t.is_meta], given[:1])
+                self.reserve(0)
             whole = isinstance(result, torch.Tensor) and result.dtype is torch.int64
             if self._has_drawn and (whole or isinstance(result, int | float)):
                 self.draws.made = True
@@ -62,22 +61,8 @@ class Guard(PerThreadMode):
 
     def reserve(self, size: float) -> None:
         """Make sure that so many more bytes fit."""
-        if self._taken + size > self.room:
-            made = self.journal.made
-            for key in [key for key, (storage, _) in made.items() if storage.expired()]:
-                self._taken -= made.pop(key)[1]
-            if self._taken + size > self.room:
-                self._over_memory()
-
-    def _count(self, results: list[torch.Tensor], given: list[torch.Tensor]) -> None:
-        for tensor in results:
-            key = storage_key(tensor)
-            is_new = key not in self.journal.made and key not in map(storage_key, given)
-            if is_new and torch._C._has_storage(tensor) and not tensor.is_meta:
-                storage = tensor.untyped_storage()
-                self.journal.made[key] = StorageWeakRef(storage), storage.nbytes()
-                self._taken += storage.nbytes()
-        self.reserve(0)
+        if self._meter.taken + size > self.room:
+            self._over_memory()
 
     def _forecast(self, func: Any, given: list[torch.Tensor], args: Any, kwargs: Any) -> float:
         """The bytes that an op will allocate, if they might matter."""
@@ -92,7 +77,7 @@ class Guard(PerThreadMode):
         growth = math.prod(max(abs(n), 1) for n in numbers if type(n) in (int, float))
         longest = max((size for shape in shapes for size in shape), default=1)
         elements = sum(shape.numel() for shape in shapes) or 1
-        if self._taken + elements * longest * growth * _WIDEST_ELEMENT <= self.room:
+        if self._meter.taken + elements * longest * growth * _WIDEST_ELEMENT <= self.room:
             return 0
         return _bytes_on_meta(func, args, kwargs)
 

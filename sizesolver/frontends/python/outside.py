@@ -31,6 +31,7 @@ import numpy as np
 import torch
 
 from sizesolver.frontends.python import draws, frames
+from sizesolver.frontends.python.hollow import Hollow
 from sizesolver.frontends.python.numbers import Real, Size
 from sizesolver.frontends.python.text import SizeText
 from sizesolver.ir.tensor import ShapeTensor
@@ -38,7 +39,7 @@ from sizesolver.ir.tensor import ShapeTensor
 IMMUTABLE = {type(None), bool, int, float, str, bytes, torch.dtype, torch.device, torch.Size}
 LRU_CACHE = type(lru_cache(len))
 
-_SYMBOLIC = {Size, Real, SizeText, ShapeTensor, draws.Drawn}
+_SYMBOLIC = {Size, Real, SizeText, ShapeTensor, Hollow, draws.Drawn}
 _GROWING_LIST = f"{__package__}.growing_list"  # by name, as that module builds on this one
 _HOLDING_MODULES = ("types", "argparse", "collections", "weakref", "torch")
 _ADDING = {"append", "add", "extend"}

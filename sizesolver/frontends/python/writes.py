@@ -35,7 +35,7 @@ class Journal:
     """Saves each tensor before it is first changed, and puts it back on `undo`."""
 
     def __init__(self) -> None:
-        self.made: dict[int, Any] = {}  # by their keys, the storages that are no one else's
+        self.made: dict[int, int] = {}  # by their keys, the live storages that are no one else's
         self.writes = 0
         self.versions: Counter[int] = Counter()  # by storage; `.data` escapes torch's own count
         self._headers: dict[int, _Header] = {}

@@ -62,25 +62,25 @@ def keyed(table: Any, method: str, /, *args: Any, **kwargs: Any) -> Any:
     """Call a method of a dict or set, with the key of its own that equals the one given."""
     run = current()
     call = getattr(table, method, None) or _unsupported(table, method)
-    if not args or run.pins_keys or not (is_symbolic(args[0]) or id(table) in run.caches):
+    if not args or run.pins_keys or not (is_symbolic(args[0]) or id(table) in run.hashing.caches):
         return call(*args, **kwargs)
     key = _equal_among(list(table), args[0])
     if key is _MISSING:
         key = args[0]
         # Code that stores a key it has just missed keeps a cache. Any other table may be read
         # with plain numbers, out of sight, so it must hold plain numbers.
-        if method in STORES and method != "setdefault" and id(table) not in run.caches:
+        if method in STORES and method != "setdefault" and id(table) not in run.hashing.caches:
             return call(_pinned(key), *args[1:], **kwargs)
-        run.caches[id(table)] = table
+        run.hashing.caches[id(table)] = table
         if method in STORES and is_symbolic(key):
-            run.storing_symbolic_key(table)
-    with run.hashing_freely():
+            run.hashing.storing_symbolic_key(table)
+    with run.hashing.freely():
         return call(key, *args[1:], **kwargs)
 
 
 def unseen(method: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """Call a method such as `update`, which compares keys out of sight."""
-    current().hashes_freely()
+    current().hashing.is_free()
     return method(*args, **kwargs)
 
 

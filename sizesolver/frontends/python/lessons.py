@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Collection
 from dataclasses import KW_ONLY, dataclass, field, replace
-from typing import NoReturn
 
 from sizesolver.algebra.expr import Symbol
 from sizesolver.frontends.python.guesses import Guesses
@@ -44,14 +43,17 @@ class Lessons:
         """Not where anyone asks what happens on the way, which the outcomes need not share."""
         return self.merge and not (self.guesses_differ or self.record or self.watch)
 
-    def stop_guessing(self) -> NoReturn:
-        self.guesses_differ = True
-        raise Restart
-
-    def stop_generalising(self, source: Source | None) -> None:
-        """Plain numbers and made-up data get further than a proof. What it taught is dropped."""
-        self.generalises = self.has_generalised = self.data_tests_disagree = False
-        self.real_factories, self.data_test, self.count_matters_at = None, None, source
+    def give_up_short_cut(self, source: Source | None = None) -> bool:
+        """After a trace that has come to nothing at `source`. False if it has taken none."""
+        if self.guesses.any_made:  # no real run need take the path that failed
+            self.guesses, self.guesses_differ = Guesses(), True
+        elif self.has_generalised:
+            # Plain numbers and made-up data get further than a proof. What it taught is dropped.
+            self.generalises = self.has_generalised = self.data_tests_disagree = False
+            self.real_factories, self.data_test, self.count_matters_at = None, None, source
+        else:
+            return False
+        return True
 
     def unroll_further(self, loop: Site) -> Signal:
         """The signal to raise where a turn of `loop` is not like the one before."""

@@ -32,7 +32,6 @@ from sizesolver.ir.tensor import Origin, ShapeTensor, new_tensor, shape_only, te
 from sizesolver.rules.api import RULES
 from sizesolver.rules.layouts import join_layouts
 from sizesolver.sets.region import Region
-from sizesolver.solver.arbitrary import always
 
 _VALUES = {type(None), bool, int, float, str, Size, Real, Shape, torch.Size, torch.dtype}
 
@@ -154,9 +153,7 @@ def _join(run: Run, first: _Outcome, second: _Outcome) -> Any:
     counts: dict[tuple[Dim, Dim], Dim] = {}
 
     def holds(outcome: _Outcome, truth: Truth) -> bool:
-        if is_arbitrary(truth):
-            return always(outcome.fork.region, truth, outcome.facts)
-        return run.solver.holds(outcome.fork.region, truth)
+        return run.holds_on(outcome.fork.region, outcome.facts, truth)
 
     def dim(one: Dim, two: Dim) -> Dim:
         for both in _common_formulas(one, two, run.scopes[-1].tests):

@@ -279,7 +279,7 @@ class ShapeMode(TorchFunctionMode):
         if isinstance(func, type) or not frames.inside_try():
             return rejection
         error = error_of(self.run, func, args, kwargs) or rejection
-        self.run.restate(rejection, error)
+        self.run.failures.restate(rejection, error)
         return error
 
     def _begin_step(self, func: Any, args: list[Any], kwargs: dict[str, Any]) -> Step:

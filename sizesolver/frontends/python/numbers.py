@@ -273,7 +273,7 @@ class Scalar:
 
     def __hash__(self) -> int:
         if self.key_hash is None:
-            if current().hashes_freely():
+            if current().hashing.is_free():
                 return 0
             self.key_hash = hash(self.plain("a size is used as a key"))
         return self.key_hash

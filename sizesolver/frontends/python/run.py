@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
 from copy import copy
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
@@ -18,8 +17,10 @@ from sizesolver.algebra.expr import Arbitrary, Condition, Dim, Expr, Reach, is_a
 from sizesolver.algebra.logic import Truth, either, eq, negate
 from sizesolver.algebra.ratio import Ratio
 from sizesolver.algebra.recipes import is_logarithm
-from sizesolver.frontends.python import arbitraries, frames, loops, text
+from sizesolver.frontends.python import arbitraries, frames, loops
+from sizesolver.frontends.python.failures import Failures
 from sizesolver.frontends.python.guesses import Chance
+from sizesolver.frontends.python.hashing import Hashing
 from sizesolver.frontends.python.isolation import Isolation
 from sizesolver.frontends.python.lessons import Lessons
 from sizesolver.frontends.python.numbers import Shape, Size, for_model
@@ -77,8 +78,7 @@ class Run(PythonTracing):
         self.step: Step | None = None
         self.ops = 0
         self.flattens: list[Flatten] = []  # since the last linear layer
-        self.caches: dict[int, Any] = {}  # the dicts and sets that a symbolic key was missed in
-        self._hashing_freely = self._stored_symbolic_key = False
+        self.hashing = Hashing(self)
         self.has_drawn = self.has_run_backward = False
         self.stale: dict[int, Any] = {}  # real tensors that shape-only values were written to
         self.reshaped_in_place: list[ShapeTensor] = []
@@ -90,7 +90,7 @@ class Run(PythonTracing):
         self.while_loops = WhileLoops()
         self.lists: list[Any] = []  # that such a turn may add to
         self.signal: Signal | None = None
-        self._failures: dict[int, tuple[Exception, Cut]] = {}
+        self.failures = Failures(self)
         self.follow(fork)
 
     def follow(self, fork: Fork) -> None:
@@ -132,9 +132,12 @@ class Run(PythonTracing):
     def holds(self, condition: Truth) -> bool:
         if isinstance(condition, bool):
             return condition
+        return self.holds_on(self.region, self.facts, condition)
+
+    def holds_on(self, region: Region, facts: Sequence[Condition], condition: Truth) -> bool:
         if is_arbitrary(condition):
-            return arbitrary.always(self.region, condition, self.facts)
-        return self.solver.holds(self.region, condition)
+            return arbitrary.always(region, condition, facts)
+        return self.solver.holds(region, condition)
 
     def choose(self, condition: Truth, then: Dim, otherwise: Dim) -> Dim:
         if then == otherwise or self.holds(condition):
@@ -263,7 +266,8 @@ class Run(PythonTracing):
         if not self.lessons.may_guess or count > _MOST_OUTCOMES:
             return None
         if sum(chance.guessed > 0 for chance, _ in self.data_choices) > _MOST_GUESSES:
-            self.lessons.stop_guessing()
+            self.lessons.give_up_short_cut()
+            raise Restart
         self.lessons.guesses.any_made, self.after_data_test = True, False
         return self.take_chance(count, drawn=False, guessed=count)
 
@@ -345,48 +349,22 @@ class Run(PythonTracing):
     def failure(self, reason: str, kind: type[Exception]) -> Exception:
         """What Python itself raises at every size still in play."""
         cut = Cut(negate(self.last_test), reason, (), self.site(""), self.region)
-        return self._failure(kind, cut)
+        return self.failures.raised(kind, cut)
 
     def rejection(self, cut: Cut) -> Exception:
         """What torch raises for an op's unmet requirement."""
-        return self._failure(op_of(self.func).raises, cut)
-
-    def _failure(self, kind: type[Exception], cut: Cut) -> Exception:
-        error = kind(cut.reason.format(*cut.values))
-        self._failures[id(error)] = error, cut
-        return error
-
-    def restate(self, rejection: Exception, error: Exception) -> None:
-        """Let `error` stand for `rejection`."""
-        self._failures[id(error)] = error, self._failures[id(rejection)][1]
+        return self.failures.raised(op_of(self.func).raises, cut)
 
     def is_failure(self, error: BaseException) -> bool:
-        return id(error) in self._failures
+        return error in self.failures
 
     def died(self, error: BaseException) -> None:
         """Record that `error` ends the current path."""
         self.step = None
         self.raise_signal()
         self.need_loops_closed()
-        if self.is_failure(error):
-            self._lose(replace(self._failures[id(error)][1], lost=self.region))
-            return
-        with text.for_people():
-            message = f"{type(error).__name__}: {error}".strip().removesuffix(":")
-        if text.SizeText.__name__ in message:  # C code was handed it
-            self._pin_keys()
-        if "TorchScript interpreter" in message:  # it sees a shape-only tensor as empty
-            raise Untraceable("TorchScript code cannot be traced")
-        source, deliberate = frames.origin_of(error)
-        if deliberate and self.after_data_test:  # a check on the data, not on its size
-            self.lessons.subject.data_checks.update(filter(None, [source]))
-            return
-        site = Site("raise" if deliberate else "", getattr(error, "module_path", ""), source)
-        reason = message.replace("{", "{{").replace("}", "}}")
-        test = self.last_test if self.because is True else self.because
-        if not deliberate or test is True:
-            self.trace.doubts.setdefault(site, (type(error), self.region))
-        self._lose(Cut(negate(test), reason, (), site, self.region))
+        if (cut := self.failures.cut_for(error)) is not None:
+            self._lose(cut)
 
     def raise_signal(self) -> None:
         if self.signal is not None:
@@ -397,38 +375,6 @@ class Run(PythonTracing):
             raise Untraceable(self.trace.stand_in)
         drawn = {chance.drawn for chance, _ in self.data_choices} == {True}
         self.trace.cuts.append(replace(cut, drawn=True) if drawn else cut)
-
-    # Sizes as keys
-
-    @contextmanager
-    def hashing_freely(self) -> Iterator[None]:
-        """For a look-up whose key has been compared with each of the table's own."""
-        self._hashing_freely = True
-        try:
-            yield
-        finally:
-            self._hashing_freely = False
-
-    def hashes_freely(self) -> bool:
-        """If not, the size that is being hashed has to be pinned."""
-        if not self._hashing_freely:
-            self.leaving_symbols()
-            if self._stored_symbolic_key:
-                self._pin_keys()
-        return self._hashing_freely
-
-    def storing_symbolic_key(self, table: Any) -> None:
-        """Any function may now look for that key with a plain number."""
-        if not self.lessons.subject.instruments_all:
-            self.lessons.subject.instruments_all = True
-            raise Restart
-        self._stored_symbolic_key = True
-        self.isolation.outside.keep(table)
-
-    def _pin_keys(self) -> None:
-        if not self.lessons.pins_keys:
-            self.lessons.pins_keys = True
-            raise Restart
 
     # Where symbols end
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from contextlib import AbstractContextManager
 from typing import Any, Protocol, cast
 
 from sizesolver.algebra.expr import Dim, Expr
@@ -17,7 +16,7 @@ class PythonTracing(context.Tracing, Protocol):
 
     pins_keys: bool
     has_drawn: bool
-    caches: dict[int, Any]
+    hashing: Any
     lessons: Any
     isolation: Any
     call_joining: Callable[..., Any]
@@ -34,9 +33,6 @@ class PythonTracing(context.Tracing, Protocol):
     def failure(self, reason: str, kind: type[Exception]) -> Exception: ...
     def is_failure(self, error: BaseException) -> bool: ...
     def choose_draw(self, count: int) -> int: ...
-    def hashing_freely(self) -> AbstractContextManager[None]: ...
-    def hashes_freely(self) -> bool: ...
-    def storing_symbolic_key(self, table: Any) -> None: ...
 
 
 current = cast(Callable[[], PythonTracing], context.current)

@@ -195,7 +195,7 @@ def _callee(function: Any) -> Any:
             # Through super(), the table's own method of that name is another one.
             own = getattr(owner, name) == function
             return partial(keys.keyed, owner, name) if own else function
-        if name not in keys.KEYLESS_METHODS and id(owner) in current().caches:
+        if name not in keys.KEYLESS_METHODS and id(owner) in current().hashing.caches:
             return partial(keys.unseen, function)
         if type(owner) is str and name in ("format", "join"):
             return (

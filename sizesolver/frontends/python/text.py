@@ -132,7 +132,7 @@ class SizeText:
         return current().branch(self.matching(other))
 
     def __hash__(self) -> int:
-        return 0 if current().hashes_freely() else hash(self.plain())
+        return 0 if current().hashing.is_free() else hash(self.plain())
 
     def __str__(self) -> str:
         return spelt(self.parts)

@@ -33,6 +33,7 @@ from sizesolver.solver import search
 from sizesolver.solver.solver import Solver
 
 _FEW_VALUES = 16
+_GUESSES_DIFFER = "the outcomes of a guess differ"
 
 Explorer = Callable[["Tracer", Trace], Trace]
 
@@ -65,9 +66,8 @@ class Tracer(Lessons):
             except Restart:
                 continue
             except Untraceable as signal:
-                if not self.has_generalised:
+                if not self.give_up_short_cut(frames.origin_of(signal)[0]):
                     raise
-                self.stop_generalising(frames.origin_of(signal)[0])
 
     def follow(self, run: Run) -> None:
         """One pass through `forward`."""
@@ -147,18 +147,13 @@ class Tracer(Lessons):
 def every_path(tracer: Tracer, trace: Trace) -> Trace:
     root = Scope("", [Fork(trace.domain)])
     tracer.guesses = Guesses()
-    try:
-        while root.forks:
-            tracer.follow(Run(tracer, trace, root, root.forks.pop()))
-            passes = len(trace.tensors)  # a look now and then spares many that would be in vain
-            if passes.bit_count() == 1 and tracer.guesses.differ_so_far(trace):
-                tracer.stop_guessing()
-    except Untraceable:
-        if tracer.guesses.any_made:  # no real run need take this path
-            tracer.stop_guessing()
-        raise
+    while root.forks:
+        tracer.follow(Run(tracer, trace, root, root.forks.pop()))
+        passes = len(trace.tensors)  # a look now and then spares many that would be in vain
+        if passes.bit_count() == 1 and tracer.guesses.differ_so_far(trace):
+            raise Untraceable(_GUESSES_DIFFER)
     if not tracer.guesses.agree(trace):
-        tracer.stop_guessing()
+        raise Untraceable(_GUESSES_DIFFER)
     if tracer.logarithm and _has_an_edge_past_logarithms(trace):
         raise NeedsLimit(f"the valid sizes keep changing with a logarithm, at {tracer.logarithm}")
     for place, cut in enumerate(trace.cuts):

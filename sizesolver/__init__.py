@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from sizesolver.commands.design.solutions import Designs, Solution
     from sizesolver.commands.explain.explain import explain
     from sizesolver.commands.fit.fit import Fit
+    from sizesolver.commands.pick.pick import pick
+    from sizesolver.commands.pick.picks import Pick, Picks
     from sizesolver.commands.solve.answer import Answer
     from sizesolver.commands.solve.solve import solve
     from sizesolver.commands.summary.summary import Summary, summary
@@ -28,6 +30,8 @@ _HOMES = {
     "Designs": "commands.design.solutions",
     "Diagnosis": "commands.check.diagnosis",
     "Fit": "commands.fit.fit",
+    "Pick": "commands.pick.picks",
+    "Picks": "commands.pick.picks",
     "SizeSet": "solver.size_set",
     "Solution": "commands.design.solutions",
     "Unknown": "ir.call",
@@ -39,11 +43,12 @@ _HOMES = {
     "load_ipython_extension": "commands.explain.explain",
     "unload_ipython_extension": "commands.explain.explain",
     "load": "frontends.loading.models",
+    "pick": "commands.pick.pick",
     "register_rule": "rules.custom",
     "solve": "commands.solve.solve",
     "summary": "commands.summary.summary",
 }
-_LOADING = ("check", "design", "load", "solve", "summary")
+_LOADING = ("check", "design", "load", "pick", "solve", "summary")
 
 __all__ = [
     "Answer",
@@ -52,6 +57,8 @@ __all__ = [
     "Diagnosis",
     "Fit",
     "InputError",
+    "Pick",
+    "Picks",
     "SizeSet",
     "SizeSolverError",
     "Solution",
@@ -63,6 +70,7 @@ __all__ = [
     "design",
     "explain",
     "load",
+    "pick",
     "register_rule",
     "solve",
     "summary",

@@ -13,8 +13,11 @@ from sizesolver.cli.common import (
     budget_options,
     megabytes_option,
     model_command,
+    optimizer_option,
     repeated_option,
+    where_option,
 )
+from sizesolver.cli.pick import pick
 from sizesolver.cli.program import Program
 from sizesolver.cli.run import run
 from sizesolver.commands.solve.plots.figures import picture_path
@@ -30,11 +33,6 @@ _on_by_default = partial(click.option, default=True)
 _verify = partial(_on_by_default, "--verify/--no-verify")
 _same_size = _flag("--same-size", help="The output's spatial sizes equal the input's.")
 _lossless = _flag("--lossless", help="No border row or column is dropped before the output.")
-_where = repeated_option(
-    "--where",
-    metavar="EXPR",
-    help='A condition, such as "H <= 1024" or "layer4.shape[2] >= 7". Repeat for several.',
-)
 
 
 @click.group(
@@ -55,6 +53,7 @@ def main() -> None:
     """
 
 
+main.add_command(pick)
 main.add_command(run)
 
 
@@ -65,7 +64,7 @@ main.add_command(run)
 )
 @_same_size
 @_lossless
-@_where
+@where_option
 @_flag("--steps", help="Also show the derivation, forward and backward.")
 @_verify(help="Run the real model at the answer's edges.")
 @_flag("--predicate", help="Print the sizes as a Python function instead.")
@@ -152,17 +151,22 @@ def check(model: str, shapes: tuple[Any, ...], **options: Any) -> tuple[Any, int
 @main.command()
 @model_command
 @_count("--depth", help="Show N levels of nested layers.  [default: as many as fit in 60 rows]")
+@optimizer_option
+@_on_by_default("--cost/--no-cost", help="For a shape of numbers, work out memory and FLOPs.")
+@budget_options
 def summary(model: str, shapes: tuple[Any, ...], **options: Any) -> tuple[Any, int]:
     """What does each layer of MODEL do to the size?
 
     One row a layer: output shape (a formula, for a named size), parameters, receptive field,
-    stride, and the rows and columns that it drops at the border.
+    stride, and the rows and columns that it drops at the border. For a shape of numbers, also its
+    share of the peak memory and of the FLOPs.
 
     \b
     Examples:
       sizesolver summary lenet -i 1,1,32,32
       sizesolver summary torchvision.models:resnet50 -i 1,3,H,W --depth 1
     """
+    options["train"] |= options["optimizer"] is not None
     result = sizesolver.summary(model, *shapes, **options)
     return result, 0 if result.ok else 1
 
@@ -180,7 +184,7 @@ def _ends(_context: click.Context, _option: click.Parameter, text: str | None) -
     help='A setting to solve for: fc1.in_features, "*.padding", depth=1..5 with its range, or '
     "seq_len=L to build the model for each size L of the input.",
 )
-@_where
+@where_option
 @repeated_option(
     "--also",
     metavar="SHAPE",

@@ -23,6 +23,16 @@ repeated_option = partial(click.option, multiple=True)
 megabytes_option = amount_option(
     "--megabytes", default=Budget.megabytes, help="Memory for one real run."
 )
+where_option = repeated_option(
+    "--where",
+    metavar="EXPR",
+    help='A condition, such as "H <= 1024" or "layer4.shape[2] >= 7". Repeat for several.',
+)
+optimizer_option = click.option(
+    "--optimizer",
+    metavar="NAME",
+    help="Count the state of adam, adamw or momentum in the memory. Implies --train.",
+)
 
 
 def model_command(answer: Callable[..., tuple[Any, ...]]) -> Command:

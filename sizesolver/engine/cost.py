@@ -27,6 +27,11 @@ def mode_for(optimizer: str | None, train: bool | None) -> bool | None:
     return train if optimizer is None else True
 
 
+def left_out(mode: str, optimizer: str | None) -> str:
+    """What a figure for memory does not count, in words."""
+    return "without kernel workspaces" + " or optimizer state" * (mode == "train" and not optimizer)
+
+
 def _states_of(optimizer: str | None) -> int:
     name = "sgd" if optimizer is None else str(optimizer).strip().lower()
     if name not in _STATES:

@@ -39,6 +39,8 @@ def fields(value):
         ["check", "unet", "-i", "1,3,20,20", "--no-repair"],
         ["summary", "lenet"],
         ["summary", "lenet", "-i", "1,1,28,28"],
+        ["summary", "lenet", "-i", "1,1,32,32"],
+        ["pick", "lenet", "--memory", "1GB"],
         ["design", "lenet", "-i", "1,1,28,28", "--free", "fc1.in_features"],
         ["design", "Conv1d(1,1,2,padding=p)", "-i", "1,1,8", "--same-size"],
     ],

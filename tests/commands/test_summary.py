@@ -139,3 +139,28 @@ def test_steps():
 def test_steps_of_an_unbounded_answer():
     (chain,) = solve("unet").steps.backward.values()
     assert [bound.values for bound in chain[-3:]] == [(f"multiples of {n}",) for n in (4, 8, 16)]
+
+
+@pytest.mark.parametrize("train", [False, True])
+def test_the_shares_of_memory_and_flops_add_up(train):
+    result = summary("unet", "2,3,64,64", train=train, depth=1)
+    assert sum(row.flops for row in result) == result.flops
+    assert sum(row.memory for row in result) == pytest.approx(result.memory, abs=8)
+    assert sum(result.memory_parts.values()) == result.memory
+    assert result["head"].flops == 2 * 4 * 2 * 64 * 64 * (3 if train else 1)
+
+
+def test_an_optimizer_adds_its_state_to_each_layer():
+    plain = summary("lenet", "1,1,32,32", train=True)
+    with_adam = summary("lenet", "1,1,32,32", optimizer="adam")
+    assert with_adam.memory - plain.memory == 8 * plain.params
+    assert with_adam["fc1"].memory - plain["fc1"].memory == 8 * 69_240
+
+
+def test_where_there_is_no_figure_for_memory():
+    for shape, cost in ("1,1,H,H", True), ("1,1,28,28", True), ("1,1,32,32", False):
+        result = summary("lenet", shape, cost=cost)
+        assert (result.memory, result.flops, result["conv1"].memory) == (None, None, None)
+    result = summary(lambda x: x * x.max().item(), "1,10000000000")
+    assert result.memory is None
+    assert "memory and FLOPs are unknown: item" in str(result)

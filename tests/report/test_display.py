@@ -152,7 +152,9 @@ def test_rich_prints_the_same_text():
 
 def test_wide_characters_keep_the_columns_level():
     model = nn.Sequential(OrderedDict([("展开", nn.ReLU()), ("abcd", nn.ReLU())]))
-    assert "\n展开   ReLU  [1, 3]  1      1\nabcd   ReLU  [1, 3]" in str(summary(model, "1,3"))
+    assert "\n展开   ReLU  [1, 3]  1      1\nabcd   ReLU  [1, 3]" in str(
+        summary(model, "1,3", cost=False)
+    )
 
 
 def test_showing_draws_no_random_number():

@@ -21,7 +21,7 @@ from sizesolver.geometry.borders import Borders
 from sizesolver.geometry.facts import Facts
 from sizesolver.geometry.fields import Field, Fields
 from sizesolver.geometry.graph import Graph, StepAxis
-from sizesolver.ir.records import Result, Site, Step, Trace
+from sizesolver.ir.records import Cost, Result, Site, Step, Trace
 from sizesolver.sets.pattern import TooIntricate
 from sizesolver.sets.region import Region
 from sizesolver.spelling import one_line
@@ -40,6 +40,8 @@ class Measures:
     ends: tuple[Ends, ...] = ()  # of the input, on the way to the output
     lossless: Region | None = None  # where `ends` depends on the size
     notes: list[str] = field(default_factory=list)
+    cost: Cost | None = None
+    optimizer: str | None = None  # whose state that includes
 
 
 def measure(subject: Subject, path: Path) -> Measures:

@@ -5,20 +5,34 @@ from collections.abc import Sequence
 from typing import Any
 
 from sizesolver.commands.summary.rows import Ends, Row
+from sizesolver.engine.cost import left_out
+from sizesolver.engine.quantities import bytes_text, flops_text
+from sizesolver.ir.records import Cost
 from sizesolver.report.pieces import Phrase, Table, joined
 from sizesolver.sets.region import Region
 from sizesolver.sets.wording import describe_region
 
-_COLUMNS = ("layer", "type", "output", "params", "share", "field", "stride", "drops")
-_NUMERIC = ("params", "share")
+_COLUMNS = (
+    "layer",
+    "type",
+    "output",
+    "params",
+    "share",
+    "field",
+    "stride",
+    "drops",
+    "memory",
+    "FLOPs",
+)
+_NUMERIC = ("params", "share", "memory", "FLOPs")
 _MOST_BLOCKS = 3
 _MOST_SHAPES = 3
 _AXIS_WORDS = {2: ("row", "column"), 3: ("slice", "row", "column")}
 
 
-def table(rows: Sequence[Row], total: int) -> Table:
+def table(rows: Sequence[Row], total: int, cost: Cost | None) -> Table:
     """Without the columns that are empty."""
-    texts = [_cells(row, total) for row in rows]
+    texts = [(*_cells(row, total), *_shares(row, cost)) for row in rows]
     used = [index for index in range(len(_COLUMNS)) if any(text[index] for text in texts)]
     header = [_COLUMNS[index] for index in used]
     body = [
@@ -46,10 +60,23 @@ def _cells(row: Row, total: int) -> tuple[str, ...]:
     )
 
 
-def _share(params: int, total: int) -> str:
-    if not params or not total:
+def _shares(row: Row, cost: Cost | None) -> tuple[str, str]:
+    return (_share(row.memory, cost.memory), _share(row.flops, cost.flops)) if cost else ("", "")
+
+
+def _share(part: int | None, total: int) -> str:
+    if not part or not total:
         return ""
-    return f"{params / total:.0%}" if 100 * params >= total else "<1%"
+    return f"{part / total:.0%}" if 100 * part >= total else "<1%"
+
+
+def cost_lines(cost: Cost, mode: str, optimizer: str | None) -> list[str]:
+    parts = ", ".join(f"{kind} {bytes_text(size)}" for kind, size in cost.parts.items() if size)
+    passes = "forward and backward" if mode == "train" else "forward"
+    return [
+        f"{bytes_text(cost.memory)} at the peak, {left_out(mode, optimizer)}: {parts}",
+        f"{flops_text(cost.flops)} {passes}",
+    ]
 
 
 def _per_axis(values: Sequence[Any], missing: str) -> str:

@@ -26,6 +26,8 @@ class Row:
         params: The number of parameters, those of its sub-modules included.
         shared: Whether earlier rows have counted all of those parameters.
         failed: Whether the size fails in this layer, which then has no shape.
+        memory: The bytes of the model's peak that are its weights, or tensors that it made.
+        flops: Those of this call, and in train mode of its backward pass. Both are None if unknown.
     """
 
     path: str
@@ -37,6 +39,8 @@ class Row:
     fields: tuple[Field, ...] = ()
     ends: tuple[Ends, ...] = ()
     failed: bool = False
+    memory: int | None = None
+    flops: int | None = None
 
     @property
     def shapes(self) -> list[tuple[Any, ...]]:
@@ -75,6 +79,8 @@ class Row:
             "stride": [plain(field.stride) for field in self.fields],
             "dropped": ends_data(self.ends),
             "failed": self.failed,
+            "memory": self.memory,
+            "flops": self.flops,
         }
 
     def __repr__(self) -> str:

@@ -5,10 +5,13 @@ from collections.abc import Iterator, Mapping
 from itertools import accumulate
 from typing import Any
 
+from sizesolver.budget import Budget
 from sizesolver.commands.solve.report import site_data
 from sizesolver.commands.summary.measuring import Measures, measure, measure_by_running
-from sizesolver.commands.summary.report import border_text, sizes_text, table
+from sizesolver.commands.summary.report import border_text, cost_lines, sizes_text, table
 from sizesolver.commands.summary.rows import Row, ends_data, totals
+from sizesolver.commands.summary.shares import with_shares
+from sizesolver.engine.cost import cost_of, mode_for
 from sizesolver.engine.engine import Engine, Obstacle, Path
 from sizesolver.engine.question import Question
 from sizesolver.errors import InputError, UndecidedError, whole_number
@@ -38,6 +41,9 @@ class Summary(Reported):
         ok: False if the size fails. The rows then end at `failure`, a site and a message.
         sizes: For a named shape, the sizes at which the formulas hold; else None.
         lossless: Those of them that lose no border, if some do lose one and that is decided.
+        memory: The peak of live tensors in bytes, which `memory_parts` gives by kind.
+        flops: Of the forward pass, and in train mode the backward pass. These three are None for
+            a named shape, a failing size, or where a note says that no figure can be had.
     """
 
     def __init__(
@@ -48,6 +54,9 @@ class Summary(Reported):
         self.all_rows, self.params = measures.rows, measures.params
         self.failure, self.ok = measures.failure, measures.failure is None
         self.ends, self.notes = measures.ends, measures.notes
+        self._cost, self._optimizer = (cost := measures.cost), measures.optimizer
+        self.memory, self.flops = (cost.memory, cost.flops) if cost else (None, None)
+        self.memory_parts = dict(cost.parts) if cost else None
         self.sizes = None if region is None else SizeSet(region)
         self.lossless = None if measures.lossless is None else SizeSet(measures.lossless)
         self.depth = depth or _usual_depth(self.all_rows)
@@ -89,6 +98,10 @@ class Summary(Reported):
             "ok": self.ok,
             "failure": failure and {"message": failure.message, **site_data(failure.site)},
             "params": self.params,
+            "memory": self.memory,
+            "memory_parts": self.memory_parts,
+            "flops": self.flops,
+            "optimizer": self._optimizer,
             "sizes": None if self.sizes is None else self.sizes.to_dict(),
             "lossless": None if self.lossless is None else self.lossless.to_dict(),
             "dropped": ends_data(self.ends),
@@ -98,13 +111,15 @@ class Summary(Reported):
         }
 
     def _report(self) -> Report:
-        pieces = [table(self.rows, self.params), "", *self._footer()]
+        pieces = [table(self.rows, self.params, self._cost), "", *self._footer()]
         return Report(pieces, "plain" if self.ok else "bad")
 
     def _footer(self) -> Iterator[Piece]:
         inputs = " and ".join(map(str, self.inputs)) + ", assumed" * self.shape_assumed
         total = f"{self.params:,} parameter{'s' * (self.params != 1)}"
         yield headline(total, f"input {inputs}; {self.mode} mode")
+        if self._cost is not None:
+            yield from cost_lines(self._cost, self.mode, self._optimizer)
         if self.sizes is not None and self.ok:
             yield f"the formulas hold for {sizes_text(self.sizes.region)}"
         if self.lossless is not None and self.lossless.region:
@@ -129,9 +144,12 @@ def summary(
     *shapes: object,
     kwargs: Mapping[str, object] | None = None,
     depth: int | None = None,
+    optimizer: str | None = None,
+    cost: bool = True,
     train: bool | None = None,
+    budget: Budget | None = None,
 ) -> Summary:
-    """Each layer's output shape, parameters, receptive field, stride and dropped border.
+    """Each layer's output shape, parameters, receptive field, stride, dropped border and cost.
 
     Args:
         model: A module, any callable, or MODEL text such as `"torchvision.models:alexnet"`.
@@ -139,10 +157,15 @@ def summary(
             Tensors, plain values, and dicts, lists and dataclasses of these are taken too.
         kwargs: The keyword arguments of the call, in the same forms.
         depth: The levels of nesting to show. By default, as many as fit in 60 rows.
+        optimizer: Count the state of "adam", "adamw" or "momentum" too. It implies `train`.
+        cost: For a shape of numbers, work out the peak memory and the FLOPs.
         train: Answer for training or eval mode. By default a module's own, and eval for text.
+        budget: Limits on the trace, and on a real run where one is needed.
     """
     depth = whole_number("depth", depth)
-    engine = Engine.of(model, shapes, kwargs=kwargs, train=train)
+    engine = Engine.of(
+        model, shapes, kwargs=kwargs, train=mode_for(optimizer, train), budget=budget
+    )
     subject, path = engine.subject, engine.follow(engine.typical())
     if subject.names and isinstance(path, Path) and path.trace.forked and not path.trace.outputs:
         path = engine.follow(engine.typical(engine.decide(Question()).selection.sizes))
@@ -151,13 +174,34 @@ def summary(
             raise UndecidedError(
                 f"there are no formulas, since {path.words}; give a shape of numbers"
             )
-        return Summary(subject, measure_by_running(engine, path.words), None, depth)
+        measures, region = measure_by_running(engine, path.words), None
+    else:
+        measures, region = _measure_path(subject, path), path.region if subject.names else None
+    if cost and not subject.names and measures.failure is None:
+        _add_cost(measures, subject, optimizer)
+    elif optimizer is not None and subject.names:
+        measures.notes.append("memory needs a shape of numbers; pick chooses one")
+    return Summary(subject, measures, region, depth)
+
+
+def _add_cost(measures: Measures, subject: Subject, optimizer: str | None) -> None:
+    try:
+        cost = cost_of(subject, (), optimizer)
+    except UndecidedError as error:
+        measures.notes.append(f"memory and FLOPs are unknown: {error}")
+        return
+    measures.rows, measures.optimizer = with_shares(measures.rows, cost), optimizer
+    measures.cost = cost._replace(charges=())
+    measures.notes += [f"for memory and FLOPs, {cost.caveat}"] if cost.caveat else []
+
+
+def _measure_path(subject: Subject, path: Path) -> Measures:
     measures = measure(subject, path)
     if path.data_test is not None:
         measures.notes.append(f"values decide the path, at {path.data_test}; one path is shown")
     elif subject.names and path.trace.forked and path.trace.outputs:
         measures.notes.append("other sizes may take another path, with other formulas")
-    return Summary(subject, measures, path.region if subject.names else None, depth)
+    return measures
 
 
 def _usual_depth(rows: list[Row]) -> int:

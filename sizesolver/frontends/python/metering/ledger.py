@@ -48,8 +48,10 @@ class Ledger(PerThreadMode):
                     size = max(size, tensor.nbytes)
                 self._weights.setdefault(storage_key(tensor), (tensor, size))
 
-    def add_inputs(self, tensors: Iterable[Tensor]) -> None:
-        self._count(list(map(_holder, tensors)), [], "input", Charge("", "input"))
+    def add_inputs(self, tensors: Iterable[Tensor | int]) -> None:
+        for tensor in tensors:
+            self.charges.append(Charge("", "input"))
+            self._count(list(map(_holder, tensors_in(tensor))), [], "input", self.charges[-1])
 
     @contextmanager
     def charging(self, path: str, op: str | None) -> Iterator[Charge]:

@@ -88,7 +88,7 @@ class _Pass(TorchFunctionMode):
         with isolation:
             weights = self._weights()
             self.ledger.add_weights(weights)
-            self.ledger.add_inputs(tensors_in(inputs))
+            self.ledger.add_inputs(inputs)
             leaves = {id(t): t for t in weights if t.requires_grad and t.is_leaf}.values()
             for leaf in leaves if subject.uses_autograd else ():
                 isolation.journal.protect(leaf)

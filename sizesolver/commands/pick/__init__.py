@@ -1,0 +1,1 @@
+"""`pick`: concrete valid sizes, by nearness, area or memory."""

@@ -1,0 +1,158 @@
+"""Finding the sizes that a memory budget affords.
+
+Memory is taken to grow with the volume along one path through the model, and not from one path to
+the next. Whatever is returned has had its own memory worked out.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
+from functools import cache
+from itertools import islice
+
+from sizesolver.commands.pick.costs import Costs
+from sizesolver.commands.pick.members import Members
+from sizesolver.engine.engine import Engine, Path
+from sizesolver.errors import UndecidedError
+from sizesolver.sets.line import Line
+from sizesolver.sets.pattern import TooIntricate
+from sizesolver.sets.region import Point, Region
+
+_MOST_PATHS = 4
+_LARGEST_VOLUME = 2**48
+_LONGEST_LEAP = 64  # attention would overflow, and a loop over the size take hours
+_FINEST_STEP = 2**-12
+_SPARE = 8  # sizes to try beyond those wanted, as shapes of one volume differ a little
+
+
+def paths_of(engine: Engine, members: Members) -> tuple[list[Members], bool]:
+    """The members by the path that they take, and whether the last part holds several paths."""
+    parts: list[Members] = []
+    rest = members
+    with suppress(TooIntricate, UndecidedError):
+        while rest.region and len(parts) < _MOST_PATHS:
+            # From both ends in turn: a branch on a threshold must not hide behind tests of parity.
+            far = rest.nearest(dict.fromkeys(rest.names, 2**14), 1) if len(parts) % 2 else []
+            (point,) = far or rest.smallest(1)
+            path = engine.follow(point)
+            if not isinstance(path, Path) or point not in path.region:
+                break
+            own, rest = rest.part(path.region), rest.part(rest.region - path.region)
+            parts.append(own)
+    return [*parts, *[rest] * bool(rest.region)], bool(rest.region)
+
+
+def limit_of(members: Members, costs: Costs, even: Collection[str] = (), floor: int = 0) -> int:
+    """The volume up to which members fit, or 0 if none does. It looks only above `floor`."""
+    least = members.smallest(1)
+    if not least or (members.volume(least[0]) > floor and not costs.fits(least[0])):
+        return 0
+    largest = cache(lambda most: next(iter(members.largest(most, 1, even)), None))
+    low, high = max(floor, members.volume(least[0])), _LARGEST_VOLUME
+    seen, step = [] if floor else least, _FINEST_STEP
+    while high == _LARGEST_VOLUME or ((top := largest(high - 1)) and members.volume(top) > low):
+        # Each target keeps a growing gap from both ends, so poor guesses end in bisection.
+        guess, gap = _crossing(members, costs, seen[-2:]) if seen else low, int(low * step) + 1
+        target = max(min(guess, low * _LONGEST_LEAP, high - gap), low + gap)
+        if 2 * gap >= high - low:
+            target = (low + high) // 2
+        is_leap = high == _LARGEST_VOLUME and target > 2 * (low + gap)
+        step = _FINEST_STEP if is_leap else min(4 * step, _LONGEST_LEAP)
+        point = largest(target)
+        if point is not None and members.volume(point) > low:
+            seen.append(point)
+            if not costs.fits(point):
+                high = members.volume(point)
+                continue
+        low = target
+        if low >= min(_LARGEST_VOLUME // 2, _greatest_volume(members)):
+            break
+    return low
+
+
+def _greatest_volume(members: Members) -> float:
+    return math.prod(high ** members.powers[n] for n, (_, high) in members.region.hull.items())
+
+
+def _crossing(members: Members, costs: Costs, points: list[Point]) -> int:
+    """The volume at which the line through two figures meets the budget."""
+    known = sorted((members.volume(p), cost.memory) for p in points if (cost := costs.of(p)))
+    if len(known) < 2 or known[0][1] >= known[1][1]:
+        return _LARGEST_VOLUME if costs.fits(points[-1]) else 0
+    (small, cheap), (large, dear) = known
+    return small + (costs.room - cheap) * (large - small) // (dear - cheap)
+
+
+def largest_fitting(
+    paths: list[Members], costs: Costs, count: int, even: Collection[str] = ()
+) -> list[Point]:
+    found: list[Point] = []
+    for members in paths:
+        floor = members.volume(found[-1]) if len(found) == count else 0
+        limit = limit_of(members, costs, even, floor)
+        found += islice(_fitting(members, costs, limit, count, even, floor), count)
+        found = sorted(found, key=members.rank, reverse=True)[:count]
+    return found
+
+
+def _fitting(
+    members: Members, costs: Costs, most: int, count: int, even: Collection[str], floor: int = 0
+) -> Iterator[Point]:
+    """Largest first. Where the largest are short of fitting, it goes on well below them."""
+    drop = 2**-6
+    while points := [
+        p for p in members.largest(most, count + _SPARE, even) if members.volume(p) > floor
+    ]:
+        yield from filter(costs.fits, points)
+        most, drop = int(members.volume(points[-1]) * (1 - drop)), min(2 * drop, 0.5)
+
+
+def largest_by_batch(
+    paths: list[Members], costs: Costs, batch: str, count: int, even: Collection[str]
+) -> list[Point]:
+    """The largest size for each of the first valid batches from 1, 2, 4, 8 and so on."""
+    line = Region.union(paths[0].names, [members.region for members in paths]).axis(batch)
+    sizes = dict.fromkeys(filter(None, (line.above(2**power) for power in range(32))))
+    limits = [limit_of(members, costs, even) for members in paths]
+    found = []
+    for size in islice(sizes, count):
+        only = Region.box(paths[0].names, {batch: Line.only(size)})
+        best = [
+            next(_fitting(members.part(only), costs, limit, 1, even), None)
+            for members, limit in zip(paths, limits, strict=True)
+        ]
+        found += sorted(filter(None, best), key=paths[0].rank)[-1:]
+    return sorted(found, key=paths[0].rank, reverse=True)
+
+
+def nearest_fitting(
+    paths: list[Members],
+    costs: Costs,
+    centre: Mapping[str, int],
+    count: int,
+    even: Collection[str],
+) -> list[Point]:
+    found: list[Point] = []
+    for members in paths:
+        most = limit_of(members, costs, [name for name in even if name in members.endless])
+        drop, fitting = 2**-6, dict[Point, None]()
+        while len(fitting) < count and (points := members.nearest(centre, count + _SPARE, most)):
+            fitting |= dict.fromkeys(islice(filter(costs.fits, points), count))
+            most, drop = int(max(map(members.volume, points)) * (1 - drop)), min(2 * drop, 0.5)
+        found += fitting
+
+    def distance(point: Point) -> int:
+        sizes = dict(zip(paths[0].names, point, strict=True))
+        return sum((sizes[name] - size) ** 2 for name, size in centre.items())
+
+    return sorted(found, key=distance)[:count]
+
+
+def with_largest_batch(members: Members, costs: Costs, point: Point, batch: str) -> Point:
+    """`point` itself fits."""
+    sizes = zip(members.names, point, strict=True)
+    others = {name: Line.only(size) for name, size in sizes if name != batch}
+    row = members.part(Region.box(members.names, others))
+    return next(iter(largest_fitting([row], costs, 1)), point)

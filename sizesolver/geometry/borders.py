@@ -9,6 +9,7 @@ from typing import NamedTuple
 from sizesolver.algebra.expr import Dim, Floor, summands
 from sizesolver.algebra.logic import Truth, all_of, any_of, eq, ne, negate
 from sizesolver.errors import UndecidedError
+from sizesolver.geometry.digits import count_of
 from sizesolver.geometry.facts import Facts
 from sizesolver.geometry.flow import Flow
 from sizesolver.geometry.graph import Graph, StepAxis
@@ -65,13 +66,15 @@ class Borders:
         if origin.step in self.whole:
             return True
         transfer = _Affected(self.facts)
-        flow = Flow(self.graph, self.steps, origin, transfer, (Segment(first, last),), self.whole)
+        flow = Flow(self.graph, origin, transfer, (Segment(first, last),), self.whole)
+        for step in self.steps:
+            flow.add(step)
         arrived = [
             piece
             for step, dependences in flow.dependences.items()
             if step in self.whole
             for place, _, pieces in dependences
-            for piece in transfer.mixed(pieces, place.size if place else 1)
+            for piece in transfer.mixed(pieces, count_of(place))
         ]
         surely = any_of(*[piece.guard for piece in arrived if piece.sure])
         perhaps = any_of(self._unrecorded, *[piece.guard for piece in arrived if not piece.sure])
@@ -98,10 +101,12 @@ class Borders:
         source, axis = origin.step, origin.axis
         while True:
             edges = ((step, edge) for step in self.steps for edge in self.graph.edges.get(step, ()))
-            uses = [(step, edge.link) for step, edge in edges if edge.source is source]
+            uses = [(step, edge.chain) for step, edge in edges if edge.source is source]
             if len(uses) != 1:
                 return None
-            source, link = uses[0]
+            source, (link, *later) = uses[0]
+            if not self.graph.keeps_all(later):
+                return None
             if link is not Whole.SAME:
                 break
         move = link.moves[axis][1] if isinstance(link, Axes) and source in self.whole else None
@@ -129,6 +134,7 @@ class _Affected:
 
     untraced: Pieces = (Segment(0, 0, sure=False),)
     mixing: Sequence[Plain] = (Plain.MIX, Plain.BLEND)
+    periodic = False
 
     def __init__(self, facts: Facts) -> None:
         self.facts = facts
@@ -157,6 +163,8 @@ class _Affected:
     def _slid(self, piece: Segment, slide: Slide) -> list[Segment] | None:
         facts, (window, size, count, border) = self.facts, slide
         kernel, stride, dilation, before = window[:4]
+        if slide.rolls and not facts.holds(all_of(before <= size, -before <= size)):
+            return None
         first, last = piece.first, piece.last
         dense = dilation == 1 or kernel == 1
         # Clip, unless positions past an end would affect nothing that the end itself does not.

@@ -1,14 +1,19 @@
 """What can be shown about the sizes of a path, and so about the moves on it."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Callable
-from functools import cache
+from fractions import Fraction
+from functools import cache, cached_property
 
 from sizesolver.algebra.bounds import decide
-from sizesolver.algebra.expr import Dim
+from sizesolver.algebra.evaluate import evaluate
+from sizesolver.algebra.expr import Dim, Expr, cancel, degree, factorise, product
 from sizesolver.algebra.logic import Truth, all_of, either, eq, negate
 from sizesolver.ir.moves import Axes, Link, Move, Plain, Slide, Taps, Whole
 from sizesolver.sets.region import Region
+from sizesolver.solver import search
 from sizesolver.solver.solver import Solver
 
 _MOST_NAMES_TO_SOLVE = 2
@@ -23,6 +28,7 @@ class Facts:
     def __init__(self, region: Region, deadline: float = math.inf) -> None:
         self.region, self.solver = region, Solver(deadline)
         self._proved: Callable[[Truth], bool] = cache(self._prove)
+        self.quotient: Callable[[Dim, Dim], Dim | None] = cache(self._quotient)
 
     def confirm(self) -> None:
         """Have Z3 prove all that was shown so far. Raises UndecidedError."""
@@ -37,7 +43,46 @@ class Facts:
         return self.solver.holds(self.region, truth)
 
     def same(self, left: Dim, right: Dim) -> bool:
-        return left == right or self.holds(eq(left, right))
+        if left == right or (degree(left) > 1 and self.quotient(left, right) == 1):
+            return True
+        return self.holds(eq(left, right))
+
+    def _quotient(self, dividend: Dim, divisor: Dim) -> Dim | None:
+        """None unless it is shown to be whole. Factor by factor, the proofs stay linear."""
+        dividend, divisor = cancel(dividend, divisor)
+        if divisor in (0, 1):
+            return dividend if divisor == 1 else None
+        (above, factors), (below, others) = factorise(dividend), factorise(divisor)
+        number, left = Fraction(above, below), list(factors)
+        for other in others:
+            ratios = ((factor, self._ratio(factor, other)) for factor in left)
+            if (match := next(((f, ratio) for f, ratio in ratios if ratio), None)) is None:
+                return None
+            left.remove(match[0])
+            number *= match[1]
+        parts: list[Dim] = []
+        for factor in left:
+            shared = math.gcd(number.denominator, *self._examples(factor))
+            shared = shared if self.holds(eq(factor % shared, 0)) else 1
+            parts.append(factor // shared)
+            number *= shared
+        return product([number.numerator, *parts]) if number.denominator == 1 else None
+
+    def _ratio(self, left: Expr, right: Expr) -> Fraction | None:
+        """The one number that `left / right` is at every size."""
+        if left.names != right.names:
+            return None
+        pairs = zip(self._examples(left), self._examples(right), strict=True)
+        ratio = next((Fraction(above, below) for above, below in pairs if below), None)
+        holds = ratio and self.holds(eq(left * ratio.denominator, right * ratio.numerator))
+        return ratio if holds else None
+
+    def _examples(self, value: Expr) -> list[int]:
+        return [int(evaluate(value, point)) for point in self._samples]
+
+    @cached_property
+    def _samples(self) -> list[dict[str, int]]:
+        return search.samples(self.region)
 
     def settled(self, truth: Truth) -> Truth:
         return self.holds(truth) or (not self.holds(negate(truth)) and truth)
@@ -63,7 +108,7 @@ def link_keeps_all(link: Link, facts: Facts) -> bool:
 def keeps_all(move: Move, facts: Facts) -> bool:
     """Whether every position is shown to reach the output."""
     if isinstance(move, Slide):
-        return _covers(move, facts)
+        return move.rolls or _covers(move, facts)
     if isinstance(move, Taps):
         return len({tap for taps in move.taps for tap in taps}) == move.size
     return move is not Plain.PICK

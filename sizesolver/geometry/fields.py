@@ -6,22 +6,25 @@ Borders are left aside, as if the input went on, so a field can be wider than th
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from enum import Enum
 from fractions import Fraction
 from functools import cache, reduce
 from typing import NamedTuple, TypeAlias
 
 from sizesolver.algebra.expr import Dim
+from sizesolver.geometry.digits import has_channels
 from sizesolver.geometry.facts import Facts
 from sizesolver.geometry.flow import Dependence, Flow
 from sizesolver.geometry.graph import Graph, StepAxis
-from sizesolver.ir.moves import Broadcast, Plain, Slide, Taps, Window
+from sizesolver.ir.moves import Broadcast, Plain, Regroup, Slide, Taps, Window
 from sizesolver.ir.records import Step
 
 Reach: TypeAlias = "tuple[Dim, Dim] | None"  # first and last; None for a gap that reads nothing
 
 _MOST_TAPS = 2**18  # over all the phases of one window
+_MOST_CHANNELS = 64  # that a reshape is taken to spread between two positions
 
 
 class Phases(NamedTuple):
@@ -62,9 +65,24 @@ class Fields:
         self._transfer = _Readings(graph.facts)
         self._field = cache(self._read)  # most steps leave the dependences as they were
         self._flows = [
-            (origin, Flow(graph, graph.steps, origin, self._transfer, Phases(1, ((0, 0),))))
+            (origin, Flow(graph, origin, self._transfer, Phases(1, ((0, 0),))))
             for origin in graph.spatial_axes(graph.inputs[0])
         ]
+        for step in graph.steps:
+            for _, flow in self._flows:
+                flow.add(step)
+            chains = (edge.chain for edge in graph.edges.get(step, ()))
+            if any(isinstance(link, Regroup) for chain in chains for link in chain):
+                self._after_reshape(step)
+
+    def _after_reshape(self, step: Step) -> None:
+        """Drop the digits that make no difference, and see channels that have become positions."""
+        flows = [flow for _, flow in self._flows if step in flow.dependences]
+        used = Counter(axis for flow in flows for axis in _varying(flow.dependences[step]))
+        alone = {axis: size for axis, size in enumerate(step.outputs[0]) if used[axis] == 1}
+        for flow in flows:
+            tidied = [_tidied(flow, each, alone) for each in flow.dependences[step]]
+            flow.dependences[step] = flow.merged(tidied)
 
     def of(self, step: Step | None) -> tuple[Field, ...] | None:
         """None for a tensor that does not depend on the first input."""
@@ -72,7 +90,9 @@ class Fields:
             return (Field(None),) * len(self._flows)
         if not self.reaches(step):
             return None
-        return tuple(self._field(axis, tuple(flow.dependences[step])) for axis, flow in self._flows)
+        return tuple(
+            self._field(axis, flow, tuple(flow.dependences[step])) for axis, flow in self._flows
+        )
 
     def reaches(self, step: Step) -> bool:
         return bool(self._flows) and step in self._flows[0][1].dependences
@@ -81,38 +101,69 @@ class Fields:
         """The axis of a step's output that each spatial axis has become, if it is one axis."""
         found: list[int | None] = []
         for _, flow in self._flows:
-            places = [each.place for each in flow.dependences.get(step, ()) if each.place]
+            dependences = flow.dependences.get(step, ())
+            places = [each.place[0] for each in dependences if len(each.place) == 1]
             sizes, same = step.outputs[0], self._transfer.facts.same
             axes = {place.axis for place in places if same(place.size, sizes[place.axis])}
             found.append(axes.pop() if len(axes) == 1 else None)
         return found
 
-    def _read(self, origin: StepAxis, dependences: tuple[Dependence[Reading], ...]) -> Field:
+    def _read(
+        self, origin: StepAxis, flow: Flow[Reading], dependences: tuple[Dependence[Reading], ...]
+    ) -> Field:
         facts = self._transfer.facts
         if any(dependence.value is Vague.GLOBAL for dependence in dependences):
             return Field(math.inf)
-        if len({dependence.place and dependence.place[::2] for dependence in dependences}) > 1:
+        if len({each.place and (each.place[0][::2], each.place[1:]) for each in dependences}) > 1:
             last = origin.dims[origin.axis] - 1
             readings = [each.value for each in dependences if not each.place]
             fixed = [reading.at(0) for reading in readings if isinstance(reading, Phases)]
             whole = any(s and facts.holds(s[0] <= 0) and facts.holds(s[1] >= last) for s in fixed)
             return Field(math.inf if whole else None)
-        if any(dependence.loose and not dependence.place for dependence in dependences):
+        place, loose = dependences[0].place, {axis for each in dependences for axis in each.loose}
+        if loose and not place:
             return Field(None)  # such as single positions, stacked in an order that is not followed
         reading = reduce(self._transfer.joined, [dependence.value for dependence in dependences])
-        if not isinstance(reading, Phases):
+        if has_channels(place):
+            place, _, reading = flow.loosened(Dependence(place, frozenset(), reading))
+        if not isinstance(reading, Phases) or any(digit.axis in loose for digit in place):
             return Field(None)
         widths: list[Dim] = [span[1] - span[0] + 1 for span in reading.spans if span]
         width = reduce(facts.larger, dict.fromkeys(widths or [0]))
         shift, period = reading.shift, len(reading.spans)
-        if shift == 0 or (period > 1 and not isinstance(shift, int)):
+        if shift == 0 or (period > 1 and (len(place) > 1 or not isinstance(shift, int))):
             return Field(width)
         if isinstance(shift, int) and shift % period:
             return Field(width, Fraction(shift, period))
         return Field(width, shift // period)
 
 
+def _tidied(
+    flow: Flow[Reading], dependence: Dependence[Reading], alone: Mapping[int, Dim]
+) -> Dependence[Reading]:
+    """`alone` has the sizes of the axes that only one of the followed axes lies on."""
+    if not dependence.place or dependence.place[0].axis not in alone:
+        return dependence
+    while len(dependence.place) > 1 and _is_constant(dependence.value, dependence.place[-1].size):
+        dependence = flow.coarsened(dependence)
+    (axis, _, inner), *lower = dependence.place
+    spreads = not lower and isinstance(inner, int) and 1 < inner <= _MOST_CHANNELS
+    return flow.widened(dependence, alone[axis]) if spreads else dependence
+
+
+def _varying(dependences: Iterable[Dependence[Reading]]) -> set[int]:
+    return {axis for place, loose, _ in dependences for axis in (*loose, *[d.axis for d in place])}
+
+
+def _is_constant(reading: Reading, run: Dim) -> bool:
+    """Whether each `run` of positions reads one span."""
+    if not isinstance(reading, Phases) or not isinstance(run, int) or len(reading.spans) % run:
+        return False
+    return all(span == reading.spans[i - i % run] for i, span in enumerate(reading.spans))
+
+
 class _Readings:
+    periodic = True
     untraced: Reading = Vague.UNKNOWN
     # After a causal move, the last position reads everything.
     mixing: Sequence[Plain] = (Plain.MIX, Plain.BLEND, Plain.CAUSAL)
@@ -126,6 +177,8 @@ class _Readings:
         if isinstance(move, Taps):
             period = len(value.spans)
             rounds = period // math.gcd(period, move.size)
+            if rounds > 1 and rounds * len(move.taps) > _MOST_TAPS:
+                return Vague.UNKNOWN
             starts = range(0, rounds * move.size, move.size)
             reads = [[start + tap for tap in taps] for start in starts for taps in move.taps]
             return self._reading(value, reads, rounds * move.size)
@@ -143,16 +196,16 @@ class _Readings:
             return Vague.UNKNOWN
         kernel, stride, dilation, before = numbers
         period = len(value.spans)
-        if period * kernel * (stride if window.transposed else 1) > _MOST_TAPS:
+        outputs = period * stride if window.transposed else period // math.gcd(period, stride)
+        if outputs * kernel > _MOST_TAPS:
             return Vague.UNKNOWN
         offsets = [tap * dilation - before for tap in range(kernel)]
         if window.transposed:
             reads = [
                 [(out - offset) // stride for offset in offsets if (out - offset) % stride == 0]
-                for out in range(period * stride)
+                for out in range(outputs)
             ]
             return self._reading(value, reads, period)
-        outputs = period // math.gcd(period, stride)
         reads = [[out * stride + offset for offset in offsets] for out in range(outputs)]
         return self._reading(value, reads, outputs * stride)
 

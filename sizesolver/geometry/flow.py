@@ -1,23 +1,30 @@
 """Carrying one axis of a tensor through later steps: where it lies, and a value that goes along."""
 
 from collections.abc import Container, Iterable, Sequence
+from functools import reduce
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
-from sizesolver.algebra.expr import Dim, cancel, product
-from sizesolver.geometry.facts import Facts, keeps_all
+from sizesolver.algebra.expr import Dim
+from sizesolver.geometry.digits import Digit, Place, count_of, has_channels, refinement, regrouped
+from sizesolver.geometry.facts import keeps_all
 from sizesolver.geometry.graph import Graph, StepAxis
-from sizesolver.ir.moves import Axes, Broadcast, Link, Plain, Regroup, Slide, Taps, Whole
+from sizesolver.ir.moves import (
+    Axes,
+    Broadcast,
+    Link,
+    Plain,
+    Regroup,
+    Slide,
+    Taps,
+    Whole,
+    Window,
+)
 from sizesolver.ir.records import Dims, Step
 
 Carried = TypeVar("Carried")
 
-
-class Place(NamedTuple):
-    """Position i lies at the indices `(any*size + i)*inner + any` of the tensor's `axis`."""
-
-    axis: int
-    size: Dim
-    inner: Dim = 1
+_READ_WHOLE = Plain.MIX, Plain.BLEND
+_LONGEST_TAP_LIST = 4096
 
 
 class Dependence(NamedTuple, Generic[Carried]):
@@ -27,7 +34,7 @@ class Dependence(NamedTuple, Generic[Carried]):
     not followed, and along no other axis.
     """
 
-    place: Place | None
+    place: Place
     loose: frozenset[int]
     value: Carried
 
@@ -37,6 +44,7 @@ class Transfer(Protocol[Carried]):
 
     untraced: Carried
     mixing: Sequence[Plain]  # the moves after which each position counts as reading all
+    periodic: bool  # whether it leaves the borders aside, so that a table of taps may repeat
 
     def moved(self, value: Carried, move: Slide | Taps | Broadcast) -> Carried | None:
         """None if the positions cannot be followed through `move`."""
@@ -51,107 +59,212 @@ class Transfer(Protocol[Carried]):
 
 
 class Flow(Generic[Carried]):
-    """The dependences of each of `steps`. They are carried no further than the steps in `stops`."""
+    """The dependences of each step that is added. They are carried no further than `stops`."""
 
     def __init__(
         self,
         graph: Graph,
-        steps: Sequence[Step],
         origin: StepAxis,
         transfer: Transfer[Carried],
         value: Carried,
         stops: Container[Step | None] = (),
     ) -> None:
-        self.transfer, self.facts = transfer, graph.facts
-        place = Place(origin.axis, origin.dims[origin.axis])
+        self.graph, self.facts, self.transfer, self.stops = graph, graph.facts, transfer, stops
+        place = (Digit(origin.axis, origin.dims[origin.axis]),)
         self.dependences = {origin.step: [Dependence(place, frozenset(), value)]}
-        for step in steps:
-            edges, found = graph.edges.get(step, ()), []
-            for source, link, _ in edges:
-                if source is None:
-                    found.append(Dependence(None, _wide(step.outputs[0]), transfer.untraced))
-                elif source in self.dependences and source not in stops:
-                    given = self.dependences[source]
-                    same = link is Whole.SAME
-                    found += given if same else [self._across(d, link, source, step) for d in given]
-            if found:
-                self.dependences[step] = found if len(found) == 1 else self._merged(found)
 
-    def _merged(self, dependences: Iterable[Dependence[Carried]]) -> list[Dependence[Carried]]:
-        kept: dict[tuple[Place | None, bool], Dependence[Carried]] = {}
+    def add(self, step: Step) -> None:
+        found: list[Dependence[Carried]] = []
+        for source, chain, _ in self.graph.edges.get(step, ()):
+            if source is None:
+                found.append(Dependence((), _wide(step.outputs[0]), self.transfer.untraced))
+            elif source in self.dependences and source not in self.stops:
+                given = self.dependences[source]
+                for link in chain:
+                    if link is not Whole.SAME:
+                        given = [self._across(dependence, link, step) for dependence in given]
+                found += given
+        if found:
+            self.dependences[step] = found if len(found) == 1 else self.merged(found)
+
+    def refined(self, dependence: Dependence[Carried], place: Place) -> Dependence[Carried]:
+        """The same dependence on a finer `place`, if it can be stated there."""
+        coarse, loose, value = dependence
+        factor = None if coarse == place else refinement(coarse, place, self.facts)
+        if factor is None or (factor > 1 and any(digit.axis in loose for digit in place)):
+            return dependence
+        if factor == 1:
+            return Dependence(place, loose, value)
+        repeat = Slide(Window(factor, factor, transposed=True), count_of(coarse), count_of(place))
+        moved = self.transfer.moved(value, repeat)
+        return dependence if moved is None else Dependence(place, loose, moved)
+
+    def widened(self, dependence: Dependence[Carried], size: Dim) -> Dependence[Carried]:
+        """With each index of its axis, which has `size`, as a position."""
+        return self.refined(dependence, (Digit(dependence.place[0].axis, size),))
+
+    def coarsened(self, dependence: Dependence[Carried]) -> Dependence[Carried]:
+        """The positions that differ only in the lowest digit, taken as one."""
+        place, loose, value = dependence
+        merge = Slide(Window(place[-1].size, place[-1].size), count_of(place), count_of(place[:-1]))
+        moved = self.transfer.moved(value, merge)
+        assert moved is not None  # a window without gaps is always followed
+        return Dependence(place[:-1], loose, moved)
+
+    def loosened(self, dependence: Dependence[Carried]) -> Dependence[Carried]:
+        """With only the highest digit followed."""
+        loose = dependence.loose | {digit.axis for digit in dependence.place[1:]}
+        while len(dependence.place) > 1:
+            dependence = self.coarsened(dependence)
+        return dependence._replace(loose=loose)
+
+    def merged(self, dependences: Sequence[Dependence[Carried]]) -> list[Dependence[Carried]]:
+        kept: dict[tuple[Place, bool], Dependence[Carried]] = {}
+        places = dict.fromkeys(dependence.place for dependence in dependences)
         for dependence in dependences:
-            place, loose, value = dependence
-            if place is None and not loose and self.transfer.absorbs(value):
+            place, loose, value = reduce(self.refined, places, dependence)
+            if not place and not loose and self.transfer.absorbs(value):
                 return [dependence]
-            for other, _ in kept:
-                if place and other and other[::2] == place[::2]:
-                    place = other if self.facts.same(other.size, place.size) else place
             if (earlier := kept.get((place, bool(loose)))) is not None:
                 loose, value = loose | earlier.loose, self.transfer.joined(earlier.value, value)
             kept[place, bool(loose)] = Dependence(place, loose, value)
         return list(kept.values())
 
     def _across(
-        self, dependence: Dependence[Carried], link: Link, source: Step, step: Step
+        self, dependence: Dependence[Carried], link: Link, step: Step
     ) -> Dependence[Carried]:
         if isinstance(link, Axes):
-            return self._along_axes(dependence, link, step.inputs[step.producers.index(source)])
+            return self._along_axes(dependence, link)
         if isinstance(link, Regroup):
             return self._regrouped(dependence, link)
-        place, _, value = dependence
-        value = self.transfer.scattered(value, place.size if place else 1)
-        return Dependence(None, _wide(step.outputs[0]), self.transfer.doubted(value))
+        value = self.transfer.scattered(dependence.value, count_of(dependence.place))
+        return Dependence((), _wide(step.outputs[0]), self.transfer.doubted(value))
 
-    def _along_axes(
-        self, dependence: Dependence[Carried], link: Axes, dims: Dims
-    ) -> Dependence[Carried]:
-        transfer, (place, _, value) = self.transfer, dependence
-        loose: set[int | None] = set(link.uneven)
+    def _along_axes(self, dependence: Dependence[Carried], link: Axes) -> Dependence[Carried]:
+        transfer = self.transfer
+        while len(dependence.place) > 1 and link.moves[dependence.place[-1].axis][1] in _READ_WHOLE:
+            dependence = self.coarsened(dependence)
+        if not transfer.periodic and len(dependence.place) == 1:
+            move = link.moves[dependence.place[0].axis][1]
+            if isinstance(move, Slide | Taps):
+                dependence = self.widened(dependence, move.size)
+        tapped = self._by_taps(dependence, link) if transfer.periodic else None
+        place, value = tapped or (dependence.place, dependence.value)
+        loose = self._uneven(link, dependence.loose | {d.axis for d in place if not tapped})
         gathered = False
         for axis in dependence.loose:
             target, move = link.moves[axis]
-            if move in transfer.mixing:
+            if move in (_READ_WHOLE if place else transfer.mixing):
                 gathered = True
             elif move is not Plain.SPREAD:
                 loose.add(target)
                 value = value if keeps_all(move, self.facts) else transfer.doubted(value)
-        if place is None:
+        if tapped:
+            return Dependence(place, _axes(loose), value)
+        if not place:
             value = transfer.gathered(value) if gathered and not loose else value
-            return Dependence(None, _axes(loose), value)
-        target, move = link.moves[place.axis]
-        if move in transfer.mixing:
-            return Dependence(None, _axes(loose), transfer.mixed(value, place.size))
-        size, moved = place.size, value if move in (Plain.KEEP, Plain.SPREAD) else None
-        if isinstance(move, Slide | Taps | Broadcast) and self.facts.same(size, dims[place.axis]):
-            size = len(move.taps) if isinstance(move, Taps) else move.outputs
-            moved = transfer.moved(value, move)
-        if moved is None:
-            value = transfer.scattered(value, place.size)
-            value = value if keeps_all(move, self.facts) else transfer.doubted(value)
-            return Dependence(None, _axes({target, *loose}), value)
+            return Dependence((), _axes(loose), value)
+        return self._placed(dependence._replace(value=value), link, loose)
+
+    def _uneven(self, link: Axes, varying: Container[int]) -> set[int | None]:
+        """Apart from the borders, the taps of a window differ only along the axis it slides on."""
+        listing = {taps.holder for taps in link.taps if self.transfer.periodic}
+        listing -= {taps.holder for taps in link.taps if taps.axis in varying}
+        return {*link.uneven - listing}
+
+    def _placed(
+        self, dependence: Dependence[Carried], link: Axes, loose: set[int | None]
+    ) -> Dependence[Carried]:
+        """Where the digits go. `loose` are the result's axes that are loose anyway."""
+        transfer, (place, _, value) = self.transfer, dependence
+        moves = [link.moves[digit.axis] for digit in place]
+        if all(move in transfer.mixing for _, move in moves):
+            return Dependence((), _axes(loose), transfer.mixed(value, count_of(place)))
+        (target, move), (top, *lower) = moves[0], place
+        moved = None
+        if all(axis is not None and how is Plain.KEEP for axis, how in moves[1:]):
+            if move is Plain.KEEP or (move is Plain.SPREAD and not lower):
+                moved = value
+            elif isinstance(move, Slide | Taps | Broadcast) and self.facts.same(
+                top.size, move.size
+            ):
+                top = top._replace(size=len(move.taps) if isinstance(move, Taps) else move.outputs)
+                whole = _on_all_digits(move, count_of(lower)) if lower else move
+                moved = None if whole is None else transfer.moved(value, whole)
+        if moved is None or (lower and target is None):
+            if has_channels(place) and move not in transfer.mixing:
+                return self._along_axes(self.loosened(dependence), link)
+            value = transfer.scattered(value, count_of(place))
+            if not all(keeps_all(how, self.facts) for _, how in moves):
+                value = transfer.doubted(value)
+            unmixed = [axis for axis, how in moves if how not in _READ_WHOLE]
+            return Dependence((), _axes([*loose, *unmixed]), value)
         if target is None or move is Plain.SPREAD:
-            return Dependence(None, _axes(loose), transfer.collapsed(moved))
-        if target not in [link.moves[axis][0] for axis in dependence.loose]:
+            return Dependence((), _axes(loose), transfer.collapsed(moved))
+        if not lower and target not in _targets(link, dependence.loose):
             loose.discard(target)
-        return Dependence(Place(target, size, place.inner), _axes(loose), moved)
+        digits = zip((top, *lower), _targets(link, [digit.axis for digit in place]), strict=True)
+        return Dependence(tuple(d._replace(axis=axis) for d, axis in digits), _axes(loose), moved)
+
+    def _by_taps(self, dependence: Dependence[Carried], link: Axes) -> tuple[Place, Carried] | None:
+        """Where each tap of a window has an index of its own, that index is one more digit."""
+        place, _, value = dependence
+        taps = next((each for each in link.taps if place and each.axis == place[0].axis), None)
+        if taps is None:
+            return None
+        target, slide = link.moves[taps.axis]
+        if not isinstance(slide, Slide) or not self.facts.same(slide.size, place[0].size):
+            return None
+        tap = Digit(taps.holder, slide.window.kernel, taps.inner)
+        given, made = ((tap,), ()) if slide.window.transposed else ((), (tap,))
+        if target is None or place[1:] != given or 1 in (slide.outputs, tap.size):
+            return None
+        table = _tap_table(slide.window)
+        moved = None if table is None else self.transfer.moved(value, table)
+        return None if moved is None else ((Digit(target, slide.outputs), *made), moved)
 
     def _regrouped(self, dependence: Dependence[Carried], link: Regroup) -> Dependence[Carried]:
         place, _, value = dependence
-        groups = _groups(link, self.facts)
+        groups = self.graph.groups_of(link)
         loose = frozenset(new for axis in dependence.loose for new in groups[axis][1])
-        if place is None:
-            return Dependence(None, loose, value)
-        if place.size == 1:
-            return Dependence(None, loose, self.transfer.collapsed(value))
-        old, new = groups[place.axis]
-        stride = place.inner * product(link.before[a] for a in old if a > place.axis)
-        if len(new) == 1:
-            return Dependence(Place(new[0], place.size, stride), loose, value)
-        for axis in new:
-            inner, rest = cancel(stride, product(link.after[a] for a in new if a > axis))
-            if rest == 1 and cancel(link.after[axis], inner * place.size)[1] == 1:
-                return Dependence(Place(axis, place.size, inner), loose, value)
-        return Dependence(None, loose | {*new}, self.transfer.scattered(value, place.size))
+        if not place:
+            return Dependence((), loose, value)
+        if count_of(place) == 1:
+            return Dependence((), loose, self.transfer.collapsed(value))
+        if (digits := regrouped(place, link, groups, self.facts)) is not None:
+            return Dependence(digits, loose, value)
+        loose |= {new for digit in place for new in groups[digit.axis][1]}
+        return Dependence((), loose, self.transfer.scattered(value, count_of(place)))
+
+
+def _on_all_digits(move: Slide | Taps | Broadcast, lower: Dim) -> Slide | None:
+    """A move of the highest digit, as one of whole positions; `lower` of them share that digit."""
+    if not isinstance(move, Slide) or move.window.stride != 1:
+        return None
+    if move.border != "constant" and not move.rolls:
+        return None
+    window = move.window
+    scaled = {name: getattr(window, name) * lower for name in ("dilation", "before", "after")}
+    return Slide(window._replace(**scaled), move.size * lower, move.outputs * lower, move.border)
+
+
+def _tap_table(window: Window) -> Taps | None:
+    """One period of what is read by `unfold`, whose position is `patch*kernel + tap`, or `fold`."""
+    numbers = [number for number in window[:4] if isinstance(number, int)]
+    if len(numbers) < 4 or not 0 < numbers[0] <= _LONGEST_TAP_LIST:
+        return None
+    kernel, stride, dilation, before = numbers
+    offsets = [tap * dilation - before for tap in range(kernel)]
+    if not window.transposed:
+        return Taps(tuple((offset,) for offset in offsets), stride)
+    reads: list[list[int]] = [[] for _ in range(stride)]
+    for tap, offset in enumerate(offsets):
+        reads[offset % stride].append(tap - offset // stride * kernel)
+    return Taps(tuple(map(tuple, reads)), kernel)
+
+
+def _targets(link: Axes, axes: Iterable[int]) -> list[int]:
+    return [target for axis in axes if (target := link.moves[axis][0]) is not None]
 
 
 def _axes(axes: Iterable[int | None]) -> frozenset[int]:
@@ -160,22 +273,3 @@ def _axes(axes: Iterable[int | None]) -> frozenset[int]:
 
 def _wide(dims: Dims) -> frozenset[int]:
     return frozenset(axis for axis, size in enumerate(dims) if size != 1)
-
-
-def _groups(link: Regroup, facts: Facts) -> dict[int, tuple[list[int], list[int]]]:
-    """For each old axis, the shortest runs of old and of new axes that hold the same elements."""
-    before, after = link
-    old = [axis for axis, size in enumerate(before) if not facts.same(size, 1)]
-    new = [axis for axis, size in enumerate(after) if not facts.same(size, 1)]
-    groups: dict[int, tuple[list[int], list[int]]] = {a: ([], []) for a in range(len(before))}
-    while old:
-        cuts = (
-            (i, j)
-            for i in range(1, len(old))
-            for j in range(1, len(new))
-            if facts.same(product(before[a] for a in old[:i]), product(after[a] for a in new[:j]))
-        )
-        i, j = next(cuts, (len(old), len(new)))
-        groups.update(dict.fromkeys(old[:i], (old[:i], new[:j])))
-        old, new = old[i:], new[j:]
-    return groups

@@ -8,9 +8,10 @@ from functools import cache
 from typing import NamedTuple
 
 from sizesolver.errors import UndecidedError
+from sizesolver.geometry.digits import groups_of
 from sizesolver.geometry.facts import Facts, link_keeps_all
-from sizesolver.geometry.links import links_of, order_chains
-from sizesolver.ir.moves import Link, Whole
+from sizesolver.geometry.links import OPAQUE, Chain, links_of, order_chains
+from sizesolver.ir.moves import Whole
 from sizesolver.ir.ops import Role, writes_first_argument
 from sizesolver.ir.records import Dims, Result, Step, Trace
 from sizesolver.ir.tensor import ShapeTensor
@@ -18,7 +19,7 @@ from sizesolver.ir.tensor import ShapeTensor
 
 class Edge(NamedTuple):
     source: Step | None  # None: made from data by something that left no step
-    link: Link
+    chain: Chain
     tensor: int = 0  # its id, which tells the outputs of one step apart
 
 
@@ -37,7 +38,8 @@ class Graph:
         self.steps, self.facts = steps, facts
         self.inputs = [step for step in steps if step.func is None]
         self.edges: dict[Step, list[Edge]] = {step: [] for step in self.inputs}  # if from an input
-        self.keeps_all = cache(lambda link: link_keeps_all(link, facts))
+        self._keeps_all = cache(lambda link: link_keeps_all(link, facts))
+        self.groups_of = cache(lambda link: groups_of(link, facts))
         self.order_chains = cache(lambda step: order_chains(step, facts))
         self.overwrites: dict[tuple[Step, Step | None], Sequence[Step]] = {}  # by reader, source
         self._bases: dict[Step, Step] = {}  # of views
@@ -71,21 +73,24 @@ class Graph:
         """The spatial axes of an input."""
         return [StepAxis(step, axis, step.outputs[0]) for axis in step.args[0].spatial]
 
+    def keeps_all(self, chain: Chain) -> bool:
+        return all(link is Whole.SAME or self._keeps_all(link) for link in chain)
+
     def _add(self, step: Step) -> None:
         sources, edges = step.producers, []
         operands = list(zip(step.tensors, sources, strict=True))
         if any(source in self.edges or unrecorded(tensor, source) for tensor, source in operands):
-            for (tensor, source), link in zip(operands, links_of(step, self.facts), strict=True):
-                if link is None:
+            for (tensor, source), chain in zip(operands, links_of(step, self.facts), strict=True):
+                if not chain:
                     continue
                 if source in self.edges:
-                    edges.append(Edge(source, link, id(tensor)))
+                    edges.append(Edge(source, chain, id(tensor)))
                 elif unrecorded(tensor, source):
-                    edges.append(Edge(None, Whole.OPAQUE))
+                    edges.append(Edge(None, OPAQUE))
         for source in sources if self._writes else ():
             if source is not None and (writes := self.writes_behind(source)):
                 self.overwrites[step, source] = writes
-                edges += [Edge(write, Whole.OPAQUE) for write in writes]
+                edges += [Edge(write, OPAQUE) for write in writes]
         if edges:
             self.edges[step] = edges
         if sources and sources[0] is not None:
@@ -125,8 +130,8 @@ class Graph:
                 continue
             used = len(ends) if len(steps) == 1 else len(parts[step])
             is_reunited = step.op.role is Role.SPLIT and used == len(step.outputs)
-            for source, link, tensor in self.edges.get(step, ()):
-                if link is Whole.SAME or self.keeps_all(link) or (is_reunited and tensor):
+            for source, chain, tensor in self.edges.get(step, ()):
+                if self.keeps_all(chain) or (is_reunited and tensor):
                     whole.add(source)
                     parts[source].add(tensor)
         return whole

@@ -29,13 +29,12 @@ from sizesolver.ir.tensor import tensors_in
 
 Chain = Sequence[Link]  # applied one after the other; an empty one passes nothing on
 
-_OPAQUE: Chain = (Whole.OPAQUE,)
+OPAQUE: Chain = (Whole.OPAQUE,)
 
 
-def links_of(step: Step, facts: Facts) -> list[Link | None]:
-    """None where only the input's shape or dtype is read."""
-    chains = [chain if len(chain) < 2 else _OPAQUE for chain in exact_chains(step)]
-    return [_settled(chain[0], facts, resizing=True) if chain else None for chain in chains]
+def links_of(step: Step, facts: Facts) -> list[Chain]:
+    """Empty where only the input's shape or dtype is read."""
+    return [[_settled(link, facts, reading=True) for link in chain] for chain in exact_chains(step)]
 
 
 def order_chains(step: Step, facts: Facts) -> list[Chain]:
@@ -47,8 +46,8 @@ def order_chains(step: Step, facts: Facts) -> list[Chain]:
     chains = _by_input(step, ordered, [()] * len(step.inputs)) if ordered else exact_chains(step)
     return [
         [_by_formula(step, dims)]
-        if chain is _OPAQUE and step.op.keeps_axes
-        else [_settled(link, facts, resizing=False) for link in chain]
+        if chain is OPAQUE and step.op.keeps_axes
+        else [_settled(link, facts, reading=False) for link in chain]
         for chain, dims in zip(chains, step.inputs, strict=True)
     ]
 
@@ -71,7 +70,7 @@ def joined_axis(step: Step) -> int | None:
 def exact_chains(step: Step) -> list[Chain]:
     """One for each input, as the rule has stated it."""
     if step.passages is None or len({len(dims) for dims in step.outputs}) != 1:
-        return [_OPAQUE] * len(step.inputs)
+        return [OPAQUE] * len(step.inputs)
     result, stated = step.outputs[0], [passage for passage in step.passages if passage.exact]
     unread = len(tensors_in(step.args[: step.op.reads.start or 0]))
     read = len(tensors_in(step.args[: step.op.reads.stop])) if step.op.reads.stop else math.inf
@@ -80,7 +79,7 @@ def exact_chains(step: Step) -> list[Chain]:
         if not unread <= index < read:
             return ()
         broadcasts = step.op.elementwise and not stated and len(dims) <= len(result)
-        return (broadcast_link(dims, result),) if broadcasts else _OPAQUE
+        return (broadcast_link(dims, result),) if broadcasts else OPAQUE
 
     return _by_input(step, stated, [unstated(*each) for each in enumerate(step.inputs)])
 
@@ -94,16 +93,18 @@ def _by_input(step: Step, passages: Sequence[Passage], unstated: Sequence[Chain]
     return [(chains.get(id(tensor)) or [default]).pop() for tensor, default in pairs]
 
 
-def _settled(link: Link, facts: Facts, *, resizing: bool) -> Link:
+def _settled(link: Link, facts: Facts, *, reading: bool) -> Link:
+    """With `reading`, for what each position reads; without, for their order."""
+
     def settled(move: Move) -> Move:
-        if isinstance(move, Resize) and resizing:
+        if isinstance(move, Resize) and reading:
             return resized(move, facts)
         if isinstance(move, Broadcast):
             return Plain.KEEP if facts.same(*move) else Plain.SPREAD if move.size == 1 else move
         if isinstance(move, Slide):
             window = move.window
             if move.rolls and window.before != 0:
-                return Plain.SHUFFLE
+                return move if reading and _rolls_a_little(move, facts) else Plain.SHUFFLE
             ends = window.before, window.after
             if move.border != "constant" and not all(facts.holds(end >= 0) for end in ends):
                 return Plain.PICK
@@ -113,7 +114,13 @@ def _settled(link: Link, facts: Facts, *, resizing: bool) -> Link:
 
     if not isinstance(link, Axes):
         return link
-    return Axes(tuple((axis, settled(move)) for axis, move in link.moves), link.uneven)
+    return link._replace(moves=tuple((axis, settled(move)) for axis, move in link.moves))
+
+
+def _rolls_a_little(slide: Slide, facts: Facts) -> bool:
+    """Only then is it a shift, apart from the borders."""
+    shift = slide.window.before
+    return isinstance(shift, int) and not facts.holds(slide.size < 2 * abs(shift))
 
 
 def _by_formula(step: Step, dims: Dims) -> Link:

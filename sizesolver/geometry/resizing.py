@@ -40,6 +40,8 @@ def _as_window(size: Dim, count: Dim, how: Resize, facts: Facts) -> Window | Non
             return Window(up, up, transposed=True)
         if how.mode in _LINEAR and not how.align_corners:
             return Window(2 * up - up % 2, up, 1, up // 2, up // 2, transposed=True)
+        if how.mode == "bicubic" and not how.align_corners:
+            return Window(4 * up - up % 2, up, 1, 3 * up // 2, 3 * up // 2, transposed=True)
     if how.mode == "area":
         down = next((f for f in factors if facts.same(size, count * f)), None)
         return None if down is None else Window(down, down)

@@ -125,6 +125,18 @@ class Spectrum(NamedTuple):
 Move: TypeAlias = Plain | Slide | Taps | Broadcast | Resize | Spectrum
 
 
+class TapList(NamedTuple):
+    """The window on the input's `axis` gives each tap an index of its own, as in `unfold`.
+
+    Tap i lies at `(any*kernel + i)*inner + any` on the axis `holder`: of the result or, if the
+    window is transposed, of the input.
+    """
+
+    axis: int
+    holder: int
+    inner: Dim = 1
+
+
 class Axes(NamedTuple):
     """For each input axis, the output axis that it becomes (None if it ends) and how.
 
@@ -133,6 +145,7 @@ class Axes(NamedTuple):
 
     moves: tuple[tuple[int | None, Move], ...]
     uneven: frozenset[int] = frozenset()
+    taps: tuple[TapList, ...] = ()
 
 
 class Regroup(NamedTuple):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import partial
 
 from torch import Tensor
@@ -10,7 +10,7 @@ from torch import Tensor
 from sizesolver.algebra.expr import Dim, product
 from sizesolver.algebra.logic import Truth, all_of, any_of, divides, eq
 from sizesolver.ir.context import NoRule, choose, require
-from sizesolver.ir.moves import Axes, Move, Passage, Regroup, Slide, Window
+from sizesolver.ir.moves import Axes, Move, Passage, Regroup, Slide, TapList, Window
 from sizesolver.ir.ops import Growth, Role
 from sizesolver.ir.tensor import UNKNOWN_LAYOUT, Layout, layout, new_tensor, shape
 from sizesolver.rules.api import require_channels, require_same, rules_with
@@ -226,11 +226,13 @@ def unfold(
 
 
 def _sliding(
-    dims: Sequence[Dim], result: Sequence[Dim], windows: Iterable[Window], channels: Move
+    dims: Sequence[Dim], result: Sequence[Dim], windows: Sequence[Window], channels: Move
 ) -> Axes:
     """Each tap has channels of its own, which for the order of positions count as mixed."""
     slides = map(Slide, windows, dims[-2:], result[-2:])
-    return Axes(tuple(enumerate([*[KEEP] * (len(dims) - 3), channels, *slides])))
+    holder = len(dims) - 3
+    taps = TapList(holder + 1, holder, windows[1].kernel), TapList(holder + 2, holder)
+    return Axes(tuple(enumerate([*[KEEP] * holder, channels, *slides])), taps=taps)
 
 
 @rule("F.fold")
@@ -261,7 +263,7 @@ def fold(
     reason = "the output holds {} by {} patches, got {}"
     require(eq(patches, product(counts)), reason, *counts, patches, axis=len(dims) - 1)
     image, grid = (*dims[:-2], width // area, *target), (*dims[:-1], *counts)
-    spread = partial(_sliding, grid, image, spreading.values())
+    spread = partial(_sliding, grid, image, [*spreading.values()])
     return passes(
         new_tensor(image, float_dtype(input)),
         Passage(input, (Regroup(dims, grid), spread(PICK)), True, spreading),

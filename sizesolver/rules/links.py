@@ -20,6 +20,7 @@ from sizesolver.ir.moves import (
     Passage,
     Plain,
     Slide,
+    TapList,
     Whole,
     Window,
     broadcast_link,
@@ -45,6 +46,7 @@ def follows(
     *,
     to: Targets | None = None,
     uneven: Iterable[int] = (),
+    taps: Iterable[TapList] = (),
     stretches: bool = False,
     exact: bool = True,
 ) -> Made:
@@ -52,7 +54,7 @@ def follows(
 
     An axis that is not named keeps its positions or, if it ends, is read whole. With `stretches`
     it may broadcast. With `exact=False` only the order of positions is promised, and operands
-    without such a promise have no say in it. For `uneven`, see `Axes`.
+    without such a promise have no say in it. For `uneven` and `taps`, see `Axes`.
     """
     if not recording():
         return result
@@ -69,7 +71,7 @@ def follows(
         elif axis not in named and target is not None and size != count and exact:
             move = Broadcast(size, count) if stretches else PICK
         found.append((target, move))
-    link: Link = Axes(tuple(found), frozenset(uneven))
+    link: Link = Axes(tuple(found), frozenset(uneven), tuple(taps))
     if dims == after and link == Axes(tuple((axis, KEEP) for axis in range(len(dims)))):
         link = Whole.SAME
     windows = {axis: move for axis, move in named.items() if isinstance(move, Window)}

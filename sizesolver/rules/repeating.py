@@ -12,7 +12,7 @@ from torch import Tensor
 from sizesolver.algebra.expr import Dim, product
 from sizesolver.algebra.logic import any_of, divides, eq
 from sizesolver.ir.context import NoRule, choose, holds, pin, require
-from sizesolver.ir.moves import Slide, Window
+from sizesolver.ir.moves import Slide, TapList, Window
 from sizesolver.ir.ops import Growth
 from sizesolver.ir.tensor import (
     UNKNOWN_LAYOUT,
@@ -198,7 +198,9 @@ def unfold(input: Tensor, dimension: Dim, size: Dim, step: Dim) -> Tensor:
 
     view = new_tensor(dims, input.dtype, None, spans.some_of(span(input)))
     view.expanded = not holds(step >= size)
-    follows(view, input, {axis: Window(size, step)}, uneven=[len(old)])
+    follows(
+        view, input, {axis: Window(size, step)}, uneven=[len(old)], taps=[TapList(axis, len(old))]
+    )
     return spans.share_memory(as_view(view, input, sliding), input)
 
 

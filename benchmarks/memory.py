@@ -128,11 +128,16 @@ def main(words: list[str]) -> None:
 
 
 def time_pick() -> None:
-    model = monai.BasicUNet()
-    for _ in range(3):
+    """CPU time of the first call on each model."""
+    for model in (
+        monai.DynUNet(3, 1, 2, [3] * 5, [1, 2, 2, 2, 2], [2] * 4),
+        monai.SegResNet(),
+        monai.UNet(3, 1, 2, (16, 32, 64, 128, 256), (2, 2, 2, 2), num_res_units=2),
+        monai.BasicUNet(),
+    ):
         start = time.process_time()
         picks = sizesolver.pick(model, "2,1,D,H,W", memory="16GB", train=True)
-        print(f"{time.process_time() - start:.2f} s: {picks[0]}")
+        print(f"{type(model).__name__}: {time.process_time() - start:.2f} s, {picks[0].size}")
 
 
 if __name__ == "__main__":

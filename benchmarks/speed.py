@@ -107,7 +107,7 @@ def views() -> None:
     model, shape = sizesolver.load(TUNED["resnet50"][0]), (1, 3, 224, 224)
     ours = best_of(5, lambda: str(sizesolver.summary(model, shape)))[0]
     row(
-        "summary resnet50",
+        "summary resnet50, with memory and FLOPs",
         ours,
         "torchinfo",
         best_of(5, lambda: str(summary(model, shape, verbose=0)))[0],

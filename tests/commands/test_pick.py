@@ -93,6 +93,15 @@ def test_a_branch_makes_larger_sizes_cheaper():
     assert sizes(pick(shrinking, "1,L", memory="1MB", limit=1)) == [19_310]
     assert sizes(pick(shrinking, "1,L", memory="200kB", limit=1)) == [170_000 // 404]
 
+    def behind_parities(x):
+        for bit in range(5):
+            x = x.neg_() if x.shape[-1] // 2**bit % 2 else x
+        return shrinking(x)
+
+    picks = pick(behind_parities, "1,L", memory="1MB", limit=1)
+    assert sizes(picks) == [19_310]
+    assert "not every path" in picks.notes[0]
+
     def dear_when_small(x):
         return x.repeat(1, 10**6) if x.shape[-1] < 100 else x
 

@@ -161,7 +161,22 @@ def test_a_layer_that_is_seldom_taken_counts():
     assert cost_of(Subject(Wrapping(seldom).eval(), ["1,10000"])).memory >= 440_000
 
 
-def test_lazy_scripted_inference_and_meta_models():
+def test_a_sparse_tensor_counts_by_its_parts():
+    subject = Subject(torch.sparse.mm, [torch.eye(100).to_sparse(), "100,200"], train=False)
+    assert cost_of(subject).memory == pytest.approx(100 * (2 * 8 + 4) + 2 * 80_000, rel=0.01)
+
+
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_what_a_checkpoint_repeats_is_charged_once(reentrant):
+    def twice(x, first, second):
+        return checkpoint(second, first(x), use_reentrant=reentrant)
+
+    cost = cost_of(Subject(Wrapping(twice, nn.Linear(32, 32), block()), ["512,32"]))
+    assert [charge.path for charge in cost.charges if charge.op is None].count("layers.1") == 1
+    assert cost.flops > 2 * 512 * (2 * 32 * 32 + 3 * 2 * 32 * 256)
+
+
+def test_lazy_inference_and_meta_models():
     shape = ["4,3,32,32"]
     wanted = cost_of(Subject(nn.Conv2d(3, 8, 3).eval(), shape))
     with torch.inference_mode():

@@ -21,27 +21,46 @@ from sizesolver.sets.pattern import TooIntricate
 from sizesolver.sets.region import Point, Region
 
 _MOST_PATHS = 4
+_WINDOW = 1024
 _LARGEST_VOLUME = 2**48
 _LONGEST_LEAP = 64  # attention would overflow, and a loop over the size take hours
 _FINEST_STEP = 2**-12
+_MANY_PROBES = 6
+_CLOSE = 0.01
 _SPARE = 8  # sizes to try beyond those wanted, as shapes of one volume differ a little
 
 
 def paths_of(engine: Engine, members: Members) -> tuple[list[Members], bool]:
-    """The members by the path that they take, and whether the last part holds several paths."""
+    """The members by the path that they take, and whether some part holds several paths."""
     parts: list[Members] = []
-    rest = members
+    rest, is_mixed = members, False
     with suppress(TooIntricate, UndecidedError):
         while rest.region and len(parts) < _MOST_PATHS:
-            # From both ends in turn: a branch on a threshold must not hide behind tests of parity.
-            far = rest.nearest(dict.fromkeys(rest.names, 2**14), 1) if len(parts) % 2 else []
-            (point,) = far or rest.smallest(1)
+            (point,) = rest.smallest(1)
             path = engine.follow(point)
             if not isinstance(path, Path) or point not in path.region:
                 break
-            own, rest = rest.part(path.region), rest.part(rest.region - path.region)
+            region = path.region
+            if _is_one_of_many(region, rest.region):  # then only its thresholds tell parts apart
+                ends = {name: Line.between(1, _reach(region.axis(name))) for name in region.names}
+                region, is_mixed = Region.box(region.names, ends), True
+            own, rest = rest.part(region), rest.part(rest.region - region)
             parts.append(own)
-    return [*parts, *[rest] * bool(rest.region)], bool(rest.region)
+    return [*parts, *[rest] * bool(rest.region)], is_mixed or bool(rest.region)
+
+
+def _is_one_of_many(path: Region, valid: Region) -> bool:
+    """Whether a path takes few of the sizes in its own range, as when each layer tests parity."""
+    share = 1.0
+    for name, (low, high) in path.hull.items():
+        window = Line.between(low, min(high, low + _WINDOW))
+        share *= (path.axis(name) & window).count() / max((valid.axis(name) & window).count(), 1)
+    return not path.related and share * (_MOST_PATHS + 1) < 1
+
+
+def _reach(line: Line) -> float:
+    """The threshold that ends a line lies within one period of its last member."""
+    return line.ends[1] + max(pattern.period for *_, pattern in line.spans()) - 1
 
 
 def limit_of(members: Members, costs: Costs, even: Collection[str] = (), floor: int = 0) -> int:
@@ -53,6 +72,8 @@ def limit_of(members: Members, costs: Costs, even: Collection[str] = (), floor: 
     low, high = max(floor, members.volume(least[0])), _LARGEST_VOLUME
     seen, step = [] if floor else least, _FINEST_STEP
     while high == _LARGEST_VOLUME or ((top := largest(high - 1)) and members.volume(top) > low):
+        if len(seen) > _MANY_PROBES and high - low < low * _CLOSE and len(members.names) > 1:
+            break  # shapes of one volume differ by as much
         # Each target keeps a growing gap from both ends, so poor guesses end in bisection.
         guess, gap = _crossing(members, costs, seen[-2:]) if seen else low, int(low * step) + 1
         target = max(min(guess, low * _LONGEST_LEAP, high - gap), low + gap)

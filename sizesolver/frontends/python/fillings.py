@@ -28,11 +28,11 @@ def made_up_inputs(
     subject: Subject,
     sizes: Mapping[str, int],
     filling: int,
-    instead: Callable[[Sequence[int], torch.dtype, bool], torch.Tensor | None] = lambda *_: None,
+    instead: Callable[[InputSpec, Sequence[int], torch.dtype, bool], Any] = lambda *_: None,
 ) -> list[Any]:
     """A mask is all ones, and token ids are not the padding token: nothing shortens the input.
 
-    `instead` may stand in for a tensor, given its sizes, its dtype and whether it would be noise.
+    `instead` may stand in for a tensor, given its spec, sizes, dtype and whether it is noise.
     """
     generator = torch.Generator().manual_seed(0)
     names = parameter_names(subject.model, subject.specs)
@@ -44,7 +44,7 @@ def made_up_inputs(
             return dims[0]
         is_mask = dtype is torch.bool or "mask" in name
         is_noise = not is_mask and (dtype.is_floating_point or dtype.is_complex)
-        if (other := instead(dims, dtype, is_noise and spec.data is None)) is not None:
+        if (other := instead(spec, dims, dtype, is_noise and spec.data is None)) is not None:
             return other
         if (given := given_tensor(spec, dims)) is not None:
             return given

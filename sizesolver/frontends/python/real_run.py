@@ -22,7 +22,6 @@ from sizesolver.frontends.python.draws import FEWEST_TRIALS, TRIALS
 from sizesolver.frontends.python.fillings import FILLINGS, INDICES_AT_ZERO, made_up_inputs
 from sizesolver.frontends.python.fused import as_if_fused
 from sizesolver.frontends.python.isolation import AUTOGRAD, Isolation
-from sizesolver.frontends.python.sandbox import LARGEST_WEIGHT_BYTES
 from sizesolver.frontends.python.subject import Subject
 from sizesolver.frontends.python.writes import storage_key
 from sizesolver.ir import kernels
@@ -217,11 +216,9 @@ def _run_once(
     taken = sum(
         math.prod(spec.at(sizes)) * subject.dtype_of(spec).itemsize for spec in subject.specs
     )
-    if subject.largest_made_up_weight > LARGEST_WEIGHT_BYTES:  # a kernel will write it out
-        taken += subject.largest_made_up_weight
     observer = _Observer(watch)
     observer.isolation = isolation = Isolation(subject, observer.intercept, deadline, trial)
-    isolation.guard.room -= taken
+    isolation.guard.room -= taken + subject.bytes_to_write_out
     isolation.guard.reserve(0)
     inputs = made_up_inputs(subject, sizes, filling)
     made_up = tensors_in(

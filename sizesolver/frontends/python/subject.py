@@ -18,7 +18,7 @@ from sizesolver.frontends.loading.models import resolve
 from sizesolver.frontends.loading.signatures import suited
 from sizesolver.frontends.python.draws import Draws
 from sizesolver.frontends.python.guard import Guard
-from sizesolver.frontends.python.sandbox import Interceptor, Sandbox
+from sizesolver.frontends.python.sandbox import LARGEST_WEIGHT_BYTES, Interceptor, Sandbox
 from sizesolver.frontends.python.stand_ins import FILTERS
 from sizesolver.frontends.python.swaps import Swaps
 from sizesolver.frontends.python.writes import HeaderGuard, Journal
@@ -140,6 +140,12 @@ class Subject:
     def largest_made_up_weight(self) -> int:
         """In bytes, of those on the meta device, which a real run may have to allocate."""
         return max((t.numel() * t.element_size() for t in self._on_cpu.values()), default=0)
+
+    @property
+    def bytes_to_write_out(self) -> int:
+        """Of a made-up weight that is held as one element, and that a real kernel would expand."""
+        size = self.largest_made_up_weight
+        return size if size > LARGEST_WEIGHT_BYTES else 0
 
     def inputs(self, make: Callable[[InputSpec, torch.dtype], Any]) -> list[Any]:
         return [make(spec, self.dtype_of(spec)) for spec in self.specs]

@@ -44,10 +44,12 @@ class Hollowing:
         if known and (not schema_of(func).allocates or not _returns_tensors(func)):
             return func(*args, **kwargs)
         try:
+            _need_strides(given)
             with without_dispatch_modes():
                 blanks = mapped(blank_of, (args, kwargs))
                 on_meta = {"device": "meta"} if "device" in schema_of(func).names else {}
                 result = blank_result(func, blanks[0], blanks[1] | on_meta)
+            _need_strides(tensors_in(result))
         except Exception as error:
             if known:
                 return func(*args, **kwargs)
@@ -65,6 +67,11 @@ class Hollowing:
         for tensor in tensors_in(schema_of(func).targets(args, kwargs)):
             if not isinstance(tensor, Hollow):
                 self._stale[storage_key(tensor)] = StorageWeakRef(tensor.untyped_storage())
+
+
+def _need_strides(tensors: list[torch.Tensor]) -> None:
+    if any(tensor.layout is not torch.strided or tensor.is_nested for tensor in tensors):
+        raise NotImplementedError("the size of a sparse or nested tensor depends on its data")
 
 
 def _returns_tensors(func: Any) -> bool:

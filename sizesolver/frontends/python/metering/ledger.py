@@ -1,4 +1,4 @@
-"""The dispatch mode that keeps the peak of live bytes and the FLOPs, and who is to thank."""
+"""The dispatch mode that keeps the peak of live bytes and the FLOPs, and each call's share."""
 
 from __future__ import annotations
 
@@ -23,6 +23,15 @@ from sizesolver.ir.tensor import tensors_in
 
 _COMPOSITE = "CompositeImplicitAutograd"
 _KINDS = ("weights", "input", "activations", "gradients", "optimizer")
+_SPARSE_PARTS = {
+    torch.sparse_coo: ("_indices", "_values"),
+    **dict.fromkeys(
+        [torch.sparse_csr, torch.sparse_bsr], ("crow_indices", "col_indices", "values")
+    ),
+    **dict.fromkeys(
+        [torch.sparse_csc, torch.sparse_bsc], ("ccol_indices", "row_indices", "values")
+    ),
+}
 
 
 class Ledger(PerThreadMode):
@@ -51,16 +60,18 @@ class Ledger(PerThreadMode):
     def add_inputs(self, tensors: Iterable[Tensor | int]) -> None:
         for tensor in tensors:
             self.charges.append(Charge("", "input"))
-            self._count(list(map(_holder, tensors_in(tensor))), [], "input", self.charges[-1])
+            self._count(_holders(tensor), [], "input", self.charges[-1])
 
     @contextmanager
     def charging(self, path: str, op: str | None) -> Iterator[Charge]:
         """What the backward pass calls again, as for a checkpoint, is no new call."""
         outer, charge = self.current, Charge(path, op, self.current)
-        if torch._C._current_autograd_node() is None:
+        if (node := torch._C._current_autograd_node()) is None:
             self.charges.append(charge)
-            self._nodes.append((torch.autograd._get_sequence_nr(), charge))
             self.current = charge
+        else:
+            self.current = self._maker_of(node)
+        self._nodes.append((torch.autograd._get_sequence_nr(), self.current))
         try:
             yield charge
         finally:
@@ -92,14 +103,14 @@ class Ledger(PerThreadMode):
         node = torch._C._current_autograd_node()
         charge = self.current if node is None else self._maker_of(node)
         charge.flops += flops_of(func, args, kwargs, result)
-        holders = list(map(_holder, given))
+        holders = _holders(given)
         if func is torch.ops.aten.lift_fresh.default:  # `torch.tensor` has just made its operand
             holders = []
         for tensor in holders:
             if (key := storage_key(tensor)) not in self._meter.live and key not in self._users:
                 self.add_weights([tensor] if tensor.is_cpu else [])
                 self._users[key] = charge
-        made = list(map(_holder, tensors_in(result)))
+        made = _holders(result)
         self._count(made, holders, "activations" if node is None else "gradients", charge)
         return result
 
@@ -136,6 +147,12 @@ class Ledger(PerThreadMode):
         return Cost(parts.total(), root.flops, by_kind, self.charges[1:], caveat)
 
 
-def _holder(tensor: Tensor) -> Tensor:
-    """The tensor whose storage stands for this one's memory."""
-    return tensor.blank if isinstance(tensor, Hollow) else tensor
+def _holders(value: Any) -> list[Tensor]:
+    """The tensors whose storages stand for the memory of those in `value`."""
+    found = []
+    for tensor in tensors_in(value):
+        if tensor.layout in _SPARSE_PARTS:
+            found += [getattr(tensor.detach(), part)() for part in _SPARSE_PARTS[tensor.layout]]
+        else:
+            found.append(tensor.blank if isinstance(tensor, Hollow) else tensor)
+    return found

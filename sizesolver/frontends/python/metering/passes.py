@@ -16,12 +16,13 @@ from sizesolver.frontends.python import frames
 from sizesolver.frontends.python.devices import on_cpu
 from sizesolver.frontends.python.fillings import made_up_inputs
 from sizesolver.frontends.python.fused import as_if_fused
-from sizesolver.frontends.python.hollow import Hollow
+from sizesolver.frontends.python.hollow import Hollow, blank_of
 from sizesolver.frontends.python.isolation import AUTOGRAD, Isolation
 from sizesolver.frontends.python.metering.hollowing import Hollowing, NeedsValues, is_small
 from sizesolver.frontends.python.metering.ledger import Ledger
 from sizesolver.frontends.python.real_run import OVER_MEMORY, OVER_TIME
 from sizesolver.frontends.python.subject import Subject
+from sizesolver.ir.call import InputSpec
 from sizesolver.ir.context import MODEL_ERRORS, OutOfMemory, OverBudget, Restart
 from sizesolver.ir.ops import op_name, written_by
 from sizesolver.ir.records import Cost, Site
@@ -68,7 +69,7 @@ class _Pass(TorchFunctionMode):
 
     def _call(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         name = op_name(func)
-        if func.__name__ == "__get__":
+        if getattr(func, "__name__", None) == "__get__":
             return func(*args, **kwargs)
         with self.ledger.charging(self.ledger.current.path, name) as charge:
             if name in _EXPOSING and self.hollowing and self.hollowing.lacks_values(args[0]):
@@ -84,6 +85,8 @@ class _Pass(TorchFunctionMode):
     def run(self, point: Sequence[int], states: int, caveat: str | None) -> Cost:
         subject, isolation = self.subject, self.isolation
         sizes = dict(zip(subject.names, point, strict=True))
+        if self.hollowing is None:
+            isolation.guard.room -= subject.bytes_to_write_out
         inputs = made_up_inputs(subject, sizes, subject.filling or 0, self._input)
         with isolation:
             weights = self._weights()
@@ -104,8 +107,15 @@ class _Pass(TorchFunctionMode):
                 raise _Failure
             return self.ledger.cost([t for t in leaves if t.grad is not None], states, caveat)
 
-    def _input(self, sizes: Sequence[int], dtype: torch.dtype, is_noise: bool) -> Tensor | None:
+    def _input(
+        self, spec: InputSpec, sizes: Sequence[int], dtype: torch.dtype, is_noise: bool
+    ) -> Tensor | None:
+        given = spec.data if isinstance(spec.data, Tensor) else None
+        if given is not None and given.layout is not torch.strided:
+            return None
         if self.hollowing and (is_noise or not is_small(math.prod(sizes), dtype)):
+            if given is not None and given.shape == tuple(sizes):
+                return Hollow(blank_of(given))
             return Hollow(torch.empty(sizes, dtype=dtype, device="meta"))
         self.isolation.guard.room -= math.prod(sizes) * dtype.itemsize
         self.isolation.guard.reserve(0)

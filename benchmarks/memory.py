@@ -17,7 +17,7 @@ import torch
 import torchvision.models as vision
 import transformers
 
-import sizesolver
+from sizesolver import pick, summary
 from sizesolver.engine.quantities import bytes_text
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
@@ -110,7 +110,7 @@ def main(words: list[str]) -> None:
         for mode, found in ratios.items():
             model.train(mode == "train")
             start = time.perf_counter()
-            result = sizesolver.summary(model, *inputs, kwargs=kwargs)
+            result = summary(model, *inputs, kwargs=kwargs)
             seconds = time.perf_counter() - start
             if result.memory is None:
                 print(f"| {name} | {mode} | none: {result.failure or result.notes} |")
@@ -136,7 +136,7 @@ def time_pick() -> None:
         monai.BasicUNet(),
     ):
         start = time.process_time()
-        picks = sizesolver.pick(model, "2,1,D,H,W", memory="16GB", train=True)
+        picks = pick(model, "2,1,D,H,W", memory="16GB", train=True)
         print(f"{type(model).__name__}: {time.process_time() - start:.2f} s, {picks[0].size}")
 
 

@@ -22,7 +22,7 @@ def read_bytes(amount: object) -> int:
         number, prefix, binary = typed.groups()
         count = int(Fraction(number) * (1024 if binary else 1000) ** " kmgt".index(prefix or " "))
     elif isinstance(amount, numbers.Real) and not isinstance(amount, bool):
-        count = math.floor(amount) if math.isfinite(amount) else 0
+        count = math.floor(float(amount)) if math.isfinite(amount) else 0
     if count < 1:
         raise InputError(
             f"memory is a number of bytes above 0, or text such as 16GB or 512MiB, "

@@ -91,7 +91,8 @@ def test_flops_are_those_of_the_unfused_ops(name, train):
             (result[0] if name == "lstm" else result).sum().backward()
     # The fused LSTM also finds the gradient of its input.
     tolerance = 0.07 if (name, train) == ("lstm", True) else 0
-    assert cost.flops == pytest.approx(counter.get_total_flops(), rel=tolerance)
+    scores_again = 2 * 2 * 256 * 256 * 32 * ((name, train) == ("attention", True))
+    assert cost.flops == pytest.approx(counter.get_total_flops() + scores_again, rel=tolerance)
 
 
 def test_nothing_is_allocated():
@@ -162,7 +163,7 @@ def test_a_layer_that_is_seldom_taken_counts():
 
 
 def test_a_sparse_tensor_counts_by_its_parts():
-    subject = Subject(torch.sparse.mm, [torch.eye(100).to_sparse(), "100,200"], train=False)
+    subject = Subject(torch.mm, [torch.eye(100).to_sparse(), "100,200"], train=False)
     assert cost_of(subject).memory == pytest.approx(100 * (2 * 8 + 4) + 2 * 80_000, rel=0.01)
 
 

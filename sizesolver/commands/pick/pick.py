@@ -31,7 +31,7 @@ _MOST_PICKS = 1000
 _USUAL_ASPECT = Aspect((Fraction(1, 2), Fraction(2)), is_range=True)
 
 
-@confirming_printouts(lambda picks: [each.size for each in picks])
+@confirming_printouts(list)
 def pick(
     model: Any,
     *shapes: object,

@@ -55,7 +55,8 @@ class Summary(Reported):
         self.failure, self.ok = measures.failure, measures.failure is None
         self.ends, self.notes = measures.ends, measures.notes
         self._cost, self._optimizer = (cost := measures.cost), measures.optimizer
-        self.memory, self.flops = (cost.memory, cost.flops) if cost else (None, None)
+        self.memory = cost.memory if cost else None
+        self.flops = cost.flops if cost else None
         self.memory_parts = dict(cost.parts) if cost else None
         self.sizes = None if region is None else SizeSet(region)
         self.lossless = None if measures.lossless is None else SizeSet(measures.lossless)

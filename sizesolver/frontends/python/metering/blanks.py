@@ -6,6 +6,7 @@ and import sympy and dynamo, which takes seconds.
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Callable
 from contextlib import suppress
@@ -22,6 +23,7 @@ Shortcut = Callable[[Any, Any, dict[str, Any]], Any]
 
 _PER_SAMPLE = re.compile(r"convolution|max_pool3d_with_indices|_adaptive_avg_pool[23]d")
 _FOR_ANY_DEVICE = ("CompositeExplicitAutogradNonFunctional", "CompositeExplicitAutograd")
+_LSTM = 2  # oneDNN's number for that kind of cell
 _CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
 
 
@@ -139,12 +141,28 @@ def _layer_norm(given: Tensor, over: list[int], *_: Any) -> Any:
 
 
 def _lstm_layer(given: Tensor, *rest: Any) -> Any:
-    """For the backward pass, oneDNN keeps the gates and five pairs of states of every step."""
+    """For the backward pass, oneDNN keeps the gates and several states of every step."""
     (steps, batch, features), state = given.shape, rest[4]
-    hidden = state.shape[-1]
-    kept = batch * (5 * steps * hidden + (steps + 1) * (6 * max(features, hidden) + 4 * hidden))
-    workspace = _new([kept * torch.is_grad_enabled()], given).view(torch.uint8)
+    hidden, kept = state.shape[-1], 0
+    if torch.is_grad_enabled():
+        kept = math.ceil(batch * (steps + 1) * _kept_by_lstm(features, hidden, given.dtype))
+    workspace = torch.empty(kept, dtype=torch.uint8, device="meta")
     return _new((steps, batch, hidden), given), _like(state), _like(state), workspace
+
+
+@cache
+def _kept_by_lstm(features: int, hidden: int, dtype: torch.dtype) -> float:
+    """Bytes for one step of one sequence. Releases differ, so the kernel is asked."""
+    batch, steps = 8, 1 + 2**13 // hidden  # enough for the rounding to pages not to matter
+    weights = [(4 * hidden, features), (4 * hidden, hidden), (4 * hidden,), (4 * hidden,)]
+
+    def kept(steps: int) -> int:
+        shapes = [(steps, batch, features), *weights, (batch, hidden), (batch, hidden)]
+        operands = [torch.zeros(shape, dtype=dtype) for shape in shapes]
+        settings = False, [], _LSTM, hidden, 1, True, False, False, True
+        return int(torch.mkldnn_rnn_layer(*operands, *settings)[3].nbytes)
+
+    return (kept(1 + steps) - kept(1)) / (batch * steps)
 
 
 def _pool_backward(_grad: Tensor, given: Tensor, *_: Any) -> Tensor:

@@ -8,7 +8,7 @@ from torch.utils import flop_counter
 
 
 def flops_of(func: Any, args: Any, kwargs: dict[str, Any], result: Any) -> int:
-    """Torch has no formula for the CPU's fused attention and LSTM, so their products are added."""
+    """Where torch has none for the CPU's fused attention and LSTM, their products are counted."""
     packet: Any = func.overloadpacket
     if formula := flop_counter.flop_registry.get(packet):
         return int(formula(*args, **kwargs, out_val=result))
@@ -16,7 +16,8 @@ def flops_of(func: Any, args: Any, kwargs: dict[str, Any], result: Any) -> int:
         case "_scaled_dot_product_flash_attention_for_cpu":
             return _attention(*args[:3])
         case "_scaled_dot_product_flash_attention_for_cpu_backward":
-            return 2 * _attention(*args[1:4])
+            query, key, value = args[1:4]  # the scores are computed again
+            return 2 * _attention(query, key, value) + _attention(query, key, key) // 2
         case "mkldnn_rnn_layer":
             return _recurrence(*args[:3])
         case "mkldnn_rnn_layer_backward":

@@ -74,6 +74,10 @@ def test_a_named_batch():
     assert pick(tenfold, "N,H,W", near=(60, 83))[0].size == (1, 64, 80)
     largest = usable(10**7) // (44 * 64 * 80)
     assert pick(tenfold, "N,H,W", near=(60, 83), memory="10MB")[0].size == (largest, 64, 80)
+    assert pick(tenfold, "1,H,W", near="H=64", memory="1MB")[0].size == (
+        64,
+        850_000 // 44 // 512 * 8,
+    )
 
 
 def test_near_within_a_budget():
@@ -127,6 +131,7 @@ def test_buckets():
     assert sizes(pick(UNET, "1,3,8*h,8*w", area="1280x720", aspect="16:9")) == [(90, 160)]
     assert pick(UNET, "1,3,H,H", area=250_000)[0].size == 496
     assert pick(UNET, "1,3,64,W", area=6400, aspect=1)[0].size == 96
+    assert all(h <= 2 * w <= 4 * h for h, w in sizes(pick("lenet", "1,1,H,W", area="1MP")))
 
 
 def test_an_aspect_without_an_area_is_exact():
@@ -141,7 +146,7 @@ def test_few_or_no_sizes():
     assert sizes(pick("lenet", "1,1,H,H", limit=2)) == [30, 31]
     nothing = pick("lenet", "1,1,H,H", near=100, where="H > 50")
     assert (list(nothing), nothing.needs) == ([], None)
-    assert "no size works" in str(nothing)
+    assert "no size works with H > 50" in str(nothing)
 
 
 def test_a_plain_int_is_chosen_too():
@@ -168,6 +173,7 @@ def test_no_figure_is_never_a_guess():
     far = pick(select, "1,L", near=10**7, limit=1, budget=small)
     assert (far[0].size, far[0].memory, far[0].flops) == (10**7, None, None)
     assert "unknown" in str(far)
+    assert pick(UNET, "1,3,H,W", near=10**15, limit=1)[0].memory is None
     measurable = pick(select, "1,L", memory="1GB", budget=small, limit=1)
     assert 10**5 < measurable[0].size < 10**6
     assert "may fit but have no figure" in str(measurable)

@@ -171,9 +171,9 @@ def nearest_fitting(
     return sorted(found, key=distance)[:count]
 
 
-def with_largest_batch(members: Members, costs: Costs, point: Point, batch: str) -> Point:
+def with_largest(members: Members, costs: Costs, point: Point, growing: str) -> Point:
     """`point` itself fits."""
     sizes = zip(members.names, point, strict=True)
-    others = {name: Line.only(size) for name, size in sizes if name != batch}
+    others = {name: Line.only(size) for name, size in sizes if name != growing}
     row = members.part(Region.box(members.names, others))
     return next(iter(largest_fitting([row], costs, 1)), point)

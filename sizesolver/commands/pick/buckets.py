@@ -28,6 +28,10 @@ class Picture:
                 return
         raise InputError("area and aspect need a height and a width to choose, as in 1,3,H,W")
 
+    @property
+    def has_two_free_sides(self) -> bool:
+        return isinstance(self.height, str) and isinstance(self.width, str)
+
     def sides(self, point: Point) -> tuple[int, ...]:
         dims = self.spec.at(dict(zip(self.names, point, strict=True)))
         return tuple(dims[axis] for axis in self.axes)

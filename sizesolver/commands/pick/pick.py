@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from fractions import Fraction
 from typing import Any
 
@@ -81,7 +81,8 @@ def pick(
     specs, names = engine.subject.specs, engine.names
     picture = Picture(specs, names) if ratios and names else None
     centre = by_name(wished, names, batch_name(specs)) if wished is not None and names else {}
-    if picture and ratios and aspect is not None and (ratios.is_range or not pixels):
+    is_binding = aspect is not None or (picture and picture.has_two_free_sides)
+    if picture and ratios and is_binding and (ratios.is_range or not pixels):
         conditions += parse_where(ratios.condition(picture.height, picture.width))
     if picture and pixels:
         centre = picture.centre(pixels, 1)
@@ -139,7 +140,7 @@ class _Chooser:
         fitting = list(filter(self.costs.fits, points))
         if 0 < len(fitting) < len(points):
             self.choice.notes.append(f"only {len(fitting)} of {len(points)} aspect ratios fit")
-        return self._with_batches(fitting, self.picture.centre(area, 1))
+        return self._grown(fitting, self.picture.centre(area, 1))
 
     def near(self, centre: dict[str, int]) -> list[Point]:
         wished = ", ".join(f"{name} = {size}" for name, size in centre.items())
@@ -150,7 +151,7 @@ class _Chooser:
         if not all(map(self.costs.fits, points)):
             paths, even = self._paths(), self._even()
             points = affording.nearest_fitting(paths, self.costs, centre, self.count, even)
-        return self._with_batches(points, centre)
+        return self._grown(points, centre)
 
     def largest(self) -> list[Point]:
         self.choice.order = "largest first"
@@ -188,12 +189,14 @@ class _Chooser:
             )
         return paths
 
-    def _with_batches(self, points: list[Point], chosen: Iterable[str]) -> list[Point]:
-        if self.batch is None or self.batch in chosen:
+    def _grown(self, points: list[Point], chosen: Collection[str]) -> list[Point]:
+        """The rest of the budget goes to a name that was not chosen: the batch, if it is one."""
+        others = [name for name in self.engine.names if name not in chosen]
+        if not others:
             return points
-        self.choice.order += ", each with its largest batch"
-        members, costs = self.members, self.costs
-        return [affording.with_largest_batch(members, costs, p, self.batch) for p in points]
+        name = self.batch if self.batch in others else others[0]
+        self.choice.order += f", each with its largest {name}"
+        return [affording.with_largest(self.members, self.costs, p, name) for p in points]
 
     def priced(self, points: list[Point]) -> list[Pick]:
         """Also notes in the choice what the figures leave open."""

@@ -71,6 +71,8 @@ class Picks(Reported, Sequence[Pick]):
         self.shape_assumed, self.sizes = answer.shape_assumed, answer.sizes
         self.exact, self.limit, self.obstacle = answer.exact, answer.limit, answer.obstacle
         self.memory, self.needs, self.notes = choice.memory, choice.needs, choice.notes
+        conditions = " and ".join(answer.question.words())
+        self._asked = f" with {conditions}" * bool(conditions)
         self._checked = None if answer.exact else answer.checked
 
     def __getitem__(self, index: Any) -> Any:
@@ -111,7 +113,7 @@ class Picks(Reported, Sequence[Pick]):
             yield headline(self._choice.order + f", within {budget}" * bool(budget), context)
             yield self._table()
         elif self.needs is None:
-            yield headline(f"no size{tried} works", context, "bad")
+            yield headline(f"no size{tried} works{self._asked}", context, "bad")
         else:
             least = bytes_text(self.needs, round_up=True)
             yield headline(f"no size{tried} fits in {budget}; {least} would do", context, "bad")

@@ -110,6 +110,8 @@ class _Pass(TorchFunctionMode):
     def _input(
         self, spec: InputSpec, sizes: Sequence[int], dtype: torch.dtype, is_noise: bool
     ) -> Tensor | None:
+        if math.prod(sizes) * dtype.itemsize >= 2**63:
+            raise UndecidedError("an input would have more bytes than torch can count")
         given = spec.data if isinstance(spec.data, Tensor) else None
         if given is not None and given.layout is not torch.strided:
             return None

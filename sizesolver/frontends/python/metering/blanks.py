@@ -159,8 +159,8 @@ def _kept_by_lstm(features: int, hidden: int, dtype: torch.dtype) -> float:
     def kept(steps: int) -> int:
         shapes = [(steps, batch, features), *weights, (batch, hidden), (batch, hidden)]
         operands = [torch.zeros(shape, dtype=dtype) for shape in shapes]
-        settings = False, [], _LSTM, hidden, 1, True, False, False, True
-        return int(torch.mkldnn_rnn_layer(*operands, *settings)[3].nbytes)
+        settings: Any = False, [], _LSTM, hidden, 1, True, False, False, True
+        return int(torch.ops.aten.mkldnn_rnn_layer(*operands, *settings)[3].nbytes)
 
     return (kept(1 + steps) - kept(1)) / (batch * steps)
 

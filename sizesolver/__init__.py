@@ -18,6 +18,9 @@ if TYPE_CHECKING:
     from sizesolver.commands.solve.answer import Answer
     from sizesolver.commands.solve.solve import solve
     from sizesolver.commands.summary.summary import Summary, summary
+    from sizesolver.commands.tile.report import TilePlan
+    from sizesolver.commands.tile.tile import tile
+    from sizesolver.commands.tile.tiled import Tiled
     from sizesolver.frontends.loading.models import load
     from sizesolver.ir.call import Unknown, Value
     from sizesolver.rules.custom import register_rule
@@ -34,6 +37,9 @@ _HOMES = {
     "Picks": "commands.pick.picks",
     "SizeSet": "solver.size_set",
     "Solution": "commands.design.solutions",
+    "TilePlan": "commands.tile.report",
+    "Tiled": "commands.tile.tiled",
+    "tile": "commands.tile.tile",
     "Unknown": "ir.call",
     "Value": "ir.call",
     "explain": "commands.explain.explain",
@@ -48,7 +54,7 @@ _HOMES = {
     "solve": "commands.solve.solve",
     "summary": "commands.summary.summary",
 }
-_LOADING = ("check", "design", "load", "pick", "solve", "summary")
+_LOADING = ("check", "design", "load", "pick", "solve", "summary", "tile")
 
 __all__ = [
     "Answer",
@@ -63,6 +69,8 @@ __all__ = [
     "SizeSolverError",
     "Solution",
     "Summary",
+    "TilePlan",
+    "Tiled",
     "UndecidedError",
     "Unknown",
     "Value",
@@ -74,6 +82,7 @@ __all__ = [
     "register_rule",
     "solve",
     "summary",
+    "tile",
 ]
 
 

@@ -20,6 +20,7 @@ from sizesolver.cli.common import (
 from sizesolver.cli.pick import pick
 from sizesolver.cli.program import Program
 from sizesolver.cli.run import run
+from sizesolver.cli.tile import tile
 from sizesolver.commands.solve.plots.figures import picture_path
 from sizesolver.engine.where import parse_where
 from sizesolver.errors import InputError, UndecidedError
@@ -55,6 +56,7 @@ def main() -> None:
 
 main.add_command(pick)
 main.add_command(run)
+main.add_command(tile)
 
 
 @main.command()

@@ -71,6 +71,7 @@ class Path(NamedTuple):
     trace: Trace  # with the steps and calls of this path alone
     region: Region  # the sizes that follow it to its end
     data_test: Site | None  # where a tensor's values chose it
+    obstacle: str | None = None  # why the region is one size alone
 
 
 def _or_obstacle(work: Callable[[], Found]) -> Found | Obstacle:
@@ -235,17 +236,17 @@ class Engine:
         """The path of one size, with all the sizes that share it if they can be told."""
         tracer = Tracer(self.subject, record=True, keep_formulas=True, merge=False)
 
-        def path(domain: Region) -> Path:
+        def path(domain: Region, obstacle: str | None = None) -> Path:
             deadline, limited = time.monotonic() + self.budget.seconds, domain.finite
             trace = tracer.trace(domain, limited=limited, deadline=deadline, explore=path_of(point))
             trace.forked |= limited and bool(self.names)
             if trace.doubts or trace.assumptions:
                 Validator(self.subject, trace).confirm_doubts()
-            return Path(trace, tracer.reached or domain, tracer.data_test)
+            return Path(trace, tracer.reached or domain, tracer.data_test, obstacle)
 
         found = _or_obstacle(lambda: path(Region.box(self.names, {})))
         if isinstance(found, Obstacle) and found.traceable:
-            return _or_obstacle(lambda: path(Region.at(self.names, point)))
+            return _or_obstacle(lambda: path(Region.at(self.names, point), found.words))
         return found
 
     def typical(self, region: Region | None = None) -> Point:

@@ -24,6 +24,7 @@ class Tracing(Protocol):
     region: Region  # the sizes still in play
     limited: bool  # some names have a limit, so that a plain number may stand for a size
     recording: bool  # whether anyone asks how positions move
+    step: Any  # the record of the op in progress, if so
     signal: Signal | None  # the first that was raised
     has_run_backward: bool
     has_python_backward: bool  # a backward pass would run the model's own code

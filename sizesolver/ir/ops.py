@@ -79,6 +79,8 @@ class Op(NamedTuple):
     may_alias: bool = False  # at some sizes it is a view, though its rule makes a new tensor
     notices_modes: bool = False  # under a dispatch mode, torch gives it another kernel and layout
     counts: bool = False  # given one tensor, that tensor's values decide the result's size
+    uniform: bool = False  # one value fills its result
+    addresses: int | None = None  # the argument that holds flat positions in its result
     by_user: bool = False
 
 

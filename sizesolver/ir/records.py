@@ -79,6 +79,7 @@ class Step:
     results: list[Any] = field(default_factory=list)  # and those whose sizes are `outputs`
     op: Op = NO_OP
     passages: Sequence[Passage] | None = None  # what its rule stated; None if no rule answered
+    irregular: str = ""  # what else decides its result, such as chance
 
     @property
     def windows(self) -> Mapping[int, Window]:
@@ -102,6 +103,8 @@ class Result(NamedTuple):
     region: Region
     shapes: list[Dims]
     steps: list[Step | None]  # what made each, when steps are recorded
+    tensors: Sequence[Any] = ()  # then also the objects themselves
+    numbers: Sequence[Any] = ()  # and the numbers beside them that are made from sizes
 
 
 @dataclass
@@ -190,6 +193,7 @@ class Trace:
     tensors: list[tuple[Region, set[Dims]]] = field(default_factory=list)  # all shapes, by path
     stand_in: str | None = None  # where made-up data decided what came next
     forked: bool = False  # where one path was followed: other sizes may take another
+    chance: Site | None = None  # where the data or a draw last chose the way
     sampled_draws: int = 0  # real runs tried at least so many of the ways that draws can fall
 
     @property

@@ -18,7 +18,7 @@ from sizesolver.rules.api import require_channels, require_same, rules_with
 from sizesolver.rules.arguments import is_empty
 from sizesolver.rules.broadcasting import broadcast, require_stretches
 from sizesolver.rules.layouts import Decide, Layouts, laid_out
-from sizesolver.rules.links import CAUSAL, SHUFFLE, follows, recording
+from sizesolver.rules.links import CAUSAL, SHUFFLE, draws, follows, recording
 from sizesolver.rules.operands import float_dtype, require_rank
 from sizesolver.rules.strides import order_and_strides, preserved
 
@@ -64,8 +64,13 @@ def scaled_dot_product_attention(
         require_stretches(shape(attn_mask), (*batch, queries[-2], keys[-2]))
     output = (*broadcast(batch, values[:-2]), queries[-2], values[-1])
     result = new_tensor(output, dtype)
+    if dropout_p != 0:
+        draws()
     if recording():
         _attends(result, query, key, value, is_causal=is_causal, shares_heads=enable_gqa)
+        if attn_mask is not None:
+            axes = range(len(output) - len(shape(attn_mask)), len(output) - 1)
+            follows(result, attn_mask, to=[*axes, None], stretches=True)
     if not may_fuse:
         return result
     is_usual = len(output) == 4 and output == queries and keys == values and keys[:2] == output[:2]

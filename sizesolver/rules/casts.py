@@ -198,14 +198,14 @@ def fill_with(input: Tensor, source: Any) -> Tensor:
     return spans.overwrite(input, cells.stretched(cells.contents(source), own, input.dims))
 
 
-@rule("fill_")
+@rule("fill_", uniform=True)
 def fill_(input: Tensor, value: Any) -> Tensor:
     if isinstance(value, Tensor):
         require_rank(shape(value), 0, 0)
     return ignores(fill_with(input, value), input)
 
 
-@rule("zero_")
+@rule("zero_", uniform=True)
 def zero_(input: Tensor) -> Tensor:
     return fill_(input, 0)
 

@@ -14,7 +14,7 @@ from sizesolver.ir.tensor import shape, tensors_in
 from sizesolver.rules import spans
 from sizesolver.rules.api import rule
 from sizesolver.rules.broadcasting import require_stretches
-from sizesolver.rules.links import ignores
+from sizesolver.rules.links import draws, ignores
 from sizesolver.rules.pointwise import require_writable
 
 
@@ -56,6 +56,7 @@ def _filling(in_range: Callable[..., bool]) -> Callable[..., Tensor]:
         require_writable(input)
         for argument in tensors_in([args, options]):
             require_stretches(shape(argument), shape(input))
+        draws()
         return ignores(spans.overwrite(input, None), input)
 
     return fill

@@ -61,15 +61,17 @@ def _like(input: Tensor, values: Values | None, options: dict[str, Any]) -> Shap
 def _register_filled(name: str, fill: int | None = None, role: Role | None = None) -> None:
     values = spans.values_of(fill)
 
-    @rule(f"torch.{name}", role=role)
+    @rule(f"torch.{name}", role=role, uniform=not role)
     def plain(*sizes: Any, size: Any = None, **options: Any) -> Tensor:
         return _made(new_sizes(*sizes or [size]), None, values, options)
 
-    @rule(f"torch.{name}_like", role=role, reads=ALL_ARGUMENTS if role else _BUT_THE_FIRST)
+    reads = ALL_ARGUMENTS if role else _BUT_THE_FIRST
+
+    @rule(f"torch.{name}_like", role=role, reads=reads, uniform=not role)
     def like(input: Tensor, **options: Any) -> Tensor:
         return _like(input, values, options)
 
-    @rule(f"Tensor.new_{name}", reads=_BUT_THE_FIRST)
+    @rule(f"Tensor.new_{name}", reads=_BUT_THE_FIRST, uniform=not role)
     def new(input: Tensor, *sizes: Any, size: Any = None, **options: Any) -> Tensor:
         return _made(new_sizes(*sizes or [size]), input.dtype, values, options)
 
@@ -88,7 +90,7 @@ def _dtype_of(value: Any) -> torch.dtype:
     return result_dtype(torch.tensor, value)
 
 
-@rule("torch.full", role=Role.FILL)
+@rule("torch.full", role=Role.FILL, uniform=True)
 def full(size: Any, fill_value: Any, **options: Any) -> Tensor:
     made = _made(new_sizes(size), _dtype_of(fill_value), _fill_values(fill_value), options)
     return _holding(made, fill_value)
@@ -105,12 +107,12 @@ def _fill_values(fill_value: Any) -> Values | None:
     return spans.shuffled(cells.contents(fill_value))
 
 
-@rule("torch.full_like", role=Role.FILL, reads=_BUT_THE_FIRST)
+@rule("torch.full_like", role=Role.FILL, uniform=True, reads=_BUT_THE_FIRST)
 def full_like(input: Tensor, fill_value: Any, **options: Any) -> Tensor:
     return _holding(_like(input, _fill_values(fill_value), options), fill_value)
 
 
-@rule("Tensor.new_full", role=Role.FILL, reads=_BUT_THE_FIRST)
+@rule("Tensor.new_full", role=Role.FILL, uniform=True, reads=_BUT_THE_FIRST)
 def new_full(input: Tensor, size: Any, fill_value: Any, **options: Any) -> Tensor:
     made = _made(new_sizes(size), input.dtype, _fill_values(fill_value), options)
     return _holding(made, fill_value)

@@ -84,7 +84,7 @@ def _axes_read(entry: Any) -> int:
     return len(shape(entry)) if isinstance(entry, Tensor) and entry.dtype in _MASKS else 1
 
 
-def _parse(dims: Sequence[Dim], index: Any) -> _Index:
+def parse_index(dims: Sequence[Dim], index: Any) -> _Index:
     entries = _entries(index)
     read = sum(map(_axes_read, entries))
     reason = "{} indices are too many for a tensor of rank {}"
@@ -175,7 +175,7 @@ def _picked(
 
 @rule("Tensor.__getitem__", copies=True, picks_from=0, raises=IndexError)
 def getitem(input: Tensor, index: Any) -> Tensor:
-    axes, slices, tensors = _parse(shape(input), index)
+    axes, slices, tensors = parse_index(shape(input), index)
     view, picked = window(input, axes, slices), set[int]()
     if (view.known is not None or recording()) and not _positions_known(index):
         view.known, picked = view.known and spans.some_of(cells.known(input)), slices.keys() - axes
@@ -216,7 +216,7 @@ def _without_leading_ones(dims: Sequence[Dim], rank: int) -> Sequence[Dim]:
 def setitem(input: Tensor, index: Any, value: Any) -> None:
     if not isinstance(value, Tensor | int | float | complex | Expr | Ratio):
         raise NoRule
-    axes, slices, tensors = _parse(shape(input), index)
+    axes, slices, tensors = parse_index(shape(input), index)
     view = window(input, axes, slices)
     given = shape(value) if isinstance(value, Tensor) else ()
     if tensors:
@@ -267,7 +267,7 @@ def index_put_(
 ) -> Tensor:
     if not indices or not all(isinstance(index, Tensor) and shape(index) for index in indices):
         raise NoRule
-    _put(input, _parse(shape(input), tuple(indices)).tensors, values)
+    _put(input, parse_index(shape(input), tuple(indices)).tensors, values)
     return spans.overwrite(input, None) if accumulate else spans.overwrite_some(input, values)
 
 

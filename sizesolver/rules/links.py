@@ -91,6 +91,16 @@ def ignores(result: Made, operand: Tensor) -> Made:
     return passes(result, Passage(operand, ()))
 
 
+def irregular(why: str) -> None:
+    """State that the result depends on more than its moves say. `why` follows the op's name."""
+    if (step := current().step) is not None:
+        step.irregular = why
+
+
+def draws() -> None:
+    irregular("draws random numbers")
+
+
 def passes(result: Made, *passages: Passage) -> Made:
     if recording() and type(made := tensors_in(result)[0]) is ShapeTensor:
         made.passages = (*made.passages, *passages)

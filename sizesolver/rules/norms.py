@@ -18,7 +18,7 @@ from sizesolver.rules.api import axis_index, require_channels, rules_with
 from sizesolver.rules.arguments import as_dims, is_empty
 from sizesolver.rules.formats import keeping_format, suggested
 from sizesolver.rules.layouts import Decide, Layouts, is_plain, laid_out
-from sizesolver.rules.links import BLEND, SHUFFLE, Moves, follows, on_last_axes
+from sizesolver.rules.links import BLEND, SHUFFLE, Moves, follows, irregular, on_last_axes
 from sizesolver.rules.operands import (
     PerAxis,
     float_dtype,
@@ -111,7 +111,8 @@ def torch_batch_norm(
         _require_per_channel(dims, *parameters, unless=is_empty(dims))
     if running_mean is None or running_var is None:
         _require_statistics(running_mean, running_var, training, unless=is_empty(dims))
-    # By custom, the statistics of a batch do not count towards a receptive field.
+    if training:  # by custom, this does not count towards a receptive field
+        irregular("takes statistics over the whole batch, as in training")
     result = follows(new_tensor(dims, _norm_dtype(input, running_mean, weight)), input)
     if len(dims) not in (4, 5) or is_plain(input):
         return result

@@ -25,7 +25,7 @@ from sizesolver.rules.broadcasting import broadcast, require_stretches
 from sizesolver.rules.counting import positions_in
 from sizesolver.rules.dtypes import is_integral, require_storable, result_dtype
 from sizesolver.rules.formulas import Transfer
-from sizesolver.rules.links import BLEND, follows
+from sizesolver.rules.links import BLEND, draws, follows
 from sizesolver.rules.strides import pointwise_layout, pointwise_result, preserved_layout
 
 rule = rules_with(growth=Growth.COMPUTED, elementwise=True)
@@ -263,7 +263,10 @@ def dropout(
     input: Tensor, p: Any = 0.5, training: bool = True, inplace: bool = False, train: bool = True
 ) -> Tensor:
     require(0 <= p <= 1, "the dropout probability must be between 0 and 1")
-    return _noisy(input, inplace) if training and train and p else input
+    if not (training and train and p):
+        return input
+    draws()
+    return _noisy(input, inplace)
 
 
 @rule("torch.dropout_", "torch.alpha_dropout_")
@@ -299,6 +302,8 @@ def rrelu(
     inplace: bool = False,
 ) -> Tensor:
     require(lower <= upper, "the lower slope must not exceed the upper one")
+    if training:
+        draws()
     result = _noisy(input, inplace)
     return result if inplace else new_tensor(shape(input), input.dtype)
 
@@ -307,6 +312,7 @@ def rrelu(
 def sample_each(input: Tensor, p: float | None = None, *, generator: Any = None) -> Tensor:
     if isinstance(p, Tensor) or (p is None and is_integral(input.dtype)):
         raise NoRule
+    draws()
     return new_tensor(shape(input), input.dtype)
 
 

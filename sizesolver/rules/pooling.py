@@ -303,7 +303,7 @@ for _spatial in (1, 2, 3):
     rule(f"avg_pool{_spatial}d")(partial(avg_pool, _spatial))
     rule(f"lp_pool{_spatial}d")(partial(lp_pool, _spatial))
     rule(f"adaptive_avg_pool{_spatial}d")(partial(adaptive_avg_pool, _spatial))
-    rule(f"max_unpool{_spatial}d")(partial(max_unpool, _spatial))
+    rule(f"max_unpool{_spatial}d", addresses=1)(partial(max_unpool, _spatial))
     for _pooling in (max_pool, adaptive_max_pool, fractional_max_pool):
         _name = f"{_pooling.__name__}{_spatial}d"
         rule(_name, notices_modes=_name == "max_pool1d")(partial(_pooling, _spatial, False))

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from sizesolver.budget import Budget
 from sizesolver.commands.fit.arguments import OtherArguments
-from sizesolver.commands.fit.axes import Specs, names_to_pad, shapes_of, with_any_batch
+from sizesolver.commands.fit.axes import Shapes, Specs, names_to_pad, shapes_of, with_any_batch
 from sizesolver.commands.fit.cropping import Crop, crop_all
 from sizesolver.commands.fit.padding import MODES, pad_end
 from sizesolver.commands.fit.plans import Plan, Planner
@@ -75,7 +75,7 @@ class Fit(nn.Module):
         model = layers_in(model) or model
         self.model = resolve(model)
         specs = suited(self.model, specs)
-        self.inputs: Specs = specs or parse_call([_any_rectangle(infer_shape(self.model))])
+        self.inputs: Specs = specs or parse_call([any_rectangle(infer_shape(self.model))])
         self.padded_names = names_to_pad(self.inputs, pad)
         self.mode, self.crop = mode, crop
         self.values = _one_for_each(value, self.inputs)
@@ -109,20 +109,33 @@ class Fit(nn.Module):
         return self._planner(others, any_batch=False)
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
-        arguments: dict[Any, Any] = {**dict(enumerate(args)), **kwargs}
-        places = [self._place(spec, arguments) for spec in self.inputs]
-        inputs = [_input_at(s, p, arguments) for s, p in zip(self.inputs, places, strict=True)]
-        planner, plan = _eagerly(self._plan, inputs, arguments, places)
-        for place, given, amounts, value in zip(
-            places, inputs, plan.amounts, self.values, strict=True
-        ):
-            if any(amounts):
-                arguments = replaced(arguments, place, pad_end(given, amounts, self.mode, value))
-        output = self.model(*[arguments.pop(index) for index in range(len(args))], **arguments)
+        inputs, arguments, places = self._inputs(args, kwargs)
+        planner, plan = eagerly(self._plan, inputs, arguments, places)
+        padded = [
+            pad_end(given, amounts, self.mode, value) if any(amounts) else given
+            for given, amounts, value in zip(inputs, plan.amounts, self.values, strict=True)
+        ]
+        output = call_with(self.model, arguments, places, padded)
         if not self.crop:
             return output
-        crops: list[Crop] = _eagerly(planner.crops, plan, tensors_in(output))
+        crops: list[Crop] = eagerly(planner.crops, plan, tensors_in(output))
         return crop_all(output, crops) if any(crops) else output
+
+    def _inputs(
+        self, args: Sequence[Any], kwargs: dict[str, Any]
+    ) -> tuple[list[Any], dict[Any, Any], list[Place]]:
+        """A call's inputs, all its arguments by position or keyword, and the inputs' places."""
+        arguments: dict[Any, Any] = {**dict(enumerate(args)), **kwargs}
+        places = [self._place(spec, arguments) for spec in self.inputs]
+        inputs = [value_at(place, arguments) for place in places]
+        for spec, found in zip(self.inputs, inputs, strict=True):
+            if not (isinstance(found, int) if spec.is_number else self._is_tensor(found)):
+                raise InputError(f"{type(self).__name__} expects {_expected(spec, found)}")
+        return inputs, arguments, places
+
+    @staticmethod
+    def _is_tensor(value: Any) -> bool:
+        return isinstance(value, Tensor)
 
     def _place(self, spec: InputSpec, arguments: dict[Any, Any]) -> Place:
         """Where this call has an input: by position or by keyword, whichever way it was stated."""
@@ -132,10 +145,16 @@ class Fit(nn.Module):
     def _plan(
         self, tensors: list[Tensor], arguments: dict[Any, Any], places: list[Place]
     ) -> tuple[Planner, Plan]:
-        shapes, stated = shapes_of(tensors), self.inputs[0].dims[:1]
-        any_batch = shapes[0][:1] != stated and int in map(type, stated)
-        planner = self._planner(OtherArguments(arguments, places), any_batch=any_batch)
+        shapes = shapes_of(tensors)
+        planner = self._planner_for(shapes, arguments, places)
         return planner, planner.plan(shapes)
+
+    def _planner_for(
+        self, shapes: Shapes, arguments: dict[Any, Any], places: list[Place]
+    ) -> Planner:
+        stated = self.inputs[0].dims[:1]
+        any_batch = shapes[0][:1] != stated and int in map(type, stated)
+        return self._planner(OtherArguments(arguments, places), any_batch=any_batch)
 
     def _planner(self, others: OtherArguments, *, any_batch: bool) -> Planner:
         mode = any_batch, bytes([part.training for part in self._parts])
@@ -194,26 +213,36 @@ class Fit(nn.Module):
         return f"{shapes}, pad={','.join(self.padded_names)!r}, mode={self.mode!r}"
 
 
-def _input_at(spec: InputSpec, place: Place, arguments: dict[Any, Any]) -> Any:
+def value_at(place: Place, arguments: dict[Any, Any]) -> Any:
     found = arguments.get(place[0])
     for key in place[1:]:
         found = (parts_of(found) or {}).get(key)
-    if not isinstance(found, int if spec.is_number else Tensor):
-        how = f"{spec.keyword}=" if spec.keyword else f"positional argument {spec.place[0] + 1}"
-        got = "nothing" if found is None else type(found).__name__
-        what = "an int" if spec.is_number else "a tensor of shape"
-        raise InputError(f"Fit expects {what} {spec} as {how}, but got {got}")
     return found
 
 
-def _eagerly(function: Any, *args: Any) -> Any:
+def call_with(model: Any, arguments: dict[Any, Any], places: Sequence[Place], inputs: Any) -> Any:
+    """Call `model` with `inputs` at their places. A structure that keeps its own is not copied."""
+    for place, given in zip(places, inputs, strict=True):
+        if given is not value_at(place, arguments):
+            arguments = replaced(arguments, place, given)
+    keywords = {key: part for key, part in arguments.items() if isinstance(key, str)}
+    return model(*[part for key, part in arguments.items() if key not in keywords], **keywords)
+
+
+def _expected(spec: InputSpec, found: Any) -> str:
+    how = f"{spec.keyword}=" if spec.keyword else f"positional argument {spec.place[0] + 1}"
+    got = "nothing" if found is None else type(found).__name__
+    return f"{'an int' if spec.is_number else 'a tensor of shape'} {spec} as {how}, but got {got}"
+
+
+def eagerly(function: Any, *args: Any) -> Any:
     """Keep `torch.compile` out of the solver."""
     if torch.compiler.is_dynamo_compiling():
         function = torch.compiler.disable(function)
     return function(*args)
 
 
-def _any_rectangle(square: InputSpec) -> InputSpec:
+def any_rectangle(square: InputSpec) -> InputSpec:
     named = [axis for axis, dim in enumerate(square.dims) if isinstance(dim, str)]
     names = dict(zip(reversed(named), "WHD", strict=False)) if len(named) > 1 else {}
     return replace(square, dims=tuple(names.get(axis, d) for axis, d in enumerate(square.dims)))

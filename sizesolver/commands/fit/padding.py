@@ -23,12 +23,12 @@ def _reflect(index: Tensor, size: int) -> Tensor:
 
 
 # The position that each padded position copies. Unlike F.pad, these take any axis and any amount.
-_SOURCES: dict[str, Callable[[Tensor, int], Tensor]] = {
+SOURCES: dict[str, Callable[[Tensor, int], Tensor]] = {
     "reflect": _reflect,
     "replicate": lambda index, size: index.clamp(max=size - 1),
     "circular": lambda index, size: index % size,
 }
-MODES = ("constant", *_SOURCES)
+MODES = ("constant", *SOURCES)
 
 
 def pad_end(tensor: Any, amounts: Sequence[int], mode: str, value: float) -> Any:
@@ -40,7 +40,7 @@ def pad_end(tensor: Any, amounts: Sequence[int], mode: str, value: float) -> Any
     for axis, amount in enumerate(amounts):
         if amount:
             size = tensor.shape[axis]
-            sources = _SOURCES[mode](torch.arange(size, size + amount, device=tensor.device), size)
+            sources = SOURCES[mode](torch.arange(size, size + amount, device=tensor.device), size)
             tensor = torch.cat([tensor, tensor.index_select(axis, sources)], axis)
     return tensor
 

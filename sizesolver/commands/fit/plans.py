@@ -51,7 +51,8 @@ class Planner:
     def answer(self) -> Answer:
         return self.targets.answer
 
-    def _plan(self, shapes: Shapes) -> Plan:
+    def given(self, shapes: Shapes) -> tuple[dict[str, int], dict[str, int]]:
+        """The size of each axis, and the least value of each name that reaches its axes."""
         given = read_sizes(self.specs, shapes)
         needed = dict.fromkeys(self.answer.names, 1)
         for name, size in given.items():
@@ -60,7 +61,10 @@ class Planner:
         for name, size in given.items():
             if (formula := self.formulas.get(shared_name(name))) is not None:
                 needed |= _reaching(formula, size, needed, self.growing)
-        given = needed | given
+        return needed | given, needed
+
+    def _plan(self, shapes: Shapes) -> Plan:
+        given, needed = self.given(shapes)
         target = dict(zip(needed, self.targets.next_valid(tuple(needed.values())), strict=True))
         target |= {text: evaluate(formula, target) for text, formula in self.formulas.items()}
         padded = {name: target[shared_name(name)] for name in given}

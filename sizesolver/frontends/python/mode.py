@@ -153,7 +153,7 @@ class ShapeMode(TorchFunctionMode):
             return func(*args, **kwargs)
         if getattr(func, "__module__", "") == "torch.nn.init":
             if type(tensor := kwargs.get("tensor")) is ShapeTensor:
-                tensor.origin = UNKNOWN_ORIGIN
+                tensor.origin, tensor.step = UNKNOWN_ORIGIN, None
             return overwrite(tensor, None)
         body = _body_of(func) if type(func) is FunctionType else None
         if body is None or func in self.entered:
@@ -179,7 +179,7 @@ class ShapeMode(TorchFunctionMode):
             return
         tensor.dims, tensor.kind, tensor.memory = shape(data), data.dtype, layout(data)
         tensor.span, tensor.from_data, tensor.exact_layout = None, True, None
-        tensor.origin, tensor.selected = UNKNOWN_ORIGIN, None
+        tensor.origin, tensor.selected, tensor.step = UNKNOWN_ORIGIN, None, None
         for alias in tensor.aliases or ():
             alias.window_on = None
         self.run.reshaped_in_place.append(tensor)

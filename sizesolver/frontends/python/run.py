@@ -280,6 +280,7 @@ class Run(PythonTracing):
 
     def take_chance(self, count: int, *, drawn: bool, guessed: int = 0) -> int:
         self.choices += 1
+        self.trace.chance = self.site("")
         chance = Chance(self._visit(), drawn, guessed)
         outcome = dict(self.data_choices).get(chance)
         if outcome is None:

@@ -21,12 +21,13 @@ from sizesolver.frontends.python.isolation import Isolation
 from sizesolver.frontends.python.lessons import Lessons
 from sizesolver.frontends.python.merging import JoiningCall
 from sizesolver.frontends.python.mode import ShapeMode
-from sizesolver.frontends.python.numbers import for_model
+from sizesolver.frontends.python.numbers import Real, Size, for_model
 from sizesolver.frontends.python.run import Fork, Run, Scope
 from sizesolver.ir import context
 from sizesolver.ir.call import Formula, InputSpec, size_names
 from sizesolver.ir.context import MODEL_ERRORS, NeedsLimit, Restart, Untraceable, require
 from sizesolver.ir.records import Call, Result, Site, Step, Trace
+from sizesolver.ir.structures import parts_of
 from sizesolver.ir.tensor import new_tensor, shape, tensors_in
 from sizesolver.sets.region import Point, Region
 from sizesolver.solver import search
@@ -196,4 +197,14 @@ def path_of(point: Point) -> Explorer:
 def _result(path: str, run: Run, value: Any) -> Result:
     tensors = tensors_in(value)
     steps = [getattr(tensor, "step", None) for tensor in tensors]
-    return Result(path, run.region, [shape(tensor) for tensor in tensors], steps)
+    result = Result(path, run.region, [shape(tensor) for tensor in tensors], steps)
+    if not run.recording or path:
+        return result
+    return result._replace(tensors=tensors, numbers=_sizes_in(value))
+
+
+def _sizes_in(value: Any) -> list[Any]:
+    if type(value) in (Size, Real):
+        return [value.value]
+    parts = None if isinstance(value, torch.Tensor) else parts_of(value)
+    return [number for part in (parts or {}).values() for number in _sizes_in(part)]

@@ -56,6 +56,13 @@ def new_figure(width: float, height: float) -> Figure:
     return figure
 
 
+def save(figure: Figure, path: Path) -> None:
+    try:
+        figure.savefig(path)
+    except OSError as error:
+        raise InputError(f"cannot write a plot to {str(path)!r}: {error.strerror}") from None
+
+
 def _as_png(figure: Figure) -> bytes:
     buffer = io.BytesIO()
     figure.savefig(buffer, format="png")

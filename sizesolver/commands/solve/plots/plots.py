@@ -13,7 +13,6 @@ from sizesolver.commands.solve.plots import figures
 from sizesolver.commands.solve.plots.frame import Frame, TooDense
 from sizesolver.commands.solve.plots.staircase import layer_sizes
 from sizesolver.commands.solve.verdict import Verdict
-from sizesolver.errors import InputError
 from sizesolver.sets.line import Line
 from sizesolver.sets.pattern import ALWAYS
 from sizesolver.sets.region import Region
@@ -76,10 +75,7 @@ def plot(
         figure = _draw(frame, layer)
     _title_and_legend(figure, answer)
     if path is not None:
-        try:
-            figure.savefig(path)
-        except OSError as error:
-            raise InputError(f"cannot write a plot to {str(path)!r}: {error.strerror}") from None
+        figures.save(figure, path)
     return figure
 
 

@@ -1,0 +1,1 @@
+"""Running a model on a large input, one tile at a time."""

@@ -49,6 +49,14 @@ def mapped(
     return with_parts(value, made)
 
 
+def value_at(place: Place, arguments: Mapping[Any, Any]) -> Any:
+    """None if there is nothing."""
+    found = arguments.get(place[0])
+    for key in place[1:]:
+        found = (parts_of(found) or {}).get(key)
+    return found
+
+
 def replaced(value: Any, place: Place, new: Any) -> Any:
     """A copy of `value` with `new` at `place`."""
     if not place:

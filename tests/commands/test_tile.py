@@ -5,18 +5,19 @@ import json
 import pickle
 import random
 import re
+from dataclasses import dataclass
 
 import numpy as np
 import pytest
 import torch
 from click.testing import CliRunner
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from tiled_models import Of, WindowedUpscaler, random_network
 from torch import nn
 from torch.nn import functional as F
 
-from sizesolver import Fit, InputError, Tiled, Unknown, load, summary, tile
+from sizesolver import Fit, InputError, Tiled, Unknown, load, solve, summary, tile
 from sizesolver.cli import main
 
 pytestmark = pytest.mark.filterwarnings("ignore:Using padding='same'")
@@ -56,11 +57,8 @@ def seen_by(model):
 @settings(max_examples=40, derandomize=True, deadline=None)
 @given(st.integers(0, 10**6))
 def test_random_networks_equal_the_whole_and_need_their_halo(seed):
-    check_random_network(seed)
-
-
-def check_random_network(seed):
     (model, dims), rng = random_network(seed), random.Random(seed)
+    assume(solve(model, ("N", 2, *"DHW"[-dims:]), verify=False))
     size = least_size(model, (1, 2, *[4096] * dims)) + 16 + rng.randrange(40 // dims**2)
     x = noise(
         1, 2, *[size + rng.randrange(size // 2 + 1, 3 * size // dims + 2) for _ in range(dims)]
@@ -153,6 +151,10 @@ EXACT = {
     "antialiased": lambda: Of(
         lambda x: F.interpolate(x, scale_factor=0.5, mode="bicubic", antialias=True)
     ),
+    "a mask from arange": lambda: Of(lambda x: x * (torch.arange(x.shape[3]) < x.shape[3] - 3)),
+    "padding held in a tensor": lambda: Of(
+        lambda x, c: c(F.pad(x, (0, -torch.tensor(x.shape[3]) % 2))), conv()
+    ),
     "tripled": lambda: nn.Sequential(conv(), nn.Upsample(scale_factor=3), conv()),
     "eval-mode norms": lambda: nn.Sequential(conv(), nn.BatchNorm2d(2), nn.Dropout()),
 }
@@ -202,6 +204,7 @@ INEXACT = {
     "align_corners=True": lambda: resized(scale_factor=2, mode="bilinear", align_corners=True),
     "arange": lambda: Of(lambda x: x + torch.arange(x.shape[3])),
     "number made from H": lambda: Of(lambda x: x / x.shape[2]),
+    "arange, ": lambda: Of(lambda x: x * (torch.arange(x.shape[3]) < x.shape[3] // 2)),
     "full_like": lambda: Of(lambda x: x + torch.full_like(x, x.shape[2])),
     "as a table is": lambda: Of(lambda x: x + F.interpolate(noise(1, 2, 4, 4), x.shape[2:])),
     "draws random numbers": lambda: Of(lambda x: F.dropout(x, 0.1)),
@@ -235,6 +238,13 @@ def test_a_position_table_is_named_and_its_model_is_blended():
     model, x = Of(lambda x: x.tanh() + table), noise(1, 2, 75, 20)
     assert "add" in tile(model, x, size=64).obstacle
     same(Tiled(model, "N,2,H,W", size=64, approximate=True)(x), x.tanh())
+
+
+def test_more_padding_is_offered_where_it_makes_tiles_exact():
+    model = EXACT["resized to a skip"]().double()
+    x, where = noise(1, 2, 99, 77), tile(model, "1,2,99,77", size=32).remedy
+    assert where == "H % 2 == 0 and W % 2 == 0"
+    same(Tiled(model, "N,2,H,W", size=32, where=where)(x), Fit(model, "N,2,H,W", where=where)(x))
 
 
 def test_blending_has_the_shape_of_the_whole_and_comes_close():
@@ -284,8 +294,9 @@ def test_arrays_are_read_and_written_a_tile_at_a_time(tmp_path):
     source = np.lib.format.open_memmap(tmp_path / "in.npy", "w+", ">u2", (1, 3, 300, 203))
     source[:] = np.random.default_rng(0).integers(0, 9, source.shape)
 
+    @dataclass  # as a zarr array is
     class Watched:
-        shape = source.shape
+        shape: tuple = source.shape
 
         def __getitem__(self, index):
             parts.append(source[index].shape)

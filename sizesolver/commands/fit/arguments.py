@@ -11,7 +11,7 @@ from torch import Tensor
 
 from sizesolver.commands.fit.axes import Specs
 from sizesolver.ir.call import Arguments, Slot
-from sizesolver.ir.structures import Place, mapped, parts_of
+from sizesolver.ir.structures import Place, mapped, parts_of, value_at
 
 
 class OtherArguments:
@@ -20,7 +20,9 @@ class OtherArguments:
     def __init__(self, arguments: dict[Any, Any], places: Sequence[Place]) -> None:
         self.values: list[Any] = []
         self._outline: list[Any] = []
-        entered: set[int] = set()
+        entered = {
+            id(value_at(place, arguments)) for place in places
+        }  # an array may be a dataclass
 
         def is_leaf(value: Any) -> bool:
             if isinstance(value, Tensor) or id(value) in entered or not parts_of(value):

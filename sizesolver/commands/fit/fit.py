@@ -25,7 +25,7 @@ from sizesolver.frontends.loading.printouts import confirm_printout
 from sizesolver.frontends.loading.signatures import signature_of, suited
 from sizesolver.ir.call import InputSpec, arguments_of
 from sizesolver.ir.call_syntax import parse_call, spelt_call
-from sizesolver.ir.structures import Place, parts_of, replaced
+from sizesolver.ir.structures import Place, replaced, value_at
 from sizesolver.ir.tensor import tensors_in
 from sizesolver.spelling import did_you_mean, quoted
 
@@ -211,13 +211,6 @@ class Fit(nn.Module):
     def extra_repr(self) -> str:
         shapes = ", ".join(repr(str(spec)) for spec in self.inputs)
         return f"{shapes}, pad={','.join(self.padded_names)!r}, mode={self.mode!r}"
-
-
-def value_at(place: Place, arguments: dict[Any, Any]) -> Any:
-    found = arguments.get(place[0])
-    for key in place[1:]:
-        found = (parts_of(found) or {}).get(key)
-    return found
 
 
 def call_with(model: Any, arguments: dict[Any, Any], places: Sequence[Place], inputs: Any) -> Any:

@@ -11,7 +11,7 @@ from sizesolver.commands.tile.layout import AxisLayout
 from sizesolver.commands.tile.sizes import ByName, Candidates, TooSmall, input_stretches, scaled_up
 from sizesolver.engine.engine import Engine, Obstacle
 from sizesolver.errors import InputError
-from sizesolver.geometry.shifts import Shifts, Stretch, period_of
+from sizesolver.geometry.tiling.shifts import Shifts, Stretch, period_of
 from sizesolver.ir.records import Trace
 from sizesolver.sets.line import Line
 from sizesolver.sets.region import Region

@@ -13,8 +13,9 @@ from sizesolver.commands.tile.layout import AxisLayout, Batching, least_work
 from sizesolver.commands.tile.sizes import ByName, Candidates, TooSmall, input_stretches
 from sizesolver.engine.engine import Engine, Obstacle, Path
 from sizesolver.errors import UndecidedError
-from sizesolver.geometry.lanes import Misaligned
-from sizesolver.geometry.shifts import Blocked, Shifts, period_of, shifts_of
+from sizesolver.geometry.tiling.lanes import Misaligned
+from sizesolver.geometry.tiling.shifts import Shifts, period_of, shifts_of
+from sizesolver.geometry.tiling.states import Blocked
 from sizesolver.ir.call import batch_name
 from sizesolver.sets.region import Region
 

@@ -10,7 +10,7 @@ from functools import cached_property
 from itertools import takewhile
 from typing import NamedTuple
 
-from sizesolver.geometry.shifts import Shifts, Stretch
+from sizesolver.geometry.tiling.shifts import Shifts, Stretch
 
 _MORE_TILES = Fraction(9, 8)  # than the largest size gives; past that, calls cost what is saved
 
@@ -41,8 +41,8 @@ class AxisLayout:
             for out in self.shifts.outputs
             if out
         ]
-        before, after = (max([0, *(pair[side] for pair in found)]) for side in range(2))
-        return Fraction(before), Fraction(after)
+        before, after = (max([Fraction(0), *(pair[side] for pair in found)]) for side in range(2))
+        return before, after
 
     @property
     def overlap(self) -> int:
@@ -139,7 +139,8 @@ class Batching(NamedTuple):
     outputs: tuple[Stretch | None, ...] = ()
 
 
-class Tiling(NamedTuple):
+@dataclass(frozen=True)
+class Tiling:
     """All that is needed to run. Shapes are by input or by output tensor."""
 
     axes: tuple[AxisLayout, ...]  # those that are cut
@@ -147,7 +148,7 @@ class Tiling(NamedTuple):
     outputs: tuple[tuple[int, ...], ...]  # as they are returned
     tile_outputs: tuple[tuple[int, ...], ...]
     blends: bool = False
-    batching: Batching = Batching()
+    batching: Batching = Batching()  # noqa: RUF009 - it is a tuple
 
     @property
     def count(self) -> int:

@@ -69,7 +69,8 @@ def plot(plan: PlanFacts, file: str | os.PathLike[str] | None = None) -> Figure:
     one = (parts[min(1, len(parts) - 1)][0] for parts in (rows, columns))
     box(*one, fill=False, edgecolor="#e0533d", linewidth=1.5, label="one tile, with its halo")
     chart.set(xlim=(0, columns[-1][0].stop), ylim=(rows[-1][0].stop, 0))
-    chart.set(**({"aspect": "equal"} if len(plan.axes) > 1 else {"yticks": []}))
+    chart.set_aspect("equal" if len(plan.axes) > 1 else "auto")
+    chart.yaxis.set_visible(len(plan.axes) > 1)
     figure.legend(loc="outside upper center", frameon=False)
     if path is not None:
         save(figure, path)

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 from sizesolver.commands.fit.axes import Shapes
 from sizesolver.commands.solve.answer import Answer
 from sizesolver.commands.tile.layout import AxisLayout, Tiling
 
 
-class Axis(NamedTuple):
+@dataclass
+class Axis:
     """One spatial axis, in positions of the first input that has it."""
 
     name: str
@@ -40,6 +41,7 @@ class PlanFacts:
     axes: list[Axis] = field(default_factory=list)
     tiling: Tiling | None = None
     obstacle: str | None = None
+    remedy: str | None = None  # a `where` under which there are exact tiles
     unblendable: str | None = None  # why there is no approximate plan either
     validated: bool = False
     memory: int | None = None
@@ -59,13 +61,13 @@ class PlanFacts:
 
     @property
     def count(self) -> int | None:
-        return self.tiling and self.tiling.count
+        return self.tiling.count if self.tiling else None
 
     @property
     def outputs(self) -> Shapes | None:
-        return self.tiling and self.tiling.outputs
+        return self.tiling.outputs if self.tiling else None
 
     @property
     def overhead(self) -> float | None:
         computed = math.prod(axis.count * axis.size / axis.length for axis in self.axes)
-        return self.tiling and computed
+        return computed if self.tiling else None

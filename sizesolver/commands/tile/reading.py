@@ -16,7 +16,7 @@ def read_tile(source: Any, ranges: Sequence[Sequence[range]], mode: str, value: 
     tile_shape = [sum(map(len, along)) for along in ranges]
     if isinstance(source, int):
         return tile_shape[0]
-    runs, picks = [], []
+    runs, picks = [], list[Tensor | None]()
     for along, size in zip(ranges, source.shape, strict=True):
         inside = [slice(part.start, min(part.stop, size)) for part in along if part.start < size]
         if mode == "constant" or along[-1].stop <= size:

@@ -24,6 +24,7 @@ class TilePlan(PlanFacts, Reported):
         outputs: The shapes of the whole outputs.
         exact: Whether the tiles are proved to give what the whole input gives. If not, `obstacle`
             says why, and the numbers are those of blended tiles, or None if there are none.
+        remedy: A `where` under which they would be exact, if one was found.
         validated: Whether torch has confirmed that, on a small input.
         memory: With a memory budget, the peak bytes of one call.
     """
@@ -41,6 +42,7 @@ class TilePlan(PlanFacts, Reported):
             "mode": self.answer.mode,
             "exact": self.exact,
             "obstacle": self.obstacle,
+            "remedy": self.remedy,
             "validated": self.validated,
             "axes": [axis.name for axis in self.axes],
             "padded": self.tiling and _as_lists(self.tiling.padded),
@@ -67,6 +69,10 @@ class TilePlan(PlanFacts, Reported):
             headline("no exact tiles", context, "bad"),
             Labelled("because", [str(self.obstacle)]),
         ]
+        if self.remedy:
+            pieces.append(
+                Labelled("help", [f'they are exact with more padding: where="{self.remedy}"'])
+            )
         if self.tiling is None:
             return Report(
                 [*pieces, Labelled("note", [f"nor blended ones: {self.unblendable}"])], "bad"

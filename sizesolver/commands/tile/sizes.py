@@ -10,7 +10,7 @@ from itertools import islice
 from sizesolver.algebra.evaluate import evaluate
 from sizesolver.algebra.expr import Expr
 from sizesolver.errors import InputError, whole_number
-from sizesolver.geometry.shifts import Stretch
+from sizesolver.geometry.tiling.shifts import Stretch
 from sizesolver.ir.call import InputSpec
 from sizesolver.ir.shape_text import parse_shape
 from sizesolver.limits import MAX_INTEGER

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from sizesolver.commands.tile.layout import AxisLayout, Piece, Tiling
 from sizesolver.errors import InputError
-from sizesolver.geometry.shifts import Stretch
+from sizesolver.geometry.tiling.shifts import Stretch
 from sizesolver.ir.structures import mapped
 from sizesolver.ir.tensor import tensors_in
 

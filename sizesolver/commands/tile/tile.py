@@ -1,6 +1,6 @@
 """How must a large input be cut, for tiles to give what the whole would?"""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from fractions import Fraction
 from typing import Any
@@ -30,6 +30,7 @@ def tile(
     kwargs: Mapping[str, object] | None = None,
     size: object = None,
     memory: object = None,
+    where: str | Iterable[str] | None = None,
     verify: bool = True,
     train: bool | None = None,
     budget: Budget | None = None,
@@ -43,6 +44,7 @@ def tile(
         kwargs: The keyword arguments of the call, in the same forms.
         size: The largest tile: one number, or one for each spatial axis.
         memory: The peak that one tile may reach: bytes, or text such as `"2GB"`.
+        where: Conditions on the size that the input is padded to, such as `"H % 32 == 0"`.
         verify: Hold an exact plan against torch on a small input.
         train: Answer for training or eval mode. By default a module's own, and eval for text.
         budget: Limits on that, and on checking size by size where there is no proof.
@@ -53,7 +55,7 @@ def tile(
     lengths = _assumed(specs, limits)
     given: Shapes = tuple(spec.at(lengths) for spec in specs)
     named = specs if spatial_names(specs) else _with_names(specs, given)
-    answer = solve(subject.model, *named, verify=False, budget=budget)
+    answer = solve(subject.model, *named, where=where, verify=False, budget=budget)
     planner = Planner(subject.model, answer, names_to_pad(answer.inputs, None))
     plan = Tiler(planner, limits, verify=verify).plan(given)
     plan.shape_assumed = bool(lengths)

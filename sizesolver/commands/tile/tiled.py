@@ -58,7 +58,8 @@ class Tiled(Fit):
         if halo is not None and not approximate:
             raise InputError("an exact plan derives its halo; halo= needs approximate=True")
         super().__init__(model, *shapes, kwargs=kwargs, **options)
-        self.limits, self.approximate, self.verify = tuple(limits), approximate, verify
+        self.limits: tuple[Any, ...] = tuple(limits)  # plain, for pickles
+        self.approximate, self.verify = approximate, verify
         self._tiler(self._stated_planner())
 
     def _start_afresh(self) -> None:
@@ -96,6 +97,7 @@ class Tiled(Fit):
         if not plan.exact and (plan.tiling is None or not self.approximate):
             way = "pass approximate=True to blend overlapping ones"
             way = way if plan.tiling else f"nor can tiles be blended: {plan.unblendable}"
+            way = f'pass where="{plan.remedy}" to pad further' if plan.remedy else way
             raise InputError(f"there are no exact tiles: {plan.obstacle}; {way}")
         tensors = [given for given in inputs if isinstance(given, Tensor)]
         home = tensors[0].device if tensors else CPU

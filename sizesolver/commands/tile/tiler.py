@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from bisect import bisect_right
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache, cached_property, lru_cache
 from typing import NamedTuple
@@ -35,6 +36,7 @@ from sizesolver.engine.engine import Engine
 from sizesolver.engine.quantities import budget_for, bytes_text, read_bytes, usable
 from sizesolver.engine.question import Question
 from sizesolver.errors import InputError, SizeSolverError, whole_number
+from sizesolver.geometry.tiling.shifts import period_of
 from sizesolver.limits import MAX_INTEGER
 from sizesolver.sets.region import Region
 
@@ -190,7 +192,7 @@ class Tiler:
             if plan.exact:
                 return plan, self._cut_exactly(plan, task, caps)
         except NoExactTiles as error:
-            plan.obstacle = str(error)
+            plan.obstacle, plan.remedy = str(error), self._remedy(task.whole, caps)
         try:
             return plan, self._blend(plan, task, caps)
         except SizeSolverError as error:
@@ -198,6 +200,21 @@ class Tiler:
         except TooSmall as small:
             plan.unblendable = self._least_that_would_do(small.least, task.whole)
         return plan, task.whole
+
+    def _remedy(self, whole: ByName, caps: ByName) -> str | None:
+        """A `where` under which there are exact tiles. Resizing to a skip's size needs one."""
+        with suppress(NoExactTiles, TooSmall):
+            trace = Proof(self.engine, whole).path.trace
+            periods = {
+                name: period_of(trace, name) for name in self.names if caps[name] < whole[name]
+            }
+            rounded = {name: whole[name] + -whole[name] % n for name, n in periods.items()}
+            if rounded.items() - whole.items():
+                Proof(self.engine, {**whole, **rounded}).layouts(caps)
+                return " and ".join(
+                    f"{shared_name(name)} % {n} == 0" for name, n in periods.items()
+                )
+        return None
 
     def _cut_exactly(self, plan: TilePlan, task: _Input, caps: ByName) -> ByName:
         whole = task.whole
@@ -211,10 +228,10 @@ class Tiler:
         count = math.prod(layout.count for layout in layouts)
         batching = proof.batching(tile, min(self._tiles_per_call(tile), count), count)
         self._lay_out(plan, task, tile, layouts, proof.shapes_at(tile), batching)
-        for place, axis in enumerate(plan.axes):
+        for axis in plan.axes:
             if axis.layout:
                 least = {**tile, axis.layout.name: proof.least(axis.layout, tile)}
-                plan.axes[place] = axis._replace(least=self._length(axis.layout.name, least))
+                axis.least = self._length(axis.layout.name, least)
         return tile
 
     def _tiles_per_call(self, tile: ByName) -> int:
@@ -268,7 +285,7 @@ class Tiler:
             return axis
         along = next(filter(None, layout.shifts.inputs))
         alignment = int(layout.shifts.period * along.scale)
-        return axis._replace(halo=layout.halo(along), alignment=alignment, layout=layout)
+        return replace(axis, halo=layout.halo(along), alignment=alignment, layout=layout)
 
     def _crops(
         self,

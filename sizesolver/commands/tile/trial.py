@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from sizesolver.commands.fit.fit import call_with, value_at
+from sizesolver.commands.fit.fit import call_with
 from sizesolver.commands.tile.exact import NoExactTiles, Proof
 from sizesolver.commands.tile.layout import AxisLayout, Tiling
 from sizesolver.commands.tile.reading import read_tile
@@ -18,6 +18,7 @@ from sizesolver.commands.tile.stitching import stitched
 from sizesolver.engine.engine import Engine
 from sizesolver.frontends.python.real_run import run_model
 from sizesolver.ir.call import InputSpec
+from sizesolver.ir.structures import value_at
 from sizesolver.ir.tensor import CPU, tensors_in
 
 _MOST_FLIPS = 0.01  # the share of values that rounding may tip over, as in an argmax
@@ -42,8 +43,10 @@ def confirmed(
             return False
         sizes[layout.name] = length
         padded = tuple(spec.at(sizes) for spec in subject.specs)
-        shapes = (tuple(proof.shapes_at({**sizes, layout.name: n})) for n in (length, small.size))
-        tiling = Tiling((replace(small, length=length),), padded, *shapes)
+        outputs, of_a_tile = (
+            tuple(proof.shapes_at({**sizes, layout.name: n})) for n in (length, small.size)
+        )
+        tiling = Tiling((replace(small, length=length),), padded, outputs, of_a_tile)
         trial = Engine.of(
             _BothWays(subject.model, subject.specs, tiling), subject.specs, budget=subject.budget
         )
@@ -62,14 +65,14 @@ class _BothWays(nn.Module):
         self.model, self.specs, self.tiling, self.training = model, specs, tiling, False
 
     def forward(self, *args: Any, **kwargs: Any) -> None:
-        arguments = {**dict(enumerate(args)), **kwargs}
+        arguments: dict[Any, Any] = {**dict(enumerate(args)), **kwargs}
         inputs = [value_at(spec.place, arguments) for spec in self.specs]
 
         def read(number: int, ranges: list[list[range]]) -> Any:
             return read_tile(inputs[number], ranges, "constant", 0)
 
         call = partial(call_with, self.model, arguments, [spec.place for spec in self.specs])
-        uncut = self.tiling._replace(axes=(), tile_outputs=self.tiling.outputs)
+        uncut = replace(self.tiling, axes=(), tile_outputs=self.tiling.outputs)
         whole = stitched(uncut, read, call, device=CPU)
         tiled = stitched(self.tiling, read, call, device=CPU)
         if any(map(_differ, tensors_in(whole), tensors_in(tiled))):

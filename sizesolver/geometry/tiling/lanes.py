@@ -7,7 +7,7 @@ of its clean positions `i`, what the whole holds at `o*scale + i`. Both of its e
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import Any, NamedTuple
@@ -159,7 +159,8 @@ class Mover:
         target, move = link.moves[lane.axis]
         moved: Lane | Border = lane
         if isinstance(move, Slide):
-            moved = self._slid(self.spanning(lane, move.size), move)
+            is_cut_off = not (self.at(move.outputs).varies or move.window.transposed)
+            moved = self._border(lane, move) if is_cut_off else self.slid(lane, move)
         elif isinstance(move, Resize):
             moved = self._resized(self.spanning(lane, move.size), move, dtype)
         elif move in (Plain.MIX, Plain.BLEND):
@@ -199,13 +200,13 @@ class Mover:
             raise Unlike(f"cuts {self.name} into a fixed number of parts")
         return lane
 
-    def _slid(self, lane: Lane, slide: Slide) -> Lane | Border:
-        window, outputs = slide.window, self.at(slide.outputs)
-        extent, stride = self.fixed(window.extent), self.fixed(window.stride)
-        if not outputs.varies and not window.transposed:
-            span = (outputs.tile - 1) * stride + extent
-            return self.border_of(lane, Both(*(-n for n in self.at(window.before))), span, slide)
-        before = self.fixed(window.before)
+    def slid(self, lane: Lane, slide: Slide) -> Lane:
+        lane, window, outputs = (
+            self.spanning(lane, slide.size),
+            slide.window,
+            self.at(slide.outputs),
+        )
+        extent, stride, before = map(self.fixed, (window.extent, window.stride, window.before))
         if window.transposed:
             moved = self.placed(lane.axis, outputs, lane.scale * stride)
             low = (lane.low - 1) * stride - before + extent
@@ -221,8 +222,11 @@ class Mover:
         high = (lane.high + before - extent) // stride + 1
         return moved.within(-(-(lane.low + before) // stride), high)
 
-    def border_of(self, lane: Lane, start: Both, span: int, slide: Slide) -> Border:
-        """So many positions from `start`, which keeps its distance from one end."""
+    def _border(self, lane: Lane, slide: Slide) -> Border:
+        """A fixed number of positions, which keep their distance from one end."""
+        lane, window = self.spanning(lane, slide.size), slide.window
+        span = self.fixed((slide.outputs - 1) * window.stride + window.extent)
+        start = self.at(-window.before)
         if slide.border != "constant" or start.growth not in (0, lane.length.growth):
             raise Unlike(f"reads at a place that depends on {self.name}")
         if start.varies:
@@ -252,7 +256,7 @@ class Mover:
             low, high = (math.ceil(end * factor - shift) for end in (lane.low, lane.high))
             return moved.within(low, high)
         # Output j lies at (j + 1/2)/factor - 1/2, and reads what is less than `radius` away.
-        radius = _RADII[how.mode] * (max(1 / factor, 1) if how.antialias else 1)
+        radius = _RADII[how.mode] / (min(factor, Fraction(1)) if how.antialias else Fraction(1))
         low = math.ceil((lane.low - half + radius) * factor - half)
         return moved.within(low, math.floor((lane.high + half - radius) * factor - half) + 1)
 
@@ -277,8 +281,8 @@ def _confirm_nearest(size: int, how: Resize, factor: Fraction, dtype: torch.dtyp
             return
         dtype = torch.float64 if dtype is torch.float64 else torch.float32
         positions = torch.arange(size, dtype=dtype, device="cpu")[None, None]
-        target: Sequence[Any] = (count, None) if how.scale is None else (None, float(how.scale))
-        picked = F.interpolate(positions, *target, mode=how.mode)[0, 0].long()
+        length, scale = (count, None) if how.scale is None else (None, float(how.scale))
+        picked = F.interpolate(positions, length, scale, how.mode)[0, 0].long()
         doubled = 2 * torch.arange(len(picked), device="cpu") + (how.mode == "nearest-exact")
         if picked.equal(doubled * factor.denominator // (2 * factor.numerator)):
             return

@@ -1,18 +1,12 @@
-"""Showing that a recorded path computes on a tile what it computes on the whole, along one axis.
-
-Each tensor is in one of these states. What is not shown to be in another is `Blocked`.
-"""
+"""Following a recorded path along one axis, to see which part of a tile's outputs is right."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
-from dataclasses import replace
-from enum import Enum
 from fractions import Fraction
 from functools import reduce
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import torch
 
@@ -20,37 +14,15 @@ from sizesolver.algebra.bounds import trend
 from sizesolver.algebra.evaluate import subexpressions
 from sizesolver.algebra.expr import Expr, Floor, Symbol
 from sizesolver.algebra.ratio import Ratio
-from sizesolver.geometry.lanes import Border, Both, Lane, Mover, Unlike
 from sizesolver.geometry.links import Chain, exact_chains, joined_axis
-from sizesolver.ir.moves import Axes, Broadcast, Plain, Regroup, Resize, Slide, Whole, Window
+from sizesolver.geometry.tiling.lanes import Border, Both, Lane, Mover, Unlike
+from sizesolver.geometry.tiling.placing import assigned, joined
+from sizesolver.geometry.tiling.states import Addresses, Alike, Blocked, State, States, lane_of
+from sizesolver.ir.moves import Axes, Broadcast, Plain, Regroup, Resize, Slide, Whole
 from sizesolver.ir.ops import Growth, Role, written_by
 from sizesolver.ir.records import Dims, Result, Site, Step, Trace
 from sizesolver.ir.structures import mapped
-from sizesolver.ir.tensor import ShapeTensor
-from sizesolver.rules.indexing import parse_index
-
-
-class Alike(Enum):
-    FIXED = "the same in every tile and in the whole, as a weight is"
-    UNIFORM = "the same all along the one axis that grows"
-
-
-class Addresses(NamedTuple):
-    """The indices that a max pool returns, which count from the start of the tile."""
-
-    lane: Lane
-    pool: Step
-
-
-class Blocked(NamedTuple):
-    site: Site
-    why: str  # completes a sentence about it
-
-    def __str__(self) -> str:
-        return f"{self.site} {self.why}"
-
-
-State: TypeAlias = Alike | Lane | Border | Addresses | Blocked
+from sizesolver.ir.tensor import ShapeTensor, Span
 
 
 class Stretch(NamedTuple):
@@ -107,8 +79,7 @@ def shifts_of(
 class _Walk:
     def __init__(self, mover: Mover) -> None:
         self.mover, self.name = mover, mover.name
-        self._held: dict[int, tuple[Any, Step, Dims, State]] = {}  # by the tensor's id
-        self._memories: dict[int, set[int]] = {}  # the tensors that may share one's memory
+        self.states = States(mover)
 
     def conclusion(self, result: Result) -> Shifts | Blocked:
         mover, stretches = self.mover, list[Stretch | None]()
@@ -117,7 +88,7 @@ class _Walk:
         for tensor, step, dims in zip(result.tensors, result.steps, result.shapes, strict=True):
             site = step.site if step else Site("", "the output", None)
             try:
-                state = self._state(tensor, step, dims, site)
+                state = self.states.of(tensor, step, dims, site)
                 if isinstance(state, Blocked):
                     return state
                 stretches.append(None if state is Alike.FIXED else self._stretch(state, dims))
@@ -126,88 +97,51 @@ class _Walk:
         return Shifts(tuple(stretches), mover.period, mover.least, mover.wraps)
 
     def _stretch(self, state: State, dims: Dims) -> Stretch:
-        lane = self._lane(state, dims)
+        lane = lane_of(self.mover, state, dims)
         lane = lane.finer(lane.inner)
         if lane.length != self.mover.at(dims[lane.axis]):
             raise Unlike(f"gives an output in which {self.name} is merged with another axis")
         extra = lane.length.tile - self.mover.sizes.tile * lane.scale
         return Stretch(lane.axis, lane.scale, extra, lane.low, lane.length.tile - lane.high)
 
-    def _lane(self, state: State, dims: Dims) -> Lane:
-        if isinstance(state, Border):
-            raise Unlike(f"reads values from one end of {self.name} everywhere")
-        if isinstance(state, Addresses):
-            raise Unlike("uses a pool's indices, which count from the start of the input")
-        return state if isinstance(state, Lane) else self.mover.along(dims)
-
-    # Which state a tensor is in
-
-    def _state(self, tensor: Any, source: Step | None, dims: Dims, site: Site) -> State:
-        if type(tensor) is not ShapeTensor and (source is None or source.func is not None):
-            return Alike.FIXED
-        if source is not None and source.func is None and id(tensor) not in self._held:
-            try:
-                state: State = self.mover.along(dims) if self._grows(dims) else Alike.FIXED
-            except Unlike:
-                state = Blocked(source.site, f"has {self.name} on several axes")
-            self._hold(tensor, source, dims, state)
-        # A copy that left no step, as `Variable(x)` makes, names the step of its original.
-        for each in [tensor, *(source.results if source and len(source.results) == 1 else ())]:
-            if (held := self._held.get(id(each))) and held[1] is source and held[2] == dims:
-                self._share(tensor, each)
-                return held[3]
-        return Blocked(site, "takes a tensor whose making was not traced")
-
     def _grows(self, dims: Dims) -> bool:
         return bool(self.mover.varying_axes(dims))
 
-    def _hold(self, tensor: Any, step: Step, dims: Dims, state: State) -> None:
-        self._held[id(tensor)] = tensor, step, dims, state
-        self._share(tensor, (getattr(tensor, "aliases", None) or [tensor])[0])
-
-    def _share(self, tensor: Any, other: Any) -> None:
-        one, two = (self._memories.setdefault(id(each), {id(each)}) for each in (tensor, other))
-        if one is not two:
-            two |= one
-            self._memories |= dict.fromkeys(one, two)
-
     def take(self, step: Step) -> None:
         operands = zip(step.tensors, step.producers, step.inputs, strict=True)
-        given = [self._state(*operand, step.site) for operand in operands]
+        given = [self.states.of(*operand, step.site) for operand in operands]
         try:
-            made = self._results(step, given)
+            made = self._by_values(step) or self._results(step, given)
         except Unlike as why:
             made = [Blocked(step.site, str(why))] * len(step.results)
-        written = {id(tensor) for tensor in written_by(step.func, step.args, step.kwargs)}
-        written |= self._held.keys() & {*map(id, step.results)} - {*map(id, step.tensors)}  # out=
-        for tensor, dims, state in zip(step.results, step.outputs, made, strict=True):
-            self._hold(tensor, step, dims, state)
-            if step.op.may_alias:
-                self._share(tensor, step.tensors[0])
-            for key in self._memories[id(tensor)] - {id(tensor)} if id(tensor) in written else ():
-                if held := self._held.get(key):
-                    self._held[key] = *held[:3], self._overwritten(held, state, dims, step)
+        self.states.note(step, made)
 
-    def _overwritten(
-        self, held: tuple[Any, Step, Dims, State], written: State, dims: Dims, step: Step
-    ) -> State:
-        """A tensor, after a write to one that shares its memory."""
-        own_dims, state = held[2:]
-        if state is written is Alike.FIXED or isinstance(state, Blocked):
-            return state
-        if isinstance(written, Blocked):
-            return written
-        with suppress(Unlike):
-            own, other = self._lane(state, own_dims), self._lane(written, dims)
-            if own.length == other.length:
-                return own.within(other.low, other.high)
-        return Blocked(step.site, f"writes to a part of {self.name} through a view")
-
-    # What a step makes of them
+    def _by_values(self, step: Step) -> list[State] | None:
+        """Where sizes alone decide the values, and they are known: however they were computed."""
+        mover, values = self.mover, _values(step.results[0])
+        if len(step.results) > 1:
+            return None
+        if values and values.low == values.high and not self._grows(step.outputs[0]):
+            return None if mover.at(values.low).varies else [Alike.FIXED]
+        if step.op.growth is not Growth.THRESHOLD or len(step.args) != 2 or step.kwargs:
+            return None
+        # `arange(n) >= n - 8` is a mask: the same from each position to the next, but at one.
+        ramp, number = _values(step.args[0]), step.args[1]
+        if not (ramp and ramp.attained and ramp.steps and isinstance(number, int | Expr)):
+            return None
+        rising = [axis for axis, rise in enumerate(ramp.steps) if rise]
+        if rising != mover.varying_axes(step.inputs[0]) or sum(ramp.steps) != 1 or len(rising) > 1:
+            return None
+        lane, edge = mover.along(step.outputs[0]), mover.at(number - ramp.low)
+        if edge.growth not in (0, lane.length.growth):
+            return None
+        return [lane.within(0, edge.tile) if edge.varies else lane.within(edge.tile + 1, lane.high)]
 
     def _results(self, step: Step, given: list[State]) -> list[State]:
         is_assignment = step.op.role is Role.ASSIGNMENT
-        chains = [(Whole.OPAQUE,)] * len(given) if is_assignment else exact_chains(step)
+        chains: list[Chain] = (
+            [(Whole.OPAQUE,)] * len(given) if is_assignment else exact_chains(step)
+        )
         if step.op.addresses is not None:
             chains[step.op.addresses] = chains[0]
         read = [index for index, chain in enumerate(chains) if chain]
@@ -219,13 +153,15 @@ class _Walk:
         if step.irregular:
             raise Unlike(step.irregular)
         self._confirm_numbers(step, [chains[index] for index in read])
+        if is_assignment and self._grows(step.outputs[0]):
+            return [assigned(self.mover, step, given)]
         if is_assignment:
-            return [self._assigned(step, given)]
+            return [self._combined(step, given, step.outputs[0])]
         if step.op.addresses is not None:
             given[step.op.addresses] = self._addressed(step, given[step.op.addresses])
-        moved = [self._moved(step, index, given[index], chains[index]) for index in read]
         if (axis := joined_axis(step)) in self.mover.varying_axes(step.outputs[0]):
-            return [self._joined(step, axis, given)]  # type: ignore[arg-type]
+            return [joined(self.mover, step, axis, given)]  # type: ignore[arg-type]
+        moved = [self._moved(step, index, given[index], chains[index]) for index in read]
         made = [self._combined(step, moved, dims) for dims in step.outputs]
         if step.op.role is Role.POOL and count > 1 and isinstance(made[1], Lane):
             made[1] = Addresses(made[1], step)
@@ -241,10 +177,11 @@ class _Walk:
             if isinstance(link, Axes)
             for _, move in link.moves
         ]
+        is_indexed = step.op.role is Role.ASSIGNMENT or step.func is torch.Tensor.__getitem__
         if step.op.uniform:
             is_value = step.op.role is Role.FILL or written_by(step.func, step.args, step.kwargs)
             places = [place for place in places if is_value and len(place) == 2]
-        elif step.op.role is Role.ASSIGNMENT or step.func is torch.Tensor.__getitem__:
+        elif is_indexed and self._grows(step.inputs[0]):
             places = [place for place in places if place[:2] != (0, 1)]  # an index is looked into
         elif step.op.growth is Growth.NEVER and chains and chains[0] != (Whole.OPAQUE,):
             places = places if Plain.PICK in moves or Plain.SHUFFLE in moves else []
@@ -257,12 +194,10 @@ class _Walk:
     def _moved(self, step: Step, index: int, state: State, chain: Chain) -> State:
         """An operand's state, in terms of the result."""
         dims, mover = step.inputs[index], self.mover
-        if joined_axis(step) in mover.varying_axes(step.outputs[0]):
-            return state
         if state is Alike.UNIFORM and not self._keeps_uniform(dims, chain):
             state = mover.along(dims)
         if isinstance(state, Addresses):
-            return self._lane(state, dims)
+            return lane_of(self.mover, state, dims)
         for link in chain:
             followed = state.axis if isinstance(state, Lane) else None
             for axis, (_, move) in enumerate(link.moves) if isinstance(link, Axes) else ():
@@ -322,26 +257,6 @@ class _Walk:
         self.mover.along(dims)
         return Alike.UNIFORM
 
-    def _joined(self, step: Step, axis: int, given: Sequence[State]) -> State:
-        """One part grows, and the others pad it."""
-        mover, rank = self.mover, len(step.outputs[0])
-        parts = [(s, d) for s, d in zip(given, step.inputs, strict=True) if len(d) == rank]
-        grown = [index for index, (_, dims) in enumerate(parts) if self._grows(dims)]
-        if len(grown) != 1:
-            raise Unlike(f"sets several tensors side by side along {self.name}")
-        state, dims = parts[grown[0]]
-        for index, (other, _) in enumerate(parts):
-            mover.wraps |= isinstance(other, Border) and other.at_end != (index > grown[0])
-        before = sum(sizes[axis] for _, sizes in parts[: grown[0]])
-        shift = Slide(Window(1, before=before), dims[axis], step.outputs[0][axis])
-        return self._shifted(self._lane(state, dims), shift, rank)
-
-    def _shifted(self, lane: Lane, slide: Slide, rank: int) -> Lane:
-        moves = tuple((axis, slide if axis == lane.axis else Plain.KEEP) for axis in range(rank))
-        moved = self.mover.across(lane, Axes(moves), torch.float32)
-        assert isinstance(moved, Lane)
-        return moved
-
     def _addressed(self, step: Step, state: State) -> State:
         """Unpooling undoes a pool's count only with its windows, and on a map of its size."""
         if not self._grows(step.outputs[0]):
@@ -354,66 +269,11 @@ class _Walk:
                 return state.lane
         raise Unlike("puts values at indices that no matching pool has made")
 
-    def _assigned(self, step: Step, given: Sequence[State]) -> State:
-        """`target[index] = value`."""
-        mover, dims, (_, index, value) = self.mover, step.inputs[0], step.args
-        has_value = isinstance(value, torch.Tensor)
-        source, source_dims = (given[-1], step.inputs[-1]) if has_value else (Alike.FIXED, ())
-        if not self._grows(dims):
-            self._confirm_index_fixed(step)
-            return self._combined(step, given, dims)
-        lane = self._lane(given[0], dims)
-        if len(given) > 1 + has_value:
-            is_mask = isinstance(index, torch.Tensor) and index.dtype is torch.bool
-            if not is_mask or source is not Alike.FIXED or source_dims:
-                raise Unlike("writes at places that a tensor picks")
-            if given[1] is Alike.FIXED:
-                return lane
-            return lane.meeting(self._lane(given[1], step.inputs[1]))
-        tile, whole = (self._parsed(dims, index, side) for side in range(2))
-        if tile.tensors or tile.axes != whole.axes:
-            raise Unlike("writes at places that a list picks")
-        for axis in {*tile.slices, *whole.slices} - {lane.axis}:
-            if tile.slices.get(axis) != whole.slices.get(axis):
-                raise Unlike(f"writes at a place that depends on {self.name}")
-        lane = mover.spanning(lane, dims[lane.axis]) if lane.axis in tile.slices else lane
-        size = mover.at(dims[lane.axis])
-        ranges = (
-            p.slices.get(lane.axis, (0, n, 1)) for p, n in zip((tile, whole), size, strict=True)
-        )
-        start, count, pace = (Both(*pair) for pair in zip(*ranges, strict=True))
-        if pace.varies or start.growth not in (0, size.growth * (not count.varies)):
-            raise Unlike(f"writes at a place that depends on {self.name}")
-        if not count.varies:
-            mover.wraps |= isinstance(source, Border) and source.at_end != start.varies
-            end = start.tile + (count.tile - 1) * pace.tile + 1
-            return lane.within(0, start.tile) if start.varies else lane.within(end, lane.high)
-        if not self._grows(source_dims):
-            written = self._lane(source, (dims[lane.axis],))  # refuses a border
-            written = mover.placed(0, count, written.scale / pace.tile)
-        else:
-            written = self._lane(source, source_dims)
-            if tile.axes[written.axis - len(source_dims)] != lane.axis:
-                raise Unlike("combines each position with all others")
-        if (start.tile, count, pace.tile) == (0, size, 1):
-            return lane.meeting(replace(written, axis=lane.axis))
-        spread = Window(1, pace.tile, before=-start.tile, transposed=True)
-        moved = self._shifted(
-            replace(written, axis=lane.axis), Slide(spread, count, dims[lane.axis]), len(dims)
-        )
-        return lane.meeting(moved)
 
-    def _confirm_index_fixed(self, step: Step) -> None:
-        if any(self._varies(number) for _, number in _numbers(step)):
-            raise Unlike(f"writes at a place that depends on {self.name}")
-
-    def _parsed(self, dims: Dims, index: Any, side: int) -> Any:
-        def number(value: Any, _place: Any = ()) -> Any:
-            if isinstance(value, slice):
-                return slice(*map(number, (value.start, value.stop, value.step)))
-            return self.mover.at(value)[side] if isinstance(value, Expr) else value
-
-        return parse_index(list(map(number, dims)), mapped(number, index))
+def _values(tensor: Any) -> Span | None:
+    """Those that it had all along, if no data decides them."""
+    is_settled = type(tensor) is ShapeTensor and not (tensor.from_data or tensor.writes)
+    return tensor.span if is_settled else None
 
 
 _ONE = Both(1, 1)

@@ -1,0 +1,1 @@
+"""Showing that a tile computes what the whole input would."""

@@ -189,6 +189,27 @@ class Remembering(nn.Module):
         return x + self.last
 
 
+class Streaming(nn.Module):
+    carried = 0
+
+    def forward(self, x):
+        result, self.carried = x + self.carried, x[..., -1:, -1:]
+        return result
+
+
+def through_a_shifted_view(x):
+    result = x.clone()
+    earlier = result[:, :, :-1]
+    result[:, :, 1:].add_(1)
+    return earlier
+
+
+def shifted_onto_itself(x):
+    x = x.clone()
+    x[:, :, 1:] = x[:, :, :-1]
+    return x
+
+
 def resized(**options):
     return Of(lambda x: F.interpolate(x, **options))
 
@@ -220,13 +241,20 @@ INEXACT = {
     "mean": lambda: Of(through_a_view),
     "not traced": lambda: Of(through_data),
     "keep state": Remembering,
+    "two calls with one input": Streaming,
+    "through a view": lambda: Of(through_a_shifted_view),
+    "overwrites positions of H": lambda: Of(shifted_onto_itself),
+    "layer_norm": lambda: Of(lambda x: F.layer_norm(x.movedim(1, 3), (2,), eps=1 / x.shape[2])),
+    "avg_pool2d": lambda: Of(lambda x: F.avg_pool2d(x, 2, divisor_override=x.shape[2])),
+    "new_full": lambda: Of(lambda x: x + x.new_full((1,), 1 / x.shape[2])),
+    "fill_": lambda: Of(lambda x: x + x.clone().fill_(x.shape[2] / 3)),
 }
 
 
 @pytest.mark.parametrize("words", INEXACT)
 def test_these_are_refused_with_the_cause(words):
     model = INEXACT[words]().double().eval()
-    plan = tile(model, "1,2,100,80:double", size=48)
+    plan = tile(model, "1,2,100,80:double", size=48, verify=False)
     assert not plan.exact
     assert words in plan.obstacle
     with pytest.raises(InputError, match=re.escape(words)):
@@ -287,6 +315,12 @@ def test_tiles_are_batched_only_where_samples_stay_apart():
         assert {shape[0] for shape in shapes} == batches
         assert max(max(shape[2:]) for shape in shapes) <= 32
         same(result, model(x))
+
+
+@pytest.mark.parametrize("leading", [(), (1, 1)])
+def test_each_tile_gets_its_own_part_of_a_mask_that_samples_share(leading):
+    x, mask = noise(2, 2, 70, 50), noise(*leading, 70, 50)
+    same(Tiled(torch.mul, "N,2,H,W", (*leading, "H", "W"), size=32)(x, mask), x * mask)
 
 
 def test_arrays_are_read_and_written_a_tile_at_a_time(tmp_path):

@@ -16,7 +16,7 @@ from sizesolver.errors import UndecidedError
 from sizesolver.geometry.tiling.lanes import Misaligned
 from sizesolver.geometry.tiling.shifts import Shifts, period_of, shifts_of
 from sizesolver.geometry.tiling.states import Blocked
-from sizesolver.ir.call import batch_name
+from sizesolver.ir.call import batch_name, size_names
 from sizesolver.sets.region import Region
 
 _MOST_TO_CONFIRM = 8
@@ -144,6 +144,10 @@ class Proof:
         specs = with_any_batch(self.specs)
         if (name := batch_name(specs)) is None or tiles == 1:
             return Batching()
+        cut = {each for each, size in tile.items() if size != self.whole[each]}
+        held_names = [set(size_names([spec])) for spec in specs if not spec.is_number]
+        if any(names & cut and name not in names for names in held_names):
+            return Batching()  # such as one mask for all samples: each tile has its own part of it
         own = tile.get(name) or int(self.specs[0].dims[0])
         subject = self.engine.subject
         engine = Engine.of(subject.model, specs, budget=subject.budget)

@@ -30,7 +30,7 @@ from sizesolver.commands.tile.sizes import (
     read_size,
     within,
 )
-from sizesolver.commands.tile.trial import confirmed
+from sizesolver.commands.tile.trial import confirm_stateless, confirmed
 from sizesolver.engine.cost import cost_of
 from sizesolver.engine.engine import Engine
 from sizesolver.engine.quantities import budget_for, bytes_text, read_bytes, usable
@@ -224,6 +224,7 @@ class Tiler:
         proof = Proof(self.engine, whole)
         layouts = proof.layouts(caps)
         tile = {**whole, **{layout.name: layout.size for layout in layouts}}
+        confirm_stateless(proof, tile, self.names)
         plan.validated = self.verify and confirmed(proof, layouts, tile, self.names)
         count = math.prod(layout.count for layout in layouts)
         batching = proof.batching(tile, min(self._tiles_per_call(tile), count), count)

@@ -52,11 +52,41 @@ def confirmed(
         )
         run = run_model(trial.subject, [sizes[name] for name in trial.names], deadline=deadline)
         if isinstance(run.error, _Seam):
-            cause = "draws random numbers" if run.drew else "may keep state between calls"
-            raise NoExactTiles(f"in torch, tiles differ from the whole; the model {cause}")
+            raise NoExactTiles("in torch, tiles differ from the whole")
         if run.skipped or run.error:
             return False
     return True
+
+
+def confirm_stateless(proof: Proof, tile: ByName, names: Sequence[str]) -> None:
+    """A trace sees one call, so it takes two real ones to show that the first leaves no mark."""
+    subject, sizes = proof.engine.subject, proof.smallest(tile, names)
+    trial = Engine.of(_Twice(subject.model, subject.specs), subject.specs, budget=subject.budget)
+    deadline = time.monotonic() + subject.budget.seconds
+    run = run_model(trial.subject, [sizes[name] for name in trial.names], deadline=deadline)
+    if isinstance(run.error, _Seam):
+        cause = "draws random numbers" if run.drew else "may keep state between calls"
+        raise NoExactTiles(f"two calls with one input differ; the model {cause}")
+
+
+class _Twice(nn.Module):
+    def __init__(self, model: Any, specs: Sequence[InputSpec]) -> None:
+        super().__init__()
+        self.model, self.specs, self.training = model, specs, False
+
+    def forward(self, *args: Any, **kwargs: Any) -> None:
+        arguments: dict[Any, Any] = {**dict(enumerate(args)), **kwargs}
+        places = [spec.place for spec in self.specs]
+        inputs = [value_at(place, arguments) for place in places]
+
+        def outputs() -> list[Tensor]:
+            copies = [each.clone() if isinstance(each, Tensor) else each for each in inputs]
+            result = call_with(self.model, arguments, places, copies)
+            return [tensor.clone() for tensor in tensors_in(result)]
+
+        for first, second in zip(outputs(), outputs(), strict=False):
+            if first.shape != second.shape or _differ(first, second, digits=0.75):
+                raise _Seam
 
 
 class _BothWays(nn.Module):
@@ -79,10 +109,11 @@ class _BothWays(nn.Module):
             raise _Seam
 
 
-def _differ(whole: Tensor, tiled: Tensor) -> bool:
+def _differ(whole: Tensor, tiled: Tensor, digits: float = 0.5) -> bool:
+    """By more than the last `1 - digits` of the dtype's digits."""
     tolerance = 0.0
     if whole.numel() and (whole.is_floating_point() or whole.is_complex()):
-        largest = float(whole.abs().nan_to_num(0, 0).max())
-        tolerance = largest * torch.finfo(whole.dtype).eps ** 0.5
+        largest = float(whole.detach().abs().nan_to_num(0, 0).max())
+        tolerance = largest * torch.finfo(whole.dtype).eps ** digits
     close = torch.isclose(tiled, whole, 0, tolerance, equal_nan=True)
     return bool((~close).sum() > _MOST_FLIPS * close.numel())

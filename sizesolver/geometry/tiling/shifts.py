@@ -184,7 +184,11 @@ class _Walk:
         elif is_indexed and self._grows(step.inputs[0]):
             places = [place for place in places if place[:2] != (0, 1)]  # an index is looked into
         elif step.op.growth is Growth.NEVER and chains and chains[0] != (Whole.OPAQUE,):
-            places = places if Plain.PICK in moves or Plain.SHUFFLE in moves else []
+            # An op that only moves values takes sizes. One that computes may take an `eps`, too.
+            takes_sizes = step.op.copies or step.op.role is Role.RESHAPE
+            takes_sizes |= any(isinstance(move, Resize) for move in moves)
+            if Plain.PICK not in moves and Plain.SHUFFLE not in moves:
+                places = [place for place in places if len(place) == 2 and not takes_sizes]
         if places:
             raise Unlike(f"computes with a number made from {self.name}")
 
@@ -287,5 +291,6 @@ def _numbers(step: Step) -> list[tuple[Any, Expr | Ratio]]:
         parts = (value.start, value.stop, value.step) if isinstance(value, slice) else [value]
         found.extend((place, part) for part in parts if isinstance(part, Expr | Ratio))
 
-    mapped(note, (step.args, step.kwargs), lambda part: isinstance(part, torch.Size | torch.Tensor))
+    leaves = torch.Size | torch.Tensor | Expr | Ratio
+    mapped(note, (step.args, step.kwargs), lambda part: isinstance(part, leaves))
     return found

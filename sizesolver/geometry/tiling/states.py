@@ -11,6 +11,8 @@ from sizesolver.ir.ops import written_by
 from sizesolver.ir.records import Dims, Site, Step
 from sizesolver.ir.tensor import ShapeTensor
 
+_UNTRACED = "takes a tensor whose making was not traced, such as random numbers or a changed buffer"
+
 
 class Alike(Enum):
     FIXED = "the same in every tile and in the whole, as a weight is"
@@ -71,7 +73,7 @@ class States:
             if (held := self._held.get(id(each))) and held.step is source and held.dims == dims:
                 self._share(tensor, each)
                 return held.state
-        return Blocked(reader, "takes a tensor whose making was not traced")
+        return Blocked(reader, _UNTRACED)
 
     def _of_input(self, step: Step, dims: Dims) -> State:
         try:
@@ -84,12 +86,28 @@ class States:
         written = {id(tensor) for tensor in written_by(step.func, step.args, step.kwargs)}
         written |= self._held.keys() & {*map(id, step.results)} - {*map(id, step.tensors)}  # out=
         for tensor, dims, state in zip(step.results, step.outputs, made, strict=True):
-            self._hold(new := _Held(tensor, step, dims, state))
+            cropped = self._cropped(tensor) if id(tensor) in written else set()
+            new = _Held(tensor, step, dims, state)
+            if cropped & {id(other) for other in step.tensors if other is not tensor}:
+                why = f"overwrites positions of {self.mover.name} that it reads"
+                new = new._replace(state=Blocked(step.site, why))
+            self._hold(new)
             if step.op.may_alias:
                 self._share(tensor, step.tensors[0])
             for key in self._memories[id(tensor)] - {id(tensor)} if id(tensor) in written else ():
                 if held := self._held.get(key):
-                    self._held[key] = held._replace(state=self._overwritten(held, new))
+                    in_line = not cropped & {key, id(tensor)}
+                    self._held[key] = held._replace(state=self._overwritten(held, new, in_line))
+
+    def _cropped(self, tensor: Any) -> set[int]:
+        """The views of its memory that leave out an end of the axis, and so may lie shifted."""
+        covered = {}
+        for key in self._memories.get(id(tensor), set()) & self._held.keys():
+            with suppress(Unlike):
+                held = self._held[key]
+                lane = lane_of(self.mover, held.state, held.dims)
+                covered[key] = lane.length.tile / lane.scale
+        return {key for key, length in covered.items() if length < max(covered.values())}
 
     def _hold(self, held: _Held) -> None:
         self._held[id(held.tensor)] = held
@@ -101,7 +119,7 @@ class States:
             two |= one
             self._memories |= dict.fromkeys(one, two)
 
-    def _overwritten(self, held: _Held, written: _Held) -> State:
+    def _overwritten(self, held: _Held, written: _Held, in_line: bool) -> State:
         """A tensor, after a write to one that shares its memory."""
         if held.state is written.state is Alike.FIXED or isinstance(held.state, Blocked):
             return held.state
@@ -109,6 +127,6 @@ class States:
             return written.state
         with suppress(Unlike):
             own, other = (lane_of(self.mover, each.state, each.dims) for each in (held, written))
-            if own.length == other.length:
+            if in_line and own.length == other.length:
                 return own.within(other.low, other.high)
         return Blocked(written.step.site, f"writes to a part of {self.mover.name} through a view")

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from sizesolver.commands.tile.tile import tile
     from sizesolver.commands.tile.tiled import Tiled
     from sizesolver.frontends.loading.models import load
+    from sizesolver.frontends.loading.onnx.model import OnnxModel
     from sizesolver.ir.call import Unknown, Value
     from sizesolver.rules.custom import register_rule
     from sizesolver.solver.size_set import SizeSet
@@ -35,6 +36,7 @@ _HOMES = {
     "Fit": "commands.fit.fit",
     "Pick": "commands.pick.picks",
     "Picks": "commands.pick.picks",
+    "OnnxModel": "frontends.loading.onnx.model",
     "SizeSet": "solver.size_set",
     "Solution": "commands.design.solutions",
     "TilePlan": "commands.tile.report",
@@ -63,6 +65,7 @@ __all__ = [
     "Diagnosis",
     "Fit",
     "InputError",
+    "OnnxModel",
     "Pick",
     "Picks",
     "SizeSet",

@@ -44,3 +44,12 @@ MAX_UNKNOWN_VALUE = 2**31 - 1
 
 MAX_BUILT_MODELS = 4_096
 """Combinations of the unknowns, such as a constructor's arguments, that each need a new model."""
+
+MAX_ONNX_NODES = 200_000
+"""Nodes of an ONNX model, with its branches, and with its local functions written out."""
+
+MAX_ONNX_NESTING = 24
+"""Depth of its graphs and functions inside each other."""
+
+MAX_ONNX_BYTES = 2**31
+"""An ONNX file without its external data: protobuf's own limit."""

@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 from sizesolver.budget import Budget
+from sizesolver.engine.frontend import run_model, tracer_for
 from sizesolver.engine.question import Question
 from sizesolver.engine.selection import Selection
 from sizesolver.engine.size_by_size import ByRunning, ByTracing, runs_as_trace
@@ -17,7 +18,7 @@ from sizesolver.engine.survey import USUAL_SHARE, Survey
 from sizesolver.engine.validation import Validation, Validator, affords
 from sizesolver.errors import InputError, UndecidedError
 from sizesolver.frontends.python.draws import TRIALS
-from sizesolver.frontends.python.real_run import OVER_MEMORY, RealRun, run_model
+from sizesolver.frontends.python.real_run import OVER_MEMORY, RealRun
 from sizesolver.frontends.python.subject import Subject
 from sizesolver.frontends.python.tracer import Explorer, Tracer, path_of
 from sizesolver.ir.call import batch_name
@@ -159,7 +160,7 @@ class Engine:
 
     def _tracer(self, question: Question) -> Tracer:
         steps = question.needs_steps
-        return Tracer(
+        return tracer_for(
             self.subject,
             watch=question.watched,
             record=steps,
@@ -221,7 +222,7 @@ class Engine:
         **options: Any,
     ) -> Trace | Obstacle:
         """Of a finite `domain`, with `Tracer`'s options."""
-        tracer = Tracer(self.subject, **options)
+        tracer = tracer_for(self.subject, **options)
         deadline = deadline or time.monotonic() + self.budget.seconds
         return _or_obstacle(
             lambda: tracer.trace(domain, limited=True, deadline=deadline, explore=explore)
@@ -234,7 +235,7 @@ class Engine:
 
     def follow(self, point: Point) -> Path | Obstacle:
         """The path of one size, with all the sizes that share it if they can be told."""
-        tracer = Tracer(self.subject, record=True, keep_formulas=True, merge=False)
+        tracer = tracer_for(self.subject, record=True, keep_formulas=True, merge=False)
 
         def path(domain: Region, obstacle: str | None = None) -> Path:
             deadline, limited = time.monotonic() + self.budget.seconds, domain.finite

@@ -8,9 +8,10 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping
 from functools import partial
 
+from sizesolver.engine.frontend import run_model
 from sizesolver.engine.validation import Validator
 from sizesolver.errors import UndecidedError
-from sizesolver.frontends.python.real_run import RealRun, run_model
+from sizesolver.frontends.python.real_run import RealRun
 from sizesolver.frontends.python.subject import Subject
 from sizesolver.frontends.python.tracer import Tracer
 from sizesolver.ir import reshapes

@@ -11,10 +11,11 @@ from typing import Any
 from sizesolver.algebra.evaluate import evaluate
 from sizesolver.algebra.expr import is_arbitrary
 from sizesolver.engine.edges import awkward_members, edges, far_member, members_and_neighbours
+from sizesolver.engine.frontend import run_model
 from sizesolver.engine.progress import with_progress
 from sizesolver.engine.selection import Selection
 from sizesolver.errors import InputError, UndecidedError
-from sizesolver.frontends.python.real_run import OVER_MEMORY, RealRun, run_model
+from sizesolver.frontends.python.real_run import OVER_MEMORY, RealRun
 from sizesolver.frontends.python.subject import Subject
 from sizesolver.ir.call import batch_name
 from sizesolver.ir.context import Untraceable
@@ -173,7 +174,7 @@ class Validator:
                 raise _disagreement(point, f"{module} returns {shapes} in torch")
 
     def _compare_flatten(self, selection: Selection, point: Point, run: RealRun) -> None:
-        for flatten in selection.flattens:
+        for flatten in selection.flattens if run.sees_inside else ():
             if point in flatten.region:
                 sites = [reshape.site for reshape in run.reshapes]
                 end = len(sites) - sites[::-1].index(flatten.site) if flatten.site in sites else 0

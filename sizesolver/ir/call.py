@@ -100,6 +100,7 @@ class InputSpec:
     is_number: bool = False
     place: Place = field(default=(), compare=False)  # its position or keyword, then within that
     parameter: str = field(default="", compare=False, repr=False)  # `forward`'s name, for reports
+    assumed: bool = field(default=False, compare=False, repr=False)  # its value is our guess
     data: Any = field(default=None, compare=False, repr=False)  # the tensor that was given
     arguments: Arguments | None = field(default=None, compare=False, repr=False)  # of its call
 

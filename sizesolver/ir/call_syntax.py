@@ -73,7 +73,7 @@ def _inputs_of(given: dict[Any, Any]) -> tuple[InputSpec, ...]:
         )
         for place in places
     )
-    _check_names(specs)
+    check_names(specs)
     return specs
 
 
@@ -84,7 +84,7 @@ def _refuse_depth(value: Any, depth: int = 0) -> None:
         _refuse_depth(part, depth + 1)
 
 
-def _check_names(specs: Sequence[InputSpec]) -> None:
+def check_names(specs: Sequence[InputSpec]) -> None:
     names = size_names(specs)
     if len(names) > MAX_SIZE_NAMES:
         raise InputError(f"the shapes use {len(names)} size names; the limit is {MAX_SIZE_NAMES}")

@@ -41,9 +41,17 @@ class Site(NamedTuple):
     op: str
     module: str
     source: Source | None
+    node: str = ""  # in an ONNX graph; it is the module too, where none is recorded
+
+    @property
+    def place(self) -> str:
+        """What says more than the module does."""
+        return str(
+            self.source or (f"node {self.node}" if self.node not in ("", self.module) else "")
+        )
 
     def __str__(self) -> str:
-        details = ", ".join(str(part) for part in (self.op, self.source) if part)
+        details = ", ".join(part for part in (self.op, self.place) if part)
         return f"{self.module} ({details})" if self.module and details else self.module or details
 
 

@@ -229,7 +229,7 @@ def span(tensor: torch.Tensor) -> Span | None:
     """Bounds on an integer tensor's elements, where they are known."""
     if type(tensor) is ShapeTensor:
         return tensor.span
-    if tensor.is_floating_point() or tensor.is_complex() or tensor.numel() == 0:
+    if tensor.is_floating_point() or tensor.is_complex() or tensor.is_meta or not tensor.numel():
         return None
     if context.current().is_stale(tensor):
         return None

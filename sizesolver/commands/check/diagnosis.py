@@ -182,7 +182,7 @@ class Diagnosis(Reported):
 
 def site_text(site: Site) -> str:
     op = site.op.strip("_")
-    details = ", ".join(str(part) for part in (site.module and op, site.source) if part)
+    details = ", ".join(str(part) for part in (site.module and op, site.place) if part)
     name = f"layer {site.module}" if site.module.isdigit() else site.module or op
     return f"{name} ({details})" if details else name
 

@@ -179,7 +179,8 @@ def _torch(answer: Verdict) -> str:
 
 def site_data(site: Site) -> dict[str, Any]:
     file, line = site.source or (None, None)
-    return {"op": site.op, "module": site.module, "file": file, "line": line}
+    node = {"node": site.node} if site.node else {}
+    return {"op": site.op, "module": site.module, "file": file, "line": line, **node}
 
 
 def as_data(answer: Verdict) -> dict[str, Any]:

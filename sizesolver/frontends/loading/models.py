@@ -19,6 +19,7 @@ from sizesolver.frontends.loading.examples import EXAMPLES
 from sizesolver.frontends.loading.layer_spec import LayerSpec
 from sizesolver.frontends.loading.layer_text import build_layers, parse_layers
 from sizesolver.frontends.loading.lookup import find_model
+from sizesolver.frontends.loading.onnx.model import OnnxModel, is_proto
 from sizesolver.frontends.loading.user_code import imported_file, running
 from sizesolver.limits import MAX_TEXT_LENGTH
 from sizesolver.spelling import did_you_mean, one_line, quoted
@@ -26,8 +27,9 @@ from sizesolver.spelling import did_you_mean, one_line, quoted
 Model = Callable[..., Any]
 
 _SAVED_MODEL = re.compile(
-    r"[^\n#]*\.(pt|pt2|pth|ckpt|pkl|pickle|bin|safetensors|onnx|h5|npz|tar)(:\w*)?", re.IGNORECASE
+    r"[^\n#]*\.(pt|pt2|pth|ckpt|pkl|pickle|bin|safetensors|h5|npz|tar)(:\w*)?", re.IGNORECASE
 )
+_ONNX_FILE = re.compile(r"[^\n]*\.onnx", re.IGNORECASE)
 _PYTHON_FILE = re.compile(r"([^\n]*?\.py)(?:::?(.*))?", re.DOTALL | re.IGNORECASE)
 # The colon is not that of a drive, a heading or a type annotation.
 _MODULE_PATH = re.compile(
@@ -54,6 +56,8 @@ def load(text: str | os.PathLike[str], *, train: bool = False) -> Model:
     if not isinstance(text, str | os.PathLike):
         raise InputError(f"load takes text or a path, not {type(text).__name__}")
     text = _unquoted(os.fsdecode(text))
+    if _is_onnx_file(text):
+        return OnnxModel(_existing(text))
     if (layers := layers_in(text)) is not None:
         return build_layers(layers).train(train)
     if text.lower() in EXAMPLES:
@@ -104,6 +108,8 @@ def read_layer_text(text: str) -> str | None:
         )
     if text == "-":
         return _read(sys.stdin, "stdin")
+    if _is_onnx_file(text):
+        return None
     if text.lower() in EXAMPLES or _python_file(text) or _MODULE_PATH.fullmatch(text):
         return None
     # Unlike Path.exists, this is simply false for text too long to be a file's name.
@@ -143,6 +149,11 @@ def _python_file(text: str) -> re.Match[str] | None:
     parts = _PYTHON_FILE.fullmatch(text)
     is_comment = parts and "#" in parts[1] and not os.path.isfile(parts[1])  # noqa: PTH113
     return None if is_comment else parts
+
+
+def _is_onnx_file(text: str) -> bool:
+    """Unless the `.onnx` only ends a comment in layer text."""
+    return bool(_ONNX_FILE.fullmatch(text)) and ("#" not in text or os.path.isfile(text))  # noqa: PTH113
 
 
 def _existing(name: str) -> Path:
@@ -187,6 +198,8 @@ def _model_in(module: ModuleType, source: str, expression: str, train: bool) -> 
 
 
 def _callable(model: Any, label: str) -> Model:
+    if is_proto(model):
+        return OnnxModel(model)
     if inspect.isclass(model):
         raise InputError(f"{label} is a class; pass an instance, as in {model.__name__}()")
     if isinstance(model, Mapping):

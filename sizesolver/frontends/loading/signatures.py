@@ -9,6 +9,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from sizesolver.errors import InputError
+from sizesolver.frontends.loading.onnx.model import OnnxModel
 from sizesolver.ir.call import InputSpec, arguments_of
 from sizesolver.ir.call_syntax import parse_call, spelt_call
 from sizesolver.spelling import one_line
@@ -16,6 +17,8 @@ from sizesolver.spelling import one_line
 
 def signature_of(model: Any) -> inspect.Signature:
     """That of `forward`; one that takes anything, where Python cannot tell."""
+    if isinstance(model, OnnxModel):
+        return model.signature
     with suppress(TypeError, ValueError):
         return inspect.signature(getattr(model, "forward", model))
     return inspect.signature(lambda *args, **kwargs: None)
@@ -36,6 +39,8 @@ def parameter_names(model: Any, specs: Sequence[InputSpec]) -> list[str]:
 
 def suited(model: Any, specs: tuple[InputSpec, ...]) -> tuple[InputSpec, ...]:
     """`specs` as `forward` takes them, with its names for those that a shape alone cannot show."""
+    if isinstance(model, OnnxModel):
+        return model.completed(specs)
     specs = _spread(model, specs)
     return tuple(
         replace(spec, parameter=name) if spec.within or spec.is_number else spec

@@ -79,9 +79,6 @@ class ShapeMode(TorchFunctionMode):
         pieces = op.pieces and op.pieces(*plain_args, **plain_kwargs)
         if pieces and (turns := loops.turns_of(pieces[0], pieces[1], op_name(func))) is not None:
             return turns
-        if op.rows is not None and run.flattens:
-            rows, *others = tensors_in([plain_args, plain_kwargs])[op.rows :]
-            run.entering_linear(others[0] if op.role is Role.FEATURES else None, *shape(rows)[-1:])
         if not (drawn or run.has_drawn):
             return self._apply(op, func, plain_args, plain_kwargs)
         run.has_drawn = True
@@ -92,6 +89,13 @@ class ShapeMode(TorchFunctionMode):
             result.draw = drawn_tensors.draw_of(op, plain_args, result)
             result.origin = UNKNOWN_ORIGIN if drawn else result.origin  # any value may come up
         return result
+
+    def by_rule(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        """For a front end that calls no torch function itself, and holds sizes as they are."""
+        self.operands, self.sized, self.from_data = [], False, False
+        self.run.ops, self.run.func = self.run.ops + 1, func
+        plain_kwargs = dict(zip(kwargs, self._unwrap(kwargs.values()), strict=True))
+        return self._apply(op_of(func), func, self._unwrap(args), plain_kwargs)
 
     def _unwrap(self, values: Any) -> list[Any]:
         plain = []
@@ -127,6 +131,7 @@ class ShapeMode(TorchFunctionMode):
             return self._unwrap(value)
         if kind is slice:
             return slice(*self._unwrap((value.start, value.stop, value.step)))
+        self.sized |= issubclass(kind, Expr)
         return value.item() if issubclass(kind, np.generic) else value
 
     def _run_on_real_tensors(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
@@ -186,6 +191,9 @@ class ShapeMode(TorchFunctionMode):
 
     def _apply(self, op: Op, func: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
         run, from_data, operands = self.run, self.from_data, self.operands
+        if op.rows is not None and run.flattens:
+            rows, *others = tensors_in([args, kwargs])[op.rows :]
+            run.entering_linear(others[0] if op.role is Role.FEATURES else None, *shape(rows)[-1:])
         if from_data and op.reads is not ALL_ARGUMENTS:
             from_data = any(map(is_data, [*args[op.reads], *kwargs.values()]))
         out: Any = None
@@ -217,11 +225,7 @@ class ShapeMode(TorchFunctionMode):
         except Exception as error:  # a rule that breaks must not pass for a size that fails
             if run.is_failure(error):
                 raise self._as_torch_raises(error, func, args, kwargs) from None
-            reason, by_rule = f"{op_name(run.func)} {_why_no_rule(op, error)}", False
-            if run.real_factories and not from_data:
-                reason = use_of_values(run.real_factories)
-            needs_data = isinstance(error, NeedsData)
-            result = run_for_real(run, func, args, kwargs, reason, needs_data=needs_data)
+            by_rule, result = False, self._without_answer(op, error, func, args, kwargs, from_data)
         if before is not None:
             if target is out:
                 out.dims, result = shape(result), overwrite(out, None)
@@ -252,6 +256,16 @@ class ShapeMode(TorchFunctionMode):
         if run.recording:
             self._end_step(target if result is None else result)
         return result
+
+    def _without_answer(
+        self, op: Op, error: Exception, func: Any, args: Any, kwargs: Any, from_data: bool
+    ) -> Any:
+        """What an op gives where its rule has raised `error`."""
+        run, needs_data = self.run, isinstance(error, NeedsData)
+        reason = f"{op_name(run.func)} {why_no_rule(op, error)}"
+        if run.real_factories and not from_data:
+            reason = use_of_values(run.real_factories)
+        return run_for_real(run, func, args, kwargs, reason, needs_data=needs_data)
 
     def _note_write(self, target: ShapeTensor, *, changed: bool) -> None:
         """What was written to `target` is also in the tensors that share its memory."""
@@ -316,7 +330,7 @@ def _may_be_guarded(tensor: torch.Tensor) -> bool:
         return bool(getattr(tensor, "aliases", None)) or tensor.requires_grad
 
 
-def _why_no_rule(op: Op, error: Exception) -> str:
+def why_no_rule(op: Op, error: Exception) -> str:
     """Completes a sentence about the op whose rule raised `error`."""
     if isinstance(error, NoRule) and str(error):
         return f"is not covered here ({error})"

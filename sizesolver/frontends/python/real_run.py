@@ -60,6 +60,7 @@ class RealRun:
     checks_data: bool = False  # it was raised on reading a tensor's values
     bad_index: bool = False  # the failing op was given an integer input as it is
     drew: bool = False  # it may go otherwise with other random draws
+    sees_inside: bool = True  # whether it notes the reshapes, and the watched modules' results
     trials: int = TRIALS  # sets of them that had to work
     outputs: list[Sizes] = field(default_factory=list)
     results: dict[str, list[Sizes]] = field(default_factory=dict)  # of the watched modules

@@ -273,10 +273,13 @@ class Run(PythonTracing):
 
     def _visit(self) -> tuple[Any, ...]:
         """Tells this point of the path from all others, in the same way on each attempt."""
-        spot = self.site(""), next(frames.foreign_frames()).f_lasti
+        spot = self._spot()
         self.scopes[-1].visits[spot] += 1
         calls = [(inner.path, outer.visits[inner.path]) for outer, inner in pairwise(self.scopes)]
         return (*calls, *spot, self.scopes[-1].visits[spot])
+
+    def _spot(self) -> tuple[Any, ...]:
+        return self.site(""), next(frames.foreign_frames()).f_lasti
 
     def take_chance(self, count: int, *, drawn: bool, guessed: int = 0) -> int:
         self.choices += 1

@@ -15,6 +15,7 @@ from sizesolver.budget import Budget
 from sizesolver.errors import InputError
 from sizesolver.frontends.loading.infer import infer_shape
 from sizesolver.frontends.loading.models import resolve
+from sizesolver.frontends.loading.onnx.model import OnnxModel
 from sizesolver.frontends.loading.signatures import suited
 from sizesolver.frontends.python.draws import Draws
 from sizesolver.frontends.python.guard import Guard
@@ -61,7 +62,7 @@ class Subject:
         self.specs = parse_call(shapes, kwargs)
         self.model = resolve(model, train=train, sizes_only=True)
         self.specs = suited(self.model, self.specs)
-        self.shape_assumed = not self.specs
+        self.shape_assumed = not self.specs or any(spec.assumed for spec in self.specs)
         self.specs = self.specs or (infer_shape(self.model),)
         self.names = size_names(self.specs)
         self._on_cpu: dict[int, torch.Tensor] = {}
@@ -71,6 +72,10 @@ class Subject:
         self.instruments_all = False
         self.data_checks: set[Source] = set()
         self.filling: int | None = None  # which made-up data gets past those checks
+        self.is_onnx = isinstance(self.model, OnnxModel)
+        self.judge = "onnxruntime" if self.is_onnx else "torch"
+        if train and self.is_onnx:
+            raise InputError("an ONNX model has no train mode")
         if train is not None:
             self._set_mode(train)
 

@@ -44,6 +44,7 @@ class Tracer(Lessons):
 
     reached: Region | None = None  # the sizes in play when the latest path ended
     deadline = 0.0
+    run_class = Run
 
     def trace(
         self,
@@ -78,7 +79,7 @@ class Tracer(Lessons):
 
         def call_module(module: nn.Module, path: str, args: Any, kwargs: dict[str, Any]) -> Any:
             if self.record:
-                given = _result(path, run, [*args, *kwargs.values()])
+                given = result_of(path, run, [*args, *kwargs.values()])
                 call = Call(path, len(run.scopes) - 1, given, len(run.trace.steps))
                 run.trace.calls.append(call)
             isolation.check()
@@ -86,7 +87,7 @@ class Tracer(Lessons):
             value = JoiningCall(run, module, path, args, kwargs).result()
             value = as_if_fused(module, args, kwargs, value)
             if self.record or path in self.watch:
-                run.trace.results.append(_result(path, run, value))
+                run.trace.results.append(result_of(path, run, value))
             if self.record:
                 call.end, call.returned = len(run.trace.steps), run.trace.results[-1]
             return value
@@ -103,7 +104,7 @@ class Tracer(Lessons):
                 value = isolation.call(ShapeMode(run), inputs)
                 run.raise_signal()
                 run.need_loops_closed()
-                run.trace.outputs.append(_result("", run, value))
+                run.trace.outputs.append(result_of("", run, value))
             except MODEL_ERRORS as error:
                 run.died(error)
             except Untraceable:
@@ -111,11 +112,14 @@ class Tracer(Lessons):
                 raise
             finally:
                 context.active.reset(token)
-                self.reached = run.region
-                run.trace.reshapes.append(run.reshapes)
-                run.trace.tensors.append((run.region, run.tensors))
+                self.finish(run)
         if isolation.draws.missed:
             raise Untraceable("the model draws random numbers in a way that is not followed")
+
+    def finish(self, run: Run) -> None:
+        self.reached = run.region
+        run.trace.reshapes.append(run.reshapes)
+        run.trace.tensors.append((run.region, run.tensors))
 
     def _input(self, run: Run, spec: InputSpec, dtype: torch.dtype) -> Any:
         if spec.is_number:
@@ -149,7 +153,7 @@ def every_path(tracer: Tracer, trace: Trace) -> Trace:
     root = Scope("", [Fork(trace.domain)])
     tracer.guesses = Guesses()
     while root.forks:
-        tracer.follow(Run(tracer, trace, root, root.forks.pop()))
+        tracer.follow(tracer.run_class(tracer, trace, root, root.forks.pop()))
         passes = len(trace.tensors)  # a look now and then spares many that would be in vain
         if passes.bit_count() == 1 and tracer.guesses.differ_so_far(trace):
             raise Untraceable(_GUESSES_DIFFER)
@@ -184,7 +188,7 @@ def path_of(point: Point) -> Explorer:
     def explore(tracer: Tracer, trace: Trace) -> Trace:
         root = Scope("", [Fork(trace.domain)])
         while True:
-            tracer.follow(Run(tracer, trace, root, root.forks.pop()))
+            tracer.follow(tracer.run_class(tracer, trace, root, root.forks.pop()))
             trace.forked |= bool(root.forks)
             root.forks = [fork for fork in root.forks if point in fork.region]
             if not root.forks or any(point in output.region for output in trace.outputs):
@@ -194,7 +198,7 @@ def path_of(point: Point) -> Explorer:
     return explore
 
 
-def _result(path: str, run: Run, value: Any) -> Result:
+def result_of(path: str, run: Run, value: Any) -> Result:
     tensors = tensors_in(value)
     steps = [getattr(tensor, "step", None) for tensor in tensors]
     result = Result(path, run.region, [shape(tensor) for tensor in tensors], steps)

@@ -1,0 +1,1 @@
+"""Opening an ONNX file: its graph, its inputs, and onnxruntime to run it."""

@@ -1,0 +1,147 @@
+"""The nodes and constants of an ONNX graph. Each part is decoded when it is first used."""
+
+from __future__ import annotations
+
+import ast
+import math
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from functools import cached_property
+from graphlib import CycleError, TopologicalSorter
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import torch
+from onnx import AttributeProto, TensorProto, helper, numpy_helper
+from torch import nn
+
+from sizesolver.errors import InputError
+from sizesolver.ir.context import NoRule
+from sizesolver.ir.records import Site
+
+FEW_FLOATS = 8  # more are weights; fewer may be scales
+FEW_INTEGERS = 4096
+_MOST_INTEGERS = 2**22  # positions and masks; more count as weights
+_INDICES = (TensorProto.INT64, TensorProto.INT32, TensorProto.BOOL)
+_SCOPES = "pkg.torch.onnx.name_scopes"
+
+
+def plain_dtype(code: int) -> torch.dtype:
+    """The dtype that stands for an element type in a trace. Widths do not decide sizes."""
+    name = TensorProto.DataType.Name(code)
+    if name in ("UNDEFINED", "STRING") or name.startswith("COMPLEX"):
+        raise NoRule(f"its elements are of type {name.lower()}")
+    if "INT" in name:
+        return torch.int64
+    return {"BOOL": torch.bool, "DOUBLE": torch.float64}.get(name, torch.float32)
+
+
+_NUMPY = {torch.int64: np.int64, torch.bool: bool, torch.float64: float, torch.float32: np.float32}
+
+
+def constant_of(tensor: TensorProto, folder: Path | None) -> np.ndarray | torch.Tensor:
+    """An array if it is small, a tensor if it may hold positions, else a weight without data."""
+    dims, dtype = tuple(tensor.dims), plain_dtype(tensor.data_type)
+    count, is_index = math.prod(dims), tensor.data_type in _INDICES
+    is_at_hand = folder is not None or tensor.data_location != TensorProto.EXTERNAL
+    if count <= (_MOST_INTEGERS if is_index else FEW_FLOATS) and is_at_hand:
+        if tensor.data_location == TensorProto.EXTERNAL:  # reading writes the data into it
+            tensor = TensorProto.FromString(tensor.SerializeToString())
+        array = numpy_helper.to_array(tensor, str(folder)).astype(_NUMPY[dtype])
+        return array if count <= FEW_INTEGERS else torch.from_numpy(array)
+    return nn.Parameter(torch.empty(dims, dtype=dtype, device="meta"), requires_grad=False)
+
+
+class Node:
+    """`op` has its domain in front, unless that is ONNX's own. `version` is the domain's opset."""
+
+    def __init__(self, proto: onnx.NodeProto, graph: Graph) -> None:
+        self.proto, self.graph = proto, graph
+        domain = "" if proto.domain == "ai.onnx" else proto.domain
+        self.op = f"{domain}.{proto.op_type}" if domain else proto.op_type
+        self.version = graph.opsets.get(domain, 0)
+        self.inputs, self.outputs = list(proto.input), list(proto.output)
+
+    @cached_property
+    def _attributes(self) -> dict[str, Any]:
+        return {attribute.name: self._decoded(attribute) for attribute in self.proto.attribute}
+
+    def _decoded(self, attribute: AttributeProto) -> Any:
+        value = helper.get_attribute_value(attribute)
+        if attribute.type == AttributeProto.GRAPH:
+            return Graph(value, self.graph.opsets, self.graph.folder)
+        if attribute.type == AttributeProto.TENSOR:
+            return constant_of(value, self.graph.folder)
+        return value.decode(errors="replace") if isinstance(value, bytes) else value
+
+    def get(self, name: str, default: Any = None) -> Any:
+        """An attribute: a number, text, a list, a constant or a `Graph`."""
+        return self._attributes.get(name, default)
+
+    @cached_property
+    def module(self) -> str:
+        """The path of the PyTorch module that it came from, where the exporter has recorded one."""
+        for entry in self.proto.metadata_props:
+            if entry.key == _SCOPES:
+                with suppress(ValueError, SyntaxError, TypeError, LookupError, RecursionError):
+                    return str(ast.literal_eval(entry.value)[-2])
+        # The TorchScript exporter writes layer1.0.conv1 as /layer1/layer1.0/conv1/Conv.
+        scopes = self.proto.name.split("/")[1:-1] if self.proto.name.startswith("/") else []
+        pairs = zip(scopes, [*scopes[1:], ""], strict=False)
+        return ".".join(scope for scope, inner in pairs if not inner.startswith(f"{scope}."))
+
+    @cached_property
+    def site(self) -> Site:
+        name = self.proto.name or next(filter(None, self.outputs), "")
+        return Site(self.proto.op_type, self.module or name, None, name)
+
+
+class Graph:
+    def __init__(
+        self, proto: onnx.GraphProto, opsets: Mapping[str, int], folder: Path | None
+    ) -> None:
+        self.proto, self.opsets, self.folder = proto, opsets, folder
+        self.initializers = {tensor.name: tensor for tensor in proto.initializer}
+        self.inputs = [info for info in proto.input if info.name not in self.initializers]
+        self.outputs = [info.name for info in proto.output]
+        self._constants: dict[str, Any] = {}
+
+    @cached_property
+    def nodes(self) -> list[Node]:
+        """In an order in which they can run. The format asks for one, and onnxruntime does not."""
+        nodes = [Node(proto, self) for proto in self.proto.node]
+        pending = {name for node in nodes for name in node.outputs if name}
+        for node in nodes:
+            if not pending.isdisjoint(node.inputs):
+                return _sorted(nodes)
+            pending.difference_update(node.outputs)
+        return nodes
+
+    def constant(self, name: str) -> Any:
+        if name not in self._constants:
+            self._constants[name] = constant_of(self.initializers[name], self.folder)
+        return self._constants[name]
+
+    def all_nodes(self) -> Iterator[Node]:
+        """Those of the branches and bodies too."""
+        for node in self.nodes:
+            yield node
+            for attribute in node.proto.attribute:
+                if attribute.type == AttributeProto.GRAPH:
+                    yield from node.get(attribute.name).all_nodes()
+
+
+def _sorted(nodes: list[Node]) -> list[Node]:
+    def needs(node: Node) -> Iterator[str]:
+        yield from node.inputs
+        for inner in (node.get(a.name) for a in node.proto.attribute if a.type == a.GRAPH):
+            yield from (name for each in inner.all_nodes() for name in each.inputs)
+
+    makers = {name: node for node in nodes for name in node.outputs if name}
+    before = {node: [makers[name] for name in needs(node) if name in makers] for node in nodes}
+    try:
+        return list(TopologicalSorter(before).static_order())
+    except CycleError:
+        raise InputError("the nodes of the ONNX graph form a circle") from None

@@ -1,0 +1,87 @@
+"""Running an ONNX model on onnxruntime's CPU kernels."""
+
+from __future__ import annotations
+
+import re
+import threading
+import time
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import onnxruntime
+import torch
+
+from sizesolver.errors import InputError
+from sizesolver.spelling import one_line
+
+_FATAL_ONLY = 4
+_PREFIX = re.compile(r"^\[ONNXRuntimeError\] : \d+ : \w+ : (Load model from .*? failed: ?)?")
+_NODE = re.compile(
+    r"Non-zero status code returned while running (\S+) node\. Name:'(.*?)' Status Message: "
+)
+_CODE_PLACE = re.compile(
+    r"(/\S+/)?\w+\.(cc|h|cpp):\d+ (.*? was false\. |.*?\)( const)?( \[with .*?\])? )?"
+)
+_NO_ROOM = re.compile(r"Failed to allocate|Available memory of|bad_alloc")
+_arena_lock = threading.Lock()
+
+
+class Rejection(RuntimeError):
+    """onnxruntime does not take these inputs. `op` and `node` say where, if it does."""
+
+    op = node = ""
+
+
+def open_session(source: str | bytes, name: str, most_bytes: int | None = None) -> Any:
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level, options.intra_op_num_threads = _FATAL_ONLY, torch.get_num_threads()
+    try:
+        with _arena_lock:
+            if most_bytes is not None:
+                _limit_memory(options, most_bytes)
+            return onnxruntime.InferenceSession(source, options, ["CPUExecutionProvider"])
+    except Exception as error:  # its classes share no base
+        cause = one_line(_plain(str(error)), 300)
+        raise InputError(f"onnxruntime cannot load {name}: {cause}") from None
+
+
+def _limit_memory(options: Any, most_bytes: int) -> None:
+    """Only a shared arena can have a limit. A session keeps the one that it was opened with."""
+    place = onnxruntime.OrtMemoryInfo(
+        "Cpu", onnxruntime.OrtAllocatorType.ORT_ARENA_ALLOCATOR, 0, onnxruntime.OrtMemType.DEFAULT
+    )
+    arena = onnxruntime.OrtArenaCfg({"max_mem": most_bytes})
+    onnxruntime.create_and_register_allocator(place, arena)
+    options.add_session_config_entry("session.use_env_allocators", "1")
+    options.add_session_config_entry("session.use_device_allocator_for_initializers", "1")
+
+
+def run(session: Any, feeds: Mapping[str, np.ndarray], deadline: float | None = None) -> list[Any]:
+    """Raises Rejection, MemoryError or TimeoutError."""
+    options = onnxruntime.RunOptions()
+    options.log_severity_level = _FATAL_ONLY
+    seconds = threading.TIMEOUT_MAX if deadline is None else deadline - time.monotonic()
+    alarm = threading.Timer(
+        min(seconds, threading.TIMEOUT_MAX), setattr, (options, "terminate", True)
+    )
+    if deadline is not None:
+        alarm.start()
+    try:
+        return list(session.run(None, dict(feeds), options))
+    except Exception as error:
+        if options.terminate:
+            raise TimeoutError from None
+        if _NO_ROOM.search(str(error)):
+            raise MemoryError(_plain(str(error))) from None
+        rejection = Rejection(_plain(_NODE.sub("", str(error))))
+        if places := _NODE.findall(str(error)):
+            rejection.op, rejection.node = places[-1]
+        raise rejection from None
+    finally:
+        alarm.cancel()
+
+
+def _plain(message: str) -> str:
+    """Without the status code, and the place in onnxruntime's source."""
+    return " ".join(_CODE_PLACE.sub("", _PREFIX.sub("", message)).split())

@@ -1,0 +1,1 @@
+"""Following an ONNX graph with the rules, and running it for real."""

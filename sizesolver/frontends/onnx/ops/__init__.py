@@ -1,0 +1,12 @@
+"""The translations, by family. Importing this package registers them."""
+
+from sizesolver.frontends.onnx.ops import (
+    elementwise,
+    indexing,
+    making,
+    products,
+    reductions,
+    shaping,
+)
+
+__all__ = ["elementwise", "indexing", "making", "products", "reductions", "shaping"]

@@ -1,0 +1,67 @@
+"""Running an ONNX model at one size, on made-up data."""
+
+from __future__ import annotations
+
+import math
+import re
+import time
+from collections.abc import Sequence
+
+from sizesolver.frontends.loading.onnx.model import OnnxFile
+from sizesolver.frontends.python.fillings import INDICES_AT_ZERO, made_up_inputs
+from sizesolver.frontends.python.real_run import OVER_MEMORY, OVER_TIME, RealRun
+from sizesolver.frontends.python.subject import Subject
+from sizesolver.ir.call import arguments_of
+from sizesolver.ir.records import Site
+
+_BAD_INDEX = re.compile(r"ind(ex|ices).*(bounds|range)|out of range", re.IGNORECASE)
+_MOST_BYTES = 2**62
+
+
+def run_file(
+    file: OnnxFile, subject: Subject, point: Sequence[int], deadline: float | None
+) -> RealRun:
+    """Nothing inside the graph is seen, only its outputs or its error."""
+    sizes = dict(zip(subject.names, point, strict=True))
+    shapes = [spec.at(sizes) for spec in subject.specs]
+    if any(size < 1 for shape in shapes for size in shape):
+        return RealRun(None, ValueError("an input would be empty"), Site("input", "", None))
+    room = int(min(subject.budget.megabytes * 2**20, _MOST_BYTES))
+    taken = sum(
+        math.prod(s) * subject.dtype_of(spec).itemsize
+        for s, spec in zip(shapes, subject.specs, strict=True)
+    )
+    if max(taken, file.weight_bytes) > room:
+        return RealRun(OVER_MEMORY)
+    session, arguments = file.session(room), arguments_of(subject.specs)
+    deadline = deadline or time.monotonic() + subject.budget.seconds
+
+    def attempt(filling: int) -> RealRun:
+        from sizesolver.frontends.loading.onnx.runtime import Rejection
+
+        call = arguments.filled(made_up_inputs(subject, sizes, filling), arguments.values)
+        try:
+            outputs = file.run(session, file.feeds(*call), deadline)
+        except (MemoryError, TimeoutError) as ending:
+            return RealRun(OVER_MEMORY if isinstance(ending, MemoryError) else OVER_TIME)
+        except Rejection as error:
+            return RealRun(None, error.with_traceback(None), _site_of(file, error.op, error.node))
+        flat = [
+            each for output in outputs for each in (output if type(output) is list else [output])
+        ]
+        return RealRun(outputs=[each.shape for each in flat if hasattr(each, "shape")])
+
+    run = attempt(0)
+    if run.error and _BAD_INDEX.search(str(run.error)):
+        other = attempt(INDICES_AT_ZERO)
+        run = other if other.site != run.site else run
+    run.sees_inside = False
+    return run
+
+
+def _site_of(file: OnnxFile, op: str, name: str) -> Site:
+    """A node that onnxruntime has fused, or that has no name, is not one of the file's."""
+    for node in file.graph.all_nodes() if name else ():
+        if node.proto.name == name:
+            return node.site
+    return Site(op or "input", name, None, name)

@@ -1,0 +1,105 @@
+"""One pass through an ONNX graph."""
+
+from __future__ import annotations
+
+import time
+from collections import ChainMap
+from collections.abc import Mapping
+from typing import Any
+
+from sizesolver.frontends.loading.onnx.graph import Graph, Node
+from sizesolver.frontends.onnx.registry import TRANSLATIONS, translates
+from sizesolver.frontends.onnx.values import Value, truth_of
+from sizesolver.frontends.python.mode import ShapeMode, why_no_rule
+from sizesolver.frontends.python.run import Run
+from sizesolver.ir.context import NoRule, OutOfTime, Untraceable, current
+from sizesolver.ir.ops import NO_OP, Op
+from sizesolver.ir.records import Site
+from sizesolver.ir.tensor import ShapeTensor
+
+
+class GraphRules(ShapeMode):
+    """Torch's kernels cannot speak for onnxruntime's, and ONNX has no memory layouts."""
+
+    def apply(self, func: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
+        result = self.by_rule(func, args, kwargs)
+        for made in result if type(result) in (tuple, list) else [result]:
+            if type(made) is ShapeTensor:
+                made.memory = made.exact_layout = None
+        return result
+
+    def _without_answer(self, op: Op, error: Exception, *_: Any) -> Any:
+        raise error
+
+
+class GraphRun(Run):
+    node: Node | None = None
+    deadline = 0.0
+
+    def __init__(self, *args: Any) -> None:
+        super().__init__(*args)
+        self.rules, self.real_factories = GraphRules(self), None
+        self.scope: ChainMap[str, Value] = ChainMap()
+        self._graphs: list[Graph] = []
+
+    def site(self, op: str | None = None) -> Site:
+        return self.node.site if self.node else Site("input", "", None)
+
+    def _spot(self) -> tuple[Any, ...]:
+        return self.site(), id(self.node)
+
+    def wants_values(self) -> None:
+        """Nothing is computed for real here."""
+
+    def wants_integers(self, index: Any) -> None:
+        """The file gives the dtypes."""
+
+    def walk(self, graph: Graph, given: Mapping[str, Value]) -> list[Value]:
+        """The graph's outputs. It sees the values of the graphs around it."""
+        outer, self.scope = (self.scope, self.node), self.scope.new_child(dict(given))
+        values = self.scope.maps[0]
+        self._graphs.append(graph)
+        for node in graph.nodes:
+            if time.monotonic() > self.deadline:
+                raise OutOfTime
+            self.node = node
+            made = self._evaluated(node, values)
+            values.update(zip(node.outputs, made, strict=False))
+            self.passed(node, made)
+        outputs = list(map(self._value, graph.outputs))
+        self._graphs.pop()
+        self.scope, self.node = outer
+        return outputs
+
+    def passed(self, node: Node, made: tuple[Value, ...]) -> None:
+        """After each node."""
+
+    def _value(self, name: str) -> Value:
+        if not name:
+            return None
+        for values, graph in zip(self.scope.maps, reversed(self._graphs), strict=False):
+            if name in values:
+                return values[name]
+            if name in graph.initializers:
+                return graph.constant(name)
+        raise Untraceable(f"nothing that is followed makes {name}, at {self.site()}")
+
+    def _evaluated(self, node: Node, values: Mapping[str, Value]) -> tuple[Value, ...]:
+        if (translation := TRANSLATIONS.get(node.op)) is None:
+            raise Untraceable(f"{node.op} has no rule, at {node.site}")
+        try:
+            inputs = [values[name] if name in values else self._value(name) for name in node.inputs]
+            made = translation(node, *inputs)
+        except Exception as error:
+            if self.is_failure(error):
+                raise
+            raise Untraceable(f"{node.op} {why_no_rule(NO_OP, error)}, at {node.site}") from error
+        return made if type(made) is tuple else (made,)
+
+
+@translates("If")
+def branch(node: Node, condition: Value) -> tuple[Value, ...]:
+    run = current()
+    if not isinstance(run, GraphRun):
+        raise NoRule
+    return tuple(run.walk(node.get("then_branch" if truth_of(condition) else "else_branch"), {}))

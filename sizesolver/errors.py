@@ -1,6 +1,7 @@
 """The errors that sizesolver raises on purpose."""
 
 import operator
+from contextlib import suppress
 from typing import Any
 
 from sizesolver.spelling import printable, quoted
@@ -29,6 +30,7 @@ def whole_number(name: str, value: Any) -> int | None:
     """An option that counts something, or None."""
     if value is None:
         return None
-    if isinstance(value, bool) or not hasattr(value, "__index__") or value < 1:
-        raise InputError(f"{name} is a whole number from 1 up, not {quoted(value)}")
-    return operator.index(value)
+    with suppress(TypeError):
+        if not isinstance(value, bool) and (number := operator.index(value)) >= 1:
+            return number
+    raise InputError(f"{name} is a whole number from 1 up, not {quoted(value)}")

@@ -23,7 +23,7 @@ from sizesolver.rules.broadcasting import broadcast
 from sizesolver.rules.casts import clone, format_layout, to
 from sizesolver.rules.distributions import is_ordered
 from sizesolver.rules.dtypes import is_integral, require_storable, result_dtype
-from sizesolver.rules.links import ignores
+from sizesolver.rules.links import follows, ignores
 
 rule = rules_with(growth=Growth.NEVER)
 
@@ -259,7 +259,7 @@ def _leaves(data: Any) -> tuple[tuple[Dim, ...], list[Any]]:
 @rule("torch.as_tensor", "torch.asarray", role=Role.FROM_NUMBERS)
 def tensor_of(data: Any, dtype: Any = None, device: Any = None, **options: Any) -> Tensor:
     if isinstance(data, Tensor):
-        return to(data, dtype=dtype)
+        return follows(to(data, dtype=dtype), data)
     dims, leaves = _leaves(data)
     if not any(isinstance(leaf, Expr | Ratio | ShapeTensor) for leaf in leaves):
         return torch.as_tensor(data, dtype=dtype)
@@ -273,7 +273,7 @@ def tensor_of(data: Any, dtype: Any = None, device: Any = None, **options: Any) 
 @rule("torch.tensor", role=Role.FROM_NUMBERS)
 def tensor(data: Any, *, dtype: Any = None, **options: Any) -> Tensor:
     made = tensor_of(data, dtype)
-    return clone(made) if isinstance(data, Tensor) else made
+    return follows(clone(made), data) if isinstance(data, Tensor) else made
 
 
 @rule("Tensor.new_tensor", role=Role.FROM_NUMBERS, reads=_BUT_THE_FIRST)

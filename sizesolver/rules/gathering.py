@@ -130,8 +130,8 @@ def _selected(input: Tensor, dim: Dim, index: Tensor, *, wraps: bool = False) ->
 @rule("index_select", copies=True, picks_from=0, raises=IndexError)
 def index_select(input: Tensor, dim: Dim, index: Tensor) -> Tensor:
     result, axis = _taken(input, _selected(input, dim, index)), axis_index(dim, len(shape(input)))
-    follows(result, input, {axis: PICK}, exact=False)
-    return follows(result, index, to=[axis] * len(shape(index)), exact=False)
+    follows(result, input, {axis: PICK})
+    return follows(result, index, to=[axis] * len(shape(index)))
 
 
 @rule("index_copy_")
@@ -302,4 +302,4 @@ def one_hot(input: Tensor, num_classes: Any = -1) -> Tensor:
     require(classes >= 1, "there must be at least one class, got {}", classes)
     spans.require_in_range(input, classes, wraps=False)
     result = new_tensor((*dims, classes), torch.int64, None, spans.ANY_BOOL)
-    return follows(result, input, exact=False)
+    return follows(result, input)

@@ -197,7 +197,14 @@ def getitem(input: Tensor, index: Any) -> Tensor:
         return follows(result, indices[0], exact=False)
     if all(view.dims[axis] == 1 for axis in indices):
         shows(result, input, [None if a is None else axes[a] for a in sources], slices, picked)
+    elif len(tensors) == 1 and _is_a_plain_list(*tensors.values()):  # as in `x[:, [2, 1, 0]]`
+        shows(result, input, axes, slices, {*picked, axes[min(indices)]})  # type: ignore[arg-type]
     return result
+
+
+def _is_a_plain_list(index: Tensor) -> bool:
+    """It takes the place of the axis that it picks from."""
+    return type(index) is Tensor and index.dim() == 1 and index.dtype not in _MASKS
 
 
 def _positions_known(index: Any) -> bool:

@@ -2,6 +2,7 @@
 
 import copy
 import json
+import math
 import pickle
 import random
 import re
@@ -77,7 +78,11 @@ def test_random_networks_equal_the_whole_and_need_their_halo(seed):
     part = model(whole[:, :, start : start + axis.size])
     expected = model(whole).narrow(2, int(start * scale), part.shape[2])
     right = ((part - expected).abs() < 1e-14).movedim(2, 0).flatten(1).all(1)
-    assert int(right.sum()) < (axis.step + period) * scale or axis.size < axis.step + period
+    kept = int(right.sum()) / scale
+    if not axis.shifts.outputs[0].extra:  # then a halo is whole positions of the input
+        places = right.nonzero()
+        kept = math.floor((int(places[-1]) + 1) / scale) - math.ceil(int(places[0]) / scale)
+    assert kept < axis.step + period or axis.size < axis.step + period
 
 
 def test_the_unet_gets_a_halo_of_48():
@@ -141,6 +146,12 @@ EXACT = {
     "writes to its input": lambda: Of(lambda x, c: c(x.mul_(2)), conv()),
     "several outputs": lambda: Of(lambda x, c: {"a": c(x), "b": [F.avg_pool2d(x, 4), 3]}, conv(5)),
     "channels last": lambda: Of(lambda x, c: c(x).permute(0, 3, 2, 1), conv()),
+    "channels in another order": lambda: Of(lambda x, c: c(x[:, [1, 0]])[0, [0, 0, 1], 1:], conv()),
+    "selected channels": lambda: Of(
+        lambda x, c: c(x.index_select(1, torch.tensor([1, 1]))), conv()
+    ),
+    "one-hot labels": lambda: Of(lambda x, c: F.one_hot(c(x).argmax(1), 2), conv()),
+    "converted": lambda: Of(lambda x, c: torch.as_tensor(c(x)), conv()),
     "labels": lambda: Of(lambda x, c: c(x).argmax(1), conv()),
     "padded by hand": lambda: Of(lambda x, c: c(torch.cat([x[..., :1]] * 2 + [x], -1)), conv()),
     "wrapped by hand": lambda: Of(lambda x, c: c(torch.cat([x[..., -3:], x], -1)), conv()),
@@ -246,6 +257,7 @@ INEXACT = {
     "overwrites positions of H": lambda: Of(shifted_onto_itself),
     "layer_norm": lambda: Of(lambda x: F.layer_norm(x.movedim(1, 3), (2,), eps=1 / x.shape[2])),
     "avg_pool2d": lambda: Of(lambda x: F.avg_pool2d(x, 2, divisor_override=x.shape[2])),
+    "__getitem__": lambda: Of(lambda x: x + x[:, :, [30]]),
     "new_full": lambda: Of(lambda x: x + x.new_full((1,), 1 / x.shape[2])),
     "fill_": lambda: Of(lambda x: x + x.clone().fill_(x.shape[2] / 3)),
 }
@@ -351,6 +363,30 @@ def test_out_is_checked_before_anything_is_written():
             tiled(x, out=out)
 
 
+def test_out_goes_by_the_names_of_the_outputs():
+    tiled, x = Tiled(lambda x: {"a": x + 1, "b": x + 2}, "N,2,H,W", size=16), noise(1, 2, 40, 40)
+    out = {name: torch.empty_like(x) for name in "ba"}
+    tiled(x, out=out)
+    same(out, {"a": x + 1, "b": x + 2})
+    for wrong, words in (
+        ({"a": out["a"], "c": out["b"]}, "names"),
+        ([out["a"]] * 2, "of its own"),
+        ([out["a"], torch.zeros(1).expand(x.shape)], "read-only"),
+    ):
+        with pytest.raises(InputError, match=words):
+            tiled(x, out=wrong)
+
+
+def test_arrays_follow_the_dtype_of_the_model():
+    model, x = conv(), noise(1, 2, 40, 40)
+    tiled = Tiled(model, "N,2,H,W", size=16)
+    assert tiled(x.numpy()).dtype is torch.float32
+    model.double()
+    same(tiled(x.numpy()), model(x))
+    with pytest.raises(InputError, match="no dtype for an array of object"):
+        tiled(x.numpy().astype(object))
+
+
 def test_the_least_size_and_memory_would_do():
     shape = "1,3,1000,700"
     least = least_size("unet", shape)
@@ -389,6 +425,24 @@ def test_monai_is_exact_with_the_recipe():
     with torch.no_grad():
         found = inferers.sliding_window_inference(x, sw_batch_size=1, predictor=model, **options)
         torch.testing.assert_close(found, model(x))
+
+
+@pytest.mark.parametrize(
+    "layers",
+    [
+        lambda: [nn.Conv1d(1, 1, 9, padding=4)],
+        lambda: [nn.ConvTranspose1d(1, 1, 7, 3, 2)],  # its margins are parts of a position
+        lambda: [nn.ConvTranspose1d(1, 1, 3, 2, 1, 1), nn.Upsample(None, 1.5, "linear")],
+    ],
+)
+def test_monai_is_exact_wherever_its_last_window_falls(layers):
+    inferers = pytest.importorskip("monai.inferers")
+    model = nn.Sequential(*layers()).double()
+    for length in range(300, 314):
+        x = noise(1, 1, length)
+        options = tile(model, x, size=22, verify=False).monai()
+        found = inferers.sliding_window_inference(x, sw_batch_size=1, predictor=model, **options)
+        torch.testing.assert_close(found, model(x), rtol=0, atol=1e-8)
 
 
 def test_the_bioimage_numbers_give_the_whole():

@@ -36,11 +36,14 @@ class AxisLayout:
     @cached_property
     def _margins(self) -> tuple[Fraction, Fraction]:
         """The input before and after the part that every output has right."""
-        found = [
-            ((out.lead - out.extra / 2) / out.scale, (out.trail - out.extra / 2) / out.scale)
-            for out in self.shifts.outputs
-            if out
-        ]
+        fineness = next(filter(None, self.shifts.inputs)).scale
+
+        def margin(out: Stretch, wrong: int) -> Fraction:
+            """In whole positions of the input, where each of them has its own outputs."""
+            exact = (wrong - out.extra / 2) / out.scale
+            return exact if out.extra else math.ceil(exact * fineness) / fineness
+
+        found = [(margin(o, o.lead), margin(o, o.trail)) for o in self.shifts.outputs if o]
         before, after = (max([Fraction(0), *(pair[side] for pair in found)]) for side in range(2))
         return before, after
 

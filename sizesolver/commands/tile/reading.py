@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from sizesolver.commands.fit.padding import SOURCES
+from sizesolver.errors import InputError
 
 
 def read_tile(source: Any, ranges: Sequence[Sequence[range]], mode: str, value: float) -> Any:
@@ -50,6 +51,8 @@ def copy_of(part: Any) -> Tensor:
     if isinstance(part, Tensor):
         return part.clone()
     array = np.asarray(part)
+    if array.dtype.kind not in "biufc" or array.dtype.char in "gG":
+        raise InputError(f"torch has no dtype for an array of {array.dtype}")
     return torch.from_numpy(array.astype(array.dtype.newbyteorder("="), order="C"))
 
 
@@ -71,5 +74,9 @@ def _has_array(value: Any) -> bool:
 
 
 def is_read_only(target: Any) -> bool:
+    if isinstance(target, Tensor):
+        axes = zip(target.shape, target.stride(), strict=True)
+        is_expanded = any(size > 1 and not stride for size, stride in axes)
+        return is_expanded or (target.is_inference() and not torch.is_inference_mode_enabled())
     is_locked = isinstance(target, np.ndarray) and not target.flags.writeable
     return is_locked or getattr(target, "read_only", False) is True

@@ -35,18 +35,43 @@ def why_not_monai(plan: PlanFacts) -> str | None:
             return "the outputs differ in scale"
     if any(axis.step < max(axis.halo) for axis in plan.axes):
         return "the halo is wider than the step"
+    if not all(map(_monai_step, plan.axes)):
+        return "at this size its last two windows would overlap in their halos"
+    if not all(map(_is_placed_exactly, plan.axes)):
+        return "it scales positions in floats, and would misplace a window"
     return None
 
 
+def _monai_step(axis: Axis) -> int | None:
+    """The last window is moved back. Its far halo is right, and must not meet another's."""
+    steps = range(axis.step, max(*axis.halo, 1) - 1, -axis.alignment)
+    return next((n for n in steps if not 0 < (axis.length - axis.size) % n < axis.halo[1]), None)
+
+
+def _is_placed_exactly(axis: Axis) -> bool:
+    if axis.layout is None:
+        return True
+    own, out = axis.layout.shifts.inputs[0], axis.layout.shifts.outputs[0]
+    assert own is not None
+    assert out is not None
+    scale, last = out.scale / own.scale, axis.length - axis.size
+    if scale.denominator.bit_count() == 1:
+        return True
+    starts = [*range(0, last, _monai_step(axis) or axis.step), last]
+    ends = (end for start in starts for end in (start, start + axis.size))
+    return all(int(end * float(scale)) == end * scale for end in ends)
+
+
 def monai_overlap(axis: Axis) -> float:
-    """The shortest decimal from which MONAI gets the step."""
-    share = 1 - (axis.step + 0.5) / axis.size
+    """The shortest decimal from which MONAI gets its step."""
+    step = _monai_step(axis) or axis.step
+    share = 1 - (step + 0.5) / axis.size
     roundings = (round(share, digits) for digits in range(1, 17))
-    return next((r for r in roundings if r >= 0 and int(axis.size * (1 - r)) == axis.step), 0.0)
+    return next((r for r in roundings if r >= 0 and int(axis.size * (1 - r)) == step), 0.0)
 
 
 def monai(plan: PlanFacts) -> dict[str, Any]:
-    """Keywords that make MONAI's `sliding_window_inference` exact, on an input of a valid size."""
+    """Keywords that make MONAI's `sliding_window_inference` exact, at the padded size only."""
     if why := why_not_monai(plan):
         raise InputError(f"MONAI's sliding window cannot follow this plan: {why}")
 

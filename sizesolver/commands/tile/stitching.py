@@ -1,7 +1,7 @@
 """Running the tiles, and putting their outputs together."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import product
 from typing import Any
 
@@ -12,7 +12,7 @@ from torch import Tensor
 from sizesolver.commands.tile.layout import AxisLayout, Piece, Tiling
 from sizesolver.errors import InputError
 from sizesolver.geometry.tiling.shifts import Stretch
-from sizesolver.ir.structures import mapped
+from sizesolver.ir.structures import mapped, parts_of
 from sizesolver.ir.tensor import tensors_in
 
 Index = tuple[int, ...]  # of a tile, along each axis that is cut
@@ -25,12 +25,12 @@ def stitched(
     call: Callable[[list[Any]], Any],
     *,
     device: torch.device,
-    targets: Sequence[Any] = (),
+    targets: Mapping[Any, Any] | None = None,
     watched: Callable[[range], Iterable[int]] = iter,
 ) -> Any:
     """What `call` would give for the whole: in `targets` where there are any, else on `device`."""
     batching, counts = tiling.batching, [axis.count for axis in tiling.axes]
-    canvases, result = list(targets), None
+    canvases, result = list[Any](), None
     for first in watched(range(0, tiling.count, batching.tiles)):
         numbers = range(first, min(first + batching.tiles, tiling.count))
         indices = [tuple(map(int, np.unravel_index(number, counts))) for number in numbers]
@@ -38,6 +38,8 @@ def stitched(
         tensors = tensors_in(result)
         if len(tensors) != len(tiling.outputs):
             raise InputError(f"a tile gave {len(tensors)} tensors, not {len(tiling.outputs)}")
+        if targets and not canvases:
+            canvases = _in_order(targets, result, tiling)
         for number, tensor in enumerate(tensors):
             if number == len(canvases):
                 canvases.append(tensor.new_empty(tiling.outputs[number], device=device))
@@ -47,6 +49,19 @@ def stitched(
                 _write(tiling, number, index, part, canvases[number])
         result = _with_tensors(result, canvases)
     return result
+
+
+def _in_order(targets: Mapping[Any, Any], result: Any, tiling: Tiling) -> list[Any]:
+    """One for each tensor of `result`. Names must be its own; a list goes by position."""
+    keys: list[Any] = list(targets)
+    if keys != list(range(len(keys))):
+        keys = [key for key, part in (parts_of(result) or {}).items() for _ in tensors_in(part)]
+        if set(keys) != set(targets):
+            raise InputError(f"out has the names {list(targets)}, but the outputs have {keys}")
+    if tuple(tuple(targets[key].shape) for key in keys) != tiling.outputs:
+        wanted = " and ".join(str(list(shape)) for shape in tiling.outputs)
+        raise InputError(f"out takes its arrays in the order of the outputs: {wanted}")
+    return [targets[key] for key in keys]
 
 
 def _with_tensors(value: Any, tensors: Sequence[Any]) -> Any:

@@ -1,7 +1,8 @@
 """A wrapper that runs a model on an input of any size, one tile at a time."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import partial
+from itertools import combinations
 from typing import Any
 
 import torch
@@ -64,7 +65,7 @@ class Tiled(Fit):
 
     def _start_afresh(self) -> None:
         super()._start_afresh()
-        self._tilers: dict[Planner, Tiler] = {}
+        self._tilers: dict[tuple[Planner, torch.dtype | None], Tiler] = {}
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: part for name, part in super().__getstate__().items() if name != "_tilers"}
@@ -74,11 +75,15 @@ class Tiled(Fit):
         return hasattr(value, "shape") and hasattr(value, "__getitem__")
 
     def _tiler(self, planner: Planner) -> Tiler:
-        if planner not in self._tilers:
+        key = planner, next((w.dtype for w in self._weights() if w.is_floating_point()), None)
+        if key not in self._tilers:
             limits, kept = Limits(*self.limits), self._planners.values()
-            self._tilers = {key: tiler for key, tiler in self._tilers.items() if key in kept}
-            self._tilers[planner] = Tiler(planner, limits, verify=self.verify, crops=self.crop)
-        return self._tilers[planner]
+            self._tilers = {old: tiler for old, tiler in self._tilers.items() if old[0] in kept}
+            self._tilers[key] = Tiler(planner, limits, verify=self.verify, crops=self.crop)
+        return self._tilers[key]
+
+    def _weights(self) -> Iterator[Tensor]:
+        return (t for part in self._parts for t in (*part.parameters(False), *part.buffers(False)))
 
     def plan(self, *args: Any, **kwargs: Any) -> TilePlan:
         """The plan for a call with these arguments. Only the inputs' shapes are read."""
@@ -101,10 +106,7 @@ class Tiled(Fit):
             raise InputError(f"there are no exact tiles: {plan.obstacle}; {way}")
         tensors = [given for given in inputs if isinstance(given, Tensor)]
         home = tensors[0].device if tensors else CPU
-        weights = (
-            t for part in self._parts for t in (*part.parameters(False), *part.buffers(False))
-        )
-        device = next((weight.device for weight in weights), home)
+        device = next((weight.device for weight in self._weights()), home)
 
         def read(number: int, ranges: list[list[range]]) -> Any:
             source, dtype = inputs[number], tiler.dtypes[number]
@@ -121,7 +123,7 @@ class Tiled(Fit):
                 read,
                 partial(call_with, self.model, arguments, places),
                 device=home,
-                targets=() if out is None else _targets(out, plan, inputs),
+                targets=None if out is None else _targets(out, plan, inputs),
                 watched=partial(with_progress, description="tiles"),
             )
 
@@ -131,17 +133,20 @@ class Tiled(Fit):
         return ", ".join([super().extra_repr(), *limits])
 
 
-def _targets(out: Any, plan: TilePlan, inputs: list[Any]) -> list[Any]:
-    targets = [out] if hasattr(out, "shape") else list((parts_of(out) or {}).values())
-    shapes = tuple(tuple(getattr(target, "shape", ())) for target in targets)
-    if shapes != plan.outputs:
+def _targets(out: Any, plan: TilePlan, inputs: list[Any]) -> dict[Any, Any]:
+    """By position, or by the name of an output."""
+    targets = {0: out} if hasattr(out, "shape") else parts_of(out) or {}
+    shapes = tuple(tuple(getattr(target, "shape", ())) for target in targets.values())
+    if sorted(shapes) != sorted(plan.outputs or ()):
         wanted, got = (
             " and ".join(str(list(s)) for s in each) for each in (plan.outputs or (), shapes)
         )
         raise InputError(
             f"out takes an array for each output, of shape {wanted}; got {got or out!r}"
         )
-    for target in targets:
+    if any(one is other for one, other in combinations(targets.values(), 2)):
+        raise InputError("out needs an array of its own for each output")
+    for target in targets.values():
         if any(share_memory(target, given) for given in inputs):
             raise InputError(
                 "out shares memory with an input, which later tiles still have to read"

@@ -466,6 +466,7 @@ def test_the_command(size, tmp_path):
     ("words", "status", "text"),
     [
         (["Conv2d(3,4,3), InstanceNorm2d(4)", "--size", "64"], 1, "1 (instance_norm"),
+        (["unet", "-i", "1,4,900,900", "--size", "256"], 2, "expects 3 channels"),
         (["unet"], 2, "give the largest size"),
         (["unet", "--size", "big"], 2, "size is a whole number"),
         (["unet", "--size", "1x2x3"], 2, "3 numbers, for 2 axes"),

@@ -163,9 +163,7 @@ class Fit(nn.Module):
                 return planner
         specs = others.around(with_any_batch(self.inputs) if any_batch else self.inputs)
         answer = solve(self.model, *specs, verify=False, **self._question)
-        if answer.exact and not answer:
-            reasons = "; ".join(f"{r.text}, at {r.site}" for r in answer.reasons)
-            raise InputError(f"no size of {specs[0]} works in {answer.mode} mode: {reasons}")
+        require_some_size(answer, specs[0])
         # A number that has changed since the last answer may do so on every call.
         earlier, numbers = self._numbers, others.numbers()
         ignored = frozenset(n for n, number in numbers.items() if earlier.get(n, number) != number)
@@ -211,6 +209,12 @@ class Fit(nn.Module):
     def extra_repr(self) -> str:
         shapes = ", ".join(repr(str(spec)) for spec in self.inputs)
         return f"{shapes}, pad={','.join(self.padded_names)!r}, mode={self.mode!r}"
+
+
+def require_some_size(answer: Answer, spec: InputSpec) -> None:
+    if answer.exact and not answer:
+        reasons = "; ".join(f"{r.text}, at {r.site}" for r in answer.reasons)
+        raise InputError(f"no size of {spec} works in {answer.mode} mode: {reasons}")
 
 
 def call_with(model: Any, arguments: dict[Any, Any], places: Sequence[Place], inputs: Any) -> Any:

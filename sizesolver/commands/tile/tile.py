@@ -7,7 +7,7 @@ from typing import Any
 
 from sizesolver.budget import Budget
 from sizesolver.commands.fit.axes import Shapes, Specs, names_to_pad
-from sizesolver.commands.fit.fit import any_rectangle
+from sizesolver.commands.fit.fit import any_rectangle, require_some_size
 from sizesolver.commands.fit.plans import Planner
 from sizesolver.commands.solve.solve import solve
 from sizesolver.commands.tile.report import TilePlan
@@ -56,6 +56,7 @@ def tile(
     given: Shapes = tuple(spec.at(lengths) for spec in specs)
     named = specs if spatial_names(specs) else _with_names(specs, given)
     answer = solve(subject.model, *named, where=where, verify=False, budget=budget)
+    require_some_size(answer, named[0])
     planner = Planner(subject.model, answer, names_to_pad(answer.inputs, None))
     plan = Tiler(planner, limits, verify=verify).plan(given)
     plan.shape_assumed = bool(lengths)

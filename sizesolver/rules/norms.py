@@ -167,10 +167,10 @@ def torch_instance_norm(
     skipped = not use_input_stats and is_empty(dims)
     _require_per_channel(dims, running_mean, running_var, unless=skipped)
     result = new_tensor(dims, _norm_dtype(input, running_mean, weight))
-    return _per_sample(result, input) if use_input_stats else follows(result, input)
+    return per_sample(result, input) if use_input_stats else follows(result, input)
 
 
-def _per_sample(result: Tensor, input: Tensor) -> Tensor:
+def per_sample(result: Tensor, input: Tensor) -> Tensor:
     return follows(result, input, on_last_axes([SHUFFLE, *[BLEND] * (len(shape(input)) - 2)]))
 
 
@@ -208,7 +208,7 @@ def torch_group_norm(
     if not releases.group_norm_takes_empty():
         require_filled(dims, 1)
     result = keeping_format(new_tensor(dims, _norm_dtype(input, weight, bias)), input)
-    return _per_sample(result, input)
+    return per_sample(result, input)
 
 
 def _normalised_axes(

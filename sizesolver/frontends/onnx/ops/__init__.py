@@ -4,9 +4,20 @@ from sizesolver.frontends.onnx.ops import (
     elementwise,
     indexing,
     making,
+    norms,
     products,
+    recurrent,
     reductions,
     shaping,
 )
 
-__all__ = ["elementwise", "indexing", "making", "products", "reductions", "shaping"]
+__all__ = [
+    "elementwise",
+    "indexing",
+    "making",
+    "norms",
+    "products",
+    "recurrent",
+    "reductions",
+    "shaping",
+]

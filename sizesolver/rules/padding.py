@@ -13,7 +13,7 @@ from sizesolver.algebra.logic import all_of, any_of
 from sizesolver.ir.context import NoRule, holds, require, smaller
 from sizesolver.ir.moves import Slide, Window
 from sizesolver.ir.ops import Growth
-from sizesolver.ir.tensor import UNKNOWN_LAYOUT, Values, layout, new_tensor, shape
+from sizesolver.ir.tensor import UNKNOWN_LAYOUT, ShapeTensor, Values, layout, new_tensor, shape
 from sizesolver.rules import cells, releases, spans
 from sizesolver.rules.api import require_axes, rules_with
 from sizesolver.rules.arguments import as_dims, with_size
@@ -28,7 +28,7 @@ rule = rules_with(growth=Growth.GIVEN)
 
 Margins = dict[int, tuple[Dim, Dim]]
 
-_CROPPED = "cropping leaves a size of {} from {}"
+CROPPED = "cropping leaves a size of {} from {}"
 
 
 @rule("F.pad")
@@ -45,24 +45,16 @@ def pad_tensor(
         len(dims) - 1 - pair: (amounts[2 * pair], amounts[2 * pair + 1])
         for pair in reversed(range(count))
     }
-    padded = list(dims)
-    for axis, (before, after) in margins.items():
-        padded[axis] += before + after
     if mode != "constant":
         if value is not None and value != 0:
             raise NoRule
         require_axes(1 <= count <= 3, "this mode pads 1 to 3 axes, got {}", count)
         require_rank(dims, count + 1, count + 2)
+    result = with_margins(input, margins, mode)
+    padded = result.dims
     _MODES[mode](dims, margins, padded)
-    moves = {
-        axis: Slide(Window(1, before=before, after=after), dims[axis], padded[axis], mode)
-        for axis, (before, after) in margins.items()
-    }
-    # Torch crops before it wraps, so a circular pad that keeps the size is no roll.
-    cropped = {axis: PICK for axis, move in moves.items() if move.rolls and move.window.before != 0}
-    result = follows(new_tensor(padded, input.dtype), input, {**moves, **cropped})
     if mode == "constant":
-        result.known = _padded_values(input, margins, 0 if value is None else value)
+        result.known = padded_values(input, margins, 0 if value is None else value)
         if layout(input) or not holds(all_of(*[amount >= 0 for amount in amounts])):
             result.memory = UNKNOWN_LAYOUT if layout(input) else loose(None, padded)
             settle_later(result, partial(_constant_layout, margins, padded), input)
@@ -71,7 +63,19 @@ def pad_tensor(
     return keeping_format(result, input) if is_batch else result
 
 
-def _padded_values(input: Tensor, margins: Margins, fill: Any) -> Values | None:
+def with_margins(input: Tensor, margins: Margins, mode: str) -> ShapeTensor:
+    dims = shape(input)
+    padded = [size + sum(margins.get(axis, ())) for axis, size in enumerate(dims)]
+    moves = {
+        axis: Slide(Window(1, before=before, after=after), dims[axis], padded[axis], mode)
+        for axis, (before, after) in margins.items()
+    }
+    # Cropping comes before wrapping, so a circular pad that keeps the size is no roll.
+    cropped = {axis: PICK for axis, move in moves.items() if move.rolls and move.window.before != 0}
+    return follows(new_tensor(padded, input.dtype), input, {**moves, **cropped})
+
+
+def padded_values(input: Tensor, margins: Margins, fill: Any) -> Values | None:
     if input.dtype.is_floating_point and getattr(input, "from_data", True):
         return None  # an activation
     dims, values = shape(input), cells.known(input)
@@ -98,11 +102,11 @@ def _constant(dims: Sequence[Dim], margins: Margins, padded: Sequence[Dim]) -> N
     for axis, (before, after) in margins.items():
         kept = dims[axis] + smaller(before, 0) + smaller(after, 0)  # torch crops before it pads
         if kept != dims[axis]:
-            require(kept >= 0, _CROPPED, kept, dims[axis], axis=axis)
+            require(kept >= 0, CROPPED, kept, dims[axis], axis=axis)
         if not releases.constant_leaves_empty():
             only_crops = all_of(*[amount <= 0 for pair in margins.values() for amount in pair])
             is_left = any_of(padded[axis] >= 1, only_crops)
-            require(is_left, _CROPPED, padded[axis], dims[axis], axis=axis)
+            require(is_left, CROPPED, padded[axis], dims[axis], axis=axis)
 
 
 def _constant_layout(
@@ -130,7 +134,7 @@ def _require_some_left(
     dims: Sequence[Dim], margins: Margins, padded: Sequence[Dim], least: int
 ) -> None:
     for axis in margins:
-        require(padded[axis] >= least, _CROPPED, padded[axis], dims[axis], axis=axis)
+        require(padded[axis] >= least, CROPPED, padded[axis], dims[axis], axis=axis)
     if not any(holds(padded[axis] >= 1) for axis in margins):
         require(any_of(*[padded[axis] >= 1 for axis in margins]), "cropping leaves nothing")
 
@@ -146,7 +150,7 @@ def _circular(dims: Sequence[Dim], margins: Margins, padded: Sequence[Dim]) -> N
         for amount in dict.fromkeys((before, after)):
             reason = "wrapping {} around needs a size of at least that, got {}"
             require(amount <= size, reason, amount, size, axis=axis)
-        require(padded[axis] >= 0, _CROPPED, padded[axis], size, axis=axis)
+        require(padded[axis] >= 0, CROPPED, padded[axis], size, axis=axis)
         # Past this, torch copies between overlapping or unequal slices, and only sometimes notices.
         kept = size + smaller(before, 0) + smaller(after, 0)
         if kept != size:

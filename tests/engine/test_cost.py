@@ -55,6 +55,10 @@ def block():
     return nn.Sequential(nn.Linear(32, 256), nn.GELU(), nn.Linear(256, 32))
 
 
+def refolded(x, layer):
+    return F.fold(F.unfold(layer(x), 5).tanh(), x.shape[2:], 5)
+
+
 MODELS = {
     "lenet": (lambda: load("lenet"), (8, 1, 32, 32)),
     "unet": (lambda: load("unet"), (1, 3, 64, 64)),
@@ -64,6 +68,7 @@ MODELS = {
     "attention": (lambda: Wrapping(attend, nn.LayerNorm(32), nn.Linear(32, 32)), (2, 256, 32)),
     "lstm": (lambda: nn.LSTM(64, 128, 2), (50, 8, 64)),
     "fill": (lambda: Wrapping(fill, nn.Conv2d(3, 3, 1)), (2, 3, 64, 64)),
+    "fold": (lambda: Wrapping(refolded, nn.Conv2d(3, 3, 1)), (2, 3, 64, 64)),
     "checkpoints": (lambda: Wrapping(recomputed, block(), block(), block()), (512, 32)),
 }
 

@@ -169,7 +169,14 @@ def _pool_backward(_grad: Tensor, given: Tensor, *_: Any) -> Tensor:
     return _new(given.shape, given, given)
 
 
+def _col2im(columns: Tensor, size: list[int], kernel: list[int], *_: Any) -> Tensor:
+    """The kernel resizes a tensor as large as its input, which keeps that memory."""
+    sizes = (*columns.shape[:-2], columns.shape[-2] // math.prod(kernel), *size)
+    return _new(columns.shape, columns).resize_(sizes)
+
+
 _RESULTS: dict[str, Callable[..., Any]] = {
+    "col2im": _col2im,
     "convolution_backward": _convolution_backward,
     "native_batch_norm": lambda x, *_: _normalised(x, x.shape[1:2], x),
     "native_batch_norm_backward": lambda _, x, w, *rest: _gradients([x, w, w], rest[-1]),

@@ -80,7 +80,8 @@ def conv_transpose(node: Node, input: Value, weight: Value, bias: Value = None) 
     if node.get("output_shape"):
         raise NoRule("it has an output_shape")
     extras = per_axis(node, "output_padding", len(stated), 0)
-    for axis, (window, extra) in enumerate(zip(stated, extras, strict=True), 2):
+    for axis, extra in enumerate(extras, 2):
+        window = stated[axis - 2]
         reason = "the output padding {} must be smaller than the stride {} or the dilation {}"
         limits = window.stride, window.dilation
         require(extra < larger(*limits), reason, extra, *limits)

@@ -69,13 +69,12 @@ def pool(node: Node, input: Value) -> Value:
     is_blocked = len(dims) == 4 and isinstance(dims[1], int) and dims[1] % _CHANNEL_BLOCK == 0
     is_blocked &= dtype_of(input) is torch.float32 and node.op != "LpPool" and not indexed
     sizes = []
-    for index, (window, size) in enumerate(zip(windows, dims[2:], strict=True)):
+    for index, size in enumerate(dims[2:]):
+        window = windows[index]
         if pads_itself(node):
             window = padded_by(window, same_padding(window, size), node)
-        elif node.get("ceil_mode"):
-            window = window._replace(ceil_mode=True)
-        windows[index] = window
-        sizes.append(_count(window, size, index + 2, is_blocked))
+        windows[index] = window._replace(ceil_mode=bool(node.get("ceil_mode")))
+        sizes.append(_count(windows[index], size, index + 2, is_blocked))
     return _pool(input, windows, sizes, indexed)
 
 

@@ -67,7 +67,7 @@ def scaled_dot_product_attention(
     if dropout_p != 0:
         draws()
     if recording():
-        _attends(result, query, key, value, is_causal=is_causal, shares_heads=enable_gqa)
+        attends(result, query, key, value, is_causal=is_causal, shares_heads=enable_gqa)
         if attn_mask is not None:
             axes = range(len(output) - len(shape(attn_mask)), len(output) - 1)
             follows(result, attn_mask, to=[*axes, None], stretches=True)
@@ -86,7 +86,7 @@ def scaled_dot_product_attention(
     return laid_out(result, derive, query, key, value) if layout(query) else result
 
 
-def _attends(
+def attends(
     result: Tensor,
     query: Tensor,
     key: Tensor,

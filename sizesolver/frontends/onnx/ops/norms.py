@@ -1,34 +1,26 @@
-"""Normalisations. Unlike torch's, they take statistics over a single value too."""
+"""Normalisations, and their fusions. Unlike torch's, they take statistics over one value too."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
-from sizesolver.algebra.expr import Dim
 from sizesolver.frontends.loading.onnx.graph import Node
 from sizesolver.frontends.onnx.ops.elementwise import pointwise
+from sizesolver.frontends.onnx.ops.operands import given, in_place, opaque, require_vectors
 from sizesolver.frontends.onnx.ops.reductions import blended
 from sizesolver.frontends.onnx.registry import translates
 from sizesolver.frontends.onnx.values import Value, call, dims_of, kernel
 from sizesolver.ir.context import NoRule
 from sizesolver.ir.ops import Growth, Role
-from sizesolver.ir.tensor import new_tensor, shape
-from sizesolver.rules.api import axis_index
+from sizesolver.ir.tensor import Span, new_tensor, shape
+from sizesolver.rules.api import axis_index, require_same
+from sizesolver.rules.arguments import is_empty
 from sizesolver.rules.broadcasting import require_stretches
 from sizesolver.rules.links import BLEND, SHUFFLE, broadcasts, follows
 from sizesolver.rules.norms import per_sample
 from sizesolver.rules.operands import require_count, require_filled, require_groups, require_rank
-
-
-def require_vectors(dims: Sequence[Dim], axis: int, *parameters: Value) -> None:
-    """Require each parameter that is given to hold one number for each position of `axis`."""
-    for parameter in parameters:
-        if parameter is not None and (own := dims_of(parameter)) != (dims[axis],):
-            require_rank(own, 1, 1)
-            require_count(dims, axis, own[0], "features" if axis < 0 else "channels")
 
 
 @translates("BatchNormalization")
@@ -38,12 +30,7 @@ def batch_norm(node: Node, input: Value, *parameters: Value) -> Value:
         raise NoRule("it has an old or a rare form")
     require_vectors(dims, 1, *parameters)
     output = call(torch.batch_norm, input, *parameters, is_training)
-    return (output, *(_statistic(input, dims[1:2]) for _ in node.outputs[1:]))
-
-
-@kernel(growth=Growth.NEVER)
-def _statistic(input: Tensor, dims: Sequence[Dim]) -> Tensor:
-    return new_tensor(dims, input.dtype)
+    return (output, *(opaque(input, dims=dims[1:2]) for _ in node.outputs[1:]))
 
 
 @kernel(growth=Growth.NEVER)
@@ -53,8 +40,9 @@ def _per_sample(input: Tensor, *parameters: Tensor) -> Tensor:
 
 @translates("InstanceNormalization")
 def instance_norm(node: Node, input: Value, *parameters: Value) -> Value:
-    require_rank(dims_of(input), 3)
-    require_vectors(dims_of(input), 1, *parameters)
+    require_rank(dims := dims_of(input), 3)
+    require_vectors(dims, 1, *parameters)
+    require_filled(dims, 2, unless=is_empty(dims[:2]))  # or onnxruntime ends the process
     return _per_sample(input, *parameters)
 
 
@@ -73,26 +61,76 @@ def group_norm(node: Node, input: Value, *parameters: Value) -> Value:
 @kernel(role=Role.FEATURES, growth=Growth.NEVER)
 def layer_normed(input: Tensor, *parameters: Tensor | None, first: int = -1) -> Tensor:
     """Over the axes from `first` on. The parameters broadcast."""
-    dims, given = shape(input), [each for each in parameters if each is not None]
+    dims, present = shape(input), given(*parameters)
     require_rank(dims, 1)
     first = axis_index(first, len(dims))
-    for own in map(shape, given):
+    for own in map(shape, present):
         if len(own) == 1 and isinstance(own[0], int) and own[0] > 1:
             require_count(dims, -1, own[0], "features")
         else:
             require_stretches(own, dims)
     require_filled(dims, first)
-    result = broadcasts(new_tensor(dims, input.dtype), *given)
+    result = broadcasts(new_tensor(dims, input.dtype), *present)
     return follows(result, input, dict.fromkeys(range(first, len(dims)), BLEND))
 
 
 @translates("LayerNormalization", "RMSNormalization", "SimplifiedLayerNormalization")
 def layer_norm(node: Node, input: Value, *parameters: Value) -> Value:
     output = layer_normed(input, *parameters, first=node.get("axis", -1))
-    if len(node.outputs) == 1:
-        return output
-    axes = range(len(dims_of(input)))[node.get("axis", -1) :]
-    return output, *[pointwise(call(torch.mean, input, list(axes), True))] * 2
+    return output, *_statistics(node, input, node.get("axis", -1))
+
+
+def _statistics(node: Node, input: Value, first: int) -> list[Value]:
+    """The mean and the inverse deviation, if they are asked for."""
+    if not any(node.outputs[1:3]):
+        return [None, None]
+    axes = range(len(dims_of(input)))[first:]
+    return [pointwise(call(torch.mean, input, list(axes), True))] * 2
+
+
+@translates(
+    "com.microsoft.SkipLayerNormalization", "com.microsoft.SkipSimplifiedLayerNormalization"
+)
+def skip_layer_norm(node: Node, input: Value, skip: Value, *parameters: Value) -> Value:
+    """The batch of the skip connection is not compared: its samples are taken in turn."""
+    dims, skipped = dims_of(input), dims_of(skip)
+    require_rank(dims, 2, 3)
+    require_rank(skipped, 2, len(dims))
+    require_same(dims[-2:], skipped[-2:], "the input and the skip connection")
+    require_vectors(dims, -1, *parameters)
+    if skipped[:-2] in (dims[:-2], (), (1,)):
+        total = pointwise(input, skip)
+    else:
+        require_filled(skipped, 0, unless=is_empty(dims))
+        total = in_place(input, skip)
+    return layer_normed(total, *parameters), *_statistics(node, total, -1), total
+
+
+@kernel()
+def _unmasked(mask: Tensor) -> Tensor:
+    """How many tokens each sequence has."""
+    batch, tokens = shape(mask)
+    return new_tensor((batch,), torch.int64, None, Span(0, tokens, attained=False))
+
+
+@translates("com.microsoft.EmbedLayerNormalization", "com.microsoft.QEmbedLayerNormalization")
+def embed_layer_norm(node: Node, tokens: Value, segments: Value, *others: Value) -> Value:
+    """Sums the embeddings of words, positions and segments."""
+    *tables, scale, shift, mask, positions = (*others, None, None)[:7]
+    dims = dims_of(tokens)
+    require_rank(dims, 2, 2)
+    for alike in given(segments, mask):
+        require_same(dims, dims_of(alike), "the tokens, their segments and their mask")
+    if positions is None or "QEmbed" in node.op:  # which has a scale in that place
+        positions = call(torch.arange, dims[1])
+    else:
+        require_same(dims_of(positions)[1:], dims[1:], "the tokens and their positions")
+    indices = tokens, call(Tensor.expand, positions, dims), segments
+    pairs = zip(indices, tables, strict=True)
+    rows = [call(F.embedding, index, table) for index, table in pairs if index is not None]
+    total = pointwise(*rows, dtype=torch.float32)
+    require_vectors(dims_of(total), -1, scale, shift)
+    return layer_normed(total, scale, shift), _unmasked(tokens if mask is None else mask), total
 
 
 @translates("MeanVarianceNormalization")

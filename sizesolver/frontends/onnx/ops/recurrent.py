@@ -6,12 +6,12 @@ from torch import Tensor
 
 from sizesolver.algebra.expr import Dim
 from sizesolver.frontends.loading.onnx.graph import Node
+from sizesolver.frontends.onnx.ops.operands import given, require_between
 from sizesolver.frontends.onnx.registry import translates
 from sizesolver.frontends.onnx.values import Value, dims_of, kernel
 from sizesolver.ir.context import NoRule, require
 from sizesolver.ir.ops import Growth, Role
 from sizesolver.ir.tensor import new_tensor, shape
-from sizesolver.rules import spans
 from sizesolver.rules.api import require_same
 from sizesolver.rules.links import MIX, follows
 from sizesolver.rules.operands import require_features, require_rank
@@ -29,10 +29,9 @@ def _recurrent(
     steps, batch, _ = shape(input)
     if lengths is not None:
         require_same(shape(lengths), (batch,), "the lengths and the batch")
-        reason = "a sequence of length {} needs more steps: it must be under {}"
-        spans.require_in_range(lengths, steps + 1, wraps=False, axis=0, reason=reason)
-    for given in states:
-        require_same(shape(given), state, "the given and the expected state")
+        require_between(lengths, 0, steps, "a length")
+    for each in states:
+        require_same(shape(each), state, "the given and the expected state")
     output = new_tensor((steps, *state), input.dtype)
     follows(output, input, {2: MIX}, to=(0, 2, 3), exact=False)
     return output, new_tensor(state, input.dtype), new_tensor(state, input.dtype)
@@ -48,6 +47,5 @@ def recurrent(node: Node, input: Value, weight: Value, hidden: Value, *others: V
     for axis in _FILLED[node.op]:
         require(dims[axis] >= 1, "needs a size of at least 1, got {}", dims[axis], axis=axis)
     lengths = others[1] if len(others) > 1 else None
-    states = [state for state in others[2:4] if state is not None]
     state = (weights[0], dims[1], node.get("hidden_size"))
-    return _recurrent(input, weight, lengths, *states, state=state)
+    return _recurrent(input, weight, lengths, *given(*others[2:4]), state=state)

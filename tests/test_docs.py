@@ -8,7 +8,7 @@ import re
 import shlex
 import textwrap
 from collections import defaultdict
-from contextlib import chdir
+from contextlib import chdir, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -23,16 +23,28 @@ ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^```(console|python|pycon)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 EXAMPLES = [
-    pytest.param(*block.groups(), id=f"{page.stem}-{index}")
+    pytest.param(page, *block.groups(), id=f"{page.stem}-{index}")
     for page in PAGES
     for index, block in enumerate(BLOCK.finditer(page.read_text(encoding="utf-8")))
 ]
 
 
-def session(text):
+@contextmanager
+def folder_of(page):
+    """A new one, with the files that the page's blocks headed `# Save` write."""
+    blocks = BLOCK.findall(page.read_text(encoding="utf-8"))
+    with TemporaryDirectory() as folder, chdir(folder):
+        for script in (text for _, text in blocks if text.startswith("# Save")):
+            if "import onnx" in script:
+                pytest.importorskip("onnxruntime")
+            exec(script, {})
+        yield
+
+
+def session(page, text):
     """A console block with its outputs made afresh. `$ cat FILE` writes the file that it shows."""
     made, runner = "", CliRunner()
-    with TemporaryDirectory() as folder, chdir(folder):
+    with folder_of(page):
         for command, shown in re.findall(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", text, re.MULTILINE):
             program, *arguments = shlex.split(command)
             if program == "cat":
@@ -44,15 +56,17 @@ def session(text):
     return made
 
 
-@pytest.mark.parametrize(("kind", "text"), EXAMPLES)
-def test_example(kind, text):
+@pytest.mark.parametrize(("page", "kind", "text"), EXAMPLES)
+def test_example(page, kind, text):
     if kind == "console":
-        assert session(text) == text
-    elif kind == "python":
-        exec(text, {})
-    else:
-        example = doctest.DocTestParser().get_doctest(text, {}, "example", None, 0)
-        assert doctest.DocTestRunner(optionflags=doctest.ELLIPSIS).run(example).failed == 0
+        assert session(page, text) == text
+        return
+    with folder_of(page):
+        if kind == "python":
+            exec(text, {})
+        else:
+            example = doctest.DocTestParser().get_doctest(text, {}, "example", None, 0)
+            assert doctest.DocTestRunner(optionflags=doctest.ELLIPSIS).run(example).failed == 0
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
@@ -87,7 +101,9 @@ if __name__ == "__main__":
     ops.write_text(start + marker + "\n".join(lists) + "\n")
     for page in PAGES:
         fresh = BLOCK.sub(
-            lambda b: f"```console\n{session(b[2])}```" if b[1] == "console" else b[0],
+            lambda b, page=page: (
+                f"```console\n{session(page, b[2])}```" if b[1] == "console" else b[0]
+            ),
             page.read_text(),
         )
         page.write_text(fresh)

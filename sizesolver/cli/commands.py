@@ -41,13 +41,14 @@ _lossless = _flag("--lossless", help="No border row or column is dropped before 
 )
 @click.version_option(package_name="sizesolver")
 def main() -> None:
-    """Exactly which input sizes a PyTorch model accepts.
+    """Exactly which input sizes a PyTorch or ONNX model accepts.
 
     \b
     Examples:
       sizesolver solve lenet --flatten 576
       sizesolver solve torchvision.models:alexnet
       sizesolver solve net.py:Net -i 1,3,H,W --where "H <= 512"
+      sizesolver check model.onnx -i 1,3,100,100
       sizesolver run train.py --size 64
 
     Exit status: 0 yes, 1 no, 2 bad usage or input, 3 could not decide, 130 interrupted.
@@ -80,7 +81,7 @@ def solve(model: str, shapes: tuple[Any, ...], **options: Any) -> tuple[Any, ...
     """Which input sizes does MODEL accept?
 
     MODEL is a built-in example (lenet, unet, ...), net.py, net.py:Net(depth=4),
-    torchvision.models:resnet50, or layers such as "Conv2d(1,6,3), MaxPool2d(2)".
+    torchvision.models:resnet50, model.onnx, or layers such as "Conv2d(1,6,3), MaxPool2d(2)".
 
     \b
     Examples:

@@ -69,7 +69,11 @@ def model_command(answer: Callable[..., tuple[Any, ...]]) -> Command:
         try:
             with _working():
                 kwargs = dict(parse_assignment(text, shapes) for text in assignments)
-                result, status, *afterwards = answer(shapes=parse_call(shapes, kwargs), **options)
+                if shapes:
+                    options["shapes"] = parse_call(shapes, kwargs)
+                else:  # a file may give them
+                    options |= {"shapes": (), "kwargs": kwargs}
+                result, status, *afterwards = answer(**options)
                 shown = result.to_dict() if as_json else result._report()
             printed = True
             if as_json:

@@ -15,7 +15,7 @@ from sizesolver.commands.solve.plots.figures import picture_path
 @click.option("--size", metavar="N", help="The largest tile: 512, or per axis as in 64x256x256.")
 @click.option("--memory", metavar="BYTES", help="The peak that one tile may reach, such as 2GB.")
 @repeated_option("--where", metavar="EXPR", help='A condition on the padded size: "H % 32 == 0".')
-@click.option("--verify/--no-verify", default=True, help="Compare with torch on a small input.")
+@click.option("--verify/--no-verify", default=True, help="Compare with the whole on a small input.")
 @click.option("--plot", metavar="FILE", help="Also draw the tiles, into a .png, .svg or .pdf file.")
 @budget_options
 def tile(model: str, shapes: tuple[Any, ...], plot: str | None, **options: Any) -> tuple[Any, ...]:

@@ -16,6 +16,10 @@ def cost_of(subject: Subject, point: Sequence[int] = (), optimizer: str | None =
 
     Raises UndecidedError, with the reason, where no figure can be had.
     """
+    if subject.is_onnx:
+        from sizesolver.frontends.onnx.metering import metered_file  # it needs the onnx package
+
+        return metered_file(subject, point)
     return metered(subject, point, _states_of(optimizer))
 
 

@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 from sizesolver.budget import Budget
-from sizesolver.engine.frontend import run_model, tracer_for
+from sizesolver.engine.frontend import prepare_runs, run_model, tracer_for
 from sizesolver.engine.question import Question
 from sizesolver.engine.selection import Selection
 from sizesolver.engine.size_by_size import ByRunning, ByTracing, runs_as_trace
@@ -110,7 +110,8 @@ class Engine:
                 "write one, as in 1,3,H,W, or use check for a single size"
             )
         for where in question.where:
-            where.check(self.names, self.subject.module_paths if where.axes else ())
+            noun = "node or module" if self.subject.is_onnx else "module"
+            where.check(self.names, self.subject.module_paths if where.axes else (), noun)
         tracer = self._tracer(question)
         found = self._prove(tracer, question, verify, 3 * self.budget.seconds)
         if isinstance(found, Decision):
@@ -129,6 +130,7 @@ class Engine:
             return found
         if question.needs_steps:
             raise UndecidedError(f"lossless needs a trace, and there is none: {found.words}")
+        prepare_runs(self.subject)
         return surveyed(ByRunning(self.subject, question.watched), found.words)
 
     def decide_from(

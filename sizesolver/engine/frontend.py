@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from sizesolver.frontends.loading.onnx.model import OnnxModel
-from sizesolver.frontends.onnx.real_run import run_file
+from sizesolver.frontends.onnx.real_run import run_file, session_for
 from sizesolver.frontends.python import real_run
 from sizesolver.frontends.python.subject import Subject
 from sizesolver.frontends.python.tracer import Tracer
@@ -16,6 +16,12 @@ def tracer_for(subject: Subject, **options: Any) -> Tracer:
 
         return GraphTracer(subject, **options)
     return Tracer(subject, **options)
+
+
+def prepare_runs(subject: Subject) -> None:
+    """Do what only the first run would, so that it does not pass for the pace of all."""
+    if isinstance(subject.model, OnnxModel):
+        session_for(subject.model.file, subject)
 
 
 def run_model(

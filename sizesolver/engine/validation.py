@@ -11,7 +11,7 @@ from typing import Any
 from sizesolver.algebra.evaluate import evaluate
 from sizesolver.algebra.expr import is_arbitrary
 from sizesolver.engine.edges import awkward_members, edges, far_member, members_and_neighbours
-from sizesolver.engine.frontend import run_model
+from sizesolver.engine.frontend import prepare_runs, run_model
 from sizesolver.engine.progress import with_progress
 from sizesolver.engine.selection import Selection
 from sizesolver.errors import InputError, UndecidedError
@@ -100,10 +100,11 @@ class Validator:
         if not owed:
             points.update(self._telling_points(selection))
         ordered = sorted((p for p in points if p in self.trace.domain), key=math.prod)
+        prepare_runs(self.subject)
         deadline = time.monotonic() + self.budget.seconds
         aim = time.monotonic() + share * self.budget.seconds
         pace, last_cost = 0.0, 1
-        for point in with_progress(ordered, "running torch"):
+        for point in with_progress(ordered, f"running {self.subject.judge}"):
             start, cost = time.monotonic(), max(sum(_elements(self.trace, point)), 10**6)
             affordable = start + pace * max(cost / last_cost, 1) < aim
             run = self.run(point, deadline) if affordable else None
@@ -156,18 +157,19 @@ class Validator:
         return far_member(region, batch_name(self.subject.specs))
 
     def _compare(self, point: Point, run: RealRun) -> None:
+        judge = self.subject.judge
         outputs = [
             _at(self.trace, point, o.shapes) for o in self.trace.outputs if point in o.region
         ]
         if run.error is not None and outputs:
             cause = str(run.error).partition("\n")[0]
-            raise _disagreement(point, f"torch raises at {run.site}: {cause}")
+            raise _disagreement(point, f"{judge} raises at {run.site}: {cause}")
         if run.error is None and not outputs:
             if all(cut.certain for cut in self.trace.cuts if point in cut.lost):
-                raise _disagreement(point, "torch runs")
+                raise _disagreement(point, f"{judge} runs")
             return
         if outputs and not _among(run.outputs, outputs) and not self.trace.stand_in:
-            raise _disagreement(point, f"torch returns {run.outputs}, not {outputs[0]}")
+            raise _disagreement(point, f"{judge} returns {run.outputs}, not {outputs[0]}")
         for module, shapes in run.results.items():
             calls = [r for r in self.trace.results if r.module == module and point in r.region]
             if calls and not _among(shapes, [_at(self.trace, point, c.shapes) for c in calls]):

@@ -20,7 +20,11 @@ from sizesolver.limits import MAX_EXPONENT, MAX_INTEGER, MAX_NESTING, MAX_WHERE_
 from sizesolver.spelling import did_you_mean, quoted
 
 _PATH = r"\w+(?:\.\w+|\[\d+\])*?"
-_SHAPE = re.compile(rf"({_PATH})\.(?:shape\s*\[\s*(-?\d+)\s*\]|size\s*\(\s*(-?\d+)\s*\))")
+_QUOTED = r"'[^']+'|\"[^\"]+\""
+# The name of an ONNX node may start with a slash, where that cannot be a division.
+_SLASHED = r"(?:^|(?<=[<>=(,+*%-])|(?<=[<>=(,+*%-] )|(?<=and |not )|(?<=\bor ))/[\w./]+?"
+_NAME = f"{_QUOTED}|{_SLASHED}|{_PATH}"
+_SHAPE = re.compile(rf"({_NAME})\.(?:shape\s*\[\s*(-?\d+)\s*\]|size\s*\(\s*(-?\d+)\s*\))")
 _DOTTED = re.compile(rf"\b{_PATH}\.[^\W\d]\w*(?![\w.(\[])")  # Python cannot parse features.0.stride
 _COMMENT_OR_CONTINUATION = re.compile(r"#[^\r\n]*|\\(?=[\r\n])")
 _SPELLINGS = {"≤": "<=", "≥": ">=", "≠": "!=", "×": "*", "−": "-", "&&": " and ", "||": " or "}  # noqa: RUF001
@@ -94,7 +98,8 @@ class Where:
         return _Reading(self, name, {f"__axis{i}": axis(a) for i, a in enumerate(self.axes)})
 
     def _placeholder(self, match: re.Match[str]) -> str:
-        path = re.sub(r"\[(\d+)\]", r".\1", match[1])
+        is_quoted = match[1][0] in "'\""
+        path = match[1][1:-1] if is_quoted else re.sub(r"\[(\d+)\]", r".\1", match[1])
         output = re.fullmatch(r"output(?:\.(\d+))?", path)
         module, tensor = ("", int(output[1] or 0)) if output else (path, 0)
         self.axes.append(AxisOf(module, tensor, int(match[2] or match[3])))
@@ -108,13 +113,13 @@ class Where:
     def error(self, cause: str) -> InputError:
         return InputError(f"bad condition {quoted(self.text)}: {cause}")
 
-    def check(self, names: Collection[str], modules: Collection[str]) -> None:
+    def check(self, names: Collection[str], modules: Collection[str], noun: str = "module") -> None:
         """Raise InputError if it mentions a name or a module that does not exist."""
         for name in sorted(self.names - set(names)):
             raise self.error(f"{name} is not one of {', '.join(names)}{did_you_mean(name, names)}")
         for module in (axis.module for axis in self.axes if axis.module):
             if module not in modules:
-                raise self.error(f"the model has no module {module}{did_you_mean(module, modules)}")
+                raise self.error(f"the model has no {noun} {module}{did_you_mean(module, modules)}")
 
     def axis_in(self, axis: AxisOf, shapes: list[tuple[Dim, ...]]) -> Dim:
         """The size that `axis` means, given the shapes that its module returned."""

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import groupby
 from typing import Any, NamedTuple
 
 from sizesolver.algebra.evaluate import evaluate
@@ -101,6 +102,7 @@ class InputSpec:
     place: Place = field(default=(), compare=False)  # its position or keyword, then within that
     parameter: str = field(default="", compare=False, repr=False)  # `forward`'s name, for reports
     assumed: bool = field(default=False, compare=False, repr=False)  # its value is our guess
+    declared: bool = field(default=False, compare=False, repr=False)  # a file gives its dtype
     data: Any = field(default=None, compare=False, repr=False)  # the tensor that was given
     arguments: Arguments | None = field(default=None, compare=False, repr=False)  # of its call
 
@@ -181,7 +183,19 @@ class InputSpec:
         # Without brackets, the lone name in `x:half` would read as a dtype.
         if not axes or (name and axes.isidentifier()):
             axes = f"({axes})"
-        return ":".join(part for part in (name, axes, self.dtype) if part)
+        return ":".join(part for part in (name, axes, not self.declared and self.dtype) if part)
+
+
+def inputs_text(specs: Iterable[InputSpec]) -> str:
+    """A file's inputs that have one shape, such as token ids and their mask, share it."""
+    texts = []
+    for dims, group in groupby(specs, lambda spec: spec.declared and spec.dims):
+        if len(alike := list(group)) > 1 and dims:
+            others = [spec.keyword or spec.parameter for spec in alike[:-1]]
+            texts.append(", ".join([*others, str(alike[-1])]))
+        else:
+            texts += map(str, alike)
+    return " and ".join(texts)
 
 
 def _expression(dim: int | str) -> Dim:

@@ -145,8 +145,8 @@ def spelt_call(specs: Sequence[InputSpec]) -> tuple[list[Any], dict[str, Any]]:
 
     def spelt(spec: InputSpec) -> Any:
         if spec.is_number:
-            return Unknown(str(spec.dims[0]))
-        bare = replace(spec, keyword=None, parameter="", place=())
+            return size if isinstance(size := spec.dims[0], int) else Unknown(str(size))
+        bare = replace(spec, keyword=None, parameter="", place=(), declared=False)
         return str(bare) if spec.data is None else spec.data
 
     arguments = arguments_of(specs)

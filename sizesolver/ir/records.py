@@ -50,6 +50,12 @@ class Site(NamedTuple):
             self.source or (f"node {self.node}" if self.node not in ("", self.module) else "")
         )
 
+    @property
+    def modules(self) -> list[str]:
+        """The paths of the modules that hold a node, the outermost first."""
+        parts = self.module.split(".") if self.module != self.node else []
+        return [".".join(parts[: depth + 1]) for depth in range(len(parts))]
+
     def __str__(self) -> str:
         details = ", ".join(part for part in (self.op, self.place) if part)
         return f"{self.module} ({details})" if self.module and details else self.module or details
@@ -125,6 +131,8 @@ class Call:
     start: int
     end: int | None = None
     returned: Result | None = None  # None if it raised
+    node: Site | None = None  # where it is that of a node in a graph
+    weights: Mapping[int, int] = field(default_factory=dict)  # then the size of each, by its id
 
 
 @dataclass

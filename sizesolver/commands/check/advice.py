@@ -1,10 +1,10 @@
 """What to do about an input that fails: other inputs, changes to the model, and their order."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from sizesolver.ir.call import InputSpec
+from sizesolver.ir.call import InputSpec, inputs_text
 from sizesolver.report.pieces import Phrase, joined
 
 Action = Literal["resize", "pad", "crop", "pad and crop", "batch", "channels", "order", "rank"]
@@ -47,10 +47,6 @@ class Change:
         return "; ".join([self.text, *self.lines])
 
 
-def shapes_text(inputs: Iterable[InputSpec]) -> str:
-    return " and ".join(map(str, inputs))
-
-
 def help_lines(
     given: Sequence[InputSpec], suggestions: Sequence[Suggestion], changes: Sequence[Change]
 ) -> Iterator[str]:
@@ -67,7 +63,7 @@ def help_lines(
 
 def _suggestion(suggestion: Suggestion, given: Sequence[InputSpec], *, is_first: bool) -> list[str]:
     changed = [new for new, old in zip(suggestion.inputs, given, strict=True) if new != old]
-    text = f"{_VERBS.get(suggestion.action, 'pass')} {shapes_text(changed)}"
+    text = f"{_VERBS.get(suggestion.action, 'pass')} {inputs_text(changed)}"
     code = joined(" and ", [Phrase(line, style="code") for line in suggestion.code])
     lines: list[str] = [Phrase(text, ": ", code) if code else text]
     if suggestion.in_loader and is_first:

@@ -82,7 +82,7 @@ def _survey(attempt: Attempt, seconds: float, directions: tuple[bool, ...]) -> A
                 ran = {each.point for each in tried if each.run}
                 alternatives.found = {point: point in ran for point in points}
                 return alternatives
-            alternatives = Alternatives(call, None, "torch and the trace disagree")
+            alternatives = Alternatives(call, None, f"{call.subject.judge} and the trace disagree")
     for upward in directions:
         found = _Search(attempt, seconds / 2, upward).run()
         if found is not None and found.confirmed().ok:

@@ -35,7 +35,7 @@ class Attempt:
     trace: Trace | None = None
     run: RealRun | None = None
     failure: Failure | None = None
-    obstacle: str = "torch and the trace disagree"  # why there is no trace
+    obstacle: str = "a real run and the trace disagree"  # why there is no trace
 
     @property
     def ok(self) -> bool:
@@ -95,6 +95,8 @@ class Attempt:
                 self.trace, self.failure = None, self._real_spill(run)
             return
         message = abridged(f"{type(run.error).__name__}: {run.error}".removesuffix(": "))
+        if expected and not expected.spilled and not run.sees_inside:
+            return  # it fuses and reorders nodes, so it may well stop at another
         if expected is None or expected.spilled or expected.site.module != run.site.module:
             self.trace, self.failure = None, Failure(run.site, message)
         elif expected.site.op in ("raise", "") or expected.site.op != run.site.op:

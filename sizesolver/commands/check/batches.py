@@ -39,7 +39,8 @@ class LoneSample(NamedTuple):
     @property
     def suggestion(self) -> Suggestion:
         loader = "DataLoader(..., drop_last=True) leaves out a last batch of 1"
-        return Suggestion("batch", self.larger.call.given, (), bool(self.larger.run), loader)
+        call, ran = self.larger.call, bool(self.larger.run)
+        return Suggestion("batch", call.given, (), ran, "" if call.subject.is_onnx else loader)
 
 
 def lone_sample(attempt: Attempt) -> LoneSample | None:

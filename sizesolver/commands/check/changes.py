@@ -12,7 +12,7 @@ from typing import Any
 from torch import nn
 
 from sizesolver.budget import Budget
-from sizesolver.commands.check.advice import Change, shapes_text
+from sizesolver.commands.check.advice import Change
 from sizesolver.commands.check.attempt import Attempt, attempt_at
 from sizesolver.commands.check.batches import lone_sample
 from sizesolver.commands.check.diagnosis import Diagnosis
@@ -32,7 +32,7 @@ from sizesolver.commands.fit.fit import Fit
 from sizesolver.engine.engine import Engine
 from sizesolver.engine.question import Question
 from sizesolver.frontends.python.subject import Subject
-from sizesolver.ir.call import InputSpec
+from sizesolver.ir.call import InputSpec, inputs_text
 from sizesolver.ir.context import Signal
 from sizesolver.ir.ops import Concern
 
@@ -216,7 +216,7 @@ class _Finder:
         remarks = ["all weights still load, but the results change", *solution.notes]
         may_break = suggestions and not leads and not self.has_head
         if may_break and not self._runs(solution.outline, suggestions[0].inputs):
-            remarks.append(f"{shapes_text(suggestions[0].inputs)} then fails")
+            remarks.append(f"{inputs_text(suggestions[0].inputs)} then fails")
         edits = [f"{n} = {value} (was {solution.before[n]})" for n, value in solution.items()]
         purpose = "change how the model pads:" if leads else "for a trained checkpoint, set"
         yield Change("padding", f"{purpose} {', '.join(edits)}", ("; ".join(remarks),), leads)

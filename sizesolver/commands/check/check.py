@@ -1,7 +1,7 @@
 """Does this size work?"""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain
 from typing import Any
@@ -28,11 +28,14 @@ from sizesolver.commands.check.operands import operands_of
 from sizesolver.commands.check.requirements import condition_text, rule_text
 from sizesolver.commands.check.suggestions import corrections, resizings
 from sizesolver.errors import InputError
+from sizesolver.frontends.loading.models import is_onnx
+from sizesolver.frontends.loading.onnx.model import OnnxModel
 from sizesolver.frontends.loading.printouts import confirming_printouts
 from sizesolver.frontends.python.subject import Subject
-from sizesolver.ir.call import size_names
+from sizesolver.ir.call import InputSpec, inputs_text, size_names
 from sizesolver.ir.call_syntax import parse_call
 from sizesolver.solver.size_set import SizeSet
+from sizesolver.spelling import one_line
 
 _NEAR = 2  # a size within this factor is a likelier cause than the order of the axes
 
@@ -59,23 +62,31 @@ def check(
         train: Answer for training or eval mode. By default a module's own, and eval for text.
         budget: Limits on the memory of a real run, and on the search for sizes that work.
     """
-    specs = parse_call(shapes, kwargs)
-    if not specs:
-        raise InputError("check needs the shape of each input, as in -i 1,3,224,224")
-    if names := size_names(specs):
-        raise InputError(
-            f"check needs a number for {', '.join(names)}, as in 1,3,224,224; solve takes names"
-        )
-    subject = Subject(model, specs, train=train, budget=budget)
+    if not is_onnx(model):
+        _need_numbers(parse_call(shapes, kwargs))
+    subject = Subject(model, shapes, kwargs=kwargs, train=train, budget=budget)
+    _need_numbers(subject.specs)
     attempt = first_attempt(NamedCall(subject, subject.specs, verify)).confirmed()
     if attempt.ok:
         return replace(_facts(attempt), notes=tuple(notes_on(attempt)))
     diagnosis = _diagnose(attempt)
-    if repair and diagnosis.kind not in ("order", "rank") and attempt.trace:
+    if repair and not subject.is_onnx and diagnosis.kind not in ("order", "rank") and attempt.trace:
         from sizesolver.commands.check.changes import changes_for  # slow, and often unused
 
         return replace(diagnosis, changes=changes_for(attempt, diagnosis))
     return diagnosis
+
+
+def _need_numbers(specs: Sequence[InputSpec]) -> None:
+    if not specs:
+        raise InputError("check needs the shape of each input, as in -i 1,3,224,224")
+    if names := size_names(specs):
+        example = "as in 1,3,224,224"
+        if specs[0].declared:
+            example = f"given with -i, in {one_line(inputs_text(specs))}"
+        raise InputError(
+            f"check needs a number for {', '.join(names)}, {example}; solve takes names"
+        )
 
 
 def _diagnose(attempt: Attempt) -> Diagnosis:
@@ -125,24 +136,29 @@ def _near_size(attempt: Attempt, mistake: Mistake) -> Diagnosis | None:
     return None
 
 
+def _name_of(model: Any) -> str:
+    if isinstance(model, OnnxModel):
+        return model.file.name
+    return getattr(type(model) if isinstance(model, nn.Module) else model, "__name__", "the model")
+
+
 def _facts(attempt: Attempt) -> Diagnosis:
     """What happened at this size, before any cause is sought."""
     call, failure, run = attempt.call, attempt.failure, attempt.run
-    model = call.subject.model
-    named = type(model) if isinstance(model, nn.Module) else model
     facts = Diagnosis(
         kind="ok",
-        model=getattr(named, "__name__", "the model"),
+        model=_name_of(call.subject.model),
         inputs=call.given,
         mode=call.subject.mode,
         ran=run is not None,
+        judge=call.subject.judge,
         outputs=tuple(attempt.outputs),
     )
     if failure is None:
         return facts
     layer = call.subject.module_at(failure.site.module)
     uncertain = failure.cut and not failure.cut.certain and not (run and run.error)
-    note = Note("uncertain", "torch may run this with some data, draw or backend, but not all")
+    words = f"{facts.judge} may run this with some data, draw or backend, but not all"
     return replace(
         facts,
         kind="spill" if failure.spilled else "size",
@@ -151,7 +167,7 @@ def _facts(attempt: Attempt) -> Diagnosis:
         problem=_spill_words(attempt) if failure.spilled else failure.message,
         torch_error=abridged(str(run.error)) if run and run.error else None,
         operands=operands_of(attempt),
-        notes=(note,) if uncertain else (),
+        notes=(Note("uncertain", words),) if uncertain else (),
     )
 
 

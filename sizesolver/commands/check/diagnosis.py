@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
-from sizesolver.commands.check.advice import Change, Suggestion, help_lines, shapes_text
+from sizesolver.commands.check.advice import Change, Suggestion, help_lines
 from sizesolver.commands.solve.report import site_data
-from sizesolver.ir.call import InputSpec, size_names
+from sizesolver.ir.call import InputSpec, inputs_text, size_names
 from sizesolver.ir.records import Site
 from sizesolver.report.pieces import (
     Excerpt,
@@ -72,7 +72,7 @@ class Diagnosis(Reported):
         sizes: Every valid size, where that is proved; `pattern` shows which axes it names.
         suggestions: The nearest inputs that work.
         changes: Changes to the model that make it take this input, best first.
-        ran: Whether torch ran this input; `torch_error` is what it raised.
+        ran: Whether the `judge`, torch or onnxruntime, ran it; `torch_error` is what that raised.
     """
 
     kind: Kind
@@ -96,6 +96,7 @@ class Diagnosis(Reported):
     suggestions: tuple[Suggestion, ...] = ()
     changes: tuple[Change, ...] = ()
     notes: tuple[Note, ...] = ()
+    judge: str = "torch"
 
     @property
     def ok(self) -> bool:
@@ -116,6 +117,11 @@ class Diagnosis(Reported):
         """The failing torch function, "raise" for the model's own check, "" for other Python."""
         return None if self.site is None else self.site.op
 
+    @property
+    def node(self) -> str | None:
+        """The name of the failing node of an ONNX model."""
+        return (self.site and self.site.node) or None
+
     def to_dict(self) -> dict[str, Any]:
         """What `--json` prints."""
         source = self.site and self.site.source
@@ -127,9 +133,11 @@ class Diagnosis(Reported):
             "outputs": [list(sizes) for sizes in self.outputs],
             "mode": self.mode,
             "ran": self.ran,
+            "judge": self.judge,
             "layer": self.layer,
             "layer_type": self.layer_type,
             "op": self.op,
+            **({"node": self.node} if self.node else {}),
             "source": source and {"file": source.file, "line": source.line, "text": source.text},
             "problem": self.problem or None,
             "torch_error": self.torch_error,
@@ -188,7 +196,7 @@ def site_text(site: Site) -> str:
 
 
 def _claim(diagnosis: Diagnosis) -> str:
-    model, inputs = diagnosis.model, shapes_text(diagnosis.inputs)
+    model, inputs = diagnosis.model, inputs_text(diagnosis.inputs)
     if diagnosis.ok:
         outputs = [_shape(sizes) for sizes in diagnosis.outputs]
         shown = " and ".join(outputs[:3]) + f" and {len(outputs) - 3} more" * (len(outputs) > 3)
@@ -219,17 +227,18 @@ def _at_fault(diagnosis: Diagnosis) -> str:
 
 
 def _standing(diagnosis: Diagnosis) -> str:
-    torch = "this input was traced, not run in torch"
+    judge = diagnosis.judge
+    words = f"this input was traced, not run in {judge}"
     if diagnosis.ran:
-        torch = f"torch {'ran' if diagnosis.torch_error is None else 'rejected'} this input"
-    left = [shapes_text(each.inputs) for each in diagnosis.suggestions if not each.ran]
+        words = f"{judge} {'ran' if diagnosis.torch_error is None else 'rejected'} this input"
+    left = [inputs_text(each.inputs) for each in diagnosis.suggestions if not each.ran]
     left += [f"the new {each.kind}" for each in diagnosis.changes if not each.ran]
     count = len(diagnosis.suggestions) + len(diagnosis.changes)
     if left:
-        torch += f"; {', '.join(left) if len(left) < count else 'what is suggested'} was not run"
+        words += f"; {', '.join(left) if len(left) < count else 'what is suggested'} was not run"
     elif count:
-        torch += f"; {'each' if count > 1 else 'the'} suggestion ran in torch"
-    return f"{diagnosis.mode} mode; {torch}"
+        words += f"; {'each' if count > 1 else 'the'} suggestion ran in {judge}"
+    return f"{diagnosis.mode} mode; {words}" if judge == "torch" else words
 
 
 def _shape(sizes: Sequence[int]) -> str:
@@ -241,6 +250,8 @@ def _place(diagnosis: Diagnosis) -> Iterator[str]:
         return
     module = f"layer {site.module} ({diagnosis.layer_type})" if site.module else diagnosis.model
     place = f"{site.source}, in {module}" if site.source else f"in {module}"
+    if site.node:
+        place = f"node {site.node} ({site.op})" + f", in layer {site.module}" * bool(site.place)
     yield Phrase(Phrase("  --> ", style="margin"), place)
     text = site.source.text if site.source else ""
     number = str(site.source.line) if site.source and text else ""
@@ -293,7 +304,7 @@ def _rows(chain: Sequence[SizeChange], shown: set[int]) -> list[tuple[str, str, 
         else:
             site = link.site
             name = site.module or str(site.source or "")
-            line = f" ({site.source})" if link.cause and site.module and site.source else ""
+            line = f" ({site.place})" if link.cause and site.module and site.place else ""
             remark = Phrase(link.remark, line, style="strong" if link.cause else "plain")
             rows.append((name, site.op.strip("_"), before, after, remark))
         start = index + 1
@@ -301,7 +312,7 @@ def _rows(chain: Sequence[SizeChange], shown: set[int]) -> list[tuple[str, str, 
 
 
 def _rules(diagnosis: Diagnosis) -> Iterator[str]:
-    pattern = shapes_text(spec for spec in diagnosis.pattern if size_names([spec]))
+    pattern = inputs_text(spec for spec in diagnosis.pattern if size_names([spec]))
     if diagnosis.condition:
         yield Phrase(f"this {'op' if _op(diagnosis) else 'check'} needs ", diagnosis.condition)
     if diagnosis.rule:

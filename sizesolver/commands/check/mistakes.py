@@ -38,6 +38,15 @@ class Edit(NamedTuple):
     words: str
     order: tuple[int, ...] = ()  # of the axes, if it changes
 
+    def in_numpy(self, spec: InputSpec) -> "Edit":
+        """With `code` for an array."""
+        code = f"{{}}.transpose{self.order}" if self.order else "{}"
+        if math.prod(spec.at({})) != math.prod(map(int, self.dims)):
+            code = f"np.broadcast_to({code}, {self.dims})"
+        elif len(spec.dims) != len(self.dims):
+            code += f".reshape{self.dims}"
+        return self._replace(code=self.code and code)
+
     def applied(self, spec: InputSpec) -> InputSpec:
         """The user's own data goes along: it may be what fails."""
         data, dims = spec.data, tuple(map(int, self.dims))
@@ -117,7 +126,8 @@ def unbatched_step(attempt: Attempt) -> Step | None:
 def find_mistake(attempt: Attempt) -> Mistake | None:
     """The first edit that works; failing that, the first that leaves only a wrong size."""
     call, promising = attempt.call, []
-    for edit in _edits(attempt):
+    for found in _edits(attempt):
+        edit = found.in_numpy(call.given[found.input]) if call.subject.is_onnx else found
         given = list(call.given)
         given[edit.input] = edit.applied(given[edit.input])
         order = call.order if edit.kind == "channels" else Order.CHANNELS_FIRST
@@ -146,11 +156,12 @@ def _edits(attempt: Attempt) -> Iterator[Edit]:
     # An extra axis makes much else run by broadcasting, so something has to point at the rank.
     concerns = Concern.RANK, Concern.FEATURES
     rank_in_doubt = unbatched_step(attempt) or any(_is_about(each, attempt) for each in concerns)
-    for index, spec in enumerate(attempt.call.given):
+    tensors = {index: spec for index, spec in enumerate(attempt.call.given) if not spec.is_number}
+    for index, spec in tensors.items():
         yield from _reorderings(index, spec)
         if rank_in_doubt:
             yield from _new_ranks(index, spec, attempt)
-    for index in range(len(attempt.call.given)):
+    for index in tensors:
         yield from _new_channels(index, attempt)
 
 

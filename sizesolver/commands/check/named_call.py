@@ -8,6 +8,7 @@ from enum import Enum
 import torch
 
 from sizesolver.engine.engine import Engine
+from sizesolver.frontends.loading.onnx.model import OnnxModel
 from sizesolver.frontends.python.subject import Subject
 from sizesolver.ir.call import InputSpec, size_names
 from sizesolver.sets.region import Point
@@ -73,7 +74,7 @@ class NamedCall:
         )
 
     def _named(self, index: int, spec: InputSpec) -> InputSpec:
-        axes = self._axes(index, spec)
+        axes = self._open_axes(index, spec)
         sizes = tuple(int(spec.dims[axis]) for axis in axes)
         usual = "N" if self.order is Order.LEADING else _USUAL_NAMES.get(len(axes), "S" * len(axes))
         shared = self._shared.get(sizes)
@@ -90,6 +91,19 @@ class NamedCall:
             names.append(name)
         self._shared.setdefault(sizes, names)
         return replace(spec, dims=tuple(dims), labels=())
+
+    def _open_axes(self, index: int, spec: InputSpec) -> tuple[int, ...]:
+        """A file tells where its channels are, and which sizes are right as they are."""
+        axes, model = self._axes(index, spec), self.model.model
+        declared = model.declared_dims(spec) if isinstance(model, OnnxModel) else ()
+        if len(declared) != len(spec.dims):
+            return axes
+        kinds = [type(dim) for dim in declared[1:]]
+        is_channels_last = kinds[:1] + kinds[-1:] == [str, int] and (not index or len(kinds) > 2)
+        if is_channels_last and self.order is Order.CHANNELS_FIRST and not any(spec.labels):
+            axes = tuple(range(1, len(declared) - 1))
+        open_axes = tuple(axis for axis in axes if declared[axis] != spec.dims[axis])
+        return open_axes if index else open_axes or axes
 
     def _axes(self, index: int, spec: InputSpec) -> tuple[int, ...]:
         rank = len(spec.dims)

@@ -10,7 +10,6 @@ from dataclasses import replace
 import torch
 
 from sizesolver.algebra.expr import Expr
-from sizesolver.commands.check.advice import shapes_text
 from sizesolver.commands.check.alternatives import Alternatives, nearest, prove, survey
 from sizesolver.commands.check.attempt import Attempt, attempt_at
 from sizesolver.commands.check.batches import vanishing_batch
@@ -22,6 +21,7 @@ from sizesolver.commands.check.suggestions import interpolations, roundest
 from sizesolver.engine.question import Question
 from sizesolver.engine.where import parse_where
 from sizesolver.errors import SizeSolverError
+from sizesolver.ir.call import inputs_text
 from sizesolver.ir.ops import Role
 from sizesolver.rules.broadcasting import with_rank
 from sizesolver.sets.line import Line
@@ -40,7 +40,7 @@ def notes_on(attempt: Attempt) -> Iterator[Note]:
     yield from _broadcast_loss(attempt)
     yield from vanishing_batch(attempt)
     yield from _output(attempt)
-    if attempt.trace and attempt.call.subject.mode == "eval":
+    if attempt.trace and attempt.call.subject.mode == "eval" and not attempt.call.subject.is_onnx:
         with suppress(SizeSolverError):
             yield from _training(attempt)
 
@@ -126,9 +126,10 @@ def _sizes_for(call: NamedCall, question: Question) -> str | None:
             point = roundest(proof.sizes, found, call.point)
             if attempt_at(call, point).confirmed().ok:
                 rule = rule_text(proof.sizes, point)
-                code = () if question.same_size else interpolations(call, point)
+                has_code = not (question.same_size or call.subject.is_onnx)
+                code = interpolations(call, point) if has_code else ()
                 how = f": {' and '.join(code)}" if code else ""
-                return f"{rule} (proved), as in {shapes_text(call.specs_at(point))}{how}"
+                return f"{rule} (proved), as in {inputs_text(call.specs_at(point))}{how}"
     return None
 
 
@@ -186,5 +187,5 @@ def _training(attempt: Attempt) -> Iterator[Note]:
     if others.found or failure.site.op not in ("raise", ""):  # else it wants labels, or the like
         text = f"this fails in training mode, at {site_text(failure.site)}: {failure.message}"
         if point := next(iter(others.found), None):
-            text += f"; {shapes_text(others.call.specs_at(point))} would train"
+            text += f"; {inputs_text(others.call.specs_at(point))} would train"
         yield Note("training", text)

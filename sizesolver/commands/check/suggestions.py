@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from sizesolver.commands.check.advice import Suggestion
@@ -80,6 +81,8 @@ def roundest(sizes: Region, nearest: Point, start: Point) -> Point:
 
 def _resizing(call: NamedCall, point: Point, ran: bool) -> Suggestion:
     inputs, code = call.specs_at(point), interpolations(call, point)
+    if call.subject.is_onnx:  # numpy has no such function
+        return Suggestion("resize", inputs, (), ran)
     dims = inputs[0].dims
     is_picture = len(dims) == 4 and dims[1] in _PICTURE_CHANNELS and "permute" not in code[0]
     in_loader = f"transforms.Resize({dims[2:]})" if is_picture and len(code) == 1 else ""
@@ -126,17 +129,19 @@ def corrections(mistake: Mistake) -> Iterator[Suggestion]:
 
 
 def _code(call: NamedCall, starts: list[str], inputs: tuple[InputSpec, ...]) -> tuple[str, ...]:
-    made = map(_resized, starts, call.given, inputs)
+    made = map(partial(_resized, in_numpy=call.subject.is_onnx), starts, call.given, inputs)
     return tuple(code for code, name in zip(made, _variables(call), strict=True) if code != name)
 
 
-def _resized(code: str, old: InputSpec, new: InputSpec) -> str:
+def _resized(code: str, old: InputSpec, new: InputSpec, *, in_numpy: bool) -> str:
     """Only the end of each axis changes, so that coordinates keep their meaning."""
     changes = [int(after) - int(before) for before, after in zip(old.dims, new.dims, strict=True)]
     if cropped := [axis for axis, change in enumerate(changes) if change < 0]:
         slices = [f":{new.dims[a]}" if a in cropped else ":" for a in range(cropped[-1] + 1)]
         code += f"[{', '.join(slices)}]"
     if padded := [axis for axis, change in enumerate(changes) if change > 0]:
+        if in_numpy:
+            return f"np.pad({code}, {[(0, max(change, 0)) for change in changes]})"
         amounts = [n for change in reversed(changes[padded[0] :]) for n in (0, max(change, 0))]
         code = f"F.pad({code}, {tuple(amounts)})"
     return code

@@ -19,6 +19,7 @@ from sizesolver.commands.design.targets import Shapes, Target, is_square, spelt,
 from sizesolver.engine.question import Question
 from sizesolver.engine.where import parse_where
 from sizesolver.errors import InputError, UndecidedError, whole_number
+from sizesolver.frontends.loading.models import is_onnx
 from sizesolver.frontends.loading.printouts import confirming_printouts
 from sizesolver.frontends.python.subject import Subject
 from sizesolver.ir.call import InputSpec, size_names
@@ -76,6 +77,11 @@ def design(
     Raises:
         UndecidedError: If no solution was found, and yet none was proved not to exist.
     """
+    if is_onnx(model):
+        raise InputError(
+            "design changes layers, and those of an ONNX model are fixed; give the PyTorch model, "
+            "or use check to find an input that works"
+        )
     limit, conditions = whole_number("limit", limit), parse_where(where)
     goal = Question(flatten, same_size, lossless, _span(receptive_field), where=conditions)
     specs = parse_call(shapes, kwargs)

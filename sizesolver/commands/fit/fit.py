@@ -22,7 +22,7 @@ from sizesolver.errors import InputError
 from sizesolver.frontends.loading.infer import infer_shape
 from sizesolver.frontends.loading.models import layers_in, resolve
 from sizesolver.frontends.loading.printouts import confirm_printout
-from sizesolver.frontends.loading.signatures import signature_of, suited
+from sizesolver.frontends.loading.signatures import call_of, signature_of
 from sizesolver.ir.call import InputSpec, arguments_of
 from sizesolver.ir.call_syntax import parse_call, spelt_call
 from sizesolver.ir.structures import Place, replaced, value_at
@@ -71,10 +71,11 @@ class Fit(nn.Module):
         if mode not in MODES:
             hint = did_you_mean(str(mode), MODES) or f"; use one of {', '.join(MODES)}"
             raise InputError(f"unknown padding mode {quoted(mode)}{hint}")
-        specs = parse_call(shapes, kwargs)
         model = layers_in(model) or model
         self.model = resolve(model)
-        specs = suited(self.model, specs)
+        specs = call_of(self.model, shapes, kwargs)
+        if any(spec.assumed for spec in specs):  # a call may well give another value
+            specs = call_of(self.model, *spelt_call(specs))
         self.inputs: Specs = specs or parse_call([any_rectangle(infer_shape(self.model))])
         self.padded_names = names_to_pad(self.inputs, pad)
         self.mode, self.crop = mode, crop
@@ -214,7 +215,8 @@ class Fit(nn.Module):
 def require_some_size(answer: Answer, spec: InputSpec) -> None:
     if answer.exact and not answer:
         reasons = "; ".join(f"{r.text}, at {r.site}" for r in answer.reasons)
-        raise InputError(f"no size of {spec} works in {answer.mode} mode: {reasons}")
+        claim = answer.subject.with_mode(f"no size of {spec} works", " in ")
+        raise InputError(f"{claim}: {reasons}")
 
 
 def call_with(model: Any, arguments: dict[Any, Any], places: Sequence[Place], inputs: Any) -> Any:

@@ -105,4 +105,5 @@ class Targets:
         cause = "no valid size is that large"
         if held and answer.sizes.above(point) is not None:
             cause = f"{', '.join(held)} would have to grow, and is not padded"
-        return InputError(f"cannot pad {given}: {cause} (valid in {answer.mode} mode: {valid})")
+        label = answer.subject.with_mode("valid", " in ")
+        return InputError(f"cannot pad {given}: {cause} ({label}: {valid})")

@@ -66,7 +66,7 @@ class Picks(Reported, Sequence[Pick]):
     """
 
     def __init__(self, picks: list[Pick], answer: Verdict, choice: Choice) -> None:
-        self._picks, self._choice = picks, choice
+        self._picks, self._choice, self._context = picks, choice, answer.subject.context
         self.names, self.inputs, self.mode = answer.names, answer.inputs, answer.mode
         self.shape_assumed, self.sizes = answer.shape_assumed, answer.sizes
         self.exact, self.limit, self.obstacle = answer.exact, answer.limit, answer.obstacle
@@ -106,8 +106,7 @@ class Picks(Reported, Sequence[Pick]):
         return Report([*self._listing(), *notes, *self._standing()], tone)
 
     def _listing(self) -> Iterator[Piece]:
-        inputs = " and ".join(map(str, self.inputs)) + ", assumed" * self.shape_assumed
-        context, tried = f"input {inputs}; {self.mode} mode", " tried" * (not self.exact)
+        context, tried = self._context, " tried" * (not self.exact)
         budget = self.memory and bytes_text(self.memory)
         if self:
             yield headline(self._choice.order + f", within {budget}" * bool(budget), context)

@@ -85,7 +85,7 @@ def to_smt2(answer: Verdict) -> str:
     own = [f"  ; {one_line(c.source, 100)}\n  {script.term(c.truth)}" for c in clauses(answer)]
     closed, positive = map(script.term, (condition_of(answer.sizes.region), _positive(answer)))
     lines = [
-        f"; The sizes for {one_line(answer.scope[0], 100)}, in {answer.mode} mode.",
+        f"; The sizes for {answer.subject.with_mode(one_line(answer.scope[0], 100), ', in ')}.",
         "; unsat means that no size tells the model's conditions from the closed form.",
         "(set-logic ALL)",
         *script.lines,

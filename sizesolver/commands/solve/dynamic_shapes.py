@@ -37,6 +37,8 @@ def dynamic_shapes(answer: Verdict) -> Any:
 
     Sizes that shrink an inner axis to 1 are left out, since export does not support them.
     """
+    if answer.subject.is_onnx:
+        raise InputError("dynamic_shapes is for exporting a PyTorch model, not an ONNX model")
     if not answer.exact:
         raise UndecidedError(
             f"torch.export needs sizes that are proved, and these were only checked "

@@ -32,7 +32,7 @@ def predicate(answer: Verdict, name: str = "is_valid_size") -> str:
         for relations, box in answer.sizes.region.boxes()
     ]
     inputs, known = answer.scope
-    comments = [f"For input {inputs} in {answer.mode} mode; {known}."]
+    comments = [f"For input {answer.subject.with_mode(inputs, ' in ')}; {known}."]
     comments += [f"Where {where.text}" for where in answer.question.where]
     body = [f"# {printable(comment)}" for comment in comments]
     body += ["import math", ""] * writer.needs_math

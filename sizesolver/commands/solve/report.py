@@ -46,7 +46,7 @@ def _wrapped(text: str, width: int = _SCREEN) -> list[str]:
 def _sizes(answer: Verdict) -> Iterator[Piece]:
     count = count_of(answer.sizes)
     context = f"{count:,} size{'s' * (count > 1)}; " if count else ""
-    context += f"input {answer.scope[0]}{', assumed' * answer.shape_assumed}; {answer.mode} mode"
+    context += answer.subject.context
     region, tried = answer.sizes.region, answer.runs.tried
     if not region:
         yield from _headline(f"no size{' tried' * (not answer.exact)} works", context, "bad")
@@ -149,32 +149,33 @@ def _standing(answer: Verdict) -> Iterator[str]:
     """How well the answer is known, and what torch ran."""
     names = ", ".join(answer.names)
     if answer.exact:
-        yield Phrase(Phrase("proved for all", style="good"), f" {names}; {_torch(answer)}")
+        yield Phrase(Phrase("proved for all", style="good"), f" {names}; {_validated(answer)}")
     else:
         yield Phrase(Phrase("not proved:", style="unsure"), f" {answer.obstacle}")
         tried, proved = answer.runs.tried, Phrase()
         if unlimited := ", ".join(unlimited_names(tried)):
             proved = Phrase(Phrase("proved for all", style="good"), f" {unlimited}; ")
         checked = Phrase("checked only", style="unsure")
-        yield Phrase(proved, checked, f" {describe_tried(tried, named=True)}; {_torch(answer)}")
+        yield Phrase(proved, checked, f" {describe_tried(tried, named=True)}; {_validated(answer)}")
 
 
-def _torch(answer: Verdict) -> str:
+def _validated(answer: Verdict) -> str:
+    judge = answer.subject.judge
     if (validation := answer.validation) is None:
-        return "not validated in torch"
+        return f"not validated in {judge}"
     if validation.every_size:
-        return "torch was run at each of those sizes"
+        return f"{judge} was run at each of those sizes"
     wanted = answer.question.flatten
     beyond = wanted is not None and any(p not in answer.runs.region for p in validation.ran)
     verb = f"flattened to {wanted} at" if beyond else "ran"
     deeds = (verb, validation.ran), ("rejected", validation.rejected)
     done = [f"{deed} {describe_points(points)}" for deed, points in deeds if points]
-    parts = [f"torch {' and '.join(done)}"] if done else []
+    parts = [f"{judge} {' and '.join(done)}"] if done else []
     if validation.excluded:
-        parts.append(f"outside the answer, torch ran {describe_points(validation.excluded)}")
+        parts.append(f"outside the answer, {judge} ran {describe_points(validation.excluded)}")
     if validation.skipped:
         parts.append(f"not run, as over the budget: {describe_points(validation.skipped)}")
-    return "; ".join(parts) or "torch ran nothing"
+    return "; ".join(parts) or f"{judge} ran nothing"
 
 
 def site_data(site: Site) -> dict[str, Any]:
@@ -190,6 +191,7 @@ def as_data(answer: Verdict) -> dict[str, Any]:
         "inputs": [str(spec) for spec in answer.inputs],
         "shape_assumed": answer.shape_assumed,
         "mode": answer.mode,
+        "judge": answer.subject.judge,
         "exact": answer.exact,
         "checked_up_to": answer.limit,
         "proved_for": unlimited_names(answer.runs.tried),

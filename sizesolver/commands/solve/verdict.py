@@ -6,6 +6,7 @@ from sizesolver.commands.solve.nearest import nearest_for, nearest_values
 from sizesolver.commands.solve.reasons import Reason, reasons_for
 from sizesolver.engine.engine import Decision, Engine
 from sizesolver.engine.question import Question
+from sizesolver.ir.call import inputs_text
 from sizesolver.sets.tried import describe_tried
 from sizesolver.solver.size_set import SizeSet
 
@@ -66,4 +67,4 @@ class Verdict:
         """The inputs, and how well the sizes are known, in words."""
         known = "proved for all sizes" if self.exact else f"not proved, checked {self.checked}"
         known += ", with made-up data" * self.data_assumed
-        return " and ".join(map(str, self.inputs)), known
+        return inputs_text(self.inputs), known

@@ -16,11 +16,13 @@ from sizesolver.commands.summary.rows import Ends, Row
 from sizesolver.engine.engine import Engine, Path
 from sizesolver.engine.layers import Layer, function_layer, layers_of
 from sizesolver.errors import UndecidedError
+from sizesolver.frontends.loading.onnx.model import OnnxModel
 from sizesolver.frontends.python.subject import Subject
 from sizesolver.geometry.borders import Borders
 from sizesolver.geometry.facts import Facts
 from sizesolver.geometry.fields import Field, Fields
 from sizesolver.geometry.graph import Graph, StepAxis
+from sizesolver.ir.call import InputSpec
 from sizesolver.ir.records import Cost, Result, Site, Step, Trace
 from sizesolver.sets.pattern import TooIntricate
 from sizesolver.sets.region import Region
@@ -58,29 +60,35 @@ def measure(subject: Subject, path: Path) -> Measures:
 def _measure(subject: Subject, trace: Trace, geometry: _Geometry) -> Measures:
     parameters = Parameters()
     rows = [
-        Row(step.args[0].keyword or "input", "input", 1, tuple(step.outputs))
+        Row(_input_name(step.args[0]), "input", 1, tuple(step.outputs))
         for step in geometry.graph.inputs
     ]
     layers = list(layers_of(subject, trace))
     cut = None if trace.outputs or not trace.cuts else trace.cuts[-1]
-    if cut and cut.step:
+    if cut and cut.step and not subject.is_onnx:
         raised = [layer for layer in layers if layer.returned is None]
         if not raised or raised[-1].steps or not raised[-1].is_leaf:
             layers.append(function_layer(cut.step, len(raised) + 1))
     for layer in layers:
-        if layer.module is not None:
-            sizes = parameters.of_module(layer.module)
+        if layer.weights is not None:
+            sizes = {key: size for key, size in layer.weights.items() if size}
+            kind = layer.node.op if layer.node else "module"
+        elif layer.module is not None:
+            sizes, kind = parameters.of_module(layer.module), type(layer.module).__name__
         else:
+            kind = "function"
             sizes = sizes_of(layer.steps[0].tensors if layer.steps else ())
             if layer.returned and not sizes and not geometry.graph.edges.keys() & layer.steps:
                 continue  # a constant, such as a mask
-        kind = "function" if layer.module is None else type(layer.module).__name__
         counts = parameters.tally(sizes, is_leaf=layer.is_leaf)
         if layer.returned is None:
             rows.append(Row(layer.path, kind, layer.depth, (), *counts, failed=True))
         else:
             dims, measured = tuple(layer.returned.shapes), geometry.of(layer, layer.returned)
-            rows.append(Row(layer.path, kind, layer.depth, dims, *counts, *measured))
+            node = layer.node.node if layer.node else ""
+            rows.append(Row(layer.path, kind, layer.depth, dims, *counts, *measured, node=node))
+    if cut and (node := cut.site.node):
+        rows.append(Row(node, cut.site.op, 1, (), failed=True, node=node))
     measures = Measures(rows, _total(subject, parameters))
     if cut:
         message = cut.reason.format(*cut.values).replace("'ShapeTensor'", "'Tensor'")
@@ -90,6 +98,10 @@ def _measure(subject: Subject, trace: Trace, geometry: _Geometry) -> Measures:
     elif trace.outputs and trace.outputs[0].steps and geometry.trusted:
         _measure_border(measures, geometry.graph, trace.outputs[0])
     return measures
+
+
+def _input_name(spec: InputSpec) -> str:
+    return spec.keyword or (spec.declared and spec.parameter) or "input"
 
 
 def _measure_border(measures: Measures, graph: Graph, output: Result) -> None:
@@ -134,6 +146,8 @@ class _Geometry:
 
 
 def _total(subject: Subject, parameters: Parameters) -> int:
+    if isinstance(subject.model, OnnxModel):
+        return subject.model.file.parameter_count()
     sizes = dict(parameters.counted)
     for path in subject.module_paths:
         if "." not in path and (module := subject.module_at(path)) is not None:
@@ -149,7 +163,7 @@ def measure_by_running(engine: Engine, obstacle: str) -> Measures:
     run = engine.run((), watch=set(subject.module_paths))
     if run.skipped:
         raise UndecidedError(f"{obstacle}; and a real run {run.skipped}")
-    rows = [Row(spec.keyword or "input", "input", 1, (spec.at({}),)) for spec in subject.specs]
+    rows = [Row(_input_name(spec), "input", 1, (spec.at({}),)) for spec in subject.specs]
     parameters, axes = Parameters(), len(subject.specs[0].spatial)
     unknown = (Field(None),) * axes, (None,) * axes
     for path in subject.module_paths:

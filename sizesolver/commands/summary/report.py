@@ -50,7 +50,7 @@ def _cells(row: Row, total: int) -> tuple[str, ...]:
     drops = [pair and pair[0] + pair[1] for pair in row.ends]
     return (
         "  " * (row.depth - 1) + row.path,
-        "" if row.kind in ("input", "output", "function") else row.kind,
+        "" if row.kind in ("input", "output", "function", "module") else row.kind,
         "fails" if row.failed else output,
         f"{row.params:,}" if row.params else "",
         "shared" if row.shared else _share(row.params, total),

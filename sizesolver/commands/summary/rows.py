@@ -28,6 +28,8 @@ class Row:
         failed: Whether the size fails in this layer, which then has no shape.
         memory: The bytes of the model's peak that are its weights, or tensors that it made.
         flops: Those of this call, and in train mode of its backward pass. Both are None if unknown.
+        node: The name of the node, where the row is one node of an ONNX model. Its `kind` is then
+            the op, and that of a module with several nodes is "module".
     """
 
     path: str
@@ -41,6 +43,7 @@ class Row:
     failed: bool = False
     memory: int | None = None
     flops: int | None = None
+    node: str = ""
 
     @property
     def shapes(self) -> list[tuple[Any, ...]]:
@@ -81,6 +84,7 @@ class Row:
             "failed": self.failed,
             "memory": self.memory,
             "flops": self.flops,
+            **({"node": self.node} if self.node else {}),
         }
 
     def __repr__(self) -> str:

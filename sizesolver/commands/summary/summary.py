@@ -50,7 +50,7 @@ class Summary(Reported):
         self, subject: Subject, measures: Measures, region: Region | None, depth: int | None
     ) -> None:
         self.inputs, self.mode = subject.specs, subject.mode
-        self.shape_assumed = subject.shape_assumed
+        self.shape_assumed, self._context = subject.shape_assumed, subject.context
         self.all_rows, self.params = measures.rows, measures.params
         self.failure, self.ok = measures.failure, measures.failure is None
         self.ends, self.notes = measures.ends, measures.notes
@@ -62,8 +62,9 @@ class Summary(Reported):
         self.lossless = None if measures.lossless is None else SizeSet(measures.lossless)
         self.depth = depth or _usual_depth(self.all_rows)
         self.rows = [row for row in self.all_rows if row.depth <= self.depth or row.failed]
-        self._modules = subject.module_paths
+        self._modules = [] if subject.is_onnx else subject.module_paths
         self._by_path = {row.path.removesuffix("()"): row for row in self.all_rows}
+        self._by_path |= {row.node: row for row in self.all_rows if row.node}
         self._by_path |= {row.path: row for row in self.all_rows}
 
     @property
@@ -116,9 +117,8 @@ class Summary(Reported):
         return Report(pieces, "plain" if self.ok else "bad")
 
     def _footer(self) -> Iterator[Piece]:
-        inputs = " and ".join(map(str, self.inputs)) + ", assumed" * self.shape_assumed
         total = f"{self.params:,} parameter{'s' * (self.params != 1)}"
-        yield headline(total, f"input {inputs}; {self.mode} mode")
+        yield headline(total, self._context)
         if self._cost is not None:
             yield from cost_lines(self._cost, self.mode, self._optimizer)
         if self.sizes is not None and self.ok:

@@ -61,7 +61,7 @@ class TilePlan(PlanFacts, Reported):
 
     def _report(self) -> Report:
         inputs = " and ".join(map(_shape, self.shapes)) + ", assumed" * self.shape_assumed
-        context = f"input {inputs}; {self.answer.mode} mode"
+        context = self.answer.subject.with_mode(f"input {inputs}")
         if self.exact:
             pieces = [headline(self._claim(), context), *self._details(), self._verdict()]
             return Report(pieces, "good")
@@ -125,7 +125,8 @@ class TilePlan(PlanFacts, Reported):
     def _verdict(self) -> str:
         if self.count == 1:
             return "the whole input fits in it"
-        ran = "torch agreed on a small input" if self.validated else "not run in torch"
+        judge = self.answer.subject.judge
+        ran = f"{judge} agreed on a small input" if self.validated else f"not run in {judge}"
         return Phrase(Phrase("proved", style="good"), f" to equal the whole, to rounding; {ran}")
 
 

@@ -51,7 +51,8 @@ def tile(
     """
     limits = Limits.read(size, memory, batch=1)
     subject = Engine.of(model, shapes, kwargs=kwargs, train=train, budget=budget).subject
-    specs = (any_rectangle(subject.specs[0]),) if subject.shape_assumed else subject.specs
+    is_inferred = subject.shape_assumed and not subject.is_onnx
+    specs = (any_rectangle(subject.specs[0]),) if is_inferred else subject.specs
     lengths = _assumed(specs, limits)
     given: Shapes = tuple(spec.at(lengths) for spec in specs)
     named = specs if spatial_names(specs) else _with_names(specs, given)

@@ -52,7 +52,7 @@ def confirmed(
         )
         run = run_model(trial.subject, [sizes[name] for name in trial.names], deadline=deadline)
         if isinstance(run.error, _Seam):
-            raise NoExactTiles("in torch, tiles differ from the whole")
+            raise NoExactTiles(f"in {subject.judge}, tiles differ from the whole")
         if run.skipped or run.error:
             return False
     return True

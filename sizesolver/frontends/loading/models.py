@@ -86,6 +86,13 @@ def resolve(model: object, *, train: bool | None = None, sizes_only: bool = Fals
     return _callable(model, "the model")
 
 
+def is_onnx(model: object) -> bool:
+    """Whether `model` is an ONNX model or the name of one, without opening it."""
+    if isinstance(model, str | os.PathLike):
+        return _is_onnx_file(_unquoted(os.fsdecode(model)))
+    return isinstance(model, OnnxModel) or is_proto(model)
+
+
 def layers_in(model: object) -> LayerSpec | None:
     """The layers, if `model` is layer text or points to some. They can stand for `model`."""
     if isinstance(model, str | os.PathLike):

@@ -1,7 +1,7 @@
 """Whether a call suits the model's signature."""
 
 import inspect
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -35,6 +35,17 @@ def parameter_names(model: Any, specs: Sequence[InputSpec]) -> list[str]:
     names = dict(enumerate(p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD))
     places = [spec.place[0] if spec.place else index for index, spec in enumerate(specs)]
     return [spec.keyword or names.get(place, "") for spec, place in zip(specs, places, strict=True)]
+
+
+def call_of(
+    model: Any, shapes: Sequence[object], kwargs: Mapping[str, object] | None
+) -> tuple[InputSpec, ...]:
+    """The inputs of a call, as `model` takes them. A file gives those that are left out."""
+    if isinstance(model, OnnxModel) and not shapes and isinstance(kwargs, Mapping):
+        first = model.file.inputs[0]
+        if kwargs and not {first.name, first.keyword} & {*kwargs}:
+            shapes = [replace(model.completed(())[0], arguments=None)]
+    return suited(model, parse_call(shapes, kwargs))
 
 
 def suited(model: Any, specs: tuple[InputSpec, ...]) -> tuple[InputSpec, ...]:

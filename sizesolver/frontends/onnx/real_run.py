@@ -6,6 +6,7 @@ import math
 import re
 import time
 from collections.abc import Sequence
+from typing import Any
 
 from sizesolver.frontends.loading.onnx.model import OnnxFile
 from sizesolver.frontends.python.fillings import INDICES_AT_ZERO, made_up_inputs
@@ -18,6 +19,15 @@ _BAD_INDEX = re.compile(r"ind(ex|ices).*(bounds|range)|out of range", re.IGNOREC
 _MOST_BYTES = 2**62
 
 
+def _room(subject: Subject) -> int:
+    return int(min(subject.budget.megabytes * 2**20, _MOST_BYTES))
+
+
+def session_for(file: OnnxFile, subject: Subject) -> Any:
+    """None if the weights alone are over the budget."""
+    return None if file.weight_bytes > _room(subject) else file.session(_room(subject))
+
+
 def run_file(
     file: OnnxFile, subject: Subject, point: Sequence[int], deadline: float | None
 ) -> RealRun:
@@ -26,14 +36,13 @@ def run_file(
     shapes = [spec.at(sizes) for spec in subject.specs]
     if any(size < 1 for shape in shapes for size in shape):
         return RealRun(None, ValueError("an input would be empty"), Site("input", "", None))
-    room = int(min(subject.budget.megabytes * 2**20, _MOST_BYTES))
     taken = sum(
         math.prod(s) * subject.dtype_of(spec).itemsize
         for s, spec in zip(shapes, subject.specs, strict=True)
     )
-    if max(taken, file.weight_bytes) > room:
+    if taken > _room(subject) or (session := session_for(file, subject)) is None:
         return RealRun(OVER_MEMORY)
-    session, arguments = file.session(room), arguments_of(subject.specs)
+    arguments = arguments_of(subject.specs)
     deadline = deadline or time.monotonic() + subject.budget.seconds
 
     def attempt(filling: int) -> RealRun:

@@ -13,11 +13,13 @@ from sizesolver.algebra.logic import eq
 from sizesolver.frontends.loading.onnx.graph import constant_of
 from sizesolver.frontends.loading.onnx.inputs import Declared, as_array
 from sizesolver.frontends.loading.onnx.model import OnnxFile
+from sizesolver.frontends.onnx.recording import RecordingRun
 from sizesolver.frontends.onnx.values import Value, array_of, as_tensor, dims_of
 from sizesolver.frontends.onnx.walking import GraphRun
 from sizesolver.frontends.python import frames
 from sizesolver.frontends.python.numbers import Size
 from sizesolver.frontends.python.run import Run
+from sizesolver.frontends.python.subject import Subject
 from sizesolver.frontends.python.tracer import Tracer, result_of
 from sizesolver.ir import context
 from sizesolver.ir.call import InputSpec
@@ -27,7 +29,9 @@ from sizesolver.rules.api import require_axes, require_channels
 
 
 class GraphTracer(Tracer):
-    run_class = GraphRun
+    def __init__(self, subject: Subject, **options: Any) -> None:
+        super().__init__(subject, **options)
+        self.run_class = RecordingRun if self.record or self.watch else GraphRun
 
     def follow(self, run: Run) -> None:
         assert isinstance(run, GraphRun)

@@ -48,6 +48,9 @@ class GraphRun(Run):
     def _spot(self) -> tuple[Any, ...]:
         return self.site(), id(self.node)
 
+    def need_loops_closed(self) -> None:
+        """No turn of a loop stands for others here."""
+
     def wants_values(self) -> None:
         """Nothing is computed for real here."""
 

@@ -16,14 +16,14 @@ from sizesolver.errors import InputError
 from sizesolver.frontends.loading.infer import infer_shape
 from sizesolver.frontends.loading.models import resolve
 from sizesolver.frontends.loading.onnx.model import OnnxModel
-from sizesolver.frontends.loading.signatures import suited
+from sizesolver.frontends.loading.signatures import call_of
 from sizesolver.frontends.python.draws import Draws
 from sizesolver.frontends.python.guard import Guard
 from sizesolver.frontends.python.sandbox import LARGEST_WEIGHT_BYTES, Interceptor, Sandbox
 from sizesolver.frontends.python.stand_ins import FILTERS
 from sizesolver.frontends.python.swaps import Swaps
 from sizesolver.frontends.python.writes import HeaderGuard, Journal
-from sizesolver.ir.call import InputSpec, arguments_of, size_names
+from sizesolver.ir.call import InputSpec, arguments_of, inputs_text, size_names
 from sizesolver.ir.call_syntax import parse_call
 from sizesolver.ir.records import Source
 from sizesolver.spelling import quoted
@@ -59,9 +59,10 @@ class Subject:
         if not isinstance(budget, Budget | None):
             raise InputError(f"budget is a sizesolver.Budget, not {quoted(budget)}")
         self.budget = budget or Budget()
-        self.specs = parse_call(shapes, kwargs)
+        if shapes:  # a typing slip should not wait for the model
+            shapes, kwargs = parse_call(shapes, kwargs), None
         self.model = resolve(model, train=train, sizes_only=True)
-        self.specs = suited(self.model, self.specs)
+        self.specs = call_of(self.model, shapes, kwargs)
         self.shape_assumed = not self.specs or any(spec.assumed for spec in self.specs)
         self.specs = self.specs or (infer_shape(self.model),)
         self.names = size_names(self.specs)
@@ -99,6 +100,8 @@ class Subject:
 
     @property
     def module_paths(self) -> list[str]:
+        if isinstance(self.model, OnnxModel):
+            return self.model.file.places()
         return list(self._contents.modules)
 
     def module_at(self, path: str) -> nn.Module | None:
@@ -109,6 +112,15 @@ class Subject:
     def mode(self) -> str:
         """ "train" if any part of the model is in training mode, else "eval"."""
         return "train" if any(module.training for module in self._contents.registered) else "eval"
+
+    def with_mode(self, words: str, link: str = "; ") -> str:
+        """`words` and the mode, for a report. A file has no modes."""
+        return words if self.is_onnx else f"{words}{link}{self.mode} mode"
+
+    @property
+    def context(self) -> str:
+        """What a report is about."""
+        return self.with_mode(f"input {inputs_text(self.specs)}{', assumed' * self.shape_assumed}")
 
     @cached_property
     def uses_autograd(self) -> bool:

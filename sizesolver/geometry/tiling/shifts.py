@@ -187,7 +187,8 @@ class _Walk:
             # An op that only moves values takes sizes. One that computes may take an `eps`, too.
             takes_sizes = step.op.copies or step.op.role is Role.RESHAPE
             takes_sizes |= any(isinstance(move, Resize) for move in moves)
-            if Plain.PICK not in moves and Plain.SHUFFLE not in moves:
+            is_grouped = step.op.role is Role.CONVOLUTION  # it shuffles its channels alone
+            if Plain.PICK not in moves and (is_grouped or Plain.SHUFFLE not in moves):
                 places = [place for place in places if len(place) == 2 and not takes_sizes]
         if places:
             raise Unlike(f"computes with a number made from {self.name}")

@@ -263,7 +263,7 @@ def _title_and_legend(figure: Figure, answer: Verdict) -> None:
     width = int(figure.get_figwidth() * 12)
     sizes = f"{len(blocks)} blocks of valid sizes" if blocks[1:] else "".join(blocks)
     inputs, known = answer.scope
-    context = f"input {inputs}; {answer.mode} mode; {known}"
+    context = f"input {answer.subject.with_mode(inputs)}; {known}"
     title = f"{one_line(sizes or 'no size works', width)}\n{one_line(context, width)}"
     figure.suptitle(title, fontsize="medium", parse_math=False)
     entries: dict[str, Any] = {}

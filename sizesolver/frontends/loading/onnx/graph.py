@@ -20,6 +20,7 @@ from torch import nn
 from sizesolver.errors import InputError
 from sizesolver.ir.context import NoRule
 from sizesolver.ir.records import Site
+from sizesolver.spelling import printable
 
 FEW_FLOATS = 8  # more are weights; fewer may be scales
 FEW_INTEGERS = 4096
@@ -94,8 +95,8 @@ class Node:
 
     @cached_property
     def site(self) -> Site:
-        name = self.proto.name or next(filter(None, self.outputs), "")
-        return Site(self.proto.op_type, self.module or name, None, name)
+        name = printable(self.proto.name or next(filter(None, self.outputs), ""))
+        return Site(printable(self.proto.op_type), printable(self.module) or name, None, name)
 
 
 class Graph:

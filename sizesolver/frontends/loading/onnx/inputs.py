@@ -94,7 +94,9 @@ def completed(
         if each.name in given and not isinstance(slot, Slot):
             raise InputError(f"the input {quoted(each.name)} is one tensor, not several")
         if slot and slot.is_input and not (spec := made[slot.index]).is_number:
-            made[slot.index] = replace(spec, dtype=each.torch_dtype)
+            made[slot.index] = replace(
+                spec, dtype=each.torch_dtype, declared=True, parameter=_shown(each, inputs)
+            )
             if each.dims is not None and len(each.dims) == len(spec.dims):
                 pairs = zip(each.dims, spec.dims, strict=True)
                 meanings |= {a: b for a, b in pairs if isinstance(a, str) and a not in _NO_NAMES}
@@ -109,13 +111,17 @@ def completed(
             key = place if list(slots) == list(range(place)) else each.keyword
             spec = _from_file(graph, each, meanings, size_names(made), is_first=not place)
             slots[key] = Slot(len(made), is_input=True)
-            shown = each.keyword if len(inputs) > 1 else ""
+            shown = _shown(each, inputs)
             is_keyword = isinstance(key, str)
             made.append(
                 replace(spec, place=(key,), parameter=shown, keyword=shown if is_keyword else None)
             )
     check_names(made)
     return tuple(replace(spec, arguments=Arguments(slots, arguments.values)) for spec in made)
+
+
+def _shown(declared: Declared, inputs: Sequence[Declared]) -> str:
+    return declared.keyword if len(inputs) > 1 else ""
 
 
 def _from_file(
@@ -143,7 +149,7 @@ def _from_file(
         if isinstance(dim, str) and dim not in _NO_NAMES:
             meanings[dim] = size
         dims.append(size)
-    return InputSpec(tuple(dims), declared.torch_dtype)
+    return InputSpec(tuple(dims), declared.torch_dtype, declared=True)
 
 
 def _as_written(text: str) -> str | None:

@@ -6,6 +6,7 @@ import importlib.util
 import inspect
 import sys
 from collections.abc import Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -57,6 +58,16 @@ class OnnxFile:
             raise InputError(f"{self.name} also needs {one_line(', '.join(missing))}")
         return found
 
+    def places(self) -> list[str]:
+        """The names of the recorded modules, of the nodes, and of their results."""
+        names = ([*n.site.modules, n.site.node, *n.outputs] for n in self.graph.all_nodes())
+        return list(dict.fromkeys(filter(None, chain.from_iterable(names))))
+
+    def parameter_count(self) -> int:
+        from sizesolver.frontends.loading.onnx.weights import stored_in
+
+        return sum(each.parameters for each in stored_in(self.graph).values())
+
     def session(self, most_bytes: int | None = None) -> Any:
         _need("onnxruntime")
         from sizesolver.frontends.loading.onnx import runtime
@@ -104,6 +115,13 @@ class OnnxModel(nn.Module):
         from sizesolver.frontends.loading.onnx.inputs import completed
 
         return completed(self.file.graph, self.file.inputs, specs)
+
+    def declared_dims(self, spec: InputSpec) -> tuple[int | str, ...]:
+        """Of the input that `spec` is given for; empty if the file does not tell."""
+        for place, each in enumerate(self.file.inputs):
+            if spec.place[-1:] in ((place,), (each.name,), (each.keyword,)):
+                return each.dims or ()
+        return ()
 
     def extra_repr(self) -> str:
         return self.file.name

@@ -83,5 +83,6 @@ def proved(model, *shapes, up_to=12):
     answer = solve(model, *shapes, verify=False)
     assert answer.exact, answer.obstacle
     points = itertools.product(range(1, up_to + 1), repeat=len(answer.names))
-    assert differences(answer, session_of(model), points)[:3] == []
+    found = differences(answer, session_of(model), points)
+    assert not found, found[:4]
     return answer

@@ -27,6 +27,7 @@ def shaped(size):
     return f"{size}  y = ConstantOfShape(v)"
 
 
+ROWS = "n = Squeeze(h)  r = Range(s0, n, s1)  i = Unsqueeze(r, n1)  "
 BODIES = {
     "reshape with 0": "t = Concat<axis=0>(n0, n_1, n2)  y = Reshape(x, t)",
     "reshape to sizes that may be 0": "t = Concat<axis=0>(w, h)  y = Reshape(x, t)",
@@ -52,10 +53,13 @@ BODIES = {
     "gather one": "y = Gather<axis=1>(x, s_3)",
     "gather some": "t = Concat<axis=0>(n_3, n1)  y = Gather(x, t)",
     "gather by range": "n = Squeeze(h)  r = Range(s_2, n, s1)  y = Gather(table, r)",
+    "gather by a range that is used twice": "n = Squeeze(h)  r = Range(s_2, n, s1)"
+    "  t = Gather(table, r)  y = Gather(t, r)",
     "gather elements": "c = Cast<to=7>(x)  i = Mul(c, s0)  y = GatherElements(table, i)",
-    "gather rows": "n = Squeeze(h)  r = Range(s0, n, s2)  i = Unsqueeze(r, n1)  y = GatherND(table, i)",
-    "scatter rows": "n = Squeeze(h)  r = Range(s0, n, s1)  i = Unsqueeze(r, n1)  y = ScatterND(table, i, x)",
-    "scatter elements": "i = ConstantOfShape<value=int64[1] {-3}>(hw)  y = ScatterElements(table, i, x)",
+    "gather rows": ROWS + "y = GatherND(table, i)",
+    "scatter rows": ROWS + "y = ScatterND(table, i, x)",
+    "scatter elements": "i = ConstantOfShape<value=int64[1] {-3}>(hw)"
+    "  y = ScatterElements(table, i, x)",
     "range backwards": "n = Squeeze(h)  y = Range(s4, n, s_2)",
     "range of floats": "n = Squeeze(h)  e = Cast<to=1>(n)  o = Cast<to=1>(s1)  y = Range(o, e, o)",
     "top": "y, z = TopK(x, n3)",
@@ -80,7 +84,8 @@ BODIES = {
     "stacked": "p = SequenceConstruct(x, x)  y = ConcatFromSequence<axis=1, new_axis=1>(p)",
     "blocks": "t = Concat<axis=0>(n1, n0, n1, n_1)  u = Unsqueeze(given, n0)  b = Reshape(u, t)"
     "  y = DepthToSpace<blocksize=2>(b)",
-    "unblocked": "t = Concat<axis=0>(n0, n1)  u = Unsqueeze(given, t)  y = SpaceToDepth<blocksize=2>(u)",
+    "unblocked": "t = Concat<axis=0>(n0, n1)  u = Unsqueeze(given, t)"
+    "  y = SpaceToDepth<blocksize=2>(u)",
     "division rounds to zero": shaped("d = Sub(h, n4)  q = Div(d, n3)  v = Add(q, n1)"),
     "remainder": shaped("d = Sub(h, n4)  v = Mod(d, n3)"),
     "fmod": shaped("d = Sub(h, n4)  v = Mod<fmod=1>(d, n3)"),

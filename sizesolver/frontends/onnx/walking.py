@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import time
 from collections import ChainMap
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, cast
 
 from sizesolver.frontends.loading.onnx.graph import Graph, Node
 from sizesolver.frontends.onnx.registry import TRANSLATIONS, translates
 from sizesolver.frontends.onnx.values import Value, truth_of
 from sizesolver.frontends.python.mode import ShapeMode, why_no_rule
 from sizesolver.frontends.python.run import Run
-from sizesolver.ir.context import NoRule, OutOfTime, Untraceable, current
+from sizesolver.ir.context import OutOfTime, Untraceable, current
 from sizesolver.ir.ops import NO_OP, Op
 from sizesolver.ir.records import Site
 from sizesolver.ir.tensor import ShapeTensor
@@ -69,7 +69,7 @@ class GraphRun(Run):
             made = self._evaluated(node, values)
             values.update(zip(node.outputs, made, strict=False))
             self.passed(node, made)
-        outputs = list(map(self._value, graph.outputs))
+        outputs = list(map(self.value_of, graph.outputs))
         self._graphs.pop()
         self.scope, self.node = outer
         return outputs
@@ -77,7 +77,7 @@ class GraphRun(Run):
     def passed(self, node: Node, made: tuple[Value, ...]) -> None:
         """After each node."""
 
-    def _value(self, name: str) -> Value:
+    def value_of(self, name: str) -> Value:
         if not name:
             return None
         for values, graph in zip(self.scope.maps, reversed(self._graphs), strict=False):
@@ -100,9 +100,11 @@ class GraphRun(Run):
         return made if type(made) is tuple else (made,)
 
 
+running = cast(Callable[[], GraphRun], current)
+
+
 @translates("If")
 def branch(node: Node, condition: Value) -> tuple[Value, ...]:
-    run = current()
-    if not isinstance(run, GraphRun):
-        raise NoRule
-    return tuple(run.walk(node.get("then_branch" if truth_of(condition) else "else_branch"), {}))
+    return tuple(
+        running().walk(node.get("then_branch" if truth_of(condition) else "else_branch"), {})
+    )

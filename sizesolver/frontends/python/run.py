@@ -345,7 +345,7 @@ class Run(PythonTracing):
         """A turn that stands for others has to come to its end, and to be counted as many."""
         if self.open_loops:
             raise self.lessons.unroll_further(self.open_loops[-1])
-        if self.isolation.may_read_raw_lists and any(each.times for each in self.lists):
+        if any(each.times for each in self.lists) and self.isolation.may_read_raw_lists:
             raise Untraceable("a list that a loop has filled may be read by C code")
 
     # Failures

@@ -44,7 +44,7 @@ class Tracer(Lessons):
 
     reached: Region | None = None  # the sizes in play when the latest path ended
     deadline = 0.0
-    run_class = Run
+    run_class: type[Run] = Run
 
     def trace(
         self,

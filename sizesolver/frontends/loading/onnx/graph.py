@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import math
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property
@@ -124,6 +125,15 @@ class Graph:
         if name not in self._constants:
             self._constants[name] = constant_of(self.initializers[name], self.folder)
         return self._constants[name]
+
+    @cached_property
+    def _sole_makers(self) -> dict[str, Node]:
+        uses = Counter([*self.outputs, *(name for n in self.all_nodes() for name in n.inputs)])
+        return {name: node for node in self.nodes for name in node.outputs if uses[name] == 1}
+
+    def sole_maker(self, name: str) -> Node | None:
+        """The node that makes a value, if that has just one use. Such a pair may get fused."""
+        return self._sole_makers.get(name)
 
     def all_nodes(self) -> Iterator[Node]:
         """Those of the branches and bodies too."""

@@ -15,12 +15,13 @@ from sizesolver.frontends.loading.onnx.graph import Node
 from sizesolver.frontends.onnx.ops.shaping import axes_of
 from sizesolver.frontends.onnx.registry import translates
 from sizesolver.frontends.onnx.values import Value, call, dims_of, kernel, sizes_in
+from sizesolver.frontends.onnx.walking import running
 from sizesolver.ir.context import NoRule, branch, choose, larger, require, smaller
 from sizesolver.ir.ops import Growth
 from sizesolver.ir.tensor import ShapeTensor, new_tensor, origin, shape, span
 from sizesolver.rules import spans
 from sizesolver.rules.api import axis_index, require_axes, require_same
-from sizesolver.rules.arguments import distinct_axes
+from sizesolver.rules.arguments import distinct_axes, is_empty
 from sizesolver.rules.axes import window
 from sizesolver.rules.operands import require_rank
 
@@ -59,6 +60,12 @@ def _clamped(place: Dim, last: Dim, lowest: int) -> Dim:
     return smaller(larger(choose(place >= 0, place, place + last + 1), lowest), last)
 
 
+@kernel(growth=Growth.GIVEN)
+def _check_index(index: Tensor, size: Dim, axis: int) -> Tensor:
+    spans.require_in_range(index, size, wraps=True, axis=axis)
+    return new_tensor((), torch.float32)
+
+
 @translates("Gather")
 def gather(node: Node, input: Value, index: Value) -> Value:
     dims = dims_of(input)
@@ -66,6 +73,14 @@ def gather(node: Node, input: Value, index: Value) -> Value:
     axis = axis_index(node.get("axis", 0), len(dims))
     if type(index) is np.ndarray and not index.ndim:
         return call(torch.select, input, axis, index.item())
+    is_vector = type(index) is ShapeTensor and len(index.dims) == 1
+    if is_vector and (maker := node.graph.sole_maker(node.inputs[1])) and maker.op == "Range":
+        # onnxruntime makes a slice of the two, which clamps where an index would fail.
+        ends = [running().value_of(name) for name in maker.inputs]
+        if any(type(end) is not np.ndarray or end.dtype == object for end in ends):
+            return sliced(node, input, ends[0], ends[1], np.array([axis]), ends[2])
+    if is_empty(dims) is not False:  # torch would not look at the index
+        _check_index(index, dims[axis], axis)
     is_token = type(index) is ShapeTensor and index.from_data and index.span is None
     if is_token and (axis, len(dims)) == (0, 2):
         return call(F.embedding, index, input)

@@ -24,10 +24,11 @@ from sizesolver.frontends.onnx.values import (
     kernel,
     numbers_in,
 )
-from sizesolver.ir.context import holds, larger, smaller
+from sizesolver.ir.context import branch, holds, larger, smaller
 from sizesolver.ir.ops import Growth
 from sizesolver.ir.tensor import new_tensor, shape
 from sizesolver.rules.api import axis_index
+from sizesolver.rules.arguments import is_empty, with_size
 from sizesolver.rules.links import BLEND, follows
 from sizesolver.rules.operands import require_rank
 from sizesolver.rules.reductions import reduced
@@ -69,8 +70,11 @@ def reduction(node: Node, input: Value, given: Value = None) -> Value:
 @translates("ArgMax", "ArgMin")
 def place_of_extreme(node: Node, input: Value) -> Value:
     func = torch.argmax if node.op == "ArgMax" else torch.argmin
-    data = pointwise(input) if node.get("select_last_index") else input
-    return call(func, data, node.get("axis", 0), bool(node.get("keepdims", 1)))
+    dims, keeps = dims_of(input), bool(node.get("keepdims", 1))
+    axis = axis_index(node.get("axis", 0), len(dims))
+    if dims and branch(is_empty(with_size(dims, axis, 1))):
+        return cast_to(_reduced(input, [axis], keeps), torch.int64)
+    return call(func, pointwise(input) if node.get("select_last_index") else input, axis, keeps)
 
 
 @translates("CumSum")

@@ -11,9 +11,19 @@ from sizesolver.algebra.expr import Dim, product
 from sizesolver.algebra.logic import divides, eq, ne
 from sizesolver.frontends.loading.onnx.graph import Node
 from sizesolver.frontends.onnx.registry import translates
-from sizesolver.frontends.onnx.values import Value, array_of, call, dims_of, numbers_in, sizes_in
-from sizesolver.ir.context import NoRule, branch, choose, holds, require
-from sizesolver.rules.api import axis_index, require_axes, require_channels
+from sizesolver.frontends.onnx.values import (
+    Value,
+    array_of,
+    call,
+    dims_of,
+    kernel,
+    numbers_in,
+    sizes_in,
+)
+from sizesolver.ir.context import NoRule, branch, choose, holds, larger, require
+from sizesolver.ir.tensor import new_tensor
+from sizesolver.rules.api import axis_index, require_axes, require_channels, require_same
+from sizesolver.rules.arguments import is_empty, with_size
 from sizesolver.rules.broadcasting import broadcast
 from sizesolver.rules.operands import require_rank
 
@@ -47,6 +57,13 @@ def reshape(node: Node, input: Value, target: Value) -> Value:
             require(ne(size, 0), "a 0 on axis {} has no size to copy", axis)
         elif not holds(ne(size, 0)):
             new[axis] = choose(eq(size, 0), old[axis], size)
+    others = [size for size in new if size != -1]
+    if len(others) == len(new) - 1 and branch(is_empty(others)):
+        # Beside a 0, the -1 is what the other sizes leave of those that are not 0.
+        require(is_empty(old), "the new shape is empty, but the input is not")
+        had, has = (product(larger(size, 1) for size in dims) for dims in (old, others))
+        require(divides(has, had), "{} elements do not split into rows of {}", had, has)
+        new[new.index(-1)] = had // has
     return reshaped(input, new)
 
 
@@ -92,7 +109,20 @@ def concatenated(parts: Sequence[Value], axis: int) -> Value:
     require_axes(
         len(set(ranks)) == 1, "tensors of rank {} and {} cannot be joined", min(ranks), max(ranks)
     )
+    axis, shapes = axis_index(axis, ranks[0]), list(map(dims_of, parts))
+    if len({with_size(dims, axis, 0) for dims in shapes if dims}) > 1:
+        filled = [dims for dims in shapes if not branch(is_empty(dims))]
+        if len(filled) < len(shapes):  # it compares only the parts that hold something
+            for dims in filled[1:]:
+                require_same(*(with_size(d, axis, 0) for d in (filled[0], dims)), "the parts")
+            length = sum(dims[axis] for dims in shapes)
+            return _of_shape(list(parts), with_size((filled or shapes)[0], axis, length))
     return call(torch.cat, list(parts), axis)
+
+
+@kernel()
+def _of_shape(operands: Sequence[Tensor], dims: Sequence[Dim]) -> Tensor:
+    return new_tensor(dims, operands[0].dtype)
 
 
 @translates("Concat")
@@ -118,7 +148,7 @@ def split(node: Node, input: Value, given: Value = None) -> tuple[Value, ...]:
     else:
         length = (size + count - 1) // count
         lengths = [*[length] * (count - 1), size - (count - 1) * length]
-        require(lengths[-1] >= 1, "the size {} does not fill {} pieces", size, count, axis=axis)
+        require(lengths[-1] >= 0, "the size {} does not fill {} pieces", size, count, axis=axis)
     return _pieces(input, lengths, axis)
 
 

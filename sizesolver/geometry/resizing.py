@@ -25,6 +25,7 @@ def resized(how: Resize, facts: Facts) -> Move:
     if (window := _as_window(size, count, how, facts)) is not None:
         return Slide(window, size, count)
     numeric = all(isinstance(value, int | float | None) for value in (size, count, how.scale))
+    numeric &= not how.divides
     if numeric and min(size, count) > 0 and size * max(size, count) <= _LARGEST_TABLE:  # type: ignore[type-var]
         return _table(size, count, how)
     grows = (how.scale is None or isinstance(how.scale, int)) and facts.holds(count >= size)

@@ -113,6 +113,7 @@ class Resize(NamedTuple):
     scale: Any = None  # where torch takes its coordinates from the factor, not from the sizes
     align_corners: bool | None = None
     antialias: bool = False
+    divides: bool = False  # the nearest position comes of a division, which rounds unlike torch
 
 
 class Spectrum(NamedTuple):

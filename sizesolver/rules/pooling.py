@@ -33,7 +33,11 @@ class Positions(Span):
     reach: Sequence[Dim] = ()  # per axis, how many of its positions the windows get to
 
 
-def _with_indices(pooled: Any, sizes: Sequence[Dim], reach: Sequence[Dim]) -> tuple[Tensor, Tensor]:
+def reach_of(window: Window, size: Dim, count: Dim) -> Dim:
+    return smaller((count - 1) * window.stride - window.before + window.extent, size)
+
+
+def with_indices(pooled: Any, sizes: Sequence[Dim], reach: Sequence[Dim]) -> tuple[Tensor, Tensor]:
     highest: Dim = 0
     for size, count in zip(sizes, reach, strict=True):
         highest = highest * size + count - 1
@@ -106,11 +110,8 @@ def max_pool(
     if not (indexed or return_indices):
         return pooled
     sizes = shape(input)[-spatial:]
-    reach = [
-        smaller((count - 1) * window.stride - window.before + window.extent, size)
-        for window, size, count in zip(windows, sizes, shape(pooled)[-spatial:], strict=True)
-    ]
-    return _with_indices(pooled, sizes, reach)
+    reach = list(map(reach_of, windows, sizes, shape(pooled)[-spatial:]))
+    return with_indices(pooled, sizes, reach)
 
 
 def avg_pool(
@@ -187,7 +188,7 @@ def adaptive_max_pool(
     require_filled(dims, 1)
     pooled = _adapted(input, target)
     if indexed or return_indices:
-        return _with_indices(pooled, dims[-spatial:], dims[-spatial:])
+        return with_indices(pooled, dims[-spatial:], dims[-spatial:])
     return pooled
 
 
@@ -222,7 +223,7 @@ def fractional_max_pool(
         reason = "{} windows of size {} need an input of {}, got {}"
         require(dims[axis] >= needed, reason, count, kernel, needed, dims[axis], axis=axis)
     pooled = new_tensor((*dims[:-spatial], *target), float_dtype(input))
-    return _with_indices(pooled, sizes, sizes) if indexed or return_indices else pooled
+    return with_indices(pooled, sizes, sizes) if indexed or return_indices else pooled
 
 
 def _require_samples(
@@ -266,11 +267,11 @@ def max_unpool(
         require(all_of(size >= low, size <= high), reason, low, high, size, axis=axis)
         require(size >= 0, "the padding leaves an output of size {}", size, axis=axis)
         placed.append(window._replace(output_padding=size - default))
-    _require_indices_inside(span(indices), target, is_empty((dims[0], *target)))
+    require_indices_inside(span(indices), target, is_empty((dims[0], *target)))
     return ignores(_pooled(input, target, placed), indices)
 
 
-def _require_indices_inside(values: Span | None, target: Sequence[Dim], unless: Truth) -> None:
+def require_indices_inside(values: Span | None, target: Sequence[Dim], unless: Truth) -> None:
     if holds(unless):
         return
     if values is None:

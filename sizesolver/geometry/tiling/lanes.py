@@ -276,7 +276,10 @@ class Mover:
 def _confirm_nearest(size: int, how: Resize, factor: Fraction, dtype: torch.dtype) -> None:
     """Torch finds the nearest position in floats, so it may pick a neighbour here and there."""
     count = math.floor(size * factor)
-    if max(size, count) <= _EXACT_IN_FLOAT32:
+    if how.divides:  # exactly, if float32 holds the factor
+        if factor.denominator.bit_count() == 1 and size * factor.numerator <= _EXACT_IN_FLOAT32:
+            return
+    elif max(size, count) <= _EXACT_IN_FLOAT32:
         if (factor.numerator * factor.denominator).bit_count() == 1:
             return
         dtype = torch.float64 if dtype is torch.float64 else torch.float32

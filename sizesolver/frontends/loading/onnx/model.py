@@ -75,7 +75,9 @@ class OnnxFile:
         if most_bytes not in self._sessions:
             source = self.source
             content = str(source) if isinstance(source, Path) else source.SerializeToString()
-            self._sessions[most_bytes] = runtime.open_session(content, self.name, most_bytes)
+            self._sessions[most_bytes] = runtime.open_session(
+                content, self.name, most_bytes, careful=runtime.may_crash(self.graph)
+            )
         return self._sessions[most_bytes]
 
     def run(self, session: Any, feeds: dict[str, Any], deadline: float | None = None) -> list[Any]:

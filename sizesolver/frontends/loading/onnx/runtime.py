@@ -13,6 +13,7 @@ import onnxruntime
 import torch
 
 from sizesolver.errors import InputError
+from sizesolver.frontends.loading.onnx.graph import Graph, Node
 from sizesolver.spelling import one_line
 
 _FATAL_ONLY = 4
@@ -33,14 +34,39 @@ class Rejection(RuntimeError):
     op = node = ""
 
 
-def open_session(source: str | bytes, name: str, most_bytes: int | None = None) -> Any:
+def may_crash(graph: Graph) -> bool:
+    """A pool on blocks of channels ends the process, by dividing by 0, if its result is empty."""
+    return any(_may_be_empty(n) for n in graph.all_nodes() if n.op in ("AveragePool", "MaxPool"))
+
+
+def _may_be_empty(pool: Node) -> bool:
+    kernels = pool.get("kernel_shape", [])
+    if len(kernels) != 2:
+        return False
+    strides, dilations = (pool.get(name) or [1, 1] for name in ("strides", "dilations"))
+    if str(pool.get("auto_pad")).startswith("SAME"):
+        return max(dilations) > 1
+    pads = pool.get("pads", []) if pool.get("auto_pad") != "VALID" else []
+    axes = enumerate(zip(kernels, strides, dilations, strict=False))
+    return any(gap * (kernel - 1) - sum(pads[i::2]) >= step for i, (kernel, step, gap) in axes)
+
+
+def open_session(
+    source: str | bytes, name: str, most_bytes: int | None = None, *, careful: bool = False
+) -> Any:
+    """If `careful`, no kernel works on blocks of channels."""
     options = onnxruntime.SessionOptions()
     options.log_severity_level, options.intra_op_num_threads = _FATAL_ONLY, torch.get_num_threads()
     try:
         with _arena_lock:
             if most_bytes is not None:
                 _limit_memory(options, most_bytes)
-            return onnxruntime.InferenceSession(source, options, ["CPUExecutionProvider"])
+            return onnxruntime.InferenceSession(
+                source,
+                options,
+                ["CPUExecutionProvider"],
+                disabled_optimizers=["NchwcTransformer"] if careful else [],
+            )
     except Exception as error:  # its classes share no base
         cause = one_line(_plain(str(error)), 300)
         raise InputError(f"onnxruntime cannot load {name}: {cause}") from None

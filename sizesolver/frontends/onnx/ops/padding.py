@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,11 +10,11 @@ import numpy as np
 from torch import Tensor
 
 from sizesolver.algebra.expr import Dim
-from sizesolver.algebra.logic import all_of, any_of, eq
+from sizesolver.algebra.logic import all_of, any_of, eq, negate
 from sizesolver.frontends.loading.onnx.graph import Node
 from sizesolver.frontends.onnx.registry import translates
 from sizesolver.frontends.onnx.values import Value, dims_of, kernel, numbers_in, sizes_in
-from sizesolver.ir.context import NoRule, require, smaller
+from sizesolver.ir.context import NoRule, larger, require, smaller
 from sizesolver.ir.ops import Growth
 from sizesolver.ir.tensor import shape
 from sizesolver.rules.api import require_axes
@@ -57,7 +58,7 @@ def _require_something_to_copy(dims: Sequence[Dim], margins: Margins, mode: str)
             require(any_of(empty, amount < kept), reason, amount, amount + 1, kept, axis=axis)
 
 
-@translates("Pad")
+@translates("Pad", "com.microsoft.Pad")
 def pad(
     node: Node, input: Value, pads: Value = None, value: Value = None, named: Value = None
 ) -> Value:
@@ -75,4 +76,24 @@ def pad(
     elif mode == "constant":
         require(all_of(*[eq(n, 1) for n in dims_of(value)]), "pads with a single value only")
         value = value.item() if type(value) is np.ndarray else value
-    return _pad(input, axes, amounts, mode, value if mode == "constant" else 0)
+    result = _pad(input, axes, amounts, mode, value if mode == "constant" else 0)
+    if (empty := is_empty(dims[1:])) is not False and _feeds_average(node):
+        reason = "onnxruntime may merge the padding into the pool, which takes no empty input"
+        require(negate(empty), reason, certain=False)
+    return result
+
+
+def _feeds_average(node: Node) -> bool:
+    pools = (other for other in node.graph.nodes if other.op == "AveragePool")
+    return any(pool.inputs == node.outputs for pool in pools)
+
+
+@translates("CenterCropPad")
+def crop_or_pad(node: Node, input: Value, target: Value) -> Value:
+    """What is odd is added, or cut off, at the end."""
+    dims, sizes = dims_of(input), sizes_in(target, "the output size")
+    axes = distinct_axes(node.get("axes") or [*range(len(dims))], len(dims))
+    require_axes(len(sizes) == len(axes), "got {} sizes for {} axes", len(sizes), len(axes))
+    gaps = [size - dims[axis] for axis, size in zip(axes, sizes, strict=True)]
+    before = [larger(gap, 0) // 2 - larger(-gap, 0) // 2 for gap in gaps]
+    return _pad(input, axes, [*before, *map(operator.sub, gaps, before)], "constant")

@@ -2,7 +2,7 @@
 
 python benchmarks/onnx_files.py FILE...
 
-A FILE.json beside a file, as onnx_export.py writes it, gives its shapes. Needs onnx-shape-inference.
+Needs onnx-shape-inference. A FILE.json beside a file, as onnx_export.py writes, gives its shapes.
 """
 
 import contextlib

@@ -27,6 +27,7 @@ FEW_FLOATS = 8  # more are weights; fewer may be scales
 FEW_INTEGERS = 4096
 _MOST_INTEGERS = 2**22  # positions and masks; more count as weights
 _INDICES = (TensorProto.INT64, TensorProto.INT32, TensorProto.BOOL)
+_NO_SCOPE = "_empty_nn_module_stack"
 _SCOPES = "pkg.torch.onnx.name_scopes"
 
 
@@ -88,7 +89,8 @@ class Node:
         for entry in self.proto.metadata_props:
             if entry.key == _SCOPES:
                 with suppress(ValueError, SyntaxError, TypeError, LookupError, RecursionError):
-                    return str(ast.literal_eval(entry.value)[-2])
+                    path = str(ast.literal_eval(entry.value)[-2])
+                    return "" if path.startswith(_NO_SCOPE) else path
         # The TorchScript exporter writes layer1.0.conv1 as /layer1/layer1.0/conv1/Conv.
         scopes = self.proto.name.split("/")[1:-1] if self.proto.name.startswith("/") else []
         pairs = zip(scopes, [*scopes[1:], ""], strict=False)

@@ -10,7 +10,7 @@ from torch.utils._pytree import tree_map
 from sizesolver.algebra.bounds import bounds
 from sizesolver.algebra.evaluate import evaluate
 from sizesolver.algebra.expr import is_arbitrary
-from sizesolver.frontends.python.mode import _why_no_rule
+from sizesolver.frontends.python.mode import why_no_rule
 from sizesolver.frontends.python.subject import Subject
 from sizesolver.frontends.python.tracer import Tracer
 from sizesolver.ir.context import NeedsLimit, Untraceable
@@ -38,10 +38,10 @@ def fallbacks():
     reasons = _Shared()
 
     def noted(*cause):
-        reasons.append(_why_no_rule(*cause))
+        reasons.append(why_no_rule(*cause))
         return reasons[-1]
 
-    with patch("sizesolver.frontends.python.mode._why_no_rule", noted):
+    with patch("sizesolver.frontends.python.mode.why_no_rule", noted):
         yield reasons
     for reason in reasons:
         fail_on_crash(reason)

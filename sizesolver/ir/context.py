@@ -26,6 +26,8 @@ class Tracing(Protocol):
     recording: bool  # whether anyone asks how positions move
     step: Any  # the record of the op in progress, if so
     signal: Signal | None  # the first that was raised
+    func: Any  # the op in progress, or a name for it
+    claims: bool  # comparing sizes gives a Claim
     has_run_backward: bool
     has_python_backward: bool  # a backward pass would run the model's own code
 

@@ -61,6 +61,7 @@ def rules_with(**shared: Any) -> Callable[..., Callable[[Rule], Rule]]:
 
 
 def op_of(func: Any) -> Op:
+    func = getattr(func, "stands_for", None) or func
     return RULES.get(func) or RULES.get(getattr(func, "_qualified_op_name", None), NO_OP)
 
 

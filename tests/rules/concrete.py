@@ -8,7 +8,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 import sizesolver.rules  # noqa: F401 - registers the rules
-from sizesolver.frontends.python.mode import _why_no_rule
+from sizesolver.frontends.python.mode import why_no_rule
 from sizesolver.ir import context
 from sizesolver.ir.context import NoRule
 from sizesolver.ir.tensor import UNKNOWN_LAYOUT, ShapeTensor, layout, new_tensor, span
@@ -58,7 +58,7 @@ class RulesOnly(TorchFunctionMode):
         except Rejected:
             raise
         except Exception as error:
-            fail_on_crash(_why_no_rule(RULES[func], error))
+            fail_on_crash(why_no_rule(RULES[func], error))
             raise NoRule(repr(error)) from error  # as in a trace, the real op would decide
 
 

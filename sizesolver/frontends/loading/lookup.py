@@ -29,7 +29,7 @@ def find_model(module: ModuleType, source: str, expression: str) -> object:
     """Evaluate the expression among the module's names; call it if it is a class or a factory."""
     expression = expression.strip() or _only_model(module, source)
     found = _evaluate(module, source, expression)
-    if isinstance(found, nn.Module) or not callable(found):
+    if isinstance(found, nn.Module | torch.export.ExportedProgram) or not callable(found):
         return found
     if inspect.isclass(found) or _is_factory(found):
         parameters = signature.parameters.values() if (signature := _signature(found)) else ()

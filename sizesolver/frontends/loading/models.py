@@ -15,6 +15,7 @@ from torch import nn
 
 from sizesolver.dispatch import private_draws
 from sizesolver.errors import InputError
+from sizesolver.frontends.exported.modules import as_module, unlock
 from sizesolver.frontends.loading.examples import EXAMPLES
 from sizesolver.frontends.loading.layer_spec import LayerSpec
 from sizesolver.frontends.loading.layer_text import build_layers, parse_layers
@@ -104,6 +105,11 @@ def layers_in(model: object) -> LayerSpec | None:
 def read_layer_text(text: str) -> str | None:
     """The layer text that MODEL holds or points to; None if it is another form of MODEL."""
     text = _unquoted(text)
+    if _SAVED_MODEL.fullmatch(text) and text.lower().endswith(".pt2"):
+        raise InputError(
+            f"{one_line(text)} holds pickles, which can run code, and is not opened by name; if "
+            f'you trust it, pass "torch.export:load({Path(text).expanduser().as_posix()!r})"'
+        )
     if _SAVED_MODEL.fullmatch(text):
         raise InputError(f"{one_line(text)} is a saved model and is never opened; {_PASS_THE_CODE}")
     if _NOTEBOOK.fullmatch(text):
@@ -200,11 +206,13 @@ def _model_in(module: ModuleType, source: str, expression: str, train: bool) -> 
     # A plain function has no mode, but the modules that it can reach by name do.
     for layer in [owner] if isinstance(owner, nn.Module) else list(vars(module).values()):
         if isinstance(layer, nn.Module):
+            unlock(layer)
             layer.train(train)
     return model
 
 
 def _callable(model: Any, label: str) -> Model:
+    model = as_module(model)
     if is_proto(model):
         return OnnxModel(model)
     if inspect.isclass(model):

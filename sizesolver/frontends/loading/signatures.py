@@ -9,6 +9,8 @@ from typing import Any
 from torch import Tensor, nn
 
 from sizesolver.errors import InputError
+from sizesolver.frontends.exported.calls import declared_inputs, with_declared_dtypes
+from sizesolver.frontends.exported.modules import is_exported
 from sizesolver.frontends.loading.onnx.model import OnnxModel
 from sizesolver.ir.call import InputSpec, arguments_of
 from sizesolver.ir.call_syntax import parse_call, spelt_call
@@ -52,7 +54,10 @@ def suited(model: Any, specs: tuple[InputSpec, ...]) -> tuple[InputSpec, ...]:
     """`specs` as `forward` takes them, with its names for those that a shape alone cannot show."""
     if isinstance(model, OnnxModel):
         return model.completed(specs)
-    specs = _spread(model, specs)
+    if is_exported(model):
+        specs = with_declared_dtypes(model, specs) if specs else declared_inputs(model)
+    else:
+        specs = _spread(model, specs)
     return tuple(
         replace(spec, parameter=name) if spec.within or spec.is_number else spec
         for spec, name in zip(specs, parameter_names(model, specs), strict=True)

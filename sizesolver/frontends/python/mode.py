@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import lru_cache
 from types import FunctionType
 from typing import Any
@@ -16,6 +17,7 @@ from torch.overrides import TorchFunctionMode
 from sizesolver.algebra.expr import Expr
 from sizesolver.algebra.ratio import Ratio
 from sizesolver.errors import InputError
+from sizesolver.frontends.exported.aten import translation_of
 from sizesolver.frontends.python import drawn_tensors, frames, loops, origins
 from sizesolver.frontends.python.devices import on_cpu
 from sizesolver.frontends.python.growing_list import GrowingList
@@ -154,12 +156,16 @@ class ShapeMode(TorchFunctionMode):
         if args and type(plain_args[0]) is ShapeTensor and op_name(func) in _OWN_ATTRIBUTES:
             found = getattr(plain_args[0], op_name(func))
             return found if name == "__get__" else found(*args[1:], **kwargs)
-        if name in ("__get__", "__set__"):
+        is_arithmetic = name.lstrip("_").startswith("sym_") and type(func) is FunctionType
+        if name in ("__get__", "__set__") or is_arithmetic:
             return func(*args, **kwargs)
         if getattr(func, "__module__", "") == "torch.nn.init":
             if type(tensor := kwargs.get("tensor")) is ShapeTensor:
                 tensor.origin, tensor.step = UNKNOWN_ORIGIN, None
             return overwrite(tensor, None)
+        if isinstance(func, torch._ops.OpOverload) and (found := translation_of(func)):
+            with suppress(NoRule), self:
+                return found.spelling(*args, **kwargs)
         body = _body_of(func) if type(func) is FunctionType else None
         if body is None or func in self.entered:
             if self.run.recording:

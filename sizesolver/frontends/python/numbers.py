@@ -10,6 +10,7 @@ import math
 import operator
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,7 @@ from sizesolver.algebra.ratio import Ratio
 from sizesolver.algebra.recipes import power
 from sizesolver.frontends.python import frames, text
 from sizesolver.frontends.python.running import current
+from sizesolver.ir.claims import Claim
 
 Number = Any  # a Dim, a float or a Ratio
 
@@ -135,11 +137,13 @@ def _bitwise_and(left: Number, right: Number) -> Number:
     return _on_plain_ints(operator.and_)(left, right)
 
 
-def _comparison(truth_of: Callable[[Number, Number], Truth]) -> Callable[[Number, Number], bool]:
-    def compare(left: Number, right: Number) -> bool:
-        return current().branch(truth_of(left, right))
+def _comparison(truth_of: Callable[[Number, Number], Truth]) -> Callable[[Number, Number], Any]:
+    return lambda left, right: _outcome(truth_of(left, right))
 
-    return compare
+
+def _outcome(truth: Truth) -> bool | Claim:
+    run = current()
+    return Claim(truth) if run.claims and not isinstance(truth, bool) else run.branch(truth)
 
 
 def _at_least(left: Number, right: Number) -> Truth:
@@ -150,13 +154,13 @@ def _at_least(left: Number, right: Number) -> Truth:
     return Ratio.of(left).at_least(Ratio.of(right), current().holds)
 
 
-def _ordering(*, swapped: bool, negated: bool) -> Callable[[Number, Number], bool]:
-    def compare(left: Number, right: Number) -> bool:
+def _ordering(*, swapped: bool, negated: bool) -> Callable[[Number, Number], Any]:
+    def compare(left: Number, right: Number) -> bool | Claim:
         left, right = (right, left) if swapped else (left, right)
-        if _whole(left, right):  # it may be the test of a `while`
+        if _whole(left, right) and not current().claims:  # it may be the test of a `while`
             return bool(current().while_loops.test(right - left - 1 if negated else left - right))
         truth = _at_least(left, right)
-        return current().branch(negate(truth) if negated else truth)
+        return _outcome(negate(truth) if negated else truth)
 
     return compare
 
@@ -165,6 +169,14 @@ def _equal(left: Number, right: Number) -> Truth:
     if _whole(left, right):
         return eq(left, right)
     return all_of(_at_least(left, right), _at_least(right, left))
+
+
+def _extreme(left: Number, right: Number, *, least: bool) -> Number:
+    """As `torch.sym_max` and `torch.sym_min` have it: a float, if either is one."""
+    first, second = (right, left) if least else (left, right)
+    if _whole(left, right):
+        return current().choose(at_least(first, second), left, right)
+    return Ratio.of(left if current().branch(_at_least(first, second)) else right)
 
 
 _ARITHMETIC: dict[str, Callable[[Number, Number], Number]] = {
@@ -180,6 +192,8 @@ _ARITHMETIC: dict[str, Callable[[Number, Number], Number]] = {
     "and": _bitwise_and,
     "or": _on_plain_ints(operator.or_),
     "xor": _on_plain_ints(operator.xor),
+    "sym_max": partial(_extreme, least=False),
+    "sym_min": partial(_extreme, least=True),
 }
 _COMPARISONS = {
     "eq": _comparison(_equal),
@@ -315,6 +329,11 @@ class Scalar:
 
     def sqrt(self) -> Any:
         return for_model(_power(self.value, 0.5))
+
+    __sym_sqrt__ = sqrt
+
+    def __sym_float__(self) -> Any:
+        return as_real(self)
 
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
         if method == "__call__" and not options and None not in map(from_model, inputs):

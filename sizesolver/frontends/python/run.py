@@ -79,7 +79,7 @@ class Run(PythonTracing):
         self.ops = 0
         self.flattens: list[Flatten] = []  # since the last linear layer
         self.hashing = Hashing(self)
-        self.has_drawn = self.has_run_backward = False
+        self.has_drawn = self.has_run_backward = self.claims = False
         self.stale: dict[int, Any] = {}  # real tensors that shape-only values were written to
         self.reshaped_in_place: list[ShapeTensor] = []
         self.on_stand_in = False

@@ -23,7 +23,6 @@ class PythonTracing(context.Tracing, Protocol):
     choices: int
     open_loops: list[Site]
     while_loops: Any
-    func: Any
     lists: list[Any]
     tensors: set[Dims]
 

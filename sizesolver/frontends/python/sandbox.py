@@ -16,6 +16,8 @@ import numpy as np
 import torch
 from torch import nn
 
+from sizesolver.frontends.exported.modules import is_exported
+from sizesolver.frontends.exported.program import Program
 from sizesolver.frontends.python.frames import closure_of, is_model_code
 from sizesolver.frontends.python.outside import IMMUTABLE
 
@@ -108,6 +110,8 @@ class Sandbox:
         if isinstance(module, torch.jit.ScriptModule):
             with torch.no_grad():
                 return self._copies.setdefault(id(module), copy.deepcopy(module).cpu())
+        if is_exported(module):
+            return self._copies.setdefault(id(module), self._copy_module(Program(module), path))
         if "_orig_mod" in state["_modules"]:  # torch.compile's wrapper
             return self._copy(module._orig_mod, path, 0)  # type: ignore[no-any-return]
         made = self._copies[id(module)] = object.__new__(type(module))

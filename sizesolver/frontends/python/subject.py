@@ -13,6 +13,7 @@ from torch import nn
 
 from sizesolver.budget import Budget
 from sizesolver.errors import InputError
+from sizesolver.frontends.exported.program import Program
 from sizesolver.frontends.loading.infer import infer_shape
 from sizesolver.frontends.loading.models import resolve
 from sizesolver.frontends.loading.onnx.model import OnnxModel
@@ -86,9 +87,10 @@ class Subject:
         return other
 
     def _set_mode(self, train: bool) -> None:
-        self.mode = "train" if train else "eval"
         vars(self).pop("uses_autograd", None)
         self.model, self._latest = in_mode(self.model, train=train), None
+        stays = isinstance(self.model, Program) and self.model.training  # as it was exported
+        self.mode = "train" if train or stays else "eval"
 
     def sandbox(self, intercept: Interceptor) -> Sandbox:
         self._latest = Sandbox(self.model, self._on_cpu, intercept, arguments_of(self.specs).values)

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from sizesolver.commands.fit.fit import Fit
     from sizesolver.commands.pick.pick import pick
     from sizesolver.commands.pick.picks import Pick, Picks
+    from sizesolver.commands.solve.against.comparison import Comparison
     from sizesolver.commands.solve.answer import Answer
     from sizesolver.commands.solve.solve import solve
     from sizesolver.commands.summary.summary import Summary, summary
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
 _HOMES = {
     "Answer": "commands.solve.answer",
     "Budget": "budget",
+    "Comparison": "commands.solve.against.comparison",
     "Designs": "commands.design.solutions",
     "Diagnosis": "commands.check.diagnosis",
     "Fit": "commands.fit.fit",
@@ -61,6 +63,7 @@ _LOADING = ("check", "design", "load", "pick", "solve", "summary", "tile")
 __all__ = [
     "Answer",
     "Budget",
+    "Comparison",
     "Designs",
     "Diagnosis",
     "Fit",

@@ -62,6 +62,11 @@ main.add_command(tile)
 
 @main.command()
 @model_command
+@click.option(
+    "--against",
+    metavar="MODEL",
+    help="Compare with another model, such as an export: exit with 1 if the two differ.",
+)
 @_count(
     "--flatten", help="The flatten that feeds the head must be N wide; later layers need not fit."
 )
@@ -88,6 +93,7 @@ def solve(model: str, shapes: tuple[Any, ...], **options: Any) -> tuple[Any, ...
       sizesolver solve lenet --flatten 576
       sizesolver solve unet -i 1,3,H,W --where "W == 2*H"
       sizesolver solve "timm:create_model('convnext_tiny')" --json
+      sizesolver solve net.py:Net --against net.onnx
     """
     parse_where(options["where"])  # a typing slip should not wait for torch
     predicate, plot, layer = (options.pop(key) for key in ("predicate", "plot", "plot_layer"))
@@ -98,6 +104,8 @@ def solve(model: str, shapes: tuple[Any, ...], **options: Any) -> tuple[Any, ...
     steps, smt2 = options.pop("steps"), options.pop("smt2")
     if steps + predicate + smt2 > 1:
         raise InputError("--steps, --predicate and --smt2 print different things; give one of them")
+    if options["against"] is not None and (steps or predicate or smt2 or plot is not None):
+        raise InputError("--steps, --predicate, --smt2 and --plot are about one model, not two")
     answer = sizesolver.solve(model, *shapes, **options)
     try:
         status = 0 if answer else 1

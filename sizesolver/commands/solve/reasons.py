@@ -15,6 +15,7 @@ from sizesolver.ir.records import Cut, Site
 from sizesolver.report.pieces import Phrase
 from sizesolver.sets.region import Region
 from sizesolver.sets.tried import complement
+from sizesolver.solver import search
 from sizesolver.solver.restating import always, simplest
 from sizesolver.solver.solver import Solver
 
@@ -56,6 +57,13 @@ def reasons_for(selection: Selection) -> list[Reason]:
             if not _possible(everything, others):
                 kept = others
     return kept if conflict else _merged(kept)
+
+
+def reasons_against(selection: Selection, refused: Region) -> list[Reason]:
+    """The conditions that account for some of the sizes that are left out."""
+    parts = [(cut, search.pruned(cut.lost & refused)) for cut in selection.cuts if refused]
+    cuts = [replace(cut, lost=lost) for cut, lost in parts if lost]
+    return _merged(_needed(cuts, selection.sizes, complement(selection.trace.domain), []))
 
 
 def _merged(reasons: list[Reason]) -> list[Reason]:

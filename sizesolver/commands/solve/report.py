@@ -30,13 +30,13 @@ def report(answer: Verdict) -> Report:
     remarks = list(notes(answer))
     if GAP in as_text(Report(sets_and_reasons)):
         remarks.append(f"{GAP.strip()} shortens a formula or a message; --json has the whole")
-    noted = [Labelled("note", _wrapped(note, _BESIDE_LABEL)) for note in remarks]
-    standing = [line for sentence in _standing(answer) for line in _wrapped(sentence)]
+    noted = [Labelled("note", wrapped(note, _BESIDE_LABEL)) for note in remarks]
+    standing = [line for sentence in _standing(answer) for line in wrapped(sentence)]
     tone: Style = "unsure" if not answer.exact else "good" if answer.sizes.region else "bad"
     return Report([*sets_and_reasons, *noted, *standing], tone)
 
 
-def _wrapped(text: str, width: int = _SCREEN) -> list[str]:
+def wrapped(text: str, width: int = _SCREEN) -> list[str]:
     """A line that fits keeps its styles and formulas."""
     if len(text) <= width:
         return [text]
@@ -61,10 +61,10 @@ def _sizes(answer: Verdict) -> Iterator[Piece]:
     if len(blocks) > 1:
         claim = f"{drawn.scope}{', '.join(answer.names)} in one of {len(blocks)} blocks"
         yield from _headline(claim, context)
-        yield block_table(drawn, _listed(blocks))
+        yield block_table(drawn, listed(blocks))
     elif len(drawn.holes) > 1 and len(headline(drawn.text(), context)) > _SCREEN:
         yield from _headline(f"{drawn.scope}{blocks[0]}, except these", context)
-        yield Table((), (), sentences=_listed(drawn.exceptions()))
+        yield Table((), (), sentences=listed(drawn.exceptions()))
     else:
         yield from _headline(drawn.text(), context)
 
@@ -72,26 +72,26 @@ def _sizes(answer: Verdict) -> Iterator[Piece]:
 def _headline(claim: str, context: str, style: Style = "strong") -> list[str]:
     if len(whole := headline(claim, context, style)) <= _SCREEN:
         return [whole]
-    below = [Phrase(line, style="faint") for line in _wrapped(f"({context})")]
-    return [*(Phrase(line, style=style) for line in _wrapped(claim)), *below]
+    below = [Phrase(line, style="faint") for line in wrapped(f"({context})")]
+    return [*(Phrase(line, style=style) for line in wrapped(claim)), *below]
 
 
-def _listed(blocks: list[str]) -> list[str]:
+def listed(blocks: list[str]) -> list[str]:
     if (hidden := len(blocks) - _MOST_BLOCKS) > 0:
         blocks = [*blocks[:_MOST_BLOCKS], f"... and {hidden} more (--json lists all)"]
-    return [line for block in blocks for line in _wrapped(f"  {block}")]
+    return [line for block in blocks for line in wrapped(f"  {block}")]
 
 
 def _reasons(answer: Verdict) -> Iterator[Labelled]:
     shown = answer.reasons[-_MOST_REASONS:]
     first = "because" if answer.sizes.region or len(shown) < 2 else "conflict"
     for index, reason in enumerate(shown):
-        yield Labelled("and" if index else first, _reason_lines(reason))
+        yield Labelled("and" if index else first, reason_lines(reason))
     if hidden := len(answer.reasons) - len(shown):
         yield Labelled("and", [f"{hidden} more (--json lists all)"])
 
 
-def _reason_lines(reason: Reason) -> list[str]:
+def reason_lines(reason: Reason) -> list[str]:
     site, text = reason.site, shortened(reason.text, _BESIDE_LABEL)
     place = f"at {site}" if site.module or site.source else f"({site})"
     if reason.quoted and reason.words and reason.words != reason.text:
@@ -184,6 +184,11 @@ def site_data(site: Site) -> dict[str, Any]:
     return {"op": site.op, "module": site.module, "file": file, "line": line, **node}
 
 
+def reason_data(reason: Reason) -> dict[str, Any]:
+    stated = {"condition": str(reason.text), "formula": formula(reason.condition)}
+    return stated | {"words": reason.words, **site_data(reason.site)}
+
+
 def as_data(answer: Verdict) -> dict[str, Any]:
     """What `--json` prints."""
     return {
@@ -201,11 +206,7 @@ def as_data(answer: Verdict) -> dict[str, Any]:
         "sizes": answer.sizes.to_dict(),
         "runs": answer.runs.to_dict(),
         "spilled": answer.spilled.to_dict(),
-        "reasons": [
-            {"condition": str(reason.text), "formula": formula(reason.condition)}
-            | {"words": reason.words, **site_data(reason.site)}
-            for reason in answer.reasons
-        ],
+        "reasons": list(map(reason_data, answer.reasons)),
         "nearest_widths": [
             {"width": width, "sizes": sizes.to_dict()}
             for width, sizes in answer.nearest_widths.items()

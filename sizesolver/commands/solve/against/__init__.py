@@ -1,0 +1,1 @@
+"""`solve A --against B`: the sizes at which two models differ."""

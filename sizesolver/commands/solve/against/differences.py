@@ -1,0 +1,164 @@
+"""The facts of a comparison."""
+
+import time
+from collections.abc import Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+from sizesolver.algebra.evaluate import evaluate
+from sizesolver.algebra.expr import is_arbitrary
+from sizesolver.commands.solve.against.outputs import OutputDifference
+from sizesolver.commands.solve.against.pairing import Pairing
+from sizesolver.commands.solve.answer import Answer
+from sizesolver.commands.solve.reasons import Reason, reasons_against
+from sizesolver.engine.engine import Obstacle
+from sizesolver.errors import UndecidedError
+from sizesolver.ir.records import Site
+from sizesolver.sets.region import Point, Region
+from sizesolver.sets.tried import describe_tried
+from sizesolver.solver import search
+from sizesolver.solver.size_set import SizeSet
+from sizesolver.solver.solver import Solver
+
+Shapes = list[tuple[int | None, ...]]  # None for a length that the data decides
+
+
+class Outcome(NamedTuple):
+    """What one model returns at one size."""
+
+    shapes: Shapes
+    site: Site | None  # from which on the tensor that differs has its shape
+
+
+class Differences:
+    def __init__(
+        self, answers: Sequence[Answer], labels: Sequence[str], pairing: Pairing, *, verify: bool
+    ) -> None:
+        self.first, self.second = self._answers = answers
+        self.labels, self.names = tuple(labels), self.first.names
+        self.declared_by, self.shape_assumed = pairing.declared_by, pairing.assumed
+        self._seconds = self.first.subject.budget.seconds
+        self.tried = self.first.runs.tried & self._aligned(self.second.runs.tried)
+        own = [self._aligned(answer.sizes.region) & self.tried for answer in answers]
+        # A spill is told from the ops, which differ between formats; the outputs show it alike.
+        runs = [r | self._aligned(a.spilled.region) for r, a in zip(own, answers, strict=True)]
+        both = (own[0] & runs[1]) | (own[1] & runs[0])
+        outputs = [
+            [each._replace(region=self._aligned(each.region)) for each in a.selection.trace.outputs]
+            for a in answers
+        ]
+        deadline = time.monotonic() + self._seconds
+        self._outputs = OutputDifference(outputs[0], outputs[1], search.pruned(both), deadline)
+        self.exact = self.first.exact and self.second.exact and self._outputs.obstacle is None
+        self.only_first, self.only_second = self._set(own[0] - runs[1]), self._set(own[1] - runs[0])
+        self.both, self.other_outputs = self._set(both), self._set(self._outputs.region)
+        self.examples = [_example(each.region) for each in self._kinds]
+        self.confirmed = [p for p in self.examples if p is not None and verify and self._confirm(p)]
+
+    @property
+    def _kinds(self) -> tuple[SizeSet, ...]:
+        return self.only_first, self.only_second, self.other_outputs
+
+    def _aligned(self, region: Region, names: tuple[str, ...] | None = None) -> Region:
+        """Inputs that are matched by name may bring the names in another order."""
+        names = names or self.names
+        return (
+            region if region.names == names else Solver().rebuilt(region, {}, region.names, names)
+        )
+
+    def _set(self, region: Region) -> SizeSet:
+        is_proved = self.first.exact and self.second.exact
+        return SizeSet(Solver().resolve(region), None if is_proved else self.tried, self._seconds)
+
+    def _point_for(self, answer: Answer, point: Point) -> Point:
+        return tuple(point[self.names.index(name)] for name in answer.names)
+
+    def _confirm(self, point: Point) -> bool:
+        """Whether both models were really run there, and did as their answers say."""
+        for answer in self._answers:
+            if answer.validation is None or not answer.validation.every_size:
+                run = answer.engine.confirm(self._point_for(answer, point), answer.selection.trace)
+                if isinstance(run, Obstacle):
+                    raise UndecidedError(f"the models cannot be compared: {run.words}")
+                if run.skipped:
+                    return False
+        return True
+
+    @property
+    def differ(self) -> bool:
+        """Whether a difference was found."""
+        return any(point is not None for point in self.examples)
+
+    @property
+    def same(self) -> bool:
+        """Raises UndecidedError if no difference was found and there is no proof."""
+        if not self.differ and not self.exact:
+            raise UndecidedError(f"no difference was found {self.checked}, but there is no proof")
+        return not self.differ
+
+    @property
+    def checked(self) -> str:
+        is_proved = self.first.exact and self.second.exact
+        return "in the sizes taken" if is_proved else describe_tried(self.tried, named=True)
+
+    @property
+    def obstacles(self) -> list[str]:
+        pairs = zip("AB", self._answers, strict=True)
+        own = [f"in {letter}, {answer.obstacle}" for letter, answer in pairs if not answer.exact]
+        return [*own, *filter(None, [self._outputs.obstacle])]
+
+    @property
+    def has_counts(self) -> bool:
+        return self._outputs.has_counts
+
+    @cached_property
+    def reasons(self) -> tuple[list[Reason], list[Reason]]:
+        """Why the second model refuses `only_first`, and why the first refuses `only_second`."""
+
+        def against(answer: Answer, sizes: SizeSet) -> list[Reason]:
+            return reasons_against(answer.selection, self._aligned(sizes.region, answer.names))
+
+        return against(self.second, self.only_first), against(self.first, self.only_second)
+
+    @cached_property
+    def outcomes(self) -> list[Outcome]:
+        """Of both models, at the example of `other_outputs`."""
+        if (point := self.examples[2]) is None:
+            return []
+        first, second = (self._shapes(answer, point) for answer in self._answers)
+        pairs = [(one, two) for one in first for two in second if one != two]
+        pairs.sort(key=lambda pair: pair[0] in second and pair[1] in first)
+        one, two = pairs[0]
+        index = next((i for i, (a, b) in enumerate(zip(one, two, strict=False)) if a != b), None)
+        return [
+            Outcome(shapes, self._site(answer, point, shapes, index))
+            for answer, shapes in zip(self._answers, (one, two), strict=True)
+        ]
+
+    def _shapes(self, answer: Answer, point: Point) -> list[Shapes]:
+        own = self._point_for(answer, point)
+        outputs = answer.selection.trace.outputs
+        return [self._numbers(each.shapes, point) for each in outputs if own in each.region]
+
+    def _numbers(self, shapes: Sequence[Sequence[object]], point: Point) -> Shapes:
+        sizes = dict(zip(self.names, point, strict=True))
+        return [tuple(None if is_arbitrary(n) else evaluate(n, sizes) for n in d) for d in shapes]
+
+    def _site(self, answer: Answer, point: Point, shapes: Shapes, index: int | None) -> Site | None:
+        """Back from that output, past the ops that keep its shape."""
+        trace = answer.engine.trace_at(self._point_for(answer, point), merge=False)
+        if index is None or isinstance(trace, Obstacle):
+            return None
+        output = next((o for o in trace.outputs if self._numbers(o.shapes, point) == shapes), None)
+        step = output.steps[index] if output and output.steps else None
+        while step is not None and step.func is not None:
+            operands = zip(self._numbers(step.inputs, point), step.producers, strict=True)
+            earlier = next((by for dims, by in operands if by and dims == shapes[index]), None)
+            if earlier is None or earlier.func is None:
+                return step.site
+            step = earlier
+        return None
+
+
+def _example(region: Region) -> Point | None:
+    return search.member(region) if region else None

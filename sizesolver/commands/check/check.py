@@ -28,6 +28,7 @@ from sizesolver.commands.check.operands import operands_of
 from sizesolver.commands.check.requirements import condition_text, rule_text
 from sizesolver.commands.check.suggestions import corrections, resizings
 from sizesolver.errors import InputError
+from sizesolver.frontends.exported.modules import is_program
 from sizesolver.frontends.loading.models import is_onnx
 from sizesolver.frontends.loading.onnx.model import OnnxModel
 from sizesolver.frontends.loading.printouts import confirming_printouts
@@ -62,7 +63,7 @@ def check(
         train: Answer for training or eval mode. By default a module's own, and eval for text.
         budget: Limits on the memory of a real run, and on the search for sizes that work.
     """
-    if not is_onnx(model):
+    if not (is_onnx(model) or is_program(model)):
         _need_numbers(parse_call(shapes, kwargs))
     subject = Subject(model, shapes, kwargs=kwargs, train=train, budget=budget)
     _need_numbers(subject.specs)
@@ -139,6 +140,8 @@ def _near_size(attempt: Attempt, mistake: Mistake) -> Diagnosis | None:
 def _name_of(model: Any) -> str:
     if isinstance(model, OnnxModel):
         return model.file.name
+    if is_program(model):
+        return "the program"
     return getattr(type(model) if isinstance(model, nn.Module) else model, "__name__", "the model")
 
 

@@ -19,6 +19,13 @@ def is_exported(model: object) -> TypeGuard[GraphModule]:
     return "range_constraints" in vars(model) or any(isinstance(t, OperatorBase) for t in targets)
 
 
+def is_program(model: object) -> bool:
+    """Whether `model` is a program, its module, or MODEL text that opens one."""
+    if isinstance(model, str):
+        return model.startswith("torch.export:")
+    return isinstance(model, torch.export.ExportedProgram) or is_exported(model)
+
+
 def as_module(model: Any) -> Any:
     """A program's module, in eval mode and free to change that; any other model as it is."""
     if isinstance(model, torch.export.ExportedProgram):

@@ -6,14 +6,13 @@ from contextlib import contextmanager
 from typing import Any
 
 from torch import nn
-from torch.export import ExportedProgram
 
 from sizesolver.commands.solve.against.differences import Differences
 from sizesolver.commands.solve.against.pairing import Specs, paired
 from sizesolver.commands.solve.against.report import as_data, report
 from sizesolver.commands.solve.answer import Answer
 from sizesolver.errors import SizeSolverError
-from sizesolver.frontends.exported.modules import is_exported
+from sizesolver.frontends.exported.modules import is_program
 from sizesolver.frontends.loading.models import layers_in, resolve
 from sizesolver.report.reported import Reported
 from sizesolver.spelling import one_line
@@ -73,7 +72,7 @@ def _about(letter: str) -> Iterator[None]:
 def _label(model: Any) -> str:
     if isinstance(model, str | os.PathLike):
         return one_line(os.fsdecode(model), _LONGEST_LABEL)
-    if isinstance(model, ExportedProgram) or is_exported(model):
+    if is_program(model):
         return "an exported program"
     named = type(model) if isinstance(model, nn.Module) else model
     return str(getattr(named, "__name__", type(model).__name__))

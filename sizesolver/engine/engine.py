@@ -130,6 +130,8 @@ class Engine:
             return found
         if question.needs_steps:
             raise UndecidedError(f"lossless needs a trace, and there is none: {found.words}")
+        if self.subject.is_onnx and (question.watched or question.flatten):
+            raise UndecidedError(f"only a trace sees the sizes inside a graph, and {found.words}")
         prepare_runs(self.subject)
         return surveyed(ByRunning(self.subject, question.watched), found.words)
 

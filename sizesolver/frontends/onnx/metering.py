@@ -73,7 +73,8 @@ class _Ledger:
     """A result lives from its node to the last that reads it, in the order of the file."""
 
     def __init__(self, run: RecordingRun, sizes: Mapping[str, int]) -> None:
-        self.run, self.sizes, self.caveat = run, sizes, None
+        self.run, self.sizes = run, sizes
+        self.caveat: str | None = None
         self.by_name = {name: _Buffer(each.width) for (_, name), each in run.stored.items()}
         self.inputs: list[Charge] = []
         for each in run.file.inputs:

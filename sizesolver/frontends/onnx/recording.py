@@ -44,7 +44,7 @@ class RecordingRun(GraphRun):
 
     def passed(self, node: Node, made: tuple[Value, ...]) -> None:
         start, self._steps = self._steps, len(self.trace.steps)
-        given = list(map(self._value, node.inputs))
+        given = list(map(self.value_of, node.inputs))
         weights = {place for name in node.inputs for place in self._weights_behind(name)}
         data = [tensor for tensor in tensors_in(given) if id(tensor) in self._data]
         handles_data = bool(data) and node.op != "If" and self._note_data(made)

@@ -91,7 +91,9 @@ class GraphRun(Run):
         if (translation := TRANSLATIONS.get(node.op)) is None:
             raise Untraceable(f"{node.op} has no rule, at {node.site}")
         try:
-            inputs = [values[name] if name in values else self.value_of(name) for name in node.inputs]
+            inputs = [
+                values[name] if name in values else self.value_of(name) for name in node.inputs
+            ]
             made = translation(node, *inputs)
         except Exception as error:
             if self.is_failure(error):

@@ -117,7 +117,7 @@ class Validator:
             if point in sizes:
                 report.ran.append(point)
             elif run.error is not None:
-                report.rejected.append(point)
+                report.rejected += [] if run.is_foretold else [point]
             elif point in selection.runs:
                 report.excluded.append(point)
         return report

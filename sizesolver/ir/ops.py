@@ -57,6 +57,7 @@ class Concern(Enum):
     RANK = "rank"
     FEATURES = "channels or features"
     BROADCAST = "broadcasting"
+    CRASH = "what would end the process, so that it is never tried"
 
 
 class Op(NamedTuple):

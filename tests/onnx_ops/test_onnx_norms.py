@@ -5,7 +5,10 @@ import pytest
 pytest.importorskip("onnxruntime")
 
 import numpy as np
-from onnx_layers import holds_up
+from onnx_layers import CONSTANTS, holds_up
+from onnx_oracle import model_of
+
+from sizesolver import check, solve
 
 
 @pytest.mark.parametrize("x", ["x[1:]", "x[:,1:]", "x[:,:,1:]"])
@@ -81,3 +84,17 @@ def test_quantised_lstm():
     shapes = {"w": (1, 3, 8), "r": (1, 2, 8), "z": (1,)}
     weights = {name: np.ones(dims, np.int8) for name, dims in shapes.items()}
     holds_up("float[T,N,F] x", body, s=(1,), **weights)
+
+
+@pytest.mark.parametrize(
+    "call", ["GRU<hidden_size=2>(cut, w, r)", "InstanceNormalization(turned, s, s)"]
+)
+def test_sizes_that_crash_onnxruntime_are_never_run(call):
+    body = f"cut = Slice(x, v1, end) turned = Transpose(cut) y = {call}"
+    weights = {"w": (1, 6, 3), "r": (1, 6, 2), "s": (2,), **CONSTANTS}
+    model = model_of("float[L,2,3] x", body, weights=weights)
+    answer = solve(model)
+    assert answer.exact
+    assert (1 in answer.sizes, 2 in answer.sizes) == (False, True)
+    assert "rejected" not in str(answer)
+    assert "onnxruntime would crash" in str(check(model, "1,2,3"))

@@ -14,8 +14,10 @@ from sizesolver.frontends.python.real_run import OVER_MEMORY, OVER_TIME, RealRun
 from sizesolver.frontends.python.subject import Subject
 from sizesolver.ir.call import arguments_of
 from sizesolver.ir.records import Site
+from sizesolver.sets.region import Region
 
 _BAD_INDEX = re.compile(r"ind(ex|ices).*(bounds|range)|out of range", re.IGNORECASE)
+_CRASHES = "onnxruntime would crash on an empty tensor"
 _MOST_BYTES = 2**62
 
 
@@ -28,6 +30,11 @@ def session_for(file: OnnxFile, subject: Subject) -> Any:
     return None if file.weight_bytes > _room(subject) else file.session(_room(subject))
 
 
+def known_crashes(subject: Subject) -> dict[Region, Site]:
+    file: OnnxFile = subject.model.file  # type: ignore[attr-defined]
+    return file.crashes.setdefault((subject.names, *(spec.dims for spec in subject.specs)), {})
+
+
 def run_file(
     file: OnnxFile, subject: Subject, point: Sequence[int], deadline: float | None
 ) -> RealRun:
@@ -36,6 +43,9 @@ def run_file(
     shapes = [spec.at(sizes) for spec in subject.specs]
     if any(size < 1 for shape in shapes for size in shape):
         return RealRun(None, ValueError("an input would be empty"), Site("input", "", None))
+    for region, site in known_crashes(subject).items():
+        if tuple(point) in region:
+            return RealRun(None, RuntimeError(_CRASHES), site, is_foretold=True)
     taken = sum(
         math.prod(s) * subject.dtype_of(spec).itemsize
         for s, spec in zip(shapes, subject.specs, strict=True)

@@ -13,6 +13,7 @@ from sizesolver.algebra.logic import eq
 from sizesolver.frontends.loading.onnx.graph import constant_of
 from sizesolver.frontends.loading.onnx.inputs import Declared, as_array
 from sizesolver.frontends.loading.onnx.model import OnnxFile
+from sizesolver.frontends.onnx.real_run import known_crashes
 from sizesolver.frontends.onnx.recording import RecordingRun
 from sizesolver.frontends.onnx.values import Value, array_of, as_tensor, dims_of
 from sizesolver.frontends.onnx.walking import GraphRun
@@ -24,6 +25,7 @@ from sizesolver.frontends.python.tracer import Tracer, result_of
 from sizesolver.ir import context
 from sizesolver.ir.call import InputSpec
 from sizesolver.ir.context import require
+from sizesolver.ir.ops import Concern
 from sizesolver.ir.tensor import ShapeTensor
 from sizesolver.rules.api import require_axes, require_channels
 
@@ -48,6 +50,11 @@ class GraphTracer(Tracer):
         finally:
             context.active.reset(token)
             self.finish(run)
+
+    def finish(self, run: Run) -> None:
+        super().finish(run)
+        found = {cut.lost: cut.site for cut in run.trace.cuts if cut.concern is Concern.CRASH}
+        known_crashes(self.subject).update(found)
 
     def _outputs(self, run: GraphRun) -> list[Any]:
         file: OnnxFile = self.subject.model.file  # type: ignore[attr-defined]

@@ -59,6 +59,7 @@ class RealRun:
     wrong_call: bool = False  # the error does not look like one about a shape
     checks_data: bool = False  # it was raised on reading a tensor's values
     bad_index: bool = False  # the failing op was given an integer input as it is
+    is_foretold: bool = False  # it was not run, since that would end the process
     drew: bool = False  # it may go otherwise with other random draws
     sees_inside: bool = True  # whether it notes the reshapes, and the watched modules' results
     trials: int = TRIALS  # sets of them that had to work

@@ -16,6 +16,7 @@ from torch import nn
 
 from sizesolver.errors import InputError
 from sizesolver.ir.call import InputSpec
+from sizesolver.ir.records import Site
 from sizesolver.spelling import one_line
 
 
@@ -31,7 +32,7 @@ def _need(package: str) -> None:
 class OnnxFile:
     """What was read. With its slots, a copy of the module shares it."""
 
-    __slots__ = ("_sessions", "graph", "inputs", "name", "source", "weight_bytes")
+    __slots__ = ("_sessions", "crashes", "graph", "inputs", "name", "source", "weight_bytes")
 
     def __init__(self, source: Any) -> None:
         """`source` is a path or an `onnx.ModelProto`."""
@@ -45,6 +46,8 @@ class OnnxFile:
         self.weight_bytes += path.stat().st_size if path else 0
         self.inputs = inputs.declared_inputs(self.graph)
         self._sessions: dict[int | None, Any] = {}
+        # For the inputs' dims, where traces have found that onnxruntime would end the process.
+        self.crashes: dict[Any, dict[Any, Site]] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return OnnxFile, (self.source,)

@@ -10,7 +10,13 @@ from torch import Tensor
 from sizesolver.algebra.expr import Dim
 from sizesolver.algebra.logic import all_of, any_of, divides, eq
 from sizesolver.frontends.loading.onnx.graph import Node
-from sizesolver.frontends.onnx.ops.operands import given, opaque, require_between, require_vectors
+from sizesolver.frontends.onnx.ops.operands import (
+    given,
+    opaque,
+    require_between,
+    require_no_crash,
+    require_vectors,
+)
 from sizesolver.frontends.onnx.registry import translates
 from sizesolver.frontends.onnx.values import Value, dims_of, kernel, sizes_in
 from sizesolver.ir.context import NoRule, choose, holds, larger, require, smaller
@@ -94,11 +100,10 @@ def _require_padding_mask(mask: Value, scores: Sequence[Dim], *, is_lenient: boo
 
 
 @kernel(growth=Growth.NEVER)
-def _attended(
-    *operands: Tensor, dims: tuple[Dim, ...], is_causal: bool, is_plain: bool = True
-) -> Tensor:
+def _attended(*operands: Tensor, width: Dim, is_causal: bool, is_plain: bool = True) -> Tensor:
     """Of queries, keys, values and the rest. Unless `is_plain`, the keys seen are not known."""
     query, key, value = operands[:3]
+    dims = (*shape(query)[:-1], width)
     result = new_tensor(dims, query.dtype if query.is_floating_point() else operands[3].dtype)
     if not is_plain or len(shape(key)) != len(dims):
         return result
@@ -117,13 +122,12 @@ def _outputs(
 ) -> tuple[Value, ...]:
     """The result, the keys and the values for the cache, and the scores."""
     queries, keys, values = heads
-    merged = queries.batch, queries.length, queries.number * values.width
-    dims = (*queries[:3], values.width) if len(dims_of(operands[0])) == 4 else merged
+    width = values.width * (1 if len(dims_of(operands[0])) == 4 else queries.number)
     sides = (node.get(f"{side}_window_size", -1) for side in ("left", "right", "local"))
     is_plain = max(sides) < 0 and (not is_causal or queries.length == keys.length == total)
     present = given(*operands)
     others = (*keys[:2], total, keys.width), (*keys[:2], total, values.width), (*queries[:3], total)
-    return _attended(*present, dims=dims, is_causal=is_causal, is_plain=is_plain), *(
+    return _attended(*present, width=width, is_causal=is_causal, is_plain=is_plain), *(
         opaque(*present, dims=each) if name else None
         for each, name in zip(others, node.outputs[1:], strict=False)
     )
@@ -184,8 +188,7 @@ def self_attention(node: Node, input: Value, weight: Value, *others: Value) -> V
     dims, (features, columns), number = dims_of(input), dims_of(weight), node.get("num_heads")
     require_rank(dims, 3, 3)
     require_features(dims, features)
-    if is_quantised:  # or onnxruntime ends the process
-        require_filled(dims[:1], 0)
+    require_no_crash(dims, [0] if is_quantised else [])
     width = node.get("qkv_hidden_sizes", [columns // 3])[-1]
     cache, total = (2, dims[0], number, dims[1], width // number), dims[1]
     if past is not None:
@@ -199,7 +202,7 @@ def self_attention(node: Node, input: Value, weight: Value, *others: Value) -> V
     output = _attended(
         *[input] * 3,
         *present,
-        dims=(*dims[:2], width),
+        width=width,
         is_causal=is_causal,
         is_plain=past is None or not is_causal,
     )
@@ -231,7 +234,8 @@ def group_query_attention(node: Node, *inputs: Value) -> Value:
     if not holds(all_of(eq(tokens, keys.length), eq(values.width, width), divides(step, width))):
         raise NoRule("its queries, keys and values differ in size")
     _require_matching(queries, keys, values)
-    require_filled(queries, 0)
+    require_filled(queries, 1)
+    require_no_crash(queries, [0])
     past, (total,) = (
         _past_length(keys, values, past_key, past_value),
         sizes_in(length, "the length"),

@@ -8,7 +8,13 @@ from torch.nn import functional as F
 
 from sizesolver.frontends.loading.onnx.graph import Node
 from sizesolver.frontends.onnx.ops.elementwise import pointwise
-from sizesolver.frontends.onnx.ops.operands import given, in_place, opaque, require_vectors
+from sizesolver.frontends.onnx.ops.operands import (
+    given,
+    in_place,
+    opaque,
+    require_no_crash,
+    require_vectors,
+)
 from sizesolver.frontends.onnx.ops.reductions import blended
 from sizesolver.frontends.onnx.registry import translates
 from sizesolver.frontends.onnx.values import Value, call, dims_of, kernel
@@ -42,7 +48,7 @@ def _per_sample(input: Tensor, *parameters: Tensor) -> Tensor:
 def instance_norm(node: Node, input: Value, *parameters: Value) -> Value:
     require_rank(dims := dims_of(input), 3)
     require_vectors(dims, 1, *parameters)
-    require_filled(dims, 2, unless=is_empty(dims[:2]))  # or onnxruntime ends the process
+    require_no_crash(dims, range(2, len(dims)), unless=is_empty(dims[:2]))
     return _per_sample(input, *parameters)
 
 
@@ -101,7 +107,7 @@ def skip_layer_norm(node: Node, input: Value, skip: Value, *parameters: Value) -
     if skipped[:-2] in (dims[:-2], (), (1,)):
         total = pointwise(input, skip)
     else:
-        require_filled(skipped, 0, unless=is_empty(dims))
+        require_no_crash(skipped, [0], unless=is_empty(dims))
         total = in_place(input, skip)
     return layer_normed(total, *parameters), *_statistics(node, total, -1), total
 

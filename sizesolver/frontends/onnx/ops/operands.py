@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import torch
 from torch import Tensor
 
 from sizesolver.algebra.expr import Dim, product
+from sizesolver.algebra.logic import Truth, any_of
 from sizesolver.frontends.onnx.values import Value, dims_of, kernel
-from sizesolver.ir.ops import Growth
+from sizesolver.ir.context import require
+from sizesolver.ir.ops import Concern, Growth
 from sizesolver.ir.tensor import ShapeTensor, Span, new_tensor, shape
 from sizesolver.rules import spans
 from sizesolver.rules.links import broadcasts, follows
@@ -30,6 +32,14 @@ def require_vectors(dims: Sequence[Dim], axis: int, *parameters: Value) -> None:
         if own != (dims[axis],):
             require_rank(own, 1, 1)
             require_count(dims, axis, own[0], "features" if axis < 0 else "channels")
+
+
+def require_no_crash(dims: Sequence[Dim], axes: Iterable[int], unless: Truth = False) -> None:
+    """For axes on which onnxruntime does not look for a size of 0, and ends the process."""
+    reason = "needs a size of at least 1, got {}: onnxruntime would crash"
+    for axis in axes:
+        is_safe = any_of(unless, dims[axis] >= 1)
+        require(is_safe, reason, dims[axis], axis=axis, concern=Concern.CRASH)
 
 
 def require_between(numbers: Tensor, low: Dim, high: Dim, what: str) -> None:

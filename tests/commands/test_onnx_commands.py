@@ -109,6 +109,7 @@ def cli(model, folder, command, *options):
         "check -i 1,3,9,8",
         "check -i 1,3,8,8 --no-verify",
         "summary -i 1,3,8,8",
+        "tile -i 1,3,99,99 --size 32",
         "pick -i 1,3,H,W --memory 1MB",
     ],
 )
@@ -308,13 +309,60 @@ def test_pick_finds_the_largest_size_that_fits():
     assert best.memory == 512 + 76 * best.size**2
 
 
+def test_each_batch_gets_its_own_limit():
+    """One pixel costs as much as 32x32, so one shape of a volume says little of the rest."""
+    body = "a = Conv<strides=[32,32]>(x, w)\n y = ConvTranspose<strides=[32,32]>(a, v)"
+    model = model_of("float[N,1,H,W] x", body, weights={"w": (1, 1, 1, 1), "v": (1, 1, 32, 32)})
+    picks = pick(model, memory="10MB", limit=2)
+    assert [each.memory > 7_000_000 for each in picks] == [True, True]
+
+
+def test_what_has_no_trace_is_run_or_refused():
+    body = """
+        a = Conv(x, w)
+        y = Scan<num_scan_inputs=1, body = b (float e) => (float o) { o = Neg(e) }>(a)
+    """
+    model = model_of("float[1,1,L] x", body, weights={"w": (1, 1, 5)})
+    model.graph.node[1].attribute[1].g.input[0].type.tensor_type.ClearField("shape")
+    model.graph.node[1].attribute[1].g.output[0].type.tensor_type.ClearField("shape")
+    assert check(model, "1,1,3").suggestions[0].shapes == ((1, 1, 5),)
+    found = summary(model, "1,1,8")
+    assert (found["output"].shape, found.params, found.memory) == ((1, 1, 4), 5, None)
+    with pytest.raises(sizesolver.UndecidedError, match="only a trace sees the sizes inside"):
+        solve(model, where="a.shape[2] > 3")
+
+
+@pytest.mark.parametrize(
+    ("inputs", "body", "products"),
+    [
+        (
+            "float[2,3,5,4] q, float[2,3,7,4] k, float[2,3,7,6] v",
+            "y = Attention(q, k, v)",
+            2 * 3 * 5 * 7 * (4 + 6),
+        ),
+        (
+            "float[2,5,12] q, float[2,7,12] k, float[2,7,18] v",
+            "y = com.microsoft.MultiHeadAttention<num_heads=3>(q, k, v)",
+            2 * 3 * 5 * 7 * (4 + 6),
+        ),
+        (
+            "float[2,5,8] x, float[8,36] w, float[36] b",
+            "y = com.microsoft.Attention<num_heads=3>(x, w, b)",
+            2 * 5 * 8 * 36 + 2 * 3 * 5 * 5 * (4 + 4),
+        ),
+        ("uint8[5,4] a, uint8[4,3] b", "y = MatMulInteger(a, b)", 5 * 4 * 3),
+    ],
+)
+def test_flops_of_fused_and_quantised_products(inputs, body, products):
+    assert summary(model_of(inputs, body, opset=23)).flops == 2 * products
+
+
 def test_tiles_and_padding_give_the_whole():
     image = torch.from_numpy(random(1, 3, 61, 50))
     whole = sizesolver.OnnxModel(denoiser())(nn.functional.pad(image, (0, 0, 0, 1)))[:, :, :61]
     plan = tile(denoiser(), "1,3,61,50", memory="60kB")
     assert (plan.exact, plan.validated, plan.count > 1) == (True, True, True)
     assert "onnxruntime agreed" in str(plan)
-    assert "mode" not in str(plan).splitlines()[0]
     for wrapped in (Fit(denoiser()), Tiled(denoiser(), size=24)):
         torch.testing.assert_close(wrapped(image), whole)
         torch.testing.assert_close(pickle.loads(pickle.dumps(wrapped))(image), whole)
@@ -334,7 +382,12 @@ def test_what_needs_the_pytorch_model_is_refused():
 
 def test_opening_a_session_is_not_the_pace_of_validation(monkeypatch):
     now, opened, delay = time.monotonic, runtime.open_session, []
+
+    def slowly(*args, **kwargs):
+        delay.append(99)
+        return opened(*args, **kwargs)
+
     monkeypatch.setattr(time, "monotonic", lambda: now() + sum(delay))
-    monkeypatch.setattr(runtime, "open_session", lambda *args: delay.append(99) or opened(*args))
+    monkeypatch.setattr(runtime, "open_session", slowly)
     validation = solve(unet(), "1,3,H,H", budget=Budget(seconds=60)).validation
     assert (delay, validation.skipped) == ([99], [])

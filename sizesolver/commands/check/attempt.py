@@ -94,7 +94,8 @@ class Attempt:
             if expected or not self.trace:
                 self.trace, self.failure = None, self._real_spill(run)
             return
-        message = abridged(f"{type(run.error).__name__}: {run.error}".removesuffix(": "))
+        kind = "" if self.call.subject.is_onnx else f"{type(run.error).__name__}: "
+        message = abridged(f"{kind}{run.error}".removesuffix(": "))
         if expected and not expected.spilled and not run.sees_inside:
             return  # it fuses and reorders nodes, so it may well stop at another
         if expected is None or expected.spilled or expected.site.module != run.site.module:

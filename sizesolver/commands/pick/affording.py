@@ -27,6 +27,7 @@ _LONGEST_LEAP = 64  # attention would overflow, and a loop over the size take ho
 _FINEST_STEP = 2**-12
 _MANY_PROBES = 6
 _CLOSE = 0.01
+_WELL_USED = 0.8  # of the budget
 _SPARE = 8  # sizes to try beyond those wanted, as shapes of one volume differ a little
 
 
@@ -141,11 +142,22 @@ def largest_by_batch(
     for size in islice(sizes, count):
         only = Region.box(paths[0].names, {batch: Line.only(size)})
         best = [
-            next(_fitting(members.part(only), costs, limit, 1, even), None)
+            _largest_of_part(members.part(only), costs, limit, even)
             for members, limit in zip(paths, limits, strict=True)
         ]
         found += sorted(filter(None, best), key=paths[0].rank)[-1:]
     return sorted(found, key=paths[0].rank, reverse=True)
+
+
+def _largest_of_part(
+    part: Members, costs: Costs, limit: int, even: Collection[str]
+) -> Point | None:
+    """The `limit` of the whole may be far too low here: tiny pictures are dear for their volume."""
+    point = next(_fitting(part, costs, limit, 1, even), None)
+    if point and (cost := costs.of(point)) and cost.memory < costs.room * _WELL_USED:
+        limit = limit_of(part, costs, even, floor=part.volume(point))
+        return next(_fitting(part, costs, limit, 1, even), point)
+    return point
 
 
 def nearest_fitting(

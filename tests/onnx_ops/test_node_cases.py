@@ -66,6 +66,6 @@ def test_output_shapes():
         if [output.shape for output in real] not in found:
             wrong.append((case.name, found or trace.cuts[-1].reason))
     print(followed, "followed;", *untraced, sep="\n")
-    assert wrong == []
+    assert not wrong, str(wrong)
     assert [words for words in untraced if "a bug" in words] == []
     assert followed > 3 * len(untraced)

@@ -222,6 +222,11 @@ def cast(node: Node, input: Value) -> Value:
     return pointwise(input, dtype=dtype)
 
 
+@translates("BitCast")
+def bit_cast(node: Node, input: Value) -> Value:
+    return pointwise(input, dtype=plain_dtype(node.get("to")))
+
+
 @translates("CastLike")
 def cast_like(node: Node, input: Value, like: Value) -> Value:
     return cast_to(input, dtype_of(like))

@@ -46,12 +46,16 @@ def sliced(node: Node, input: Value, *given: Value) -> Value:
         require(ne(step, 0), "the step of a slice cannot be 0")
         is_open = isinstance(end, int) and end >= _OPEN_END
         if branch(step >= 1):
-            index[axis] = slice(start, None if is_open else end, step)
+            index[axis] = slice(_within_reach(start), None if is_open else _within_reach(end), step)
             continue
         input, last = call(torch.flip, input, [axis]), dims[axis] - 1
         stop = -1 if is_open else _clamped(end, last, -1)
         index[axis] = slice(last - _clamped(start, last, 0), last - stop, -step)
     return call(Tensor.__getitem__, input, tuple(index))
+
+
+def _within_reach(place: Dim) -> Dim:
+    return max(min(place, 2**61), -(2**61)) if isinstance(place, int) else place
 
 
 def _clamped(place: Dim, last: Dim, lowest: int) -> Dim:

@@ -87,6 +87,13 @@ def running_sum(node: Node, input: Value, given: Value) -> Value:
     return cast_to(call(torch.sub, sums, input) if node.get("exclusive") else sums, dtype_of(input))
 
 
+@translates("CumProd")
+def running_product(node: Node, input: Value, given: Value) -> Value:
+    (axis,) = numbers_in(given, "the axis")
+    require_rank(dims_of(input), 1)
+    return call(torch.cumprod, blended(input, [axis_index(axis, len(dims_of(input)))]), axis)
+
+
 @kernel(growth=Growth.COMPUTED)
 def blended(input: Tensor, axes: Sequence[int]) -> Tensor:
     """Each element reads all those along `axes`, and keeps its place."""

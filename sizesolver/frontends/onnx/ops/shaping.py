@@ -58,7 +58,7 @@ def reshape(node: Node, input: Value, target: Value) -> Value:
         elif not holds(ne(size, 0)):
             new[axis] = choose(eq(size, 0), old[axis], size)
     others = [size for size in new if size != -1]
-    if len(others) == len(new) - 1 and branch(is_empty(others)):
+    if node.get("allowzero") and len(others) == len(new) - 1 and branch(is_empty(others)):
         # Beside a 0, the -1 is what the other sizes leave of those that are not 0.
         require(is_empty(old), "the new shape is empty, but the input is not")
         had, has = (product(larger(size, 1) for size in dims) for dims in (old, others))

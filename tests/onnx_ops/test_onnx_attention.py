@@ -6,6 +6,9 @@ pytest.importorskip("onnxruntime")
 
 import numpy as np
 from onnx_layers import holds_up
+from onnx_oracle import model_of
+
+from sizesolver import Budget, solve
 
 CACHED = "y pk pv"
 
@@ -22,6 +25,17 @@ CACHED = "y pk pv"
 )
 def test_attention(inputs, operands):
     holds_up(inputs, f"y, pk, pv = Attention({operands})", opset=24, outputs=CACHED, up_to=3)
+
+
+def test_attention_without_a_kernel_is_proved_only_where_nothing_broadcasts():
+    holds_up("float[N,2,L,2] q, float[L,L] m", "y = Attention(q, q, q, m)", opset=25)
+    for mask in ("K", "K,L"):
+        model = model_of(
+            f"float[1,2,L,2] q, float[{mask}] m", "y = Attention(q, q, q, m)", opset=25
+        )
+        answer = solve(model, budget=Budget(up_to=3))
+        assert not answer.exact
+        assert (3, 1) in answer.sizes
 
 
 def test_attention_on_merged_heads():

@@ -46,6 +46,7 @@ def test_windows_and_mel_weights():
         ("float[N,H,W] x", "y = Det(x[:,1:])"),
         ("float[N,C] x", "y = Multinomial<sample_size=2>(x[1:])"),
         ("float[N,2,L] x, int64[M,K] t", 'y = NegativeLogLikelihoodLoss<reduction="none">(x, t)'),
+        ("float[N,3] x, int64[M] t", "y = NegativeLogLikelihoodLoss(x, t, pair)"),
         ("float[N,2] x, int64[M] t", "y = SoftmaxCrossEntropyLoss<ignore_index=-1>(x[1:], t[1:])"),
         ("float[N] x", "o = Optional(x) y = OptionalGetElement(o) h = OptionalHasElement(o)"),
     ],

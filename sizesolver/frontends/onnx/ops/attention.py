@@ -19,6 +19,7 @@ from sizesolver.frontends.onnx.ops.operands import (
 )
 from sizesolver.frontends.onnx.registry import translates
 from sizesolver.frontends.onnx.values import Value, dims_of, kernel, sizes_in
+from sizesolver.frontends.onnx.walking import running
 from sizesolver.ir.context import NoRule, choose, holds, larger, require, smaller
 from sizesolver.ir.ops import Growth
 from sizesolver.ir.tensor import new_tensor, shape
@@ -32,6 +33,8 @@ from sizesolver.rules.operands import (
     require_groups,
     require_rank,
 )
+
+_NEWEST_KERNEL = 24
 
 
 class Heads(NamedTuple):
@@ -141,6 +144,21 @@ def _lengths(lengths: Tensor, low: Dim, high: Dim) -> Tensor:
 
 @translates("Attention")
 def attention(node: Node, *inputs: Value) -> Value:
+    """Without a kernel for the opset, it runs as a function, which broadcasts and pads more."""
+    if node.version <= _NEWEST_KERNEL:
+        return _by_kernel(node, inputs)
+    run = running()
+    before, unlike = run.region, NoRule("its operands may have to broadcast")
+    try:
+        outputs = _by_kernel(node, inputs)
+    except Exception as error:
+        raise unlike if run.is_failure(error) else error from None
+    if run.region is not before:
+        raise unlike
+    return outputs
+
+
+def _by_kernel(node: Node, inputs: Sequence[Value]) -> Value:
     query, key, value, mask, past_key, past_value, lengths = (*inputs, *[None] * 4)[:7]
     queries, shared = _heads(query, node.get("q_num_heads", 0)), node.get("kv_num_heads", 0)
     keys, values = _heads(key, shared), _heads(value, shared)
@@ -215,9 +233,9 @@ def self_attention(node: Node, input: Value, weight: Value, *others: Value) -> V
 def group_query_attention(node: Node, *inputs: Value) -> Value:
     """The cache either grows by the new tokens, or has room for all from the start."""
     query, key, value, past_key, past_value, lasts, length = inputs[:7]
-    cosines, _, positions, bias, sinks, *rare = (*inputs[7:], *[None] * 5)
+    cosines, _, positions, bias, sinks = (*inputs, *[None] * 5)[7:12]
     if (
-        given(positions, *rare)
+        given(positions, *inputs[12:])
         or node.get("sliding_window_cache")
         or node.get("kv_cache_bit_width")
     ):

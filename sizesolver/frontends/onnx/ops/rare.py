@@ -98,7 +98,7 @@ def multinomial(node: Node, scores: Value) -> Value:
 
 
 @kernel()
-def _picked(scores: Tensor, target: Tensor, *, ignores_some: bool) -> Tensor:
+def _picked(scores: Tensor, target: Tensor, weight: Tensor | None, *, ignores_some: bool) -> Tensor:
     """A loss runs as GatherElements, so the target may be smaller than the scores."""
     dims, own = shape(scores), shape(target)
     require_rank(own, len(dims) - 1, len(dims) - 1)
@@ -106,19 +106,20 @@ def _picked(scores: Tensor, target: Tensor, *, ignores_some: bool) -> Tensor:
         require(size <= limit, "there are {} targets for {} scores", size, limit, axis=axis)
     if ignores_some and (span(target) is not None or origin(target).grows):
         raise NoRule("its targets are computed, and some may be ignored")
-    spans.require_in_range(target, dims[1], wraps=True)
+    for size in (dims[1], *(() if weight is None else shape(weight))):
+        spans.require_in_range(target, size, wraps=True)
     return new_tensor(own, scores.dtype)
 
 
 @translates("NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss")
 def loss(node: Node, scores: Value, target: Value, weight: Value = None) -> Value:
     require_rank(dims := dims_of(scores), 2)
-    if weight is not None and dims_of(weight) != dims[1:2]:
-        raise NoRule("its weights may not match its classes")
+    if weight is not None and len(dims_of(weight)) != 1:
+        raise NoRule("its weights are no vector")
     if node.op == "SoftmaxCrossEntropyLoss":
         require_filled(dims[:2], 0)
         scores = blended(scores, [1])
-    each = _picked(scores, target, ignores_some=node.get("ignore_index") is not None)
+    each = _picked(scores, target, weight, ignores_some=node.get("ignore_index") is not None)
     return each if node.get("reduction") == "none" else opaque(each, dims=()), scores
 
 

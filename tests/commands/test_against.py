@@ -1,6 +1,7 @@
 """`solve A --against B`."""
 
 import json
+import random
 
 import pytest
 import torch
@@ -54,8 +55,8 @@ def test_the_report():
         "only B   no size",
         "both     L = 3 or more",
         "outputs  differ for L = 4 or more",
-        "         at 4, A gives [1, 1, 2]   from 0 (conv1d)",
-        "         at 4, B gives [1, 1, 1]   from 0 (conv1d)",
+        "         at 4, A gives [1, 1, 2]   parting at 0 (conv1d)",
+        "         at 4, B gives [1, 1, 1]   parting at 0 (conv1d)",
         "proved for all L; each was validated by real runs, both at 4",
     ]
 
@@ -89,6 +90,25 @@ def test_a_branch_on_data_needs_each_outcome_on_both_sides():
     assert solve(lambda x: x.nonzero(), "L", against=lambda x: x.argwhere()).has_counts
 
 
+def test_outputs_that_cannot_be_compared_cost_the_proof():
+    found = solve(lambda x: x[x > 0], "L", against=torch.relu)
+    assert (found.differ, found.exact) == (False, False)
+    assert "in only one of the two" in str(found)
+    with pytest.raises(UndecidedError):
+        bool(found.other_outputs)
+
+
+def test_a_size_that_only_some_draws_refuse_is_noted():
+    found = solve(lambda x: x[random.randint(0, 2)], "L", against=torch.sum)
+    assert found.only_second == {1, 2}
+    assert "count as refused" in str(found)
+
+
+def test_a_flatten_is_compared_where_a_head_does_not_fit():
+    one, other = (f"Flatten(), Linear({width}, 2)" for width in (4, 6))
+    assert solve(one, "1,2,L", against=other, flatten=4).both == {2}
+
+
 def test_keywords_are_matched_by_name_or_else_by_position():
     def first(a, b):
         return a[2] + b[4]
@@ -96,6 +116,18 @@ def test_keywords_are_matched_by_name_or_else_by_position():
     assert solve(first, "b:M", "a:L", against=lambda x, y: x[2] + y[4])
     assert solve(first, "b:M", "a:L", against=lambda b, a: a[2] + b[4])
     assert solve(first, "x:L", "y:M", against=lambda x, y: x[2] + y[4])
+    flagged = {"b": "M", "a": "L", "flag": True}
+    assert solve(lambda b, a, flag: first(a, b), kwargs=flagged, against=first)
+    assert solve(
+        lambda b, a, flag: first(a, b), kwargs=flagged, against=lambda a, b, **_: first(a, b)
+    )
+
+
+def test_a_torchscript_trace_is_compared_by_real_runs():
+    traced = torch.jit.trace(Padding().eval(), torch.rand(1, 1, 8))
+    found = solve(Padding().eval(), "1,1,L", against=traced, budget=Budget(up_to=8))
+    assert (found.exact, found.same) == (False, False)
+    assert (found.only_first.known, found.other_outputs.known) == ({1}, {3, 5, 7})
 
 
 @needs_export
@@ -124,6 +156,7 @@ def test_a_traced_export_that_froze_a_branch(tmp_path):
     for found in (solve(Padding(), against=file), solve(file, "1,1,L", against=Padding())):
         assert found.exact
         assert list(found.other_outputs & range(2, 9)) == [3, 5, 7]
+        assert {outcome.site.op for outcome in found.outcomes} == {"pad", "AveragePool"}
 
 
 def test_errors_say_which_model():

@@ -124,7 +124,7 @@ def _gradless(x):
 
 def _autocast(x):
     with torch.autocast("cpu"):
-        return F.avg_pool1d(x[None], 3)
+        return (x[:, None] @ x[None, :3]).float()
 
 
 def _checked(x):

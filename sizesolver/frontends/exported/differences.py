@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from sizesolver.ir.claims import claiming, uphold
-from sizesolver.ir.context import NoRule
+from sizesolver.ir.context import NoRule, assume
 
 
 class Difference(NamedTuple):
@@ -53,6 +53,7 @@ same_as(torch.meshgrid, "meshgrid")
 same_as(torch.pdist, "_pdist_forward")
 same_as(torch.istft, "istft")
 same_as(F.pad, "pad")
+same_as(torch.conj, "_conj")
 same_as(F.glu, "glu")
 same_as(F.unfold, "im2col")
 same_as(F.fold, "col2im")
@@ -69,6 +70,11 @@ spelt("sym_size size")(lambda x, dim=None: x.size(dim) if dim is not None else l
 spelt("sym_numel")(lambda x: x.numel())
 spelt("alias", Tensor.__getitem__)(lambda x: x[...])
 spelt("copy", Tensor.copy_)(lambda x, source, non_blocking: x.clone().copy_(source))
+spelt("elu", F.elu)(lambda x, alpha, *scales: F.elu(x, alpha))
+spelt("elu_", F.elu_)(lambda x, alpha, *scales: F.elu_(x, alpha))
+spelt("norm.ScalarOpt_dim", torch.norm)(
+    lambda x, p, *rest: torch.norm(x, 2 if p is None else p, *rest)
+)
 spelt("_softmax _safe_softmax", torch.softmax)(lambda x, dim, _: torch.softmax(x, dim))
 spelt("_log_softmax", torch.log_softmax)(lambda x, dim, _: torch.log_softmax(x, dim))
 spelt("einsum", torch.einsum)(lambda equation, tensors, path=None: torch.einsum(equation, *tensors))
@@ -280,6 +286,14 @@ def _class_loss(function: Any, x: Tensor, target: Tensor, *args: Any) -> Tensor:
     return function(x, target, weight, reduction=how, ignore_index=ignored, **options)
 
 
+@spelt("binary_cross_entropy_with_logits", F.binary_cross_entropy_with_logits)
+def _logit_loss(x: Tensor, target: Tensor, weight: Any, positive: Any, reduction: int) -> Tensor:
+    if x.shape != target.shape:  # Python refuses what the kernel may broadcast
+        raise NoRule
+    how = _REDUCTIONS[reduction]
+    return F.binary_cross_entropy_with_logits(x, target, weight, reduction=how, pos_weight=positive)
+
+
 for _loss_function in (F.mse_loss, F.l1_loss, F.smooth_l1_loss, F.huber_loss):
     spelt(_loss_function.__name__, _loss_function)(partial(_loss, _loss_function))
 spelt("cross_entropy_loss", F.cross_entropy)(partial(_class_loss, F.cross_entropy))
@@ -309,7 +323,9 @@ def _constrain_size(number: Any, *, min: int | None = None, max: int | None = No
 
 @spelt("_assert_tensor_metadata")
 def _assert_metadata(x: Tensor, size: Any, stride: Any, dtype: Any, **_: Any) -> None:
-    if dtype not in (None, x.dtype):
+    if dtype not in (None, x.dtype) and dtype.is_floating_point and x.is_floating_point():
+        assume("autocast gives the dtype that it gave at export")
+    elif dtype not in (None, x.dtype):
         raise RuntimeError(f"Tensor dtype mismatch! Expected: {dtype}, Got: {x.dtype}")
     for stated, read in ((size, x.size), (stride, x.stride)):
         if stated is not None:

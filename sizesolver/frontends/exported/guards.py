@@ -40,7 +40,8 @@ def generated_check(guards: torch.nn.Module) -> Check:
         "torch": _Overlay(torch, _assert=_uphold),
         "cast_symbool_to_symint_guardless": lambda claim: int(bool(claim)),
     }
-    traced, real = (FunctionType(code, each) for each in (names | symbolic, names))
+    rebuilt = partial(FunctionType, code, closure=function.__closure__)
+    traced, real = rebuilt(names | symbolic), rebuilt(names)
     return partial(_check, traced, real)
 
 

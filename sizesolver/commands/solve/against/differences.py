@@ -5,10 +5,15 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import NamedTuple
 
-from sizesolver.algebra.evaluate import evaluate
-from sizesolver.algebra.expr import is_arbitrary
 from sizesolver.commands.solve.against.outputs import OutputDifference
 from sizesolver.commands.solve.against.pairing import Pairing
+from sizesolver.commands.solve.against.parting import (
+    Shape,
+    Stage,
+    parting_sites,
+    shapes_at,
+    stages_to,
+)
 from sizesolver.commands.solve.answer import Answer
 from sizesolver.commands.solve.reasons import Reason, reasons_against
 from sizesolver.engine.engine import Obstacle
@@ -20,14 +25,14 @@ from sizesolver.solver import search
 from sizesolver.solver.size_set import SizeSet
 from sizesolver.solver.solver import Solver
 
-Shapes = list[tuple[int | None, ...]]  # None for a length that the data decides
+Shapes = list[Shape]
 
 
 class Outcome(NamedTuple):
     """What one model returns at one size."""
 
     shapes: Shapes
-    site: Site | None  # from which on the tensor that differs has its shape
+    site: Site | None  # where its way to the tensor that differs parts from the other model's
 
 
 class Differences:
@@ -48,10 +53,14 @@ class Differences:
             for a in answers
         ]
         deadline = time.monotonic() + self._seconds
-        self._outputs = OutputDifference(outputs[0], outputs[1], search.pruned(both), deadline)
+        finished = both & self.first.runs.region & self._aligned(self.second.runs.region)
+        self._outputs = OutputDifference(outputs[0], outputs[1], search.pruned(finished), deadline)
         self.exact = self.first.exact and self.second.exact and self._outputs.obstacle is None
         self.only_first, self.only_second = self._set(own[0] - runs[1]), self._set(own[1] - runs[0])
         self.both, self.other_outputs = self._set(both), self._set(self._outputs.region)
+        if self._outputs.obstacle is not None:
+            decided = (self.tried - both.enclosure) | self._outputs.region
+            self.other_outputs = SizeSet(self._outputs.region, decided, self._seconds)
         self.examples = [_example(each.region) for each in self._kinds]
         self.confirmed = [p for p in self.examples if p is not None and verify and self._confirm(p)]
 
@@ -108,6 +117,16 @@ class Differences:
         return [*own, *filter(None, [self._outputs.obstacle])]
 
     @property
+    def uncertain(self) -> Site | None:
+        """Where a size that only one takes is not sure to fail in the other."""
+        for answer, sizes in ((self.second, self.only_first), (self.first, self.only_second)):
+            refused = self._aligned(sizes.region, answer.names)
+            for cut in answer.selection.cuts:
+                if not cut.certain and search.pruned(cut.lost & refused):
+                    return cut.site
+        return None
+
+    @property
     def has_counts(self) -> bool:
         return self._outputs.has_counts
 
@@ -130,34 +149,25 @@ class Differences:
         pairs.sort(key=lambda pair: pair[0] in second and pair[1] in first)
         one, two = pairs[0]
         index = next((i for i, (a, b) in enumerate(zip(one, two, strict=False)) if a != b), None)
-        return [
-            Outcome(shapes, self._site(answer, point, shapes, index))
-            for answer, shapes in zip(self._answers, (one, two), strict=True)
-        ]
+        sides = zip(self._answers, (one, two), strict=True)
+        stages = [self._stages(answer, point, shapes, index) for answer, shapes in sides]
+        return list(map(Outcome, (one, two), parting_sites(*stages)))
 
     def _shapes(self, answer: Answer, point: Point) -> list[Shapes]:
-        own = self._point_for(answer, point)
+        own, sizes = self._point_for(answer, point), dict(zip(self.names, point, strict=True))
         outputs = answer.selection.trace.outputs
-        return [self._numbers(each.shapes, point) for each in outputs if own in each.region]
+        return [shapes_at(each.shapes, sizes) for each in outputs if own in each.region]
 
-    def _numbers(self, shapes: Sequence[Sequence[object]], point: Point) -> Shapes:
-        sizes = dict(zip(self.names, point, strict=True))
-        return [tuple(None if is_arbitrary(n) else evaluate(n, sizes) for n in d) for d in shapes]
-
-    def _site(self, answer: Answer, point: Point, shapes: Shapes, index: int | None) -> Site | None:
-        """Back from that output, past the ops that keep its shape."""
+    def _stages(
+        self, answer: Answer, point: Point, shapes: Shapes, index: int | None
+    ) -> list[Stage]:
+        """Of the output with that index, on the path that gives `shapes`."""
         trace = answer.engine.trace_at(self._point_for(answer, point), merge=False)
         if index is None or isinstance(trace, Obstacle):
-            return None
-        output = next((o for o in trace.outputs if self._numbers(o.shapes, point) == shapes), None)
-        step = output.steps[index] if output and output.steps else None
-        while step is not None and step.func is not None:
-            operands = zip(self._numbers(step.inputs, point), step.producers, strict=True)
-            earlier = next((by for dims, by in operands if by and dims == shapes[index]), None)
-            if earlier is None or earlier.func is None:
-                return step.site
-            step = earlier
-        return None
+            return []
+        sizes = dict(zip(self.names, point, strict=True))
+        outputs = [each for each in trace.outputs if shapes_at(each.shapes, sizes) == shapes]
+        return stages_to(shapes[index], outputs[0].steps[index], sizes) if outputs else []
 
 
 def _example(region: Region) -> Point | None:

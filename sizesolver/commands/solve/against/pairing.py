@@ -47,8 +47,17 @@ def _declared(model: Any) -> Specs:
 
 
 def _knows(model: Any, specs: Specs) -> bool:
-    """Whether it has a parameter for each keyword of the call."""
-    return spelt_call(specs)[1].keys() <= signature_of(model).parameters.keys()
+    """Whether it has a parameter for each keyword of an input."""
+    return {spec.keyword for spec in specs} <= {None, *signature_of(model).parameters}
+
+
+def _without_strange_values(specs: Specs, target: Any) -> Specs:
+    """A plain value that only the other model takes is left out."""
+    parameters, (args, kwargs) = signature_of(target).parameters, spelt_call(specs)
+    if any(each.kind is each.VAR_KEYWORD for each in parameters.values()):
+        return specs
+    known = {keyword: value for keyword, value in kwargs.items() if keyword in parameters}
+    return specs if len(known) == len(kwargs) else parse_call(args, known)
 
 
 def _carried(specs: Specs, source: Any, target: Any, declared: Specs) -> Specs:
@@ -60,7 +69,7 @@ def _carried(specs: Specs, source: Any, target: Any, declared: Specs) -> Specs:
     in_order = [spec for _, _, spec in ranked]
     if not declared:
         if _knows(target, specs):
-            return specs
+            return _without_strange_values(specs, target)
         return parse_call(
             [replace(spec, keyword=None, place=(), arguments=None) for spec in in_order]
         )

@@ -71,13 +71,15 @@ def _outputs(found: Differences) -> Iterator[str]:
     where = describe_points([found.examples[2] or ()])
     for letter, (shapes, site) in zip("AB", found.outcomes, strict=True):
         texts = [f"[{', '.join('?' if n is None else str(n) for n in dims)}]" for dims in shapes]
-        place = Phrase(f"   from {site}", style="faint") if site else ""
+        place = Phrase(f"   parting at {site}", style="faint") if site else ""
         yield Phrase(f"at {where}, {letter} gives {' and '.join(texts) or 'no tensor'}", place)
 
 
 def notes(found: Differences) -> Iterator[str]:
     if found.declared_by is not None:
         yield f"the shapes are as {'AB'[found.declared_by]} declares them; -i can free other axes"
+    if site := found.uncertain:
+        yield f"sizes that run only with some data, draws or backends count as refused, at {site}"
     if found.has_counts:
         yield "an output's length that the data decides is not compared"
     if found.first.data_assumed or found.second.data_assumed:

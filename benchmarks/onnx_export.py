@@ -7,6 +7,7 @@ import contextlib
 import io
 import json
 import logging
+import signal
 import sys
 import warnings
 from pathlib import Path
@@ -18,6 +19,7 @@ from sizesolver.ir.tensor import tensors_in
 
 EXPORTERS = {"torchscript": False, "dynamo": True}
 EXAMPLE_SIZE = 64
+MOST_SECONDS = 60
 
 
 class Flat(torch.nn.Module):
@@ -59,12 +61,16 @@ if __name__ == "__main__":
     logging.disable(logging.CRITICAL)
     folder, listing = Path(sys.argv[1]), Path(__file__).with_name("onnx_models.jsonl")
     cases = list(map(json.loads, Path(*sys.argv[2:] or [listing]).read_text().splitlines()))
+    signal.signal(signal.SIGALRM, signal.default_int_handler)
     folder.mkdir(exist_ok=True)
     for exporter, dynamo in EXPORTERS.items():
         for case in cases:
             file = folder / f"{exporter}-{case['name'].replace('/', '-')}.onnx"
+            if file.with_suffix(".json").exists():
+                continue
             try:
+                signal.alarm(MOST_SECONDS)
                 with contextlib.redirect_stdout(io.StringIO()):
                     export(case, file, dynamo=dynamo)
-            except Exception as error:
+            except (Exception, KeyboardInterrupt) as error:
                 print(f"{file.stem} does not export: {type(error).__name__}", flush=True)

@@ -12,6 +12,7 @@ from functools import reduce
 from sizesolver.algebra.bounds import bounds
 from sizesolver.algebra.expr import Dim
 from sizesolver.algebra.logic import Truth
+from sizesolver.algebra.ratio import Ratio
 from sizesolver.algebra.recipes import float32, recipe_range
 from sizesolver.algebra.rounded import Rounded
 from sizesolver.ir.context import choose, holds, larger, smaller
@@ -161,6 +162,15 @@ def rising(
         return between(at(low, -1), at(max(low, high), 1), False) if low >= start else None
 
     return apply
+
+
+def root(a: FloatSpan) -> FloatSpan | None:
+    """That of a square, such as a count of patches, is exact."""
+    if a.low == a.high and (square := a.low.whole) is not None:
+        side = Ratio.of(square).sqrt(holds)
+        if side.exact:
+            return between(Rounded.of(side), Rounded.of(side), True)
+    return rising(math.sqrt, 0)(a)
 
 
 def extent(value: Rounded) -> tuple[float, float]:

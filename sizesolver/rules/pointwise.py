@@ -18,13 +18,13 @@ from sizesolver.algebra.ratio import Ratio
 from sizesolver.ir.context import NoRule, current, holds, larger, require, smaller
 from sizesolver.ir.ops import Growth, Role
 from sizesolver.ir.tensor import UNKNOWN_LAYOUT, Span, layout, new_tensor, shape
-from sizesolver.rules import cells, formulas, releases, spans, transfers
+from sizesolver.rules import cells, float_spans, formulas, releases, spans, transfers
 from sizesolver.rules.api import axis_index, functions_named, require_axes, require_same, rules_with
 from sizesolver.rules.arguments import is_empty
 from sizesolver.rules.broadcasting import broadcast, require_stretches
 from sizesolver.rules.counting import positions_in
 from sizesolver.rules.dtypes import is_integral, require_storable, result_dtype
-from sizesolver.rules.formulas import Transfer
+from sizesolver.rules.formulas import Transfer, on_floats
 from sizesolver.rules.links import BLEND, draws, follows
 from sizesolver.rules.strides import pointwise_layout, pointwise_result, preserved_layout
 
@@ -174,7 +174,7 @@ _register("neg negative", transfers.NEGATION)
 _register("abs absolute", transfers.ABSOLUTE)
 _register("square", transfers.SQUARE)
 _register("pow __pow__", transfers.POWER)
-_register("sqrt", transfers.rising(math.sqrt, 0))
+_register("sqrt", Transfer(None, on_floats(float_spans.root)))
 _register("exp", transfers.rising(math.exp, -math.inf))
 _register("log", transfers.rising(math.log, 0))
 _register("log2", transfers.rising(math.log2, 0))

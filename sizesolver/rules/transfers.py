@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -77,7 +76,7 @@ def _power(dims: Dims, input: Any, exponent: Any) -> Span | None:
 
 def _root(dtype: torch.dtype, dims: Dims, input: Any, exponent: Any) -> Values | None:
     is_root = isinstance(exponent, float) and exponent == 0.5
-    return on_floats(float_spans.rising(math.sqrt, 0))(dtype, dims, input) if is_root else None
+    return on_floats(float_spans.root)(dtype, dims, input) if is_root else None
 
 
 def _clamped(

@@ -92,6 +92,9 @@ BODIES = {
     "choice": shaped("c = Less(h, n3)  e = Equal(w, n2)  o = Or(c, e)  v = Where(o, h, n7)"),
     "cast of a condition": shaped("c = Greater(h, n3)  d = Not(c)  v = Cast<to=7>(d)"),
     "through floats": shaped("f = Cast<to=1>(h)  g = Mul(f, half)  c = Ceil(g)  v = Cast<to=7>(c)"),
+    "root of a square": shaped(
+        "q = Mul(h, h)  f = Cast<to=1>(q)  r = Pow(f, half)  v = Cast<to=7>(r)"
+    ),
     "product": shaped("v = ReduceProd(hw)"),
     "clipped": shaped("v = Clip(h, s2, s4)"),
     "squared": shaped("v = Pow(h, n2)"),

@@ -44,16 +44,20 @@ def plain_dtype(code: int) -> torch.dtype:
 _NUMPY = {torch.int64: np.int64, torch.bool: bool, torch.float64: float, torch.float32: np.float32}
 
 
+def is_weight(tensor: TensorProto) -> bool:
+    """Whether its values are left unread."""
+    return math.prod(tensor.dims) > (_MOST_INTEGERS if tensor.data_type in _INDICES else FEW_FLOATS)
+
+
 def constant_of(tensor: TensorProto, folder: Path | None) -> np.ndarray | torch.Tensor:
     """An array if it is small, a tensor if it may hold positions, else a weight without data."""
     dims, dtype = tuple(tensor.dims), plain_dtype(tensor.data_type)
-    count, is_index = math.prod(dims), tensor.data_type in _INDICES
     is_at_hand = folder is not None or tensor.data_location != TensorProto.EXTERNAL
-    if count <= (_MOST_INTEGERS if is_index else FEW_FLOATS) and is_at_hand:
+    if is_at_hand and not is_weight(tensor):
         if tensor.data_location == TensorProto.EXTERNAL:  # reading writes the data into it
             tensor = TensorProto.FromString(tensor.SerializeToString())
         array = numpy_helper.to_array(tensor, str(folder)).astype(_NUMPY[dtype])
-        return array if count <= FEW_INTEGERS else torch.from_numpy(array)
+        return array if array.size <= FEW_INTEGERS else torch.from_numpy(array)
     return nn.Parameter(torch.empty(dims, dtype=dtype, device="meta"), requires_grad=False)
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from functools import cache
+from mmap import ACCESS_READ, mmap
 from pathlib import Path
 from typing import Any
 
@@ -13,24 +14,28 @@ from onnx import AttributeProto, TensorProto
 
 from sizesolver.errors import InputError
 from sizesolver.frontends.loading.onnx.graph import Graph
+from sizesolver.frontends.loading.onnx.skimming import skimmed
 from sizesolver.limits import MAX_ONNX_BYTES, MAX_ONNX_NESTING, MAX_ONNX_NODES
 from sizesolver.spelling import one_line, quoted
 
+_WORTH_SKIMMING = 2**23
 _LFS_POINTER = b"version https://git-lfs"
 
 
 def read_file(path: Path) -> onnx.ModelProto:
     name = one_line(path.name)
     try:
-        if path.stat().st_size > MAX_ONNX_BYTES:
+        if (size := path.stat().st_size) > MAX_ONNX_BYTES:
             raise InputError(f"{name} is over 2 GB, which no ONNX file can be")
-        content = path.read_bytes()
+        if size > _WORTH_SKIMMING:
+            with path.open("rb") as stream, mmap(stream.fileno(), 0, access=ACCESS_READ) as mapped:
+                return skimmed(mapped)
+        if (content := path.read_bytes()).startswith(_LFS_POINTER):
+            raise InputError(f"{name} is a Git LFS pointer; fetch the file it stands for")
         return onnx.ModelProto.FromString(content)
     except OSError as error:
         raise InputError(f"cannot read {name}: {error.strerror}") from None
     except DecodeError:
-        if content.startswith(_LFS_POINTER):
-            raise InputError(f"{name} is a Git LFS pointer; fetch the file it stands for") from None
         raise InputError(f"{name} is cut short, nested too deeply, or no ONNX model") from None
 
 

@@ -114,7 +114,7 @@ def concatenated(parts: Sequence[Value], axis: int) -> Value:
         filled = [dims for dims in shapes if not branch(is_empty(dims))]
         if len(filled) < len(shapes):  # it compares only the parts that hold something
             for dims in filled[1:]:
-                require_same(*(with_size(d, axis, 0) for d in (filled[0], dims)), "the parts")
+                require_same(with_size(filled[0], axis, 0), with_size(dims, axis, 0), "the parts")
             length = sum(dims[axis] for dims in shapes)
             return _of_shape(list(parts), with_size((filled or shapes)[0], axis, length))
     return call(torch.cat, list(parts), axis)

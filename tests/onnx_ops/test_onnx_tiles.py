@@ -44,8 +44,10 @@ def after_a_conv(body):
         'y = ConvTranspose<group=2, strides=[3,1], auto_pad="SAME_LOWER">(a, grouped)',
         "y = MaxPool<kernel_shape=[3,3], strides=[2,2], ceil_mode=1>(a)",
         'y = AveragePool<kernel_shape=[4,2], strides=[2,2], auto_pad="SAME_UPPER">(a)',
-        "p, i = MaxPool<kernel_shape=[2,2], strides=[2,2]>(a) s = Shape(a)"
-        " y = MaxUnpool<kernel_shape=[2,2], strides=[2,2]>(p, i, s)",
+        (
+            "p, i = MaxPool<kernel_shape=[2,2], strides=[2,2]>(a) s = Shape(a)"
+            " y = MaxUnpool<kernel_shape=[2,2], strides=[2,2]>(p, i, s)"
+        ),
         "y = Pad(a, margins)",
         'y = Pad<mode="reflect">(a, margins)',
         resize("triple", "nearest", "asymmetric", "floor"),
@@ -57,8 +59,10 @@ def after_a_conv(body):
         resize("half", "linear", "half_pixel"),
         resize("double", "cubic", "half_pixel_symmetric"),
         "s = Shape(a) t = Mul(s, twice) y = Resize(a, , , t)",
-        "s = Shape(a) t = Mul(s, twice) n = Cast<to=1>(s) m = Cast<to=1>(t) f = Div(m, n)"
-        ' y = Resize<mode="linear">(a, , f)',
+        (
+            "s = Shape(a) t = Mul(s, twice) n = Cast<to=1>(s) m = Cast<to=1>(t) f = Div(m, n)"
+            ' y = Resize<mode="linear">(a, , f)'
+        ),
     ],
 )
 def test_tiles_give_the_whole(body):

@@ -51,7 +51,7 @@ def claiming() -> Iterator[None]:
         run.claims = False
 
 
-def uphold(claim: Any, op: str, message: str) -> None:
+def uphold(claim: Any, op: str, message: str, *, certain: bool = True) -> None:
     """Require a Claim or a plain outcome, in the name of `op`."""
     current().func = op
-    require(_truth_of(claim), message.replace("{", "{{").replace("}", "}}"))
+    require(_truth_of(claim), message.replace("{", "{{").replace("}", "}}"), certain=certain)

@@ -123,6 +123,7 @@ def test_keywords_are_matched_by_name_or_else_by_position():
     )
 
 
+@pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="this torch has no TorchScript")
 def test_a_torchscript_trace_is_compared_by_real_runs():
     traced = torch.jit.trace(Padding().eval(), torch.rand(1, 1, 8))
     found = solve(Padding().eval(), "1,1,L", against=traced, budget=Budget(up_to=8))
@@ -137,7 +138,7 @@ def test_an_exported_program_lends_its_shapes():
     found = solve(Padding(), against=program, train=False)
     assert (found.declared_by, found.exact) == (1, True)
     assert 8 in found.both
-    assert 7 in found.only_first
+    assert 7 in found.only_first | found.other_outputs  # as the guard is enforced or not
     assert not found.only_second
     assert {reason.site.op for reason in found.reasons[0]} == {"export guard"}
     assert solve(program, against=program.run_decompositions())

@@ -154,7 +154,8 @@ def _mapped(x):
     ids=["cond", "cond on data", "frozen", "floats", "mask", "no_grad", "autocast", "check", "map"],
 )
 def test_control_flow_and_arithmetic(function):
-    assert_agrees(exported(function, 12), "L")
+    dynamic = {0: Dim.AUTO} if function is _mapped else None  # some releases fix its length
+    assert_agrees(exported(function, 12, dynamic=dynamic), "L")
 
 
 def test_another_higher_order_op_is_left_to_real_runs(monkeypatch):
@@ -195,9 +196,10 @@ def test_the_program_gives_the_call():
 
 
 def test_a_report_names_the_original_module_and_line(program):
-    failure = check(without_guards(program), "1,3,9,8")
-    assert (failure.site.module, failure.site.op) == ("", "add")
-    assert failure.site.source.text == "return self.up(self.down(image)) + image"
+    if hasattr(program, "_guards_code"):  # earlier releases assert that in the graph
+        failure = check(without_guards(program), "1,3,9,8")
+        assert (failure.site.module, failure.site.op) == ("", "add")
+        assert failure.site.source.text == "return self.up(self.down(image)) + image"
     inner = exported(nn.Sequential(nn.ReLU(), Function(lambda x: x[1])), 8)
     (reason,) = solve(inner).reasons
     assert (reason.site.module, reason.site.op, reason.text) == ("1", "select", "N >= 2")

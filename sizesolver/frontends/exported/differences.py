@@ -254,19 +254,29 @@ def _stft(x: Tensor, *args: Any) -> Tensor:
 same_as(torch.stft, "stft.center")
 
 
+def _require_points(x: Tensor, axes: Sequence[int]) -> None:
+    """Python refuses an empty axis, and the kernels of some releases do not."""
+    for axis in axes:
+        with claiming():
+            uphold(x.size(axis) >= 1, "fft", "needs a point to transform", certain=False)
+
+
 @spelt("_fft_r2c", torch.fft.rfftn)
 def _real_fft(x: Tensor, dim: Any, normalisation: int, onesided: bool) -> Tensor:
+    _require_points(x, dim)
     transform = torch.fft.rfftn if onesided else torch.fft.fftn
     return transform(x, dim=dim, norm=_NORMALISATIONS[normalisation])
 
 
 @spelt("_fft_c2c", torch.fft.fftn)
 def _complex_fft(x: Tensor, dim: Any, normalisation: int, forward: bool) -> Tensor:
+    _require_points(x, dim)
     return torch.fft.fftn(x, dim=dim, norm=_NORMALISATIONS[normalisation])
 
 
 @spelt("_fft_c2r", torch.fft.irfftn)
 def _inverse_real_fft(x: Tensor, dim: Any, normalisation: int, last: Any) -> Tensor:
+    _require_points(x, dim)
     if x.size(dim[-1]) != last // 2 + 1:
         raise NoRule
     return torch.fft.irfftn(x, [*map(x.size, dim[:-1]), last], dim)

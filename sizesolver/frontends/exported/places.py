@@ -6,6 +6,7 @@ from functools import lru_cache
 from types import FunctionType
 from typing import Any, NamedTuple
 
+import torch
 from torch.fx import Node
 
 from sizesolver.ir.records import Source
@@ -13,6 +14,7 @@ from sizesolver.ir.records import Source
 _FRAME = re.compile(r'^\s*File "(.*)", line (\d+), in ', re.MULTILINE)
 # The program may come from another machine, so its libraries are known by their names.
 _NOT_THE_MODEL = re.compile(r"^<(eval_with_key|frozen)|(^|-packages[\\/])(torch|einops)[\\/]")
+_BOOKKEEPING = (torch.SymInt, torch.SymBool, type(None))
 _NO_MODULE = "_empty_nn_module_stack"
 
 
@@ -29,6 +31,8 @@ def visits_of(node: Node) -> tuple[Visit, ...] | None:
     stack = node.meta.get("nn_module_stack")
     if not stack or node.op == "call_module" or any(key.startswith(_NO_MODULE) for key in stack):
         return None
+    if isinstance(node.meta.get("val"), _BOOKKEEPING) and source_of(node) is None:
+        return None  # some releases lend these the stack of the first layer
     visits = (Visit(key, plain_path(path), _name_of(kind)) for key, (path, kind) in stack.items())
     return tuple({visit.path: visit for visit in visits if visit.path}.values())
 

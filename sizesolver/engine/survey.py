@@ -48,6 +48,8 @@ class Survey:
         clock.extend_to(USUAL_SHARE * seconds / 2)
         for start in dict.fromkeys(filter(None, [wanted, self._allowed])):
             self._grow(self._upward(start), clock)
+        if self.method.decided and not self.method.working and wanted:
+            self._insist_on_least(wanted)
         if not self.method.decided:
             self.method.decide(dict.fromkeys(self.names, Line.only(1)), time.monotonic() + seconds)
         if not self.method.decided:
@@ -56,6 +58,20 @@ class Survey:
                     f"no size could be decided within {seconds:g} s; raise the budget"
                 )
             raise self.method.setback
+
+    def _insist_on_least(self, wanted: Region) -> None:
+        """That some large sizes fail says little, while the small ones are left out."""
+        least = _nearest(wanted, (1,) * len(self.names))
+        if least is None or least in self.method.decided:
+            return
+        box, seconds = (
+            dict(zip(self.names, map(Line.only, least), strict=True)),
+            self.budget.seconds,
+        )
+        if not self.method.decide(box, time.monotonic() + seconds):
+            raise UndecidedError(
+                "the few sizes decided all fail, and smaller ones were over the budget; raise it"
+            )
 
     def run_from(
         self, point: Point, growing: Collection[str], is_enough: Callable[[Region], bool]

@@ -34,6 +34,8 @@ class Replay:
         return results[0] if len(results) == 1 else None
 
     def run_for_all(self, step: Step, given: Mapping[int, Tensor]) -> list[Tensor]:
+        if hasattr(step.func, "is_kernel"):  # it is a rule, and computes nothing
+            return []
         tensors = []
         for index, (tensor, source) in enumerate(zip(step.tensors, step.producers, strict=True)):
             real = given[index] if index in given else self._value(tensor, source)

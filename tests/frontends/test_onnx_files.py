@@ -8,8 +8,10 @@ import pytest
 import torch
 from onnx_oracle import model_of, proved
 
-from sizesolver import Budget, InputError, load, solve
+from sizesolver import Budget, InputError, UndecidedError, load, solve
 from sizesolver.frontends.loading.onnx import reading
+from sizesolver.frontends.python.real_run import OVER_TIME, RealRun
+from sizesolver.ir.records import Site
 
 PRODUCT = "y = MatMul(x, w)"
 
@@ -38,6 +40,8 @@ def declaring(*inputs):
         ([[None, "-1", None, 3]], [("N", "H", "W", 3)]),
         ([["p2o.Dynamic.0", 3, "a.b", "a.b"]], [("N", 3, "H", "H")]),
         ([[1, "8*s0"], ["s0", "?"]], [(1, "8*s0"), ("s0", "x1_1")]),
+        ([["?", "?"], [2, "?", 128]], [("N", "L"), (2, "N", 128)]),
+        ([["?", "?"], [1, "?", 128]], [("N", "L"), (1, "x1_1", 128)]),
         ([["?", "N"]], [("N_", "N")]),
     ],
 )
@@ -51,6 +55,25 @@ def test_inputs_that_are_left_out_follow_those_given():
         assert {(s.dims, s.dtype) for s in solve(model, *shapes).inputs} == {((2, "L"), "int64")}
     with pytest.raises(InputError, match=r"no input 'masks'.*mask"):
         solve(model, "masks:2,L")
+
+
+def test_a_recurrent_state_shares_the_batch():
+    body = "t = Transpose<perm=[1, 0, 2]>(x)  o, y = RNN<hidden_size=4>(t, w, r, , , state)"
+    weights = {"w": (1, 4, 3), "r": (1, 4, 4)}
+    model = model_of("float[?,?,3] x, float[1,?,4] state", body, weights=weights)
+    assert proved(model, up_to=3).inputs[1].dims == (1, "N", 4)
+    assert proved(model, "2,L,3", up_to=3).inputs[1].dims == (1, 2, 4)
+
+
+def test_failures_at_large_sizes_are_no_answer_while_small_ones_are_skipped(monkeypatch):
+    def slow_where_it_works(subject, point, *_, **__):
+        failure = RealRun(None, RuntimeError("too long"), Site("Add", "", None))
+        return failure if point[0] > 8 else RealRun(OVER_TIME)
+
+    monkeypatch.setattr("sizesolver.engine.size_by_size.run_model", slow_where_it_works)
+    body = "i = Cast<to=7>(x)  y = ConstantOfShape(i)"
+    with pytest.raises(UndecidedError, match="smaller ones were over the budget"):
+        solve(model_of("float[L] x", body), verify=False)
 
 
 def test_declared_numbers_are_conditions():

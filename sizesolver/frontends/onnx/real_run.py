@@ -41,7 +41,11 @@ def run_file(
     """Nothing inside the graph is seen, only its outputs or its error."""
     sizes = dict(zip(subject.names, point, strict=True))
     shapes = [spec.at(sizes) for spec in subject.specs]
-    if any(size < 1 for shape in shapes for size in shape):
+    free = (
+        zip(spec.dims, shape, strict=True)
+        for spec, shape in zip(subject.specs, shapes, strict=True)
+    )
+    if any(size < 1 and dim != 0 for pairs in free for dim, size in pairs):
         return RealRun(None, ValueError("an input would be empty"), Site("input", "", None))
     for region, site in known_crashes(subject).items():
         if tuple(point) in region:

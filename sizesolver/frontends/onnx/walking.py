@@ -7,9 +7,10 @@ from collections import ChainMap
 from collections.abc import Callable, Mapping
 from typing import Any, cast
 
-from sizesolver.frontends.loading.onnx.graph import Graph, Node
+from sizesolver.frontends.loading.onnx.graph import Graph, Node, declared_dims
+from sizesolver.frontends.onnx.declarations import Declarations
 from sizesolver.frontends.onnx.registry import TRANSLATIONS, translates
-from sizesolver.frontends.onnx.values import Value, truth_of
+from sizesolver.frontends.onnx.values import Value, dims_of, truth_of
 from sizesolver.frontends.python.mode import ShapeMode, why_no_rule
 from sizesolver.frontends.python.run import Run
 from sizesolver.ir.context import OutOfTime, Untraceable, current
@@ -41,6 +42,8 @@ class GraphRun(Run):
         self.rules, self.real_factories = GraphRules(self), None
         self.scope: ChainMap[str, Value] = ChainMap()
         self._graphs: list[Graph] = []
+        self._declarations = Declarations()
+        self._droppable: Node | None = None  # it refuses sizes, and only its shape is used
 
     def site(self, op: str | None = None) -> Site:
         return self.node.site if self.node else Site("input", "", None)
@@ -65,14 +68,37 @@ class GraphRun(Run):
         for node in graph.nodes:
             if time.monotonic() > self.deadline:
                 raise OutOfTime
-            self.node = node
+            self.node, region = node, self.region
             made = self._evaluated(node, values)
             values.update(zip(node.outputs, made, strict=False))
+            self._mind_optimiser(node, made, has_cut=self.region is not region)
             self.passed(node, made)
         outputs = list(map(self.value_of, graph.outputs))
+        if len(self._graphs) == 1:
+            for name, declared in declared_dims(graph.inputs).items():
+                self._declarations.note(declared, given[name])
+            self._declarations.hold_numbers()
+            self._declarations.hold_names(graph, dict(values))
         self._graphs.pop()
         self.scope, self.node = outer
         return outputs
+
+    def _mind_optimiser(self, node: Node, made: tuple[Value, ...], *, has_cut: bool) -> None:
+        """End the proof where onnxruntime may not run the graph as it is written."""
+        graph, is_branch = node.graph, len(self._graphs) > 1
+        for name, value in zip(node.outputs, made, strict=False):
+            if name in graph.declared and (
+                is_branch or name not in graph.outputs or graph.reads[name]
+            ):
+                self._declarations.note(graph.declared[name], value, node)
+        if node.op == "Shape" and _is_fixed(graph.declared.get(node.inputs[0], ("",))):
+            self._declarations.hold_numbers()  # it is folded, so later conditions may not arise
+        if has_cut and not graph.only_measured.isdisjoint(node.outputs):
+            self._droppable = node
+        if self._droppable and node.op == "Shape":
+            name, site = node.inputs[0], self._droppable.site
+            if name in graph.only_measured and _is_fixed(dims_of(self.value_of(name))):
+                raise Untraceable(f"onnxruntime may drop a node that only gives a shape, at {site}")
 
     def passed(self, node: Node, made: tuple[Value, ...]) -> None:
         """After each node."""
@@ -100,6 +126,10 @@ class GraphRun(Run):
                 raise
             raise Untraceable(f"{node.op} {why_no_rule(NO_OP, error)}, at {node.site}") from error
         return made if type(made) is tuple else (made,)
+
+
+def _is_fixed(dims: tuple[Any, ...]) -> bool:
+    return all(isinstance(size, int) for size in dims)
 
 
 running = cast(Callable[[], GraphRun], current)

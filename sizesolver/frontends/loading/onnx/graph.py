@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import math
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
@@ -29,6 +29,23 @@ _MOST_INTEGERS = 2**22  # positions and masks; more count as weights
 _INDICES = (TensorProto.INT64, TensorProto.INT32, TensorProto.BOOL)
 _NO_SCOPE = "_empty_nn_module_stack"
 _SCOPES = "pkg.torch.onnx.name_scopes"
+
+DeclaredDims = tuple[int | str, ...]  # "" for an axis of which nothing is said
+
+
+def declared_dims(infos: Iterable[onnx.ValueInfoProto]) -> dict[str, DeclaredDims]:
+    """By name, for the tensors that have a declared rank."""
+    kinds = ((info.name, info.type.tensor_type) for info in infos)
+    return {
+        name: tuple(map(_declared_size, kind.shape.dim))
+        for name, kind in kinds
+        if kind.HasField("shape")
+    }
+
+
+def _declared_size(dim: onnx.TensorShapeProto.Dimension) -> int | str:
+    size = dim.dim_value
+    return size if size > 0 or (size == 0 and dim.HasField("dim_value")) else dim.dim_param
 
 
 def plain_dtype(code: int) -> torch.dtype:
@@ -88,6 +105,10 @@ class Node:
         return self._attributes.get(name, default)
 
     @cached_property
+    def inner_graphs(self) -> list[Graph]:
+        return [self.get(each.name) for each in self.proto.attribute if each.type == each.GRAPH]
+
+    @cached_property
     def module(self) -> str:
         """The path of the PyTorch module that it came from, where the exporter has recorded one."""
         for entry in self.proto.metadata_props:
@@ -133,8 +154,29 @@ class Graph:
         return self._constants[name]
 
     @cached_property
+    def declared(self) -> dict[str, DeclaredDims]:
+        """The shapes that the file states for results."""
+        return declared_dims([*self.proto.value_info, *self.proto.output])
+
+    @cached_property
+    def reads(self) -> Counter[str]:
+        """How often nodes read each value."""
+        return Counter(name for node in self.all_nodes() for name in node.inputs)
+
+    @cached_property
+    def only_measured(self) -> set[str]:
+        """The results that reach the outputs through `Shape` nodes alone."""
+        needed, measured = set(self.outputs), set[str]()
+        for node in reversed(self.nodes):
+            if not needed.isdisjoint(node.outputs):
+                (measured if node.op == "Shape" else needed).update(_needs(node))
+            elif not measured.isdisjoint(node.outputs):
+                measured.update(_needs(node))
+        return measured - needed
+
+    @cached_property
     def _sole_makers(self) -> dict[str, Node]:
-        uses = Counter([*self.outputs, *(name for n in self.all_nodes() for name in n.inputs)])
+        uses = self.reads + Counter(self.outputs)
         return {name: node for node in self.nodes for name in node.outputs if uses[name] == 1}
 
     def sole_maker(self, name: str) -> Node | None:
@@ -145,19 +187,19 @@ class Graph:
         """Those of the branches and bodies too."""
         for node in self.nodes:
             yield node
-            for attribute in node.proto.attribute:
-                if attribute.type == AttributeProto.GRAPH:
-                    yield from node.get(attribute.name).all_nodes()
+            for inner in node.inner_graphs:
+                yield from inner.all_nodes()
+
+
+def _needs(node: Node) -> Iterator[str]:
+    yield from node.inputs
+    for inner in node.inner_graphs:
+        yield from (name for each in inner.all_nodes() for name in each.inputs)
 
 
 def _sorted(nodes: list[Node]) -> list[Node]:
-    def needs(node: Node) -> Iterator[str]:
-        yield from node.inputs
-        for inner in (node.get(a.name) for a in node.proto.attribute if a.type == a.GRAPH):
-            yield from (name for each in inner.all_nodes() for name in each.inputs)
-
     makers = {name: node for node in nodes for name in node.outputs if name}
-    before = {node: [makers[name] for name in needs(node) if name in makers] for node in nodes}
+    before = {node: [makers[name] for name in _needs(node) if name in makers] for node in nodes}
     try:
         return list(TopologicalSorter(before).static_order())
     except CycleError:

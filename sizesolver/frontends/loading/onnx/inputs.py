@@ -14,7 +14,7 @@ import onnx
 import torch
 
 from sizesolver.errors import InputError
-from sizesolver.frontends.loading.onnx.graph import Graph
+from sizesolver.frontends.loading.onnx.graph import Graph, declared_dims
 from sizesolver.ir.call import Arguments, Formula, InputSpec, Slot, arguments_of, size_names
 from sizesolver.ir.call_syntax import check_names
 from sizesolver.ir.shape_text import parse_shape
@@ -48,10 +48,7 @@ def declared_inputs(graph: Graph) -> list[Declared]:
             raise InputError(f"the input {quoted(info.name)} is no tensor of plain numbers")
         while word in (each.keyword for each in found):
             word += "_"
-        dims = tuple(
-            dim.dim_value if dim.dim_value > 0 else dim.dim_param for dim in kind.shape.dim
-        )
-        found.append(Declared(info.name, word, dims if kind.HasField("shape") else None, dtype))
+        found.append(Declared(info.name, word, declared_dims([info]).get(info.name), dtype))
     if not found:
         raise InputError("the ONNX model has no inputs")
     return found
@@ -110,6 +107,8 @@ def completed(
         if each.name not in given:
             key = place if list(slots) == list(range(place)) else each.keyword
             spec = _from_file(graph, each, meanings, size_names(made), is_first=not place)
+            if place and _is_state(graph, each) and (batch := _batch_of(inputs[0], made)):
+                spec = replace(spec, dims=(spec.dims[0], batch, spec.dims[2]))
             slots[key] = Slot(len(made), is_input=True)
             shown = _shown(each, inputs)
             is_keyword = isinstance(key, str)
@@ -118,6 +117,23 @@ def completed(
             )
     check_names(made)
     return tuple(replace(spec, arguments=Arguments(slots, arguments.values)) for spec in made)
+
+
+def _is_state(graph: Graph, declared: Declared) -> bool:
+    """Whether it has the layout of a recurrent layer's state, with no name for its batch."""
+    dims = declared.dims or ()
+    if [type(dim) for dim in dims] != [int, str, int] or dims[1] not in _NO_NAMES:
+        return False
+    # A 1 in front may also be a batch that is broadcast.
+    return dims[0] != 1 or any(node.op in ("LSTM", "GRU", "RNN") for node in graph.all_nodes())
+
+
+def _batch_of(first: Declared, made: Sequence[InputSpec]) -> int | str | None:
+    """The first input's size on its first axis, if the file leaves that free."""
+    places = ((0,), (first.name,), (first.keyword,))
+    spec = next((each for each in made if each.place[-1:] in places and not each.is_number), None)
+    is_free = bool(first.dims and isinstance(first.dims[0], str))
+    return spec.dims[0] if is_free and spec and spec.dims else None
 
 
 def _shown(declared: Declared, inputs: Sequence[Declared]) -> str:

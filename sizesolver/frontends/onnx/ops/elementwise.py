@@ -15,8 +15,11 @@ from torch import Tensor
 from sizesolver.algebra.expr import Condition, Dim
 from sizesolver.algebra.logic import all_of, any_of, at_least, eq, ne, negate
 from sizesolver.frontends.loading.onnx.graph import Node, plain_dtype
+from sizesolver.frontends.onnx.ops.operands import given, is_single
+from sizesolver.frontends.onnx.ops.shaping import reshaped
 from sizesolver.frontends.onnx.registry import translates
 from sizesolver.frontends.onnx.values import Value, call, dims_of, dtype_of, kernel, on_sizes
+from sizesolver.frontends.onnx.walking import running
 from sizesolver.ir.context import NoRule, choose, larger, require, smaller
 from sizesolver.ir.ops import Growth
 from sizesolver.ir.tensor import ShapeTensor, new_tensor, shape
@@ -28,7 +31,7 @@ _ACTIVATIONS = """
     HardSwish LeakyRelu Mean Mish PRelu Selu Shrink Sigmoid Sin Sinh Softplus Softsign Swish Tan
     Tanh ThresholdedRelu com.microsoft.Gelu com.microsoft.QuickGelu
 """
-_WIDE_INTEGERS = (TensorProto.INT64, TensorProto.INT32, TensorProto.UINT64, TensorProto.UINT32)
+_WIDE_TYPES = (TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.INT64, TensorProto.INT32)
 
 
 @kernel(growth=Growth.COMPUTED, elementwise=True)
@@ -145,6 +148,19 @@ def divide(node: Node, left: Value, right: Value) -> Value:
     return combined(torch.div, _toward_zero, left, right, rounding_mode="trunc")
 
 
+@translates("Mul")
+def multiply(node: Node, *factors: Value) -> Value:
+    """onnxruntime computes `1 / a * b` as `b / a`, which rounds another way."""
+    has_values = all(type(f) is np.ndarray or getattr(f, "known", None) for f in factors)
+    for name, other in zip(node.inputs, reversed(factors), strict=True) if has_values else ():
+        if (maker := node.graph.sole_maker(name)) and maker.op == "Div":
+            one, divisor = map(running().value_of, maker.inputs)
+            if type(one) is np.ndarray and one.ndim <= 1 and one.ravel().tolist() == [1]:
+                quotient = divide(node, other, divisor)
+                return quotient if dims_of(quotient) else reshaped(quotient, one.shape)
+    return as_in_torch(node, *factors)
+
+
 @translates("Mod")
 def remainder(node: Node, left: Value, right: Value) -> Value:
     if node.get("fmod"):
@@ -182,6 +198,7 @@ def of_several(node: Node, *operands: Value) -> Value:
 
 @translates("Clip")
 def clip(node: Node, input: Value, low: Value = None, high: Value = None) -> Value:
+    require(all(map(is_single, given(low, high))), "each bound must be a single number")
     is_activation = type(input) is ShapeTensor and input.kind.is_floating_point and not input.known
     if is_activation and ShapeTensor not in (type(low), type(high)):
         return pointwise(input)
@@ -215,9 +232,10 @@ def cast_to(input: Value, dtype: torch.dtype) -> Value:
 def cast(node: Node, input: Value) -> Value:
     code = node.get("to")
     dtype = plain_dtype(code)
-    is_kept = code in (TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.BOOL, *_WIDE_INTEGERS)
-    # A narrow type rounds or wraps around, but keeps the 0 and 1 of a mask.
-    if is_kept or dtype_of(input) is torch.bool:
+    if code == TensorProto.INT32 and type(input) is np.ndarray and input.dtype == np.int64:
+        return input.astype(np.int32).astype(np.int64)  # a slice's open end wraps around
+    # A narrow or unsigned type rounds or wraps around, but keeps the 0 and 1 of a mask.
+    if code in _WIDE_TYPES or torch.bool in (dtype, dtype_of(input)):
         return cast_to(input, dtype)
     return pointwise(input, dtype=dtype)
 

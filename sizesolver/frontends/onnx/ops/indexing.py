@@ -10,13 +10,14 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from sizesolver.algebra.expr import Dim
-from sizesolver.algebra.logic import ne
+from sizesolver.algebra.logic import all_of, any_of, ne
 from sizesolver.frontends.loading.onnx.graph import Node
+from sizesolver.frontends.onnx.ops.elementwise import pointwise
 from sizesolver.frontends.onnx.ops.shaping import axes_of
 from sizesolver.frontends.onnx.registry import translates
-from sizesolver.frontends.onnx.values import Value, call, dims_of, kernel, sizes_in
+from sizesolver.frontends.onnx.values import Value, call, dims_of, dtype_of, kernel, sizes_in
 from sizesolver.frontends.onnx.walking import running
-from sizesolver.ir.context import NoRule, branch, choose, larger, require, smaller
+from sizesolver.ir.context import NoRule, branch, choose, holds, larger, require, smaller
 from sizesolver.ir.ops import Growth
 from sizesolver.ir.tensor import ShapeTensor, new_tensor, origin, shape, span
 from sizesolver.rules import spans
@@ -44,12 +45,12 @@ def sliced(node: Node, input: Value, *given: Value) -> Value:
     index = [slice(None)] * len(dims)
     for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
         require(ne(step, 0), "the step of a slice cannot be 0")
-        is_open = isinstance(end, int) and end >= _OPEN_END
         if branch(step >= 1):
+            is_open = isinstance(end, int) and end >= _OPEN_END
             index[axis] = slice(_within_reach(start), None if is_open else _within_reach(end), step)
             continue
         input, last = call(torch.flip, input, [axis]), dims[axis] - 1
-        stop = -1 if is_open else _clamped(end, last, -1)
+        stop = -1 if end in (_OPEN_END, 2**63 - 1) else _clamped(end, last, -1)
         index[axis] = slice(last - _clamped(start, last, 0), last - stop, -step)
     return call(Tensor.__getitem__, input, tuple(index))
 
@@ -70,6 +71,23 @@ def _check_index(index: Tensor, size: Dim, axis: int) -> Tensor:
     return new_tensor((), torch.float32)
 
 
+def _range_behind(gather: Node) -> Node | None:
+    maker = gather.graph.sole_maker(gather.inputs[1])
+    while maker and maker.op in ("Identity", "Cast"):  # dropped where they change nothing
+        maker = gather.graph.sole_maker(maker.inputs[0])
+    return maker if maker and maker.op == "Range" else None
+
+
+def _require_no_clamping(ends: list[Value], size: Dim, axis: int) -> None:
+    """Whether a slice is made depends on which other nodes the optimiser merges or drops."""
+    start, end, step = (sizes_in(each, "an end of the range")[0] for each in ends)
+    if not holds(all_of(start >= 0, end >= 0, step >= 1)):
+        raise NoRule("onnxruntime may or may not make a slice of it")
+    last = end - 1 - (end - 1 - start) % step
+    reason = "index {} is out of range for size {}, unless onnxruntime's optimiser makes a slice"
+    require(any_of(end <= start, last < size), reason, last, size, axis=axis, certain=False)
+
+
 @translates("Gather")
 def gather(node: Node, input: Value, index: Value) -> Value:
     dims = dims_of(input)
@@ -78,10 +96,14 @@ def gather(node: Node, input: Value, index: Value) -> Value:
     if type(index) is np.ndarray and not index.ndim:
         return call(torch.select, input, axis, index.item())
     is_vector = type(index) is ShapeTensor and len(index.dims) == 1
-    if is_vector and (maker := node.graph.sole_maker(node.inputs[1])) and maker.op == "Range":
+    if is_vector and (maker := _range_behind(node)):
         # onnxruntime makes a slice of the two, which clamps where an index would fail.
         ends = [running().value_of(name) for name in maker.inputs]
-        if any(type(end) is not np.ndarray or end.dtype == object for end in ends):
+        is_fixed = all(type(end) is np.ndarray and end.dtype != object for end in ends)
+        if not is_fixed and dtype_of(ends[0]) is torch.int64:
+            ranges = [each for each in node.graph.nodes if each.op == "Range"]
+            if len(ranges) > 1 or maker.outputs[0] != node.inputs[1]:
+                _require_no_clamping(ends, dims[axis], axis)
             return sliced(node, input, ends[0], ends[1], np.array([axis]), ends[2])
     if is_empty(dims) is not False:  # torch would not look at the index
         _check_index(index, dims[axis], axis)
@@ -196,6 +218,8 @@ def nonzero(node: Node, input: Value) -> Value:
 def top(node: Node, input: Value, count: Value = None) -> tuple[Value, ...]:
     (wanted,) = [node.get("k")] if count is None else sizes_in(count, "k")
     require_rank(dims_of(input), 1)
+    if type(input) is np.ndarray and len(set(input.flat)) < input.size:
+        input = pointwise(input)  # torch breaks ties another way
     return tuple(
         call(torch.topk, input, wanted, node.get("axis", -1), bool(node.get("largest", 1)))
     )

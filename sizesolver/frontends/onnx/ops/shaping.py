@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from sizesolver.algebra.expr import Dim, product
-from sizesolver.algebra.logic import divides, eq, ne
+from sizesolver.algebra.logic import any_of, divides, eq, ne, negate
 from sizesolver.frontends.loading.onnx.graph import Node
 from sizesolver.frontends.onnx.registry import translates
 from sizesolver.frontends.onnx.values import (
@@ -26,6 +26,7 @@ from sizesolver.rules.api import axis_index, require_axes, require_channels, req
 from sizesolver.rules.arguments import is_empty, with_size
 from sizesolver.rules.broadcasting import broadcast
 from sizesolver.rules.operands import require_rank
+from sizesolver.rules.strides import equal_products
 
 
 def axes_of(node: Node, given: Value, name: str = "axes") -> list[int] | None:
@@ -57,6 +58,8 @@ def reshape(node: Node, input: Value, target: Value) -> Value:
             require(ne(size, 0), "a 0 on axis {} has no size to copy", axis)
         elif not holds(ne(size, 0)):
             new[axis] = choose(eq(size, 0), old[axis], size)
+    if not node.get("allowzero") and -1 not in new:
+        _mind_fusion(node, old, new)
     others = [size for size in new if size != -1]
     if node.get("allowzero") and len(others) == len(new) - 1 and branch(is_empty(others)):
         # Beside a 0, the -1 is what the other sizes leave of those that are not 0.
@@ -65,6 +68,20 @@ def reshape(node: Node, input: Value, target: Value) -> Value:
         require(divides(has, had), "{} elements do not split into rows of {}", had, has)
         new[new.index(-1)] = had // has
     return reshaped(input, new)
+
+
+def _mind_fusion(node: Node, old: Sequence[Dim], new: Sequence[Dim]) -> None:
+    """onnxruntime may put -1 for the one computed size of a new shape, and then takes more."""
+    kept = {axis for axis, pair in enumerate(zip(old, new, strict=False)) if pair[0] == pair[1]}
+    had, has = ([s for axis, s in enumerate(dims) if axis not in kept] for dims in (old, new))
+    numbers = [size for size in has if isinstance(size, int)]
+    if len(has) != len(numbers) + 1 or 0 in numbers or product(had) == product(has):
+        return
+    if (maker := node.graph.sole_maker(node.inputs[1])) and maker.op == "Concat":
+        is_split = divides(product(numbers), product(had))
+        is_alike = any_of(negate(is_split), equal_products(product(old), product(new)))
+        reason = "the new shape holds {} elements, but the input has {}"
+        require(is_alike, reason, product(new), product(old), certain=False)
 
 
 @translates("Flatten")

@@ -2,23 +2,20 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 import torch
-from torch.utils._pytree import tree_map_only
 
-from sizesolver.dispatch import PerThreadMode, drawn_from, schema_of, without_function_modes
+from sizesolver.dispatch import PerThreadMode, drawn_from, schema_of
 from sizesolver.frontends.python.draws import Draws
+from sizesolver.frontends.python.forecasts import bytes_to_come
 from sizesolver.frontends.python.meter import Meter
 from sizesolver.frontends.python.writes import Journal
 from sizesolver.ir.tensor import ShapeTensor, tensors_in
 
 _MOST_DRAWS_FOR_PYTHON = 64  # elements; a larger draw of floats is noise
 _UNIFORM = ("rand", "uniform_")
-_WIDEST_ELEMENT = 8
 
 
 class Guard(PerThreadMode):
@@ -45,11 +42,12 @@ class Guard(PerThreadMode):
                 return func(*args, **kwargs)
             self._before_op()
             op = schema_of(func)
-            for tensor in tensors_in(op.targets(args, kwargs)):
+            for tensor in tensors_in(op.targets(args, kwargs)) if op.written else ():
                 self.journal.protect_elements(tensor)
             given = tensors_in(args) if op.allocates else []
             if op.allocates:
-                self.reserve(self._forecast(func, given, args, kwargs))
+                left = self.room - self._meter.taken
+                self.reserve(bytes_to_come(func, given, args, kwargs, left))
             result = self._draw(func, args, kwargs) if op.with_generator else func(*args, **kwargs)
             if op.allocates:
                 self._meter.add([t for t in tensors_in(result) if not t.is_meta], given[:1])
@@ -63,23 +61,6 @@ class Guard(PerThreadMode):
         """Make sure that so many more bytes fit."""
         if self._meter.taken + size > self.room:
             self._over_memory()
-
-    def _forecast(self, func: Any, given: list[torch.Tensor], args: Any, kwargs: Any) -> float:
-        """The bytes that an op will allocate, if they might matter."""
-        if any(tensor.is_nested for tensor in given) or str(kwargs.get("device")) == "meta":
-            return 0
-        shapes = [tensor.shape for tensor in given]
-        if schema_of(func).pointwise:
-            rank = max(map(len, shapes), default=0)
-            sizes = np.max([(1,) * (rank - len(s)) + s for s in shapes], axis=0) if rank else ()
-            return math.prod(map(int, sizes)) * max((t.itemsize for t in given), default=0)
-        numbers = [n for arg in args for n in (arg if type(arg) is list else [arg])]
-        growth = math.prod(max(abs(n), 1) for n in numbers if type(n) in (int, float))
-        longest = max((size for shape in shapes for size in shape), default=1)
-        elements = sum(shape.numel() for shape in shapes) or 1
-        if self._meter.taken + elements * longest * growth * _WIDEST_ELEMENT <= self.room:
-            return 0
-        return _bytes_on_meta(func, args, kwargs)
 
     def _draw(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         result = drawn_from(self.draws.twin, func, args, kwargs)
@@ -109,25 +90,3 @@ def _fill_at(result: torch.Tensor, func: Any, args: Any, at: float) -> None:
     elif name in ("randint", "random_") and ends:
         low, high = [0, *ends][-2:]
         result.fill_(low + int((high - low) * at))
-
-
-def _bytes_on_meta(func: Any, args: Any, kwargs: dict[str, Any]) -> int:
-    def blank(tensor: torch.Tensor) -> torch.Tensor:
-        return torch.empty(tensor.shape, dtype=tensor.dtype, device="meta")
-
-    moved = {"device": "meta"} if "device" in schema_of(func).names else {}
-    try:
-        blanks, options = tree_map_only(torch.Tensor, blank, (args, kwargs | moved))
-        with without_function_modes():
-            results = tensors_in(func(*blanks, **options))
-    except Exception:  # its size depends on the data, or the real op is about to refuse too
-        return 0
-    size = sum(tensor.numel() * tensor.itemsize for tensor in results)
-    if func is torch.ops.aten.convolution.default:  # its kernels copy the weight, or each window
-        weight, channels = args[1], results[0].shape[1]
-        size += size * weight.numel() // channels**2 if _unfolds_its_input(args) else weight.nbytes
-    return size
-
-
-def _unfolds_its_input(args: Any) -> bool:
-    return torch._C._select_conv_backend(*args).name.startswith("Slow")  # type: ignore[attr-defined]

@@ -177,3 +177,21 @@ def test_functions_that_would_fill_the_memory_are_refused(last, words):
 def test_the_loaded_model_runs_and_pickles(tmp_path):
     model = pickle.loads(pickle.dumps(load(saved(product(), tmp_path))))
     assert model(torch.ones(2, 5)).equal(torch.full((2, 3), 5.0))
+
+
+def test_names_that_are_not_utf8(tmp_path, capsys):
+    content = model_of("float[size] x", "y = Add(x, w)", weights={"w": (4,)}).SerializeToString()
+    path = tmp_path / "model.onnx"
+    path.write_bytes(content.replace(b"Add_0", b"Add\xff0").replace(b"size", b"si\xffe"))
+    assert list(solve(path, verify=False).sizes) == [1, 4]
+    path.write_bytes(content.replace(b"Add", b"A\xffd"))
+    with pytest.raises(InputError, match="cannot load"):
+        solve(path)
+    assert not capsys.readouterr().out
+
+
+def test_an_attribute_without_its_tensor():
+    model = product()
+    model.graph.node[0].attribute.add(name="value", type=onnx.AttributeProto.TENSOR)
+    with pytest.raises(InputError, match="lacks its tensor"):
+        solve(model)

@@ -105,3 +105,33 @@ def test_fit_names_an_index_that_only_a_rule_describes():
     model = model_of("float[1,L] x", body, weights=NUMBERS | {"pairs": np.array([1, -1, 2])})
     with pytest.raises(UndecidedError, match="positions cannot be followed through Gather"):
         Fit(model)(torch.rand(1, 5))
+
+
+def test_one_name_in_two_inputs_redirects_a_reshape():
+    body = "s = Shape(z)  n = Gather(s, s0)  u = Unsqueeze(n, v0)  t = Concat<axis=0>(u, back)"
+    model = graph(body + "  y = Reshape(x, t)", "float[L,2] x, float[L] z")
+    assert 3 in checked(model, "1,2", "B").sizes
+
+
+def test_reshapes_are_fused_to_the_declared_output():
+    model = graph("t = Concat<axis=0>(back, v1)  a = Reshape(x, t)  y = Reshape(a, back)")
+    model.graph.output[0].CopyFrom(helper.make_tensor_value_info("y", TensorProto.FLOAT, [5]))
+    assert [n for n in range(1, 9) if n in checked(model).sizes] == [5]
+
+
+def test_a_fused_norm_does_not_stretch():
+    body = """
+        m = ReduceMean<axes=[-1]>(x)  d = Sub(x, m)  p = Pow(d, two)  v = ReduceMean<axes=[-1]>(p)
+        e = Add(v, two)  s = Sqrt(e)  q = Div(d, s)  g = Mul(q, scale)  y = Add(g, bias)
+    """
+    weights = {"two": np.float32(2), "scale": (4,), "bias": np.zeros(4, np.float32)}
+    assert list(proved(model_of("float[2,L] x", body, opset=17, weights=weights)).sizes) == [4]
+
+
+def test_four_strided_slices_need_even_sizes():
+    corners = {f"c{n}": np.array(divmod(n, 2)) for n in range(4)}
+    body = "".join(f"p{n} = Slice(x, c{n}, ends, axes, steps)  " for n in range(4))
+    weights = corners | {"ends": [2**63 - 1] * 2, "axes": [2, 3], "steps": [2, 2]}
+    body += "y = Concat<axis=1>(p0, p1, p2, p3)"
+    answer = proved(model_of("float[1,3,H,W] x", body, weights=weights), up_to=4)
+    assert ((1, 2) in answer.sizes, (4, 2) in answer.sizes) == (False, True)

@@ -6,11 +6,14 @@ alike share a buffer. Where a declaration is wrong, only a real run tells what c
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 import onnx
 
 from sizesolver.algebra.expr import Dim, is_arbitrary, product
 from sizesolver.algebra.logic import eq
 from sizesolver.frontends.loading.onnx.graph import DeclaredDims, Graph, Node, declared_dims
+from sizesolver.frontends.loading.onnx.inputs import NO_NAMES
 from sizesolver.frontends.onnx.values import Value, dims_of
 from sizesolver.ir.context import Untraceable, holds
 from sizesolver.spelling import quoted
@@ -37,6 +40,18 @@ class Declarations:
             elif maker and stated != size:
                 self._numbers.setdefault((stated, size), maker)
 
+    def hold_inputs(self, inputs: dict[str, DeclaredDims], given: Mapping[str, Value]) -> None:
+        """Where two inputs have one name on the same axis, a reshape may read either."""
+        firsts: dict[tuple[int, int | str], Dim] = {}
+        for name, declared in inputs.items():
+            self.note(declared, given[name])
+            for axis, (stated, size) in enumerate(
+                zip(declared, dims_of(given[name]), strict=False)
+            ):
+                first = firsts.setdefault((axis, stated), size)
+                if stated not in NO_NAMES and not _are_equal(first, size):
+                    raise _ambiguity(stated, name)
+
     def hold_numbers(self) -> None:
         """For the sizes still in play."""
         for (stated, size), maker in self._numbers.items():
@@ -60,10 +75,14 @@ class Declarations:
                 continue
             count = product(dims_of(values[name]))
             if not _are_equal(counts.setdefault(declared, count), count):
-                raise Untraceable(
-                    f"the file calls axes of different sizes {quoted(min(found))}, and onnxruntime"
-                    f" takes them to be equal, as in {quoted(name)}"
-                )
+                raise _ambiguity(min(found), name)
+
+
+def _ambiguity(axis: int | str, tensor: str) -> Untraceable:
+    return Untraceable(
+        f"the file calls axes of different sizes {quoted(axis)}, and onnxruntime takes them to be"
+        f" equal, as in {quoted(tensor)}"
+    )
 
 
 def _inferred(graph: Graph) -> dict[str, DeclaredDims]:

@@ -18,6 +18,8 @@ from sizesolver.ir.ops import NO_OP, Op
 from sizesolver.ir.records import Site
 from sizesolver.ir.tensor import ShapeTensor
 
+_RESHAPES = ("Reshape", "Squeeze", "Unsqueeze")
+
 
 class GraphRules(ShapeMode):
     """Torch's kernels cannot speak for onnxruntime's, and ONNX has no memory layouts."""
@@ -75,8 +77,7 @@ class GraphRun(Run):
             self.passed(node, made)
         outputs = list(map(self.value_of, graph.outputs))
         if len(self._graphs) == 1:
-            for name, declared in declared_dims(graph.inputs).items():
-                self._declarations.note(declared, given[name])
+            self._declarations.hold_inputs(declared_dims(graph.inputs), given)
             self._declarations.hold_numbers()
             self._declarations.hold_names(graph, dict(values))
         self._graphs.pop()
@@ -87,9 +88,7 @@ class GraphRun(Run):
         """End the proof where onnxruntime may not run the graph as it is written."""
         graph, is_branch = node.graph, len(self._graphs) > 1
         for name, value in zip(node.outputs, made, strict=False):
-            if name in graph.declared and (
-                is_branch or name not in graph.outputs or graph.reads[name]
-            ):
+            if name in graph.declared and (is_branch or _is_trusted(node, name)):
                 self._declarations.note(graph.declared[name], value, node)
         if node.op == "Shape" and _is_fixed(graph.declared.get(node.inputs[0], ("",))):
             self._declarations.hold_numbers()  # it is folded, so later conditions may not arise
@@ -126,6 +125,15 @@ class GraphRun(Run):
                 raise
             raise Untraceable(f"{node.op} {why_no_rule(NO_OP, error)}, at {node.site}") from error
         return made if type(made) is tuple else (made,)
+
+
+def _is_trusted(node: Node, name: str) -> bool:
+    """A final output's declared shape is only used to make one reshape of several."""
+    graph = node.graph
+    if name not in graph.outputs or graph.reads[name]:
+        return True
+    before = graph.sole_maker(node.inputs[0]) if node.op in _RESHAPES else None
+    return before is not None and before.op in _RESHAPES
 
 
 def _is_fixed(dims: tuple[Any, ...]) -> bool:

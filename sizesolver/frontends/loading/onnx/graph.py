@@ -33,6 +33,11 @@ _SCOPES = "pkg.torch.onnx.name_scopes"
 DeclaredDims = tuple[int | str, ...]  # "" for an axis of which nothing is said
 
 
+def as_text(name: str | bytes) -> str:
+    """Protobuf gives bytes for a name that is not UTF-8."""
+    return name.decode(errors="backslashreplace") if isinstance(name, bytes) else name
+
+
 def declared_dims(infos: Iterable[onnx.ValueInfoProto]) -> dict[str, DeclaredDims]:
     """By name, for the tensors that have a declared rank."""
     kinds = ((info.name, info.type.tensor_type) for info in infos)
@@ -45,7 +50,8 @@ def declared_dims(infos: Iterable[onnx.ValueInfoProto]) -> dict[str, DeclaredDim
 
 def _declared_size(dim: onnx.TensorShapeProto.Dimension) -> int | str:
     size = dim.dim_value
-    return size if size > 0 or (size == 0 and dim.HasField("dim_value")) else dim.dim_param
+    is_fixed = size > 0 or (size == 0 and dim.HasField("dim_value"))
+    return size if is_fixed else as_text(dim.dim_param)
 
 
 def plain_dtype(code: int) -> torch.dtype:
@@ -84,7 +90,7 @@ class Node:
     def __init__(self, proto: onnx.NodeProto, graph: Graph) -> None:
         self.proto, self.graph = proto, graph
         domain = "" if proto.domain == "ai.onnx" else proto.domain
-        self.op = f"{domain}.{proto.op_type}" if domain else proto.op_type
+        self.op = as_text(f"{domain}.{proto.op_type}" if domain else proto.op_type)
         self.version = graph.opsets.get(domain, 0)
         self.inputs, self.outputs = list(proto.input), list(proto.output)
 
@@ -117,14 +123,16 @@ class Node:
                     path = str(ast.literal_eval(entry.value)[-2])
                     return "" if path.startswith(_NO_SCOPE) else path
         # The TorchScript exporter writes layer1.0.conv1 as /layer1/layer1.0/conv1/Conv.
-        scopes = self.proto.name.split("/")[1:-1] if self.proto.name.startswith("/") else []
+        name = as_text(self.proto.name)
+        scopes = name.split("/")[1:-1] if name.startswith("/") else []
         pairs = zip(scopes, [*scopes[1:], ""], strict=False)
         return ".".join(scope for scope, inner in pairs if not inner.startswith(f"{scope}."))
 
     @cached_property
     def site(self) -> Site:
-        name = printable(self.proto.name or next(filter(None, self.outputs), ""))
-        return Site(printable(self.proto.op_type), printable(self.module) or name, None, name)
+        name = printable(as_text(self.proto.name or next(filter(None, self.outputs), "")))
+        op = printable(as_text(self.proto.op_type))
+        return Site(op, printable(self.module) or name, None, name)
 
 
 class Graph:
@@ -175,13 +183,12 @@ class Graph:
         return measured - needed
 
     @cached_property
-    def _sole_makers(self) -> dict[str, Node]:
-        uses = self.reads + Counter(self.outputs)
-        return {name: node for node in self.nodes for name in node.outputs if uses[name] == 1}
+    def makers(self) -> dict[str, Node]:
+        return {name: node for node in self.nodes for name in node.outputs if name}
 
     def sole_maker(self, name: str) -> Node | None:
         """The node that makes a value, if that has just one use. Such a pair may get fused."""
-        return self._sole_makers.get(name)
+        return self.makers.get(name) if self.reads[name] + (name in self.outputs) == 1 else None
 
     def all_nodes(self) -> Iterator[Node]:
         """Those of the branches and bodies too."""

@@ -21,7 +21,7 @@ from sizesolver.ir.shape_text import parse_shape
 from sizesolver.spelling import did_you_mean, one_line, quoted
 
 _SPATIAL = {1: "L", 2: "HW", 3: "DHW"}
-_NO_NAMES = ("", "?", "-1", "None", "*")
+NO_NAMES = ("", "?", "-1", "None", "*")
 # Torch can make these; onnxruntime is given the declared type.
 _NEAREST_DTYPES = {"uint16": "int32", "uint32": "int64", "uint64": "int64"}
 
@@ -40,6 +40,8 @@ class Declared(NamedTuple):
 def declared_inputs(graph: Graph) -> list[Declared]:
     found: list[Declared] = []
     for info in graph.inputs:
+        if not isinstance(info.name, str):
+            raise InputError("the name of an input of the ONNX model is not UTF-8")
         kind, word = info.type.tensor_type, _as_name(info.name)
         dtype = None
         with suppress(KeyError):
@@ -96,7 +98,7 @@ def completed(
             )
             if each.dims is not None and len(each.dims) == len(spec.dims):
                 pairs = zip(each.dims, spec.dims, strict=True)
-                meanings |= {a: b for a, b in pairs if isinstance(a, str) and a not in _NO_NAMES}
+                meanings |= {a: b for a, b in pairs if isinstance(a, str) and a not in NO_NAMES}
     if len(given) == len(inputs):
         return tuple(made)
     if list(slots) == [0] and isinstance(slots[0], Mapping):
@@ -122,7 +124,7 @@ def completed(
 def _is_state(graph: Graph, declared: Declared) -> bool:
     """Whether it has the layout of a recurrent layer's state, with no name for its batch."""
     dims = declared.dims or ()
-    if [type(dim) for dim in dims] != [int, str, int] or dims[1] not in _NO_NAMES:
+    if [type(dim) for dim in dims] != [int, str, int] or dims[1] not in NO_NAMES:
         return False
     # A 1 in front may also be a batch that is broadcast.
     return dims[0] != 1 or any(node.op in ("LSTM", "GRU", "RNN") for node in graph.all_nodes())
@@ -162,7 +164,7 @@ def _from_file(
             size = _by_role(declared.dims, axis) if is_first else f"{declared.keyword}_{axis}"
             while size in (*taken, *dims, *declared.dims):
                 size += "_"
-        if isinstance(dim, str) and dim not in _NO_NAMES:
+        if isinstance(dim, str) and dim not in NO_NAMES:
             meanings[dim] = size
         dims.append(size)
     return InputSpec(tuple(dims), declared.torch_dtype, declared=True)
@@ -170,7 +172,7 @@ def _from_file(
 
 def _as_written(text: str) -> str | None:
     """A name, or a formula such as `8*s0`."""
-    if text not in _NO_NAMES and re.fullmatch(r"[\w*+\- ]+", text):
+    if text not in NO_NAMES and re.fullmatch(r"[\w*+\- ]+", text):
         with suppress(InputError):
             dims = parse_shape([text]).dims
             if len(dims) == 1 and (isinstance(dims[0], Formula) or dims[0] == text):
@@ -189,7 +191,9 @@ def _by_role(dims: Sequence[int | str], axis: int) -> str:
 
 def _value_tested_for(graph: Graph, name: str) -> int | None:
     """Such as a sampling rate. Made-up data would only ever take the other branch."""
-    constants = {node.outputs[0]: node for node in graph.nodes if node.op == "Constant"}
+    constants = {
+        node.outputs[0]: node for node in graph.nodes if node.op == "Constant" and node.outputs
+    }
     for node in graph.nodes:
         for other in node.inputs if node.op == "Equal" and name in node.inputs else ():
             value = constants[other].get("value") if other in constants else None

@@ -64,7 +64,8 @@ class OnnxFile:
     def places(self) -> list[str]:
         """The names of the recorded modules, of the nodes, and of their results."""
         names = ([*n.site.modules, n.site.node, *n.outputs] for n in self.graph.all_nodes())
-        return list(dict.fromkeys(filter(None, chain.from_iterable(names))))
+        found = dict.fromkeys(chain.from_iterable(names))
+        return [name for name in found if name and isinstance(name, str)]
 
     def parameter_count(self) -> int:
         from sizesolver.frontends.loading.onnx.weights import stored_in

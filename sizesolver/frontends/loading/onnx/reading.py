@@ -76,6 +76,8 @@ def _refuse_size(model: onnx.ModelProto, name: str, tensors: list[TensorProto]) 
                 total += in_function(key, depth + 1)
             for attribute in node.attribute:
                 if attribute.type not in _PLAIN_ATTRIBUTES:
+                    if attribute.type == attribute.TENSOR and _is_blank(attribute):
+                        raise InputError(f"{name} is broken: an attribute lacks its tensor")
                     tensors.extend(_tensors_in(attribute))
                     graphs = (
                         [attribute.g] if attribute.type == attribute.GRAPH else attribute.graphs
@@ -98,6 +100,10 @@ def _refuse_size(model: onnx.ModelProto, name: str, tensors: list[TensorProto]) 
 _PLAIN_ATTRIBUTES = {
     getattr(AttributeProto, kind) for kind in ("INT", "INTS", "FLOAT", "FLOATS", "STRING")
 }
+
+
+def _is_blank(attribute: AttributeProto) -> bool:
+    return not attribute.t.data_type and not attribute.ref_attr_name
 
 
 def _tensors_in(attribute: AttributeProto) -> Iterable[TensorProto]:

@@ -40,8 +40,8 @@ def may_crash(graph: Graph) -> bool:
 
 
 def _may_be_empty(pool: Node) -> bool:
-    kernels = pool.get("kernel_shape", [])
-    if len(kernels) != 2:
+    kernels = pool.get("kernel_shape")
+    if not isinstance(kernels, list) or len(kernels) != 2:
         return False
     strides, dilations = (pool.get(name) or [1, 1] for name in ("strides", "dilations"))
     if str(pool.get("auto_pad")).startswith("SAME"):
@@ -66,6 +66,7 @@ def open_session(
                 options,
                 ["CPUExecutionProvider"],
                 disabled_optimizers=["NchwcTransformer"] if careful else [],
+                enable_fallback=0,  # it would print the error, and try the same again
             )
     except Exception as error:  # its classes share no base
         cause = one_line(_plain(str(error)), 300)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from typing import Any
 
@@ -158,7 +158,20 @@ def multiply(node: Node, *factors: Value) -> Value:
             if type(one) is np.ndarray and one.ndim <= 1 and one.ravel().tolist() == [1]:
                 quotient = divide(node, other, divisor)
                 return quotient if dims_of(quotient) else reshaped(quotient, one.shape)
+    for name, (normed, scale) in zip(node.inputs, (factors, factors[::-1]), strict=True):
+        _mind_norm_fusion(node, name, dims_of(normed), dims_of(scale))
     return as_in_torch(node, *factors)
+
+
+def _mind_norm_fusion(node: Node, name: str, dims: Sequence[Dim], scale: Sequence[Dim]) -> None:
+    """A layer norm that is written out gets fused, and then does not stretch to its scale."""
+    if len(scale) != 1 or not dims or scale[0] in (1, dims[-1]):
+        return
+    division = node.graph.sole_maker(name)
+    root = division and division.op == "Div" and node.graph.makers.get(division.inputs[1])
+    if root and root.op == "Sqrt":
+        reason = "a size of 1 does not stretch to {}, if onnxruntime fuses the norm"
+        require(any_of(ne(dims[-1], 1), eq(scale[0], 1)), reason, scale[0], certain=False)
 
 
 @translates("Mod")

@@ -144,7 +144,22 @@ def _of_shape(operands: Sequence[Tensor], dims: Sequence[Dim]) -> Tensor:
 
 @translates("Concat")
 def concat(node: Node, *parts: Value) -> Value:
+    if len(parts) == 4 and len(dims_of(parts[0])) == 4 and _joins_slices_of_one(node):
+        reason = "a slice is empty, which fails if onnxruntime makes a SpaceToDepth of the four"
+        is_filled = negate(any_of(*(is_empty(dims_of(part)) for part in parts)))
+        require(is_filled, reason, certain=False)
     return concatenated(parts, node.get("axis"))
+
+
+def _joins_slices_of_one(node: Node) -> bool:
+    """As YOLO's first layer does; each part may be sliced once for each axis."""
+    sources = set()
+    for name in node.inputs:
+        source = name
+        while (maker := node.graph.makers.get(source)) and maker.op == "Slice":
+            source = maker.inputs[0]
+        sources.add(source)
+    return len(sources) == 1 and sources.isdisjoint(node.inputs)
 
 
 def _pieces(input: Value, lengths: Sequence[Dim], axis: int) -> tuple[Value, ...]:

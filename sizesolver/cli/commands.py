@@ -6,7 +6,6 @@ from typing import Any
 
 import click
 
-import sizesolver
 from sizesolver.budget import Budget
 from sizesolver.cli.common import (
     amount_option,
@@ -15,6 +14,7 @@ from sizesolver.cli.common import (
     model_command,
     optimizer_option,
     repeated_option,
+    verb,
     where_option,
 )
 from sizesolver.cli.pick import pick
@@ -106,7 +106,7 @@ def solve(model: str, shapes: tuple[Any, ...], **options: Any) -> tuple[Any, ...
         raise InputError("--steps, --predicate and --smt2 print different things; give one of them")
     if options["against"] is not None and (steps or predicate or smt2 or plot is not None):
         raise InputError("--steps, --predicate, --smt2 and --plot are about one model, not two")
-    answer = sizesolver.solve(model, *shapes, **options)
+    answer = verb("solve")(model, *shapes, **options)
     try:
         status = 0 if answer else 1
     except UndecidedError as error:
@@ -155,7 +155,7 @@ def check(model: str, shapes: tuple[Any, ...], **options: Any) -> tuple[Any, int
       sizesolver check net.py:Net -i 8,3,224,224 --train
       sizesolver check net.py:Net -i 1,H=96,W=96,3 --json
     """
-    diagnosis = sizesolver.check(model, *shapes, **options)
+    diagnosis = verb("check")(model, *shapes, **options)
     return diagnosis, 0 if diagnosis.ok else 1
 
 
@@ -178,7 +178,7 @@ def summary(model: str, shapes: tuple[Any, ...], **options: Any) -> tuple[Any, i
       sizesolver summary torchvision.models:resnet50 -i 1,3,H,W --depth 1
     """
     options["train"] |= options["optimizer"] is not None
-    result = sizesolver.summary(model, *shapes, **options)
+    result = verb("summary")(model, *shapes, **options)
     return result, 0 if result.ok else 1
 
 
@@ -232,5 +232,5 @@ def design(model: str, shapes: tuple[Any, ...], **options: Any) -> tuple[Any, in
     limits = Budget(seconds=options.pop("seconds"), megabytes=options.pop("megabytes"))
     options["budget"] = Budget(seconds=limits.seconds / 3, megabytes=limits.megabytes)
     options["also"] = [parse_call(call.split(";")) for call in options["also"]]
-    designs = sizesolver.design(model, *shapes, **options)
+    designs = verb("design")(model, *shapes, **options)
     return designs, 0 if designs else 1

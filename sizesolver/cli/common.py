@@ -1,5 +1,6 @@
 """What the commands share: their arguments, and how a result or an error is shown."""
 
+import gc
 import sys
 import warnings
 from collections.abc import Callable, Iterator
@@ -9,6 +10,7 @@ from typing import Any
 
 import click
 
+import sizesolver
 from sizesolver.budget import Budget
 from sizesolver.cli.program import WHOLE_PROCESS, interruptible
 from sizesolver.cli.streams import claim_stdout, write, write_error, write_json
@@ -17,6 +19,8 @@ from sizesolver.ir.call_syntax import parse_assignment, parse_call
 from sizesolver.report.pieces import Report
 
 Command = Callable[..., Any]
+
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000
 
 amount_option = partial(click.option, type=float, show_default=True)
 repeated_option = partial(click.option, multiple=True)
@@ -95,6 +99,21 @@ def model_command(answer: Callable[..., tuple[Any, ...]]) -> Command:
         sys.exit(status)
 
     return command
+
+
+def verb(name: str) -> Command:
+    """A function of the library, whose first use imports torch.
+
+    Torch's objects live as long as the process. The collector would walk them several times, up
+    to the exit, and take longer over that than most questions do.
+    """
+    if click.get_current_context().obj is not WHOLE_PROCESS:
+        return getattr(sizesolver, name)  # type: ignore[no-any-return]
+    gc.set_threshold(0)
+    function: Command = getattr(sizesolver, name)
+    gc.freeze()
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    return function
 
 
 @contextmanager

@@ -4,8 +4,13 @@ from typing import Any
 
 import click
 
-import sizesolver
-from sizesolver.cli.common import budget_options, model_command, optimizer_option, where_option
+from sizesolver.cli.common import (
+    budget_options,
+    model_command,
+    optimizer_option,
+    verb,
+    where_option,
+)
 from sizesolver.commands.pick.wishes import read_area, read_aspect, read_near
 from sizesolver.engine.quantities import read_bytes
 from sizesolver.engine.where import parse_where
@@ -51,5 +56,5 @@ def pick(model: str, shapes: tuple[Any, ...], **options: Any) -> tuple[Any, int]
         if options[name] is not None:
             read(options[name])
     options["train"] |= options["optimizer"] is not None
-    picks = sizesolver.pick(model, *shapes, **options)
+    picks = verb("pick")(model, *shapes, **options)
     return picks, 0 if picks else 1 if picks.exact else 3

@@ -5,8 +5,7 @@ from typing import Any
 
 import click
 
-import sizesolver
-from sizesolver.cli.common import budget_options, model_command, repeated_option
+from sizesolver.cli.common import budget_options, model_command, repeated_option, verb
 from sizesolver.commands.solve.plots.figures import picture_path
 
 
@@ -31,6 +30,6 @@ def tile(model: str, shapes: tuple[Any, ...], plot: str | None, **options: Any) 
     """
     if plot is not None:
         picture_path(plot)
-    plan = sizesolver.tile(model, *shapes, **options)
+    plan = verb("tile")(model, *shapes, **options)
     afterwards = [partial(plan.plot, plot)] * (plot is not None and plan.tiling is not None)
     return plan, 0 if plan.exact else 1, *afterwards

@@ -20,6 +20,12 @@ CALLS = {
         ones(1, 3, 9, 9, 9).double(), ones(1, 3, 5, 5, 5).double()
     ),
     "transposed convolution": lambda: F.conv_transpose1d(ones(1, 1, 9), ones(1, 2, 3), stride=90),
+    "dilated transposed convolution": lambda: F.conv_transpose2d(
+        ones(2, 4, 3, 3), ones(4, 9, 3, 3), None, 2, 0, 1, 2, 30
+    ),
+    "resize": lambda: F.interpolate(ones(2, 3, 1, 2), scale_factor=40, mode="bilinear"),
+    "adaptive pool": lambda: F.adaptive_avg_pool2d(ones(3, 2, 2), (50, 60)),
+    "padding": lambda: F.pad(ones(2, 3, 4), (-1, 90, 70, 0)),
     "outer product": lambda: F.linear(ones(90, 1), ones(80, 1), ones(80)),
     "batch of products": lambda: ones(3, 90, 0) @ ones(3, 0, 80),
     "growing pool": lambda: F.max_pool3d(ones(1, 5, 1, 1, 1).double(), 2, 1, 1),

@@ -32,13 +32,9 @@ def bytes_to_come(func: Any, given: list[Tensor], args: Any, kwargs: Any, room: 
         axes = zip_longest(*[tensor.shape[::-1] for tensor in given])
         elements = math.prod([max(filter(None, sizes), default=0) for sizes in axes])
         return elements * max([tensor.itemsize for tensor in given], default=0)
-    if most_elements(func, given, args) * _WIDEST_ELEMENT <= room:
+    if _BOUNDS.get(func, _any_op)(given, args) * _WIDEST_ELEMENT <= room:
         return 0
     return bytes_on_meta(func, args, kwargs)
-
-
-def most_elements(func: Any, given: list[Tensor], args: Any) -> float:
-    return _BOUNDS.get(func, _any_op)(given, args)
 
 
 def _any_op(given: list[Tensor], args: Any) -> float:
@@ -60,33 +56,60 @@ def _product(given: list[Tensor], args: Any) -> float:
 
 def _convolution(given: list[Tensor], args: Any) -> float:
     """The result, with a copy of the weight or of each window. The operands may be unsuitable."""
-    image, weight, _, stride, padding, _, transposed, _, groups = args
-    if transposed or not (image.numel() and weight.numel() and weight.dim()):
+    image, weight, _, stride, padding, dilation, transposed, _, groups = args
+    if not (image.numel() and weight.numel() and weight.dim() > 2):
         return math.inf
-    margin, step = 2 * max(padding, default=0), max(min(stride, default=1), 1)
-    sides = [(side + margin) // step + 1 for side in image.shape[2:]]
-    positions = math.prod([*image.shape[:1], *sides])
-    channels = weight.shape[0]
-    return int(positions * (channels + weight.numel() // channels * groups) + weight.numel())
+    sides, window = image.shape[2:], math.prod(weight.shape[2:])
+    if transposed:
+        step, reach = max([1, *stride]), max([1, *dilation]) * max(weight.shape[2:])
+        positions = math.prod([side * step + reach for side in sides])
+        channels = weight.shape[1] * groups
+    else:
+        step, margin = max(min(stride, default=1), 1), 2 * max([0, *padding])
+        positions = math.prod([(side + margin) // step + 1 for side in sides])
+        channels = weight.shape[0]
+    each = channels + window * math.prod(image.shape[1:2])
+    return int(math.prod(image.shape[:1]) * positions * each + weight.numel())
 
+
+def _to_a_size(given: list[Tensor], args: Any) -> float:
+    image, size = args[:2]
+    return _FEW_TIMES * math.prod([*image.shape[: -len(size)], *size])
+
+
+def _padded(given: list[Tensor], args: Any) -> float:
+    image, pads = args[:2]
+    margins = [
+        abs(before) + abs(after) for before, after in zip(pads[::2], pads[1::2], strict=False)
+    ]
+    return math.prod(map(sum, zip_longest(image.shape[::-1], margins, fillvalue=0)))
+
+
+def _ops(*names: str) -> list[Any]:
+    forms = (name.partition(".") for name in names)
+    return [getattr(getattr(_aten, name), overload or "default") for name, _, overload in forms]
+
+
+_PRODUCTS = _ops("mm", "addmm", "bmm", "baddbmm")
+_NO_LARGER = _ops(
+    *("native_batch_norm", "native_layer_norm", "native_group_norm", "_softmax"),
+    *("max_pool2d_with_indices", "max_pool3d_with_indices", "avg_pool2d", "avg_pool3d"),
+    *("mean.dim", "sum.dim_IntList", "cat", "stack", "roll", "_to_copy", "_unsafe_view"),
+    *("hardswish", "hardsigmoid"),
+)
+_RESIZES = _ops(
+    *("upsample_nearest1d", "upsample_nearest2d", "upsample_nearest3d", "upsample_bicubic2d"),
+    *("upsample_linear1d", "upsample_bilinear2d", "upsample_trilinear3d"),
+    *("_adaptive_avg_pool2d", "_adaptive_avg_pool3d"),
+)
+_PADS = _ops("constant_pad_nd", "reflection_pad2d", "replication_pad2d")
 
 _BOUNDS: dict[Any, Callable[[list[Tensor], Any], float]] = {
     _aten.convolution.default: _convolution,
-    **dict.fromkeys(
-        [_aten.mm.default, _aten.addmm.default, _aten.bmm.default, _aten.baddbmm.default], _product
-    ),
-    **dict.fromkeys(
-        [
-            *(_aten.native_batch_norm.default, _aten.native_layer_norm.default),
-            *(_aten.native_group_norm.default, _aten._softmax.default),
-            *(_aten.max_pool2d_with_indices.default, _aten.max_pool3d_with_indices.default),
-            *(_aten.avg_pool2d.default, _aten.avg_pool3d.default),
-            *(_aten.mean.dim, _aten.sum.dim_IntList, _aten.cat.default, _aten.stack.default),
-            *(_aten.roll.default, _aten._to_copy.default, _aten._unsafe_view.default),
-            *(_aten.hardswish.default, _aten.hardsigmoid.default),
-        ],
-        _like_its_operands,
-    ),
+    **dict.fromkeys(_PRODUCTS, _product),
+    **dict.fromkeys(_NO_LARGER, _like_its_operands),
+    **dict.fromkeys(_RESIZES, _to_a_size),
+    **dict.fromkeys(_PADS, _padded),
 }
 
 

@@ -260,10 +260,14 @@ def tensors_in(value: Any) -> list[torch.Tensor]:
         return [value]
     if type(value) in (tuple, list):
         pass  # the usual case, ahead of the slower tests
-    elif isinstance(value, Mapping):
+    elif type(value) is dict or isinstance(value, Mapping):
         value = list(value.values())
     elif dataclasses.is_dataclass(value):
         value = [getattr(value, field.name, None) for field in dataclasses.fields(value)]
-    if not isinstance(value, tuple | list):
+    elif not isinstance(value, tuple | list):
         return []
-    return [tensor for item in value if type(item) not in _SCALARS for tensor in tensors_in(item)]
+    found = []
+    for item in value:
+        if type(item) not in _SCALARS:
+            found += [item] if isinstance(item, torch.Tensor) else tensors_in(item)
+    return found

@@ -7,7 +7,7 @@ the next. Whatever is returned has had its own memory worked out.
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cache
 from itertools import islice
@@ -64,19 +64,30 @@ def _reach(line: Line) -> float:
     return line.ends[1] + max(pattern.period for *_, pattern in line.spans()) - 1
 
 
-def limit_of(members: Members, costs: Costs, even: Collection[str] = (), floor: int = 0) -> int:
-    """The volume up to which members fit, or 0 if none does. It looks only above `floor`."""
+def limit_of(
+    members: Members,
+    costs: Costs,
+    even: Collection[str] = (),
+    floor: int = 0,
+    hints: Sequence[Point] = (),
+) -> int:
+    """The volume up to which members fit, or 0 if none does. It looks only above `floor`.
+
+    The figures of the `hints` guide the first guesses.
+    """
     least = members.smallest(1)
     if not least or (members.volume(least[0]) > floor and not costs.fits(least[0])):
         return 0
     largest = cache(lambda most: next(iter(members.largest(most, 1, even)), None))
     low, high = max(floor, members.volume(least[0])), _LARGEST_VOLUME
-    seen, step = [] if floor else least, _FINEST_STEP
+    seen, step = [*([] if floor else least), *hints], _FINEST_STEP
     while high == _LARGEST_VOLUME or ((top := largest(high - 1)) and members.volume(top) > low):
         if len(seen) > _MANY_PROBES and high - low < low * _CLOSE and len(members.names) > 1:
             break  # shapes of one volume differ by as much
         # Each target keeps a growing gap from both ends, so poor guesses end in bisection.
         guess, gap = _crossing(members, costs, seen[-2:]) if seen else low, int(low * step) + 1
+        if step == _FINEST_STEP and len(members.names) == 1:  # a good guess is then exact
+            gap = 1
         target = max(min(guess, low * _LONGEST_LEAP, high - gap), low + gap)
         if 2 * gap >= high - low:
             target = (low + high) // 2
@@ -111,7 +122,7 @@ def largest_fitting(
     paths: list[Members], costs: Costs, count: int, even: Collection[str] = ()
 ) -> list[Point]:
     found: list[Point] = []
-    for members in paths:
+    for members in sorted(paths, key=_greatest_volume, reverse=True):  # the first raise the floor
         floor = members.volume(found[-1]) if len(found) == count else 0
         limit = limit_of(members, costs, even, floor)
         found += islice(_fitting(members, costs, limit, count, even, floor), count)
@@ -137,27 +148,28 @@ def largest_by_batch(
     """The largest size for each of the first valid batches from 1, 2, 4, 8 and so on."""
     line = Region.union(paths[0].names, [members.region for members in paths]).axis(batch)
     sizes = dict.fromkeys(filter(None, (line.above(2**power) for power in range(32))))
-    limits = [limit_of(members, costs, even) for members in paths]
-    found = []
+    limits, found = [0] * len(paths), []
     for size in islice(sizes, count):
-        only = Region.box(paths[0].names, {batch: Line.only(size)})
-        best = [
-            _largest_of_part(members.part(only), costs, limit, even)
-            for members, limit in zip(paths, limits, strict=True)
-        ]
-        found += sorted(filter(None, best), key=paths[0].rank)[-1:]
+        only, best = Region.box(paths[0].names, {batch: Line.only(size)}), []
+        for index, members in enumerate(paths):
+            point, limits[index] = _largest_of_part(members.part(only), costs, limits[index], even)
+            best += [point] if point else []
+        found += sorted(best, key=paths[0].rank)[-1:]
     return sorted(found, key=paths[0].rank, reverse=True)
 
 
 def _largest_of_part(
     part: Members, costs: Costs, limit: int, even: Collection[str]
-) -> Point | None:
-    """The `limit` of the whole may be far too low here: tiny pictures are dear for their volume."""
-    point = next(_fitting(part, costs, limit, 1, even), None)
-    if point and (cost := costs.of(point)) and cost.memory < costs.room * _WELL_USED:
-        limit = limit_of(part, costs, even, floor=part.volume(point))
-        return next(_fitting(part, costs, limit, 1, even), point)
-    return point
+) -> tuple[Point | None, int]:
+    """With its own limit. That of the batch before often holds, but not if attention dominates."""
+    tried = part.largest(limit, _SPARE // 2, even) if limit else []
+    point = next(filter(costs.fits, tried), None)
+    if point and (cost := costs.of(point)) and cost.memory >= costs.room * _WELL_USED:
+        return point, limit
+    floor = part.volume(point) if point else 0
+    hints = [min(costs.known, key=part.volume), point or tried[-1]] if tried else []
+    limit = limit_of(part, costs, even, floor, hints)
+    return next(_fitting(part, costs, limit, 1, even), point), limit
 
 
 def nearest_fitting(

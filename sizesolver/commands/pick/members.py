@@ -5,7 +5,7 @@ from __future__ import annotations
 import bisect
 import math
 import time
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from functools import lru_cache, partial
 from heapq import heappush, heappushpop, merge
 from itertools import islice
@@ -144,14 +144,24 @@ class Members:
                         best, (self.rank(point), point)
                     )
 
+        def promising(name: str, sizes: Iterable[int], fixed: dict[str, int]) -> Iterator[int]:
+            """Of the last outer name: those whose row may still hold one of the best."""
+            so_far = math.prod(size ** self.powers[other] for other, size in fixed.items())
+            factors, power = {n: so_far * n ** self.powers[name] for n in sizes}, self.powers[last]
+            tops = [(f * _root(most // f, power) ** power, n) for n, f in factors.items()]
+            for top, size in sorted(tops, reverse=True):
+                if len(best) == count and top < self.volume(best[0][1]):
+                    return
+                yield size
+
         def visit(region: Region, fixed: dict[str, int]) -> None:
             self._check(deadline)
             name = order[len(fixed)]
             if name == last:
                 finish(region, fixed)
                 return
-            is_box = _is_box(region)
-            for size in _spread(_axes(region)[name], *ends(name, fixed), steps):
+            is_box, sizes = _is_box(region), _spread(_axes(region)[name], *ends(name, fixed), steps)
+            for size in promising(name, sizes, fixed) if name == outer[-1] else sizes:
                 if row := region if is_box else _row(region, name, size):
                     visit(row, fixed | {name: size})
 
@@ -162,8 +172,7 @@ class Members:
         if most == math.inf:
             return most
         room = int(most) // math.prod(s ** self.powers[n] for n, s in others.items() if n != name)
-        root = round(room ** (1 / self.powers[name]))
-        return root - (root ** self.powers[name] > room)
+        return _root(room, self.powers[name])
 
     def _check(self, deadline: float) -> None:
         if time.monotonic() > deadline:
@@ -171,6 +180,12 @@ class Members:
                 f"searching the valid sizes takes over {self.seconds:g} s, the time budget; "
                 "narrow them with a where"
             )
+
+
+def _root(number: int, power: int) -> int:
+    """Rounded down."""
+    root: int = round(number ** (1 / power))
+    return root - (root**power > number)
 
 
 def _outwards(line: Line, centre: int) -> Iterator[int]:

@@ -1,7 +1,7 @@
 """Times sizesolver beside its peers: `python benchmarks/speed.py [PART ...]`.
 
 CPU time on one thread. Every memo in sizesolver is cleared before each repeat. Needs torchvision,
-timm, segmentation-models-pytorch and torchinfo.
+timm, segmentation-models-pytorch, torchinfo, monai, transformers, onnx and onnxruntime.
 """
 
 import argparse
@@ -17,6 +17,7 @@ from typing import Any
 import sympy
 import torch
 from speed_peers import exported, meta_sweep, verdict_on
+from speed_tasks import TASKS
 from speed_timing import best_of, child_seconds, resident_megabytes, row
 from sympy.core.cache import clear_cache
 from torch import nn
@@ -130,6 +131,8 @@ def commands() -> None:
     """Whole processes."""
     row("command", "s", header=True)
     row("python -c 'import torch'", child_seconds([sys.executable, "-c", "import torch"]))
+    uncollected = "import gc; gc.disable(); import torch; gc.freeze()"
+    row("the same, without garbage collection", child_seconds([sys.executable, "-c", uncollected]))
     for command in (
         "--help",
         "solve lenet -i 1,1,H,0",
@@ -202,7 +205,7 @@ def algebra() -> None:
     row("sympy.floor", best_of(5, partial(chain, side, lambda a, b: sympy.floor(a / b)))[0])
 
 
-PARTS = {part.__name__: part for part in (export, sweep, views, commands, growth, algebra)}
+PARTS = {part.__name__: part for part in (export, sweep, views, commands, growth, algebra, *TASKS)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

@@ -33,19 +33,17 @@ def best_of(repeats: int, work: Callable[[], Any]) -> tuple[float, Any]:
     return 1000 * min(times), result
 
 
-def child_seconds(command: list[str]) -> float:
+def child_seconds(command: list[str], folder: str | None = None) -> float:
     """The least CPU time of three runs of a process."""
 
     def used() -> float:
         usage = resource.getrusage(resource.RUSAGE_CHILDREN)
         return usage.ru_utime + usage.ru_stime
 
-    times = []
+    times, one_thread = [], os.environ | {"OMP_NUM_THREADS": "1"}
     for _ in range(3):
         start = used()
-        subprocess.run(
-            command, capture_output=True, check=False, env=os.environ | {"OMP_NUM_THREADS": "1"}
-        )
+        subprocess.run(command, capture_output=True, check=False, cwd=folder, env=one_thread)
         times.append(used() - start)
     return min(times)
 

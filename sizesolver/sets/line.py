@@ -9,7 +9,7 @@ from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
-from sizesolver.sets.pattern import ALWAYS, NEVER, Pattern, Run, join_runs
+from sizesolver.sets.pattern import ALWAYS, NEVER, Pattern, Run, common, join_runs
 
 INF = math.inf
 _END: Any = (INF, NEVER)  # where the last piece stops
@@ -104,6 +104,17 @@ class Line:
     def tail(self) -> Pattern:
         return self.patterns[-1]
 
+    @cached_property
+    def step(self) -> int:
+        """A number that divides the difference of any two members."""
+        step, least = 0, self.ends[0]
+        for low, high, (period, runs) in self.spans():
+            step = math.gcd(step, low - least)
+            if high > low:
+                gaps = [1 if stop - start > 1 else start - runs[0][0] for start, stop in runs]
+                step = math.gcd(step, period, *gaps)
+        return step or 1
+
     def count(self) -> float:
         return INF if self.tail.runs else self._count_below(self.starts[-1])
 
@@ -150,10 +161,10 @@ class Line:
                 pieces.append((start, one))
             elif not two.runs or one == ALWAYS:
                 pieces.append((start, two))
-            elif stop - start < (period := math.lcm(one.period, two.period)):
+            elif stop - start < math.lcm(one.period, two.period):
                 pieces += [(start, NEVER), *_as_pieces(one.common_runs(two, start, int(stop)))]
             else:
-                pieces.append((start, Pattern.of(period, one.common_runs(two, 0, period))))
+                pieces.append((start, common(one, two)))
         return Line(pieces)
 
     def __or__(self, other: Line) -> Line:

@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
+from operator import itemgetter
 from typing import NamedTuple
 
 from sizesolver.errors import UndecidedError
@@ -12,6 +14,8 @@ from sizesolver.errors import UndecidedError
 Run = tuple[int, int]  # start and stop, as for range()
 
 MOST_RUNS = 200_000
+
+_START, _STOP = itemgetter(0), itemgetter(1)
 
 
 class TooIntricate(UndecidedError):
@@ -68,7 +72,7 @@ class Pattern(NamedTuple):
         if self.period == 1:
             return n
         residue = n % self.period
-        index = bisect_right(self.runs, residue, key=lambda run: run[1])
+        index = bisect_right(self.runs, residue, key=_STOP)
         if index == len(self.runs):
             return n - residue + self.period + self.runs[0][0]
         return n + max(self.runs[index][0] - residue, 0)
@@ -76,7 +80,7 @@ class Pattern(NamedTuple):
     def below(self, n: int) -> int:
         """The greatest member from `n` down, of a pattern that has members."""
         residue = n % self.period
-        index = bisect_right(self.runs, residue, key=lambda run: run[0]) - 1
+        index = bisect_right(self.runs, residue, key=_START) - 1
         if index < 0:
             return n - residue - self.period + self.runs[-1][1] - 1
         return n - max(residue - self.runs[index][1] + 1, 0)
@@ -93,7 +97,7 @@ class Pattern(NamedTuple):
         elif self.runs:
             while (start := self.above(start)) < stop:
                 residue = start % self.period
-                last = self.runs[bisect_right(self.runs, residue, key=lambda run: run[1])][1]
+                last = self.runs[bisect_right(self.runs, residue, key=_STOP)][1]
                 wraps = last == self.period and self.runs[0][0] == 0
                 end = start - residue + last + (self.runs[0][1] if wraps else 0)
                 yield start, int(min(end, stop))
@@ -102,14 +106,25 @@ class Pattern(NamedTuple):
     def complement(self) -> Pattern:
         if self.period == 1:
             return NEVER if self.runs else ALWAYS
-        edges = [0, *(edge for run in self.runs for edge in run), self.period]
-        pairs = zip(edges[::2], edges[1::2], strict=True)
-        return Pattern(self.period, tuple((a, b) for a, b in pairs if a < b))
+        return _complement(self)
 
     def common_runs(self, other: Pattern, start: int, stop: int) -> Iterator[Run]:
         sparse, dense = sorted((self, other), key=lambda p: len(p.runs) / p.period)
         for outer in sparse.runs_in(start, stop):
             yield from dense.runs_in(*outer)
+
+
+@lru_cache(maxsize=256)
+def _complement(pattern: Pattern) -> Pattern:
+    edges = [0, *(edge for run in pattern.runs for edge in run), pattern.period]
+    pairs = zip(edges[::2], edges[1::2], strict=True)
+    return Pattern(pattern.period, tuple((a, b) for a, b in pairs if a < b))
+
+
+@lru_cache(maxsize=512)
+def common(one: Pattern, other: Pattern) -> Pattern:
+    period = math.lcm(one.period, other.period)
+    return Pattern.of(period, one.common_runs(other, 0, period))
 
 
 NEVER = Pattern(1, ())

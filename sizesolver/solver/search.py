@@ -3,13 +3,18 @@
 import itertools
 import math
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import lru_cache, reduce
+from typing import Any
 
-from sizesolver.algebra.evaluate import evaluate
-from sizesolver.algebra.normal import opposite
+from sizesolver.algebra.bounds import bounds, decide
+from sizesolver.algebra.evaluate import evaluate, substitute
+from sizesolver.algebra.expr import Compare, Dim, Symbol, Truth, compare, factorise, from_factors
+from sizesolver.algebra.normal import normalise, opposite
 from sizesolver.errors import UndecidedError
+from sizesolver.sets.grid import Box
 from sizesolver.sets.line import Line
-from sizesolver.sets.region import Point, Region
+from sizesolver.sets.region import Point, Region, Relations
 from sizesolver.solver import smt
 
 LARGEST_FINITE = 2**40
@@ -48,7 +53,44 @@ def member(region: Region, *, patient: bool = True) -> Point | None:
             if all(evaluate(relation, point) for relation in relations):
                 return values
         exhausted &= whole
-    return None if exhausted else smt.model(region, patient=False)
+    if exhausted or all(_is_empty_by_steps(*each, region.names) for each in region.boxes()):
+        return None
+    return smt.model(region, patient=False)
+
+
+def _is_empty_by_steps(relations: Relations, box: Box, names: tuple[str, ...]) -> bool:
+    """With 8*h for a size that goes in steps of 8, floors and factors cancel, as Z3 cannot see."""
+    values: dict[Any, Dim] = {}
+    lines = {}
+    for name, line in zip(names, box, strict=True):
+        step, (low, high) = line.step, line.ends
+        shift = -low % step
+        values[Symbol(name)] = step * Symbol(name) - shift
+        lines[name] = Line.between(
+            (low + shift) // step, high if high == math.inf else (high + shift) // step
+        )
+    if all(line.step == 1 for line in box):
+        return False
+    counted = Region.box(names, lines)
+    for relation in relations:
+        truth = _without_factors(substitute(relation, values), counted)
+        if decide(truth, counted.hull) is False:
+            return True
+        if isinstance(truth, Compare):
+            counted = counted.subject_to(truth)
+    with suppress(UndecidedError):
+        return not counted or smt.model(counted, patient=False) is None
+    return False
+
+
+def _without_factors(truth: Truth, box: Region) -> Truth:
+    """In normal form, and divided by the factors that are positive throughout `box`."""
+    if not isinstance(truth, Compare):
+        return truth
+    number, factors = factorise(truth.gap)
+    kept = [factor for factor in factors if bounds(factor, box.hull)[0] < 1]
+    divided = compare(truth.operator, from_factors(number, kept), 0)
+    return normalise(divided) if isinstance(divided, Compare) else divided
 
 
 def pruned(region: Region) -> Region:
@@ -86,7 +128,8 @@ def simplified(region: Region) -> Region:
         others.remove(case)
         if smt.includes(Region(names, others), Region(names, [case])):
             cases = others
-    return Region(names, cases)
+    reduced = Region(names, cases)
+    return simplified(reduced) if len(reduced.cases) == 2 else reduced  # two may make one whole
 
 
 def _wholes(region: Region) -> Iterator[Region]:

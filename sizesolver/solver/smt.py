@@ -116,11 +116,13 @@ class Script:
         ]
         return f"(or false {' '.join(cases)})"
 
-    def ask(self, query: str, milliseconds: int) -> str:
-        """Z3's reply to `query`, given after this script's definitions."""
+    def ask(self, query: str, milliseconds: int, if_sat: str = "") -> str:
+        """Z3's replies to `query` and to `if_sat`, given after this script's definitions."""
         session = vars(_local).pop("session", None) or Session()
         text = f"(set-option :timeout {milliseconds})(push){''.join(self.lines)}{query}"
         reply = session.send(text)
+        if if_sat and reply.strip() == "sat":
+            reply += session.send(if_sat)
         session.send("(pop)")
         _local.session = session  # not kept after an error, which leaves it inside the push
         return reply.strip()
@@ -225,11 +227,10 @@ def model(region: Region, *, patient: bool) -> Point | None:
     script = Script(region.names)
     milliseconds = PROOF_MILLISECONDS if patient else _FIRST_TRY_MILLISECONDS
     query = f"(assert {script.region(region)})(check-sat)"
-    verdict = script.ask(query, milliseconds)
-    if verdict == "unsat":
+    reply = script.ask(query, milliseconds, f"(get-value ({' '.join(script.variables.values())}))")
+    if reply == "unsat":
         return None
-    if verdict == "sat":
-        reply = script.ask(f"{query}(get-value ({' '.join(script.variables.values())}))", 10_000)
+    if reply.startswith("sat"):
         point = tuple(int(number) for number in re.findall(r"\(v\d+ (\d+)\)", reply))
         if point in region:
             return point

@@ -48,6 +48,7 @@ class Solver:
         self._within_step = False
         self._on_axis: dict[tuple[Line, Condition], Line] = {}
         self._solved: dict[Condition, tuple[Region, Region]] = {}
+        self._lines: dict[Compare, list[tuple[int, float, Line]]] = {}  # each for a range of sizes
 
     def restrict(self, region: Region, truth: Truth) -> Region:
         """The sizes in `region` that satisfy `truth`: the very same object if all do.
@@ -195,12 +196,22 @@ class Solver:
                 return self._narrow(region, lowered)
         if len(comparison.names) == 1:
             (name,) = comparison.names
-            line = solve_one_name(comparison, *region.hull[name])
-            return region.within({name: line})
+            return region.within({name: self._line_of(comparison, *region.hull[name])})
         if len(boxes := region.split()) > 1:
             return Region.union(region.names, [self._narrow(box, comparison) for box in boxes])
         stairs = self._stairs(region, comparison)
         return region.subject_to(comparison) if stairs is None else stairs
+
+    def _line_of(self, comparison: Compare, low: int, high: float) -> Line:
+        """Bisecting a logarithm or a root is slow, and each path asks the same of fewer sizes."""
+        if comparison.linear:
+            return solve_one_name(comparison, low, high)
+        known = self._lines.setdefault(comparison, [])
+        for least, most, line in known:
+            if least <= low and high <= most:
+                return line
+        known.append((low, high, line := solve_one_name(comparison, low, high)))
+        return line
 
     def _cases_of(self, region: Region, node: Node) -> list[tuple[Region, Dim]] | None:
         """The parts of `region` on which a choice, or a quotient of two sizes, is simpler."""

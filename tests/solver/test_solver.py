@@ -8,10 +8,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from sizesolver.algebra.expr import Symbol
-from sizesolver.algebra.logic import all_of, divides, eq
+from sizesolver.algebra.logic import all_of, divides, eq, negate
+from sizesolver.algebra.normal import normalise
 from sizesolver.sets.line import Line
 from sizesolver.sets.region import Region
-from sizesolver.solver import smt
+from sizesolver.solver import search, smt
 from sizesolver.solver.size_set import SizeSet
 from sizesolver.solver.solver import Solver
 
@@ -106,3 +107,22 @@ def test_queries_on_two_names_agree_with_brute_force(program, point):
     below = [m for m in members if m[0] <= point[0] and m[1] <= point[1]]
     assert found.above(point) == min(above, key=lambda m: (sum(m), m), default=None)
     assert found.below(point) == max(below, key=lambda m: (sum(m), m), default=None)
+
+
+def test_relations_that_clash_only_on_multiples_have_no_member():
+    eights = Solver().restrict(
+        Region.box(("H", "W"), {}), all_of(divides(8, H), divides(8, W), W >= 24)
+    )
+    whole = eq(H * W, 8 * (W // 8) * (W // 4) * (H // (W // 4)))
+    halved = eq((H // 2) * (W // 2), 4 * (W // 8) ** 2 * ((H // 2) // (W // 8)))
+    region = eights.subject_to(normalise(whole))
+    assert search.member(region.subject_to(normalise(negate(halved)))) is None
+    assert search.member(region.subject_to(normalise(halved))) is not None
+
+
+@settings(max_examples=60)
+@given(conditions(["H"], products=False), st.integers(1, 12), st.integers(0, 11))
+def test_a_line_goes_in_its_steps(program, step, start):
+    condition = all_of(symbolic(program), divides(step, H + start))
+    line = Solver().restrict(Region.box(("H",), {}), condition).axis("H")
+    assert len({size % line.step for size in itertools.islice(line, 200)}) <= 1

@@ -18,6 +18,7 @@ from sizesolver.engine.survey import USUAL_SHARE, Survey
 from sizesolver.engine.validation import Validation, Validator, affords
 from sizesolver.errors import InputError, UndecidedError
 from sizesolver.frontends.python.draws import TRIALS
+from sizesolver.frontends.python.outside import passes_in_a_row
 from sizesolver.frontends.python.real_run import OVER_MEMORY, RealRun
 from sizesolver.frontends.python.subject import Subject
 from sizesolver.frontends.python.tracer import Explorer, Tracer, path_of
@@ -102,6 +103,7 @@ class Engine:
 
     # All sizes
 
+    @passes_in_a_row()
     def decide(self, question: Question, *, verify: bool = False) -> Decision:
         """Try for a proof; failing that trace size by size; failing that run size by size."""
         if not self.names:

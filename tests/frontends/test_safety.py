@@ -162,3 +162,20 @@ def test_threads_solve_at_once():
     for thread in threads:
         thread.join()
     assert found == ["multiples of 16"] * 3
+
+
+def test_each_of_many_passes_finds_the_globals_as_they_were():
+    state = {"inner": {"calls": 0}}
+
+    def model(x):
+        state["inner"]["calls"] += 1
+        assert state["inner"]["calls"] == 1
+        for divisor in (2, 3, 5):
+            if x.shape[-1] % divisor:
+                x = x * 2
+        return F.max_pool1d(x, 3)
+
+    for _ in range(2):
+        assert str(solve(model, "1,1,L").sizes) == "3 or more"
+        assert state == {"inner": {"calls": 0}}
+        state["inner"] = {"calls": 0}

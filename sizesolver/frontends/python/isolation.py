@@ -87,10 +87,11 @@ class Isolation:
             stack.enter_context(self.subject.swaps.swapped(self._ran))
             self.sandbox = self.subject.sandbox(self._intercept)
             stack.callback(self.sandbox.close)
-            self.outside = Outside(self.sandbox.copy_ids())
-            stack.callback(self.outside.restore)
+            self.outside = stack.enter_context(Outside.for_pass(self.sandbox.copy_ids()))
             stack.callback(self.journal.undo)
-            self._shared = [self.outside.note(value) for value in self.sandbox.shared.values()]
+            self._shared = set[Holder]().union(
+                *map(self.outside.note, self.sandbox.shared.values())
+            )
             stack.enter_context(self._unseen_draws_noticed())
             stack.callback(draws.drawing.reset, draws.drawing.set(self.draws))
             stack.callback(frames.may_swallow.reset, frames.may_swallow.set(False))
@@ -307,8 +308,8 @@ class Isolation:
 
     def outside_changed(self, since: int) -> bool:
         """Whether anything has changed that the model, or functions `entered` since, can reach."""
-        unique = {id(holders): holders for holders in (*self.entered[since:], *self._shared)}
-        return any(holder.changed() for holders in unique.values() for holder in holders)
+        unique = {id(holders): holders for holders in self.entered[since:]}
+        return any(holder.changed() for holder in self._shared.union(*unique.values()))
 
     def before_call(self, func: Any, args: Any, kwargs: dict[str, Any]) -> None:
         """Of a torch function on real tensors, which may change them without any op."""

@@ -12,7 +12,8 @@ import sys
 import threading
 from collections import deque
 from collections.abc import Container, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import lru_cache, partial
 from itertools import islice, pairwise
 from operator import is_
@@ -48,7 +49,10 @@ _DEEPEST = 8
 _MOST_RESULTS = 64
 _MOST_ITEMS = 100_000
 _LARGEST_ARRAY = 2**24  # bytes
+_MOST_GROWTHS = 4  # passes that add to one `Outside`; it keeps alive whatever they made
 _ABSENT = object()
+
+_spare: ContextVar[list[Outside]] = ContextVar("sizesolver_spare_outside")
 
 
 class Holder:
@@ -69,6 +73,9 @@ class Holder:
     def changed(self) -> bool:
         now = self.read()
         return len(now) != len(self.saved) or not all(map(is_, now, self.saved))
+
+    def is_as_saved(self) -> bool:
+        return not self.changed()
 
     def restore(self) -> None:
         if type(self) is not Holder or not self.only_added_to:
@@ -117,9 +124,10 @@ class _Attributes(Holder):
 
 
 def _slot(owner: Any, name: str) -> Any:
-    with suppress(AttributeError, ValueError):
+    try:
         return object.__getattribute__(owner, name)
-    return _ABSENT
+    except (AttributeError, ValueError):
+        return _ABSENT
 
 
 class _Class(Holder):
@@ -153,8 +161,11 @@ class _Memo(Holder):
     def read(self) -> list[Any]:
         return [self.owner.cache_info().misses]
 
+    def is_as_saved(self) -> bool:
+        return self.read() == self.saved
+
     def changed(self) -> bool:
-        if self.read() == self.saved:
+        if self.is_as_saved():
             return False
         # A result that is a container may since have been filled for one size.
         results = _results_in(self.owner) if self.saved == [0] else []
@@ -184,6 +195,16 @@ def holds_symbols(value: Any) -> bool:
     return False
 
 
+@contextmanager
+def passes_in_a_row() -> Iterator[None]:
+    """While none of the caller's own code runs between passes, they can share what they save."""
+    token = _spare.set([])
+    try:
+        yield
+    finally:
+        _spare.reset(token)
+
+
 class Outside:
     """What one pass has saved. `generators` are those that the model may draw from."""
 
@@ -192,6 +213,25 @@ class Outside:
         self._copies = copies  # the ids of objects that are thrown away afterwards
         self._holders: dict[Any, Holder] = {}
         self._reached: dict[int, tuple[Any, list[Holder]]] = {}
+        self._growths = 0
+        self._is_complete = True  # all that the saved contents reach is saved too
+
+    @staticmethod
+    @contextmanager
+    def for_pass(copies: Container[int]) -> Iterator[Outside]:
+        """Restores on exit. Finding all that a large library can reach takes longer than a pass."""
+        spare = _spare.get([])
+        outside = spare.pop() if spare else Outside(copies)
+        if not all(holder.is_as_saved() for holder in outside._holders.values()):
+            outside = Outside(copies)
+        outside._copies, size = copies, len(outside._reached)
+        try:
+            yield outside
+        finally:
+            outside.restore()
+        outside._growths += len(outside._reached) > size
+        if outside._is_complete and outside._growths <= _MOST_GROWTHS:
+            spare[:] = [outside]
 
     def note_code(self, code: CodeType, names: dict[str, Any]) -> list[Holder]:
         """Save what `code` can reach from its globals, `names`; returns what holds that."""
@@ -213,6 +253,7 @@ class Outside:
     def keep(self, table: Any) -> None:
         """Save a dict or set that is about to be given a symbolic key."""
         if not any(map(holds_symbols, dict.keys(table) if isinstance(table, dict) else table)):
+            self._is_complete &= id(table) in self._reached
             self._reach(table, (), _DEEPEST - 1)
 
     def _hold(self, kind: type[Holder], owner: Any, names: tuple[str, ...] = ()) -> list[Holder]:
@@ -236,7 +277,7 @@ class Outside:
         if id(value) not in self._reached:
             found: list[Holder] = []
             self._reached[id(value)] = value, found
-            found += self._reach_within(value, kind, depth + 1)
+            found += dict.fromkeys(self._reach_within(value, kind, depth + 1))
         found = self._reached[id(value)][1]
         if found and not is_log:
             found[0].only_added_to = False
@@ -296,7 +337,8 @@ class Outside:
         untouched = [holder for holder in self._holders.values() if not holder.changed()]
         yield
         for holder in untouched:
-            holder.saved = holder.read()
+            if not holder.is_as_saved():
+                holder.saved, self._is_complete = holder.read(), False
 
     def changed(self) -> list[Holder]:
         return [holder for holder in self._holders.values() if holder.changed()]

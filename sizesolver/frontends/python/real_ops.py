@@ -15,6 +15,7 @@ from sizesolver.algebra.ratio import Ratio
 from sizesolver.frontends.python.devices import on_cpu
 from sizesolver.frontends.python.numbers import Shape, concrete
 from sizesolver.frontends.python.run import Run
+from sizesolver.frontends.python.sandbox import untouched_zeros
 from sizesolver.ir import kernels
 from sizesolver.ir.ops import Role, written_by
 from sizesolver.ir.records import Site
@@ -116,7 +117,7 @@ def error_of(run: Run, func: Any, args: list[Any], kwargs: dict[str, Any]) -> Ex
     operands = [t for t in tensors_in([args, kwargs]) if type(t) is ShapeTensor]
     if any(math.prod(map(number, t.dims)) > _MOST_ELEMENTS_TO_ASK for t in operands):
         return None
-    call = _made_real((args, kwargs), number, lambda tensor: _stand_in(tensor, number))
+    call = _made_real((args, kwargs), number, lambda tensor: _stand_in(tensor, number, blank=True))
     try:
         _call(run, *on_cpu(func, *call))
     except Exception as error:
@@ -159,11 +160,18 @@ def _grows_unseen(tensor: torch.Tensor) -> bool:
     return values is None or (values.low != values.high and values.steps is None)
 
 
-def _stand_in(tensor: ShapeTensor, number: Callable[[Any], Any]) -> torch.Tensor:
-    """Made-up data. Where bounds are known it reaches them, as it does with a mask of all ones."""
+def _stand_in(
+    tensor: ShapeTensor, number: Callable[[Any], Any], *, blank: bool = False
+) -> torch.Tensor:
+    """Made-up data. Where bounds are known it reaches them, as it does with a mask of all ones.
+
+    With `blank`, activations are zeros, which cost nothing until they are read.
+    """
     sizes, values = [number(dim) for dim in tensor.dims], _unmasked_bounds(tensor)
     fractions = tensor.is_floating_point() or tensor.is_complex()
     if fractions and (values is None or not origin(tensor).grows):
+        if blank:
+            return untouched_zeros(sizes, tensor.kind)
         return torch.rand(sizes, generator=torch.Generator().manual_seed(0)).to(tensor.kind)
     if values is None or 0 in sizes or not (values.attained or origin(tensor).grows):
         return torch.zeros(sizes, dtype=tensor.kind)

@@ -313,10 +313,12 @@ class Run(PythonTracing):
             reason = reason or "the number of results depends on a size"
             raise NeedsLimit(f"{reason}, at {site}", self._open_names(value))
         kept = self.narrowed(eq(value, number))
+        scope = self.scopes[0]
         if any(map(is_logarithm, subexpressions(value))):
             self.lessons.logarithm = self.site("")
+            scope = self.scopes[-1]  # the sizes stay formulas, so these paths are likely to join
         if rest := self.solver.outside(self.region, kept):
-            self.scopes[0].forks.append(Fork(rest, True, self.data_choices))
+            scope.forks.append(Fork(rest, True, self.data_choices))
         self.region = kept
         return number
 

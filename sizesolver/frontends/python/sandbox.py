@@ -6,7 +6,7 @@ import copy
 import math
 import weakref
 from collections import OrderedDict, defaultdict, deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from itertools import islice
 from types import CellType, FunctionType, MethodType
@@ -155,7 +155,11 @@ class Sandbox:
             self.tensors.append(tensor)
             return tensor
         if id(tensor) not in self._on_cpu:
-            twin = _untouched_zeros(tensor) if tensor.is_meta else tensor.detach().cpu()
+            twin = (
+                untouched_zeros(tensor.shape, tensor.dtype)
+                if tensor.is_meta
+                else tensor.detach().cpu()
+            )
             is_parameter = isinstance(tensor, nn.Parameter)
             self._on_cpu[id(tensor)] = (
                 nn.Parameter(twin, tensor.requires_grad) if is_parameter else twin
@@ -272,9 +276,9 @@ def _holds_modules(value: Any, reach: int = 4) -> bool:
     return any(_holds_modules(item, reach - 1) for item in held)
 
 
-def _untouched_zeros(like: torch.Tensor) -> torch.Tensor:
+def untouched_zeros(sizes: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
     """Zeros that take no memory until written: numpy asks the system for cleared pages."""
-    size = math.prod(like.shape) * like.element_size()
+    size = math.prod(sizes) * dtype.itemsize
     if not 0 < size <= LARGEST_WEIGHT_BYTES:
-        return torch.zeros((), dtype=like.dtype).expand(like.shape)
-    return torch.from_numpy(np.zeros(size, np.uint8)).view(like.dtype).view(like.shape)
+        return torch.zeros((), dtype=dtype).expand(sizes)
+    return torch.from_numpy(np.zeros(size, np.uint8)).view(dtype).view(sizes)

@@ -34,7 +34,7 @@ from sizesolver.ir.records import Cut, Dims, Flatten, Reshape, Site, Step, Trace
 from sizesolver.ir.tensor import ShapeTensor, shape, shape_only
 from sizesolver.rules.api import op_of
 from sizesolver.sets.pattern import TooIntricate
-from sizesolver.sets.region import Region
+from sizesolver.sets.region import Point, Region
 from sizesolver.solver import arbitrary, search
 
 MOST_VALUES_TO_PIN = 256  # without giving up on an answer for all sizes
@@ -68,6 +68,7 @@ class Scope:
 class Run(PythonTracing):
     isolation: Isolation
     call_joining: Callable[..., Any]  # calls a function so that its paths are joined
+    towards: Point | None = None  # the size whose side of each test comes first
 
     def __init__(self, lessons: Lessons, trace: Trace, root: Scope, fork: Fork) -> None:
         self.lessons, self.trace, self.solver = lessons, trace, trace.solver
@@ -233,6 +234,11 @@ class Run(PythonTracing):
                 reason = f"a loop keeps testing a size, at {self.site('')}"
                 raise NeedsLimit(reason, self._open_names(condition))
             rest = self.solver.outside(self.region, kept)
+            if self.towards is not None and self.towards in rest:
+                self.postpone(Fork(kept, condition, self.data_choices))
+                self.region = rest
+                self.because = self.last_test = negate(condition)
+                return False
             self.postpone(Fork(rest, negate(condition), self.data_choices))
             self.region, self.because = kept, condition
         return bool(kept)

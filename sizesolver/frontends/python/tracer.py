@@ -188,7 +188,9 @@ def path_of(point: Point) -> Explorer:
     def explore(tracer: Tracer, trace: Trace) -> Trace:
         root = Scope("", [Fork(trace.domain)])
         while True:
-            tracer.follow(tracer.run_class(tracer, trace, root, root.forks.pop()))
+            run = tracer.run_class(tracer, trace, root, root.forks.pop())
+            run.towards = point
+            tracer.follow(run)
             trace.forked |= bool(root.forks)
             root.forks = [fork for fork in root.forks if point in fork.region]
             if not root.forks or any(point in output.region for output in trace.outputs):

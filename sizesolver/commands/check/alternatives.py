@@ -30,6 +30,7 @@ class Alternatives:
     proof: Selection | None
     obstacle: str = ""
     found: dict[Point, bool] = field(default_factory=dict)  # True: torch ran it
+    attempts: dict[Point, Attempt] = field(default_factory=dict)  # at some of those
 
     @cached_property
     def is_dense(self) -> bool:
@@ -37,9 +38,10 @@ class Alternatives:
         point = next(iter(self.found))
         given = self.call.specs_at(point)[0].dims
         with suppress(UndecidedError):
+            attempt = self.attempts.get(point) or attempt_at(self.call, point)
             return any(
                 (len(sizes) >= len(given) and math.prod(sizes[2:]) > 1) or sizes[-2:] == given[-2:]
-                for sizes in attempt_at(self.call, point).outputs
+                for sizes in attempt.outputs
             )
         return True
 
@@ -79,6 +81,7 @@ def _survey(attempt: Attempt, seconds: float, directions: tuple[bool, ...]) -> A
         else:
             tried = [attempt_at(call, p).confirmed() for p in points if call.verify]
             if attempt.point not in proof.sizes and all(each.ok for each in tried):
+                alternatives.attempts = {each.point: each for each in tried}
                 ran = {each.point for each in tried if each.run}
                 alternatives.found = {point: point in ran for point in points}
                 return alternatives

@@ -149,7 +149,15 @@ class _Finder:
         sizes = self.diagnosis.sizes
         is_proved = self.diagnosis.kind == "size" and sizes is not None and sizes.limit is None
         highs = {high for _, high in sizes.region.hull.values()} if is_proved and sizes else None
-        if text := constructor_repair(self.subject, seconds, unbounded=highs == {math.inf}):
+        unbounded, cut, fault = highs == {math.inf}, self.attempt.cut, None
+        if (
+            cut
+            and cut.certain
+            and cut.site.op not in ("raise", "")
+            and self.diagnosis.kind == "size"
+        ):
+            fault = f"{cut.site}: {cut.reason.format(*self.attempt.sizes(cut.values))}"
+        if text := constructor_repair(self.subject, seconds, unbounded=unbounded, fault=fault):
             first = next((each.action for each in self.diagnosis.suggestions), None)
             leads = first not in ("resize", "channels") or text.endswith("keeps all weights")
             ran = parameter_count(self.model) <= MOST_REAL_PARAMETERS

@@ -23,17 +23,21 @@ _MOST_STEPS = 3  # a value that suits one axis may still fail on the next
 _MOST_NAMED = 2
 
 
-def constructor_repair(subject: Subject, seconds: float, *, unbounded: bool = False) -> str | None:
+def constructor_repair(
+    subject: Subject, seconds: float, *, unbounded: bool = False, fault: str | None = None
+) -> str | None:
     """One line on an argument to build the model with, if one is found in time.
 
     The subject has concrete shapes, at which it fails. The model is built again with the value,
     and traced at those shapes; a small one is also run in torch. Where the sizes that the model
-    takes are known to be `unbounded`, no argument is the input's size.
+    takes are known to be `unbounded`, no argument is the input's size. A `fault` that is already
+    known, as "site: reason", saves a trace.
     """
     if not isinstance(subject.model, nn.Module) or subject.names:
         return None
     with suppress(Exception, Signal):  # a hint must not cost the caller its own answer
-        return _Finder(subject.model, subject, time.monotonic() + seconds).advice(unbounded)
+        finder = _Finder(subject.model, subject, time.monotonic() + seconds)
+        return finder.advice(unbounded, fault)
     return None
 
 
@@ -52,9 +56,9 @@ class _Finder:
                 return blueprint
         raise UndecidedError("the model cannot be built again as it is")
 
-    def advice(self, unbounded: bool) -> str | None:
+    def advice(self, unbounded: bool, fault: str | None) -> str | None:
         numbers = self.blueprints[0].numbers if self.blueprints else {}
-        if not numbers or (fault := self._fault(self.model, self.specs)) is None:
+        if not numbers or (fault := fault or self._fault(self.model, self.specs)) is None:
             return None
         blamed = _numbers_in(fault)
         # Of the arguments whose values are sizes that work, the largest is most likely the limit.

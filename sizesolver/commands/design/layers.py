@@ -45,7 +45,7 @@ def sized_by(layer: nn.Module) -> tuple[str, ...]:
 
 def settings_of(layer: nn.Module) -> tuple[str, ...]:
     """The settings that can be changed on a built layer."""
-    own = [*layer.parameters(recurse=False), *layer.buffers(recurse=False)]
+    own = [t for t in (*layer._parameters.values(), *layer._buffers.values()) if t is not None]
     # A lazy or reparametrised weight is made by the layer itself, and cannot be swapped.
     computed = hasattr(type(layer), "weight") or "weight" in vars(layer)
     names = () if computed or any(map(nn.parameter.is_lazy, own)) else sized_by(layer)

@@ -169,6 +169,10 @@ class Restart(Signal):
     """The trace has learnt something about the model, and must begin again."""
 
 
+class NeedsRewrite(Restart):
+    """All that it has learnt is that a running function has to be instrumented."""
+
+
 class NeedsLimit(Signal):
     """The model can be decided size by size, but not for all sizes at once.
 

@@ -40,8 +40,13 @@ def call_model(model: Callable[..., Any], args: list[Any], kwargs: dict[str, Any
     return model(*args, **kwargs)
 
 
+# CPython keeps frames in chunks of 16 kB, and maps and unmaps one for each call across an edge.
+# A frame of this size gets a chunk twice as large, with room for all the frames of a pass.
+call_model.__code__ = call_model.__code__.replace(co_stacksize=2**14)
+
+
 @lru_cache(maxsize=4096)
-def _is_ours(file: str) -> bool:
+def is_ours(file: str) -> bool:
     return file.startswith(_OURS) and file != _EXAMPLES
 
 
@@ -49,7 +54,7 @@ def _is_ours(file: str) -> bool:
 def is_model_file(file: str) -> bool:
     """Whether code is neither ours, nor Python's own, nor that of a library which we rest on."""
     standard = file.startswith(_STANDARD) and not re.search("(site|dist)-packages", file)
-    return bool(file) and not (standard or _is_ours(file) or file.startswith(_LIBRARIES))
+    return bool(file) and not (standard or is_ours(file) or file.startswith(_LIBRARIES))
 
 
 def is_model_class(kind: type) -> bool:
@@ -60,7 +65,7 @@ def is_model_class(kind: type) -> bool:
     return is_model_file(getattr(sys.modules.get(module), "__dict__", {}).get("__file__") or module)
 
 
-def foreign_frames(skip: Callable[[str], bool] = _is_ours) -> Iterator[FrameType]:
+def foreign_frames(skip: Callable[[str], bool] = is_ours) -> Iterator[FrameType]:
     """The frames of the model and of the libraries that it calls, innermost first."""
     frame: FrameType | None = sys._getframe(1)
     outermost = call_model.__code__
@@ -114,7 +119,7 @@ def origin_of(error: BaseException) -> tuple[Source | None, bool]:
     while entry is not None:
         code = entry.tb_frame.f_code
         deliberate = dis.opname[code.co_code[entry.tb_lasti]] == "RAISE_VARARGS"
-        deliberate &= not _is_ours(code.co_filename) and code.co_name != "__getattr__"
+        deliberate &= not is_ours(code.co_filename) and code.co_name != "__getattr__"
         if is_model_code(code) and _EINOPS not in code.co_filename:
             source = Source(code.co_filename, entry.tb_lineno)
         entry = entry.tb_next

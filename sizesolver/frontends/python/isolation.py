@@ -84,7 +84,7 @@ class Isolation:
         with ExitStack() as stack:
             stack.enter_context(self._interrupts_deferred())
             stack.enter_context(_collector_paused())
-            stack.enter_context(self.subject.swaps.swapped(self._ran))
+            self.swapped = stack.enter_context(self.subject.swaps.swapped(self._ran))
             self.sandbox = self.subject.sandbox(self._intercept)
             stack.callback(self.sandbox.close)
             self.outside = stack.enter_context(Outside.for_pass(self.sandbox.copy_ids()))
@@ -201,7 +201,7 @@ class Isolation:
     def _on_call(self, frame: FrameType, event: str, arg: Any) -> Any:
         code = frame.f_code
         if not frames.is_model_file(code.co_filename):
-            if code is _SUPPRESSING:
+            if code is _SUPPRESSING and not _is_called_by_us(frame):
                 frames.may_swallow.set(True)
             if code is _ASKING_IF_SCRIPTED and scripted.is_inside.get() and frame.f_back:
                 self._need_rewrite(frame.f_back)
@@ -337,6 +337,10 @@ class Isolation:
         if not torch.is_grad_enabled() and not self.subject.uses_autograd:
             self.subject.uses_autograd = True
             self._end(Restart())
+
+
+def _is_called_by_us(frame: FrameType) -> bool:
+    return frame.f_back is not None and frames.is_ours(frame.f_back.f_code.co_filename)
 
 
 def _has_operands(code: CodeType) -> bool:

@@ -151,9 +151,10 @@ def shows_all_state(frame: FrameType) -> bool:
         return True
     is_new = frames.name_of(frame.f_code) not in run.lessons.looping_code
     run.lessons.looping_code.add(frames.name_of(frame.f_code))
-    run.leaving_symbols()
     if is_new:
+        run.lessons.subject.swaps.request(frame)
         raise Restart
+    run.leaving_symbols()
     return is_instrumented(code)
 
 

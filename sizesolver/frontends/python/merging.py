@@ -27,7 +27,7 @@ from sizesolver.frontends.python import frames
 from sizesolver.frontends.python.numbers import Real, Shape, Size, from_model
 from sizesolver.frontends.python.origins import of_input
 from sizesolver.frontends.python.run import Fork, Run, Scope
-from sizesolver.ir.context import MODEL_ERRORS
+from sizesolver.ir.context import MODEL_ERRORS, NeedsRewrite, Restart
 from sizesolver.ir.tensor import Origin, ShapeTensor, new_tensor, shape_only, tensors_in
 from sizesolver.rules.api import RULES
 from sizesolver.rules.layouts import join_layouts
@@ -91,7 +91,7 @@ class JoiningCall:
                 run.scopes[-1].tests += scope.tests
 
     def _attempt(self) -> tuple[Any, BaseException | None]:
-        callee = self.callee
+        callee, reshapes = self.callee, len(self.run.reshapes)
         call = callee._call_impl if self.is_module else callee
         if type(callee) in RULES:
             call = partial(handle_torch_function, type(callee), (), callee)
@@ -100,6 +100,12 @@ class JoiningCall:
         except MODEL_ERRORS as error:
             vars(error).setdefault("module_path", self.scope.path)
             return None, error
+        except NeedsRewrite as signal:
+            is_unnoted = len(self.run.reshapes) == reshapes  # they are counted by their visits
+            if not (is_unnoted and self._is_repeatable() and self.run.resumes_after(signal)):
+                raise Restart from None  # an outer call would miss the paths that have ended here
+        self.run.ops = self.ops
+        return self._attempt()
 
     def _is_repeatable(self) -> bool:
         """Whether the call has changed nothing that a second one, or its caller, could see."""

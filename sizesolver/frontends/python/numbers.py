@@ -179,14 +179,18 @@ def _extreme(left: Number, right: Number, *, least: bool) -> Number:
     return Ratio.of(left if current().branch(_at_least(first, second)) else right)
 
 
+def _unwatched(operation: Callable[[Number, Number], Number]) -> Callable[[Number, Number], Number]:
+    return lambda left, right: current().unwatched(operation, left, right)
+
+
 _ARITHMETIC: dict[str, Callable[[Number, Number], Number]] = {
     "add": _add,
     "sub": _subtract,
     "mul": _multiply,
-    "truediv": _true_divide,
-    "floordiv": _floor_divide,
-    "mod": _remainder,
-    "pow": _power,
+    "truediv": _unwatched(_true_divide),
+    "floordiv": _unwatched(_floor_divide),
+    "mod": _unwatched(_remainder),
+    "pow": _unwatched(_power),
     "lshift": lambda a, b: a * _power(2, b),
     "rshift": lambda a, b: a // _power(2, b),
     "and": _bitwise_and,

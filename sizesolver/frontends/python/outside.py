@@ -15,7 +15,7 @@ from collections.abc import Container, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import lru_cache, partial
-from itertools import islice, pairwise
+from itertools import islice, pairwise, repeat
 from operator import is_
 from types import (
     CellType,
@@ -111,7 +111,7 @@ class _Attributes(Holder):
 
     def read(self) -> list[Any]:
         if type(self.owner) is dict:
-            return [self.owner.get(name, _ABSENT) for name in self.names]
+            return list(map(self.owner.get, self.names, repeat(_ABSENT)))
         return [_slot(self.owner, name) for name in self.names]
 
     def write(self, contents: list[Any]) -> None:

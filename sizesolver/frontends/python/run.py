@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from copy import copy
@@ -28,7 +29,7 @@ from sizesolver.frontends.python.running import PythonTracing
 from sizesolver.frontends.python.while_loops import WhileLoops
 from sizesolver.frontends.python.writes import Journal, storage_key
 from sizesolver.ir import reshapes
-from sizesolver.ir.context import NeedsData, NeedsLimit, Restart, Signal, Untraceable
+from sizesolver.ir.context import NeedsData, NeedsLimit, NeedsRewrite, Restart, Signal, Untraceable
 from sizesolver.ir.ops import Concern, Role, op_name
 from sizesolver.ir.records import Cut, Dims, Flatten, Reshape, Site, Step, Trace
 from sizesolver.ir.tensor import ShapeTensor, shape, shape_only
@@ -69,6 +70,7 @@ class Run(PythonTracing):
     isolation: Isolation
     call_joining: Callable[..., Any]  # calls a function so that its paths are joined
     towards: Point | None = None  # the size whose side of each test comes first
+    unwatched: Callable[..., Any] = staticmethod(operator.call)  # for code of our own alone
 
     def __init__(self, lessons: Lessons, trace: Trace, root: Scope, fork: Fork) -> None:
         self.lessons, self.trace, self.solver = lessons, trace, trace.solver
@@ -138,7 +140,7 @@ class Run(PythonTracing):
     def holds_on(self, region: Region, facts: Sequence[Condition], condition: Truth) -> bool:
         if is_arbitrary(condition):
             return arbitrary.always(region, condition, facts)
-        return self.solver.holds(region, condition)
+        return self.unwatched(self.solver.holds, region, condition)  # type: ignore[no-any-return]
 
     def choose(self, condition: Truth, then: Dim, otherwise: Dim) -> Dim:
         if then == otherwise or self.holds(condition):
@@ -219,7 +221,7 @@ class Run(PythonTracing):
         if is_arbitrary(condition):
             return arbitraries.branch(self, condition)
         try:
-            kept = self.solver.restrict(self.region, condition)
+            kept = self.unwatched(self.solver.restrict, self.region, condition)
         except TooIntricate as error:
             if self.limited or (outcome := self.guess(2)) is None:
                 reason = f"{error}, at {self.site('')}"
@@ -233,7 +235,7 @@ class Run(PythonTracing):
             if self._partings > _MOST_PARTINGS and not self._is_limited(condition):
                 reason = f"a loop keeps testing a size, at {self.site('')}"
                 raise NeedsLimit(reason, self._open_names(condition))
-            rest = self.solver.outside(self.region, kept)
+            rest = self.unwatched(self.solver.outside, self.region, kept)
             if self.towards is not None and self.towards in rest:
                 self.postpone(Fork(kept, condition, self.data_choices))
                 self.region = rest
@@ -404,7 +406,22 @@ class Run(PythonTracing):
         """Begin again, if instrumenting the calling function may keep it symbolic."""
         frame = next(frames.foreign_frames(), None)
         if frame is not None and self.lessons.subject.swaps.request(frame):
-            raise Restart
+            raise NeedsRewrite(frame.f_code)
+
+    def resumes_after(self, signal: NeedsRewrite) -> bool:
+        """Instrument the function at once, if the innermost call can then simply be made again.
+
+        Chances and turns are told apart by places in the bytecode, which would move.
+        """
+        has_places = self.trace.chance or self.open_loops or self.facts
+        is_watched = self.recording or self.lessons.watch or self.isolation.draws.seeded_states()
+        if self.signal is not signal or has_places or is_watched:
+            return False
+        if not self.lessons.subject.swaps.swap_now(signal.args[0], self.isolation.swapped):
+            return False
+        self.signal = None
+        self.follow(self.here())
+        return True
 
     def wants_integers(self, index: torch.Tensor) -> None:
         self.lessons.use_integer_input(shape(index))

@@ -20,6 +20,7 @@ class PythonTracing(context.Tracing, Protocol):
     lessons: Any
     isolation: Any
     call_joining: Callable[..., Any]
+    unwatched: Callable[..., Any]
     choices: int
     open_loops: list[Site]
     while_loops: Any

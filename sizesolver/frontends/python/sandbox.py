@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import nn
+from torch.nn.utils.weight_norm import WeightNorm
 
 from sizesolver.frontends.exported.modules import is_exported
 from sizesolver.frontends.exported.program import Program
@@ -48,6 +49,7 @@ class Sandbox:
         self._copies: dict[int, Any] = {}
         self._kept: list[Any] = []
         self._originals: dict[int, nn.Module] = {}
+        self._recomputed: set[int] = set()  # weights that each call makes anew before using them
         self.modules: dict[str, nn.Module] = {}
         self.tensors: list[torch.Tensor] = []  # shared with the caller
         self.shared: dict[int, Any] = {}  # other things that are, with the classes of the copies
@@ -142,6 +144,9 @@ class Sandbox:
                     own["_buffers"][name] = self._copies[id(state["_buffers"][name])] = (
                         buffer.clone()
                     )
+        for hook in state["_forward_pre_hooks"].values():
+            if type(hook) is WeightNorm and hook.name in state:
+                self._recomputed.add(id(state[hook.name]))
         own[HOOK] = partial(self._intercept, made, path)
         return made
 
@@ -204,7 +209,7 @@ class Sandbox:
         return self._same(self._originals[id(module)], module, set())
 
     def _same(self, original: Any, made: Any, seen: set[int]) -> bool:
-        if original is made or id(made) in seen:
+        if original is made or id(made) in seen or id(original) in self._recomputed:
             return True
         kind = type(original)
         if kind is not type(made):

@@ -166,9 +166,13 @@ _STAND_INS: dict[Any, Callable[..., Any]] = {
     **{function: keys.by_name(function) for function in (getattr, hasattr, setattr, delattr)},
 }
 _BY_IDENTITY = {id(original): stand_in for original, stand_in in _STAND_INS.items()}
+_PLAIN = {*map(id, (isinstance, tuple, list, set, dict, sorted, sum, any, all, next))}
 
 
 def _callee(function: Any) -> Any:
+    kind = type(function)
+    if id(function) in _PLAIN or (kind is BuiltinMethodType and type(function.__self__) is list):
+        return function  # most calls are these
     if (drawing := draws.stand_in_for(function)) is not None:
         return drawing
     if active.get() is None:
@@ -177,7 +181,6 @@ def _callee(function: Any) -> Any:
         return detour
     if raw_lists.is_reader(function):
         current().isolation.may_read_raw_lists = True
-    kind = type(function)
     if kind is FunctionType and contractions.is_the_search(function):
         return partial(contractions.in_one_step, function)
     if kind is FunctionType and frames.name_of(function.__code__) in current().lessons.forking_code:

@@ -12,6 +12,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from types import CodeType, FrameType, FunctionType
+from typing import Any
 from weakref import WeakSet
 
 from sizesolver.frontends.python.frames import foreign_frames
@@ -47,32 +48,50 @@ class Swaps:
         self._waiting.setdefault(code, frame)
         return True
 
+    def swap_now(self, code: CodeType, swapped: list[FunctionType]) -> bool:
+        """Meet the first request for `code` within this pass, if its frame has ended."""
+        frame = self._waiting.get(code)
+        if frame is None or self._asked[code] or frame in foreign_frames():
+            return False
+        found = _functions_among(gc.get_referents(frame), [frame.f_code])
+        if not found or any(hasattr(function, "copied_from") for function in found):
+            return False
+        del self._waiting[code]
+        self._asked[code] += 1
+        self._functions.update(found)
+        self._swap(found, swapped)
+        return True
+
     def _find_functions(self, ran: Iterable[CodeType]) -> None:
         """A frame shows its function only once it has ended."""
+        found, sought = [], []
         while self._waiting:
             code, frame = self._waiting.popitem()
             self._asked[code] += 1
-            codes, held = [frame.f_code], gc.get_referents(frame)
-            if self._asked[code] > 1:  # many functions share it, or one that has returned makes it
-                codes += [maker for maker in ran if code in maker.co_consts]
-                held = gc.get_referrers(*codes)
-            for function in held:
-                if type(function) is FunctionType and function.__code__ in codes:
-                    self._functions.add(getattr(function, "copied_from", function))
+            if self._asked[code] == 1:
+                found += _functions_among(gc.get_referents(frame), [frame.f_code])
+            else:  # many functions share it, or one that has returned makes it
+                sought += [frame.f_code, *(maker for maker in ran if code in maker.co_consts)]
+        if sought:  # this goes through every object that there is
+            found += _functions_among(gc.get_referrers(*sought), sought)
+        self._functions.update(getattr(function, "copied_from", function) for function in found)
+
+    def _swap(self, functions: Iterable[FunctionType], swapped: list[FunctionType]) -> None:
+        with _lock:
+            for function in functions:
+                code = _originals.get(function, function.__code__)
+                function.__code__ = instrumented(code, code.co_filename, self._filters)
+                _originals[function] = code
+                _users[function] += 1
+                swapped.append(function)
 
     @contextmanager
-    def swapped(self, ran: Iterable[CodeType]) -> Iterator[None]:
-        """For one pass. By its end, `ran` holds all the code that it has run."""
+    def swapped(self, ran: Iterable[CodeType]) -> Iterator[list[FunctionType]]:
+        """For one pass, by whose end `ran` holds all its code. Yields the functions swapped."""
         functions: list[FunctionType] = []
         try:
-            with _lock:
-                for function in self._functions:
-                    code = _originals.get(function, function.__code__)
-                    function.__code__ = instrumented(code, code.co_filename, self._filters)
-                    _originals[function] = code
-                    _users[function] += 1
-                    functions.append(function)
-            yield
+            self._swap(self._functions, functions)
+            yield functions
         finally:
             with _lock:
                 for function in functions:
@@ -81,3 +100,7 @@ class Swaps:
                         del _users[function]
                         function.__code__ = _originals.pop(function)
             self._find_functions(ran)
+
+
+def _functions_among(values: list[Any], codes: list[CodeType]) -> list[FunctionType]:
+    return [value for value in values if type(value) is FunctionType and value.__code__ in codes]

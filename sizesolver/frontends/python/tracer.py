@@ -98,6 +98,7 @@ class Tracer(Lessons):
 
         with Isolation(self.subject, intercept, self.deadline) as isolation:
             run.isolation, run.call_joining = isolation, call_function
+            run.unwatched = isolation.unwatched
             token = context.active.set(run)
             try:
                 inputs = inputs_of(self.subject, partial(self._input, run))

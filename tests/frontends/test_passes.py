@@ -1,0 +1,90 @@
+"""How often `forward` runs: paths that can be joined do not each start from the top."""
+
+import contextlib
+import math
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+from sizesolver import solve
+from sizesolver.frontends.python.tracer import Tracer
+
+
+@pytest.fixture
+def passes(monkeypatch):
+    made, follow = [], Tracer.follow
+    monkeypatch.setattr(Tracer, "follow", lambda self, run: (made.append(run), follow(self, run)))
+    return made
+
+
+class Layer(nn.Module):
+    def __init__(self, function, inner=None):
+        super().__init__()
+        self.function, self.inner = function, inner or nn.Identity()
+
+    def forward(self, x):
+        return self.inner(self.function(x))
+
+
+def runs_at(model, size):
+    with contextlib.suppress(RuntimeError, ValueError), torch.no_grad():
+        return model(torch.zeros(1, 1, size)) is not None
+    return False
+
+
+def assert_proved(model):
+    answer = solve(model, "1,1,L", verify=False)
+    assert answer.exact
+    sizes = range(1, 70)
+    assert [n for n in sizes if n in answer.runs] == [n for n in sizes if runs_at(model, n)]
+
+
+def halved(x):
+    return F.max_pool1d(x[..., : int(x.shape[-1] / 2)], 2)
+
+
+def halved_unless_even(x):
+    return F.max_pool1d(x, 3) if x.shape[-1] % 2 == 0 else halved(x)
+
+
+def evened(x):
+    return F.pad(x, (0, 1)) if x.shape[-1] % 2 else x
+
+
+def pooled_by_scale(x):
+    for _ in range(int(math.log(x.shape[-1], 4))):
+        x = x * 2
+    return F.max_pool1d(x, 3)
+
+
+@pytest.mark.parametrize("function", [halved, pooled_by_scale])
+def test_a_function_is_instrumented_without_a_new_pass(function, passes):
+    code = function.__code__
+    assert_proved(nn.Sequential(nn.Conv1d(1, 1, 3), Layer(function)))
+    assert len(passes) == 1
+    assert function.__code__ is code
+
+
+def test_paths_that_ended_before_the_instrumenting_are_kept():
+    assert_proved(nn.Sequential(Layer(evened, nn.Identity()), nn.Conv1d(1, 1, 2), Layer(halved)))
+    assert_proved(nn.Sequential(nn.Conv1d(1, 1, 3), Layer(halved_unless_even)))
+
+
+def test_a_layer_that_has_changed_itself_starts_afresh():
+    class Counts(nn.Module):
+        calls = 0
+
+        def forward(self, x):
+            self.calls += 1
+            return F.max_pool1d(halved(x), 3 * self.calls)
+
+    assert str(solve(nn.Sequential(Counts()), "1,1,L", verify=False).sizes) == "12 or more"
+
+
+@pytest.mark.filterwarnings("ignore:.*weight_norm")
+def test_paths_join_after_a_normalised_weight(passes):
+    layers = [Layer(evened, nn.utils.weight_norm(nn.Conv1d(1, 1, 2, 2))) for _ in range(4)]
+    assert_proved(nn.Sequential(*layers, nn.MaxPool1d(2)))
+    assert len(passes) == 1

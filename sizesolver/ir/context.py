@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator
 from contextvars import ContextVar
+from types import CodeType
 from typing import Any, Protocol
 
 from torch import Tensor
@@ -171,6 +172,8 @@ class Restart(Signal):
 
 class NeedsRewrite(Restart):
     """All that it has learnt is that a running function has to be instrumented."""
+
+    code: CodeType | None = None  # of that function, while the innermost call may yet be repeated
 
 
 class NeedsLimit(Signal):

@@ -88,3 +88,14 @@ def test_paths_join_after_a_normalised_weight(passes):
     layers = [Layer(evened, nn.utils.weight_norm(nn.Conv1d(1, 1, 2, 2))) for _ in range(4)]
     assert_proved(nn.Sequential(*layers, nn.MaxPool1d(2)))
     assert len(passes) == 1
+
+
+def test_finished_paths_are_not_followed_again(passes):
+    def model(x):
+        return F.max_pool1d(x, 5) if x.shape[-1] % 2 else halved(F.max_pool1d(x, 2))
+
+    assert_proved(model)
+    assert len(passes) == 3  # the odd sizes, and the even ones before and after the instrumenting
+    passes.clear()
+    assert_proved(lambda x: halved(x) if x.shape[-1] % 2 else F.max_pool1d(x, 5))
+    assert len(passes) == 3

@@ -30,6 +30,7 @@ from sizesolver.frontends.python.subject import Subject
 from sizesolver.frontends.python.writes import Journal
 from sizesolver.ir.call import arguments_of
 from sizesolver.ir.context import (
+    NeedsRewrite,
     OutOfMemory,
     OutOfTime,
     OverBudget,
@@ -107,7 +108,8 @@ class Isolation:
         self._stack.close()
         if isinstance(error, Exception | Signal | None):
             if saw_too_little and not isinstance(error, OverBudget):
-                raise Restart
+                has_learnt_more = Restart in (type(error), type(self._ending))
+                raise Restart if has_learnt_more else NeedsRewrite
             if error is not self._ending:
                 self.raise_ending()
 

@@ -26,14 +26,15 @@ from sizesolver.algebra.logic import Compare, Truth, all_of, eq
 from sizesolver.frontends.python import frames
 from sizesolver.frontends.python.numbers import Real, Shape, Size, from_model
 from sizesolver.frontends.python.origins import of_input
+from sizesolver.frontends.python.outside import IMMUTABLE
 from sizesolver.frontends.python.run import Fork, Run, Scope
-from sizesolver.ir.context import MODEL_ERRORS, NeedsRewrite, Restart
+from sizesolver.ir.context import MODEL_ERRORS, NeedsRewrite
 from sizesolver.ir.tensor import Origin, ShapeTensor, new_tensor, shape_only, tensors_in
 from sizesolver.rules.api import RULES
 from sizesolver.rules.layouts import join_layouts
 from sizesolver.sets.region import Region
 
-_VALUES = {type(None), bool, int, float, str, Size, Real, Shape, torch.Size, torch.dtype}
+_VALUES = {*IMMUTABLE, Size, Real, Shape}
 
 
 class _Outcome(NamedTuple):
@@ -68,7 +69,7 @@ class JoiningCall:
         run.scopes.append(scope)
         try:
             value, error = self._attempt()
-            while (scope.forks or outcomes) and self._is_repeatable():
+            while (scope.forks or outcomes) and not self._is_in_vain() and self._is_repeatable():
                 if error is None:
                     outcomes.append(_Outcome(run.here(), run.facts, value))
                 elif frames.inside_try():  # the caller has to see this error for itself
@@ -102,10 +103,20 @@ class JoiningCall:
             return None, error
         except NeedsRewrite as signal:
             is_unnoted = len(self.run.reshapes) == reshapes  # they are counted by their visits
-            if not (is_unnoted and self._is_repeatable() and self.run.resumes_after(signal)):
-                raise Restart from None  # an outer call would miss the paths that have ended here
+            if not (
+                signal.code
+                and is_unnoted
+                and self._is_repeatable()
+                and self.run.resumes_after(signal)
+            ):
+                signal.code = None  # an outer call would miss the paths that have ended here
+                raise
         self.run.ops = self.ops
         return self._attempt()
+
+    def _is_in_vain(self) -> bool:
+        """Whether the pass only goes on to find more functions to instrument."""
+        return self.run.lessons.subject.swaps.pending
 
     def _is_repeatable(self) -> bool:
         """Whether the call has changed nothing that a second one, or its caller, could see."""

@@ -70,12 +70,12 @@ class Run(PythonTracing):
     isolation: Isolation
     call_joining: Callable[..., Any]  # calls a function so that its paths are joined
     towards: Point | None = None  # the size whose side of each test comes first
-    unwatched: Callable[..., Any] = staticmethod(operator.call)  # for code of our own alone
 
     def __init__(self, lessons: Lessons, trace: Trace, root: Scope, fork: Fork) -> None:
         self.lessons, self.trace, self.solver = lessons, trace, trace.solver
         self.recording, self.real_factories = lessons.record, lessons.real_factories
         self.limited, self.pins_keys = lessons.limited, lessons.pins_keys
+        self.unwatched: Callable[..., Any] = operator.call  # for code of our own alone
         self.scopes = [root]
         self.func: Any = None  # the op in progress
         self.step: Step | None = None
@@ -406,7 +406,9 @@ class Run(PythonTracing):
         """Begin again, if instrumenting the calling function may keep it symbolic."""
         frame = next(frames.foreign_frames(), None)
         if frame is not None and self.lessons.subject.swaps.request(frame):
-            raise NeedsRewrite(frame.f_code)
+            signal = NeedsRewrite()
+            signal.code = frame.f_code
+            raise signal
 
     def resumes_after(self, signal: NeedsRewrite) -> bool:
         """Instrument the function at once, if the innermost call can then simply be made again.
@@ -415,9 +417,9 @@ class Run(PythonTracing):
         """
         has_places = self.trace.chance or self.open_loops or self.facts
         is_watched = self.recording or self.lessons.watch or self.isolation.draws.seeded_states()
-        if self.signal is not signal or has_places or is_watched:
+        if self.signal is not signal or signal.code is None or has_places or is_watched:
             return False
-        if not self.lessons.subject.swaps.swap_now(signal.args[0], self.isolation.swapped):
+        if not self.lessons.subject.swaps.swap_now(signal.code, self.isolation.swapped):
             return False
         self.signal = None
         self.follow(self.here())

@@ -173,10 +173,14 @@ def _callee(function: Any) -> Any:
     kind = type(function)
     if id(function) in _PLAIN or (kind is BuiltinMethodType and type(function.__self__) is list):
         return function  # most calls are these
+    if active.get() is None:
+        return draws.stand_in_for(function) or function
+    return current().unwatched(_traced_callee, function, kind)
+
+
+def _traced_callee(function: Any, kind: type) -> Any:
     if (drawing := draws.stand_in_for(function)) is not None:
         return drawing
-    if active.get() is None:
-        return function
     if (detour := detours.around(function)) is not None:
         return detour
     if raw_lists.is_reader(function):

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Callable, Iterator
+from copy import copy
+from dataclasses import fields, replace
 from functools import partial
 from typing import Any
 
@@ -25,7 +26,14 @@ from sizesolver.frontends.python.numbers import Real, Size, for_model
 from sizesolver.frontends.python.run import Fork, Run, Scope
 from sizesolver.ir import context
 from sizesolver.ir.call import Formula, InputSpec, size_names
-from sizesolver.ir.context import MODEL_ERRORS, NeedsLimit, Restart, Untraceable, require
+from sizesolver.ir.context import (
+    MODEL_ERRORS,
+    NeedsLimit,
+    NeedsRewrite,
+    Restart,
+    Untraceable,
+    require,
+)
 from sizesolver.ir.records import Call, Result, Site, Step, Trace
 from sizesolver.ir.structures import parts_of
 from sizesolver.ir.tensor import new_tensor, shape, tensors_in
@@ -154,7 +162,7 @@ def every_path(tracer: Tracer, trace: Trace) -> Trace:
     root = Scope("", [Fork(trace.domain)])
     tracer.guesses = Guesses()
     while root.forks:
-        tracer.follow(tracer.run_class(tracer, trace, root, root.forks.pop()))
+        _follow_next(tracer, trace, root)
         passes = len(trace.tensors)  # a look now and then spares many that would be in vain
         if passes.bit_count() == 1 and tracer.guesses.differ_so_far(trace):
             raise Untraceable(_GUESSES_DIFFER)
@@ -175,6 +183,26 @@ def every_path(tracer: Tracer, trace: Trace) -> Trace:
             raise Restart
         raise Untraceable(f"a tensor's values decide which sizes work, at {tracer.data_test}")
     return trace
+
+
+def _follow_next(tracer: Tracer, trace: Trace, root: Scope) -> None:
+    """Earlier paths did not run the code that this one needs instrumented, so they stand."""
+    while True:
+        saved = [*_contents(trace), *_contents(root)]
+        run = tracer.run_class(tracer, trace, root, root.forks.pop())
+        try:
+            return tracer.follow(run)
+        except NeedsRewrite:
+            if trace.chance or type(run.signal) is Restart:  # a chance is a place in the bytecode
+                raise Restart from None
+        for record, name, held in saved:
+            setattr(record, name, held)
+
+
+def _contents(record: Trace | Scope) -> Iterator[tuple[Trace | Scope, str, Any]]:
+    for field in fields(record):
+        held = getattr(record, field.name)
+        yield record, field.name, copy(held) if isinstance(held, list | dict) else held
 
 
 def _has_an_edge_past_logarithms(trace: Trace) -> bool:

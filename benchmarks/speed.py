@@ -118,6 +118,10 @@ def views() -> None:
         check = partial(sizesolver.check, model, failing, verify=False, repair=False)
         solve = partial(sizesolver.solve, model, shape_of(name), verify=False)
         row(f"check {name} at {size}", best_of(5, check)[0], "solve", best_of(5, solve)[0])
+    model = sizesolver.load(VISION + "densenet201")
+    repaired = best_of(3, partial(sizesolver.check, model, "1,3,20,20"))[0]
+    unrepaired = best_of(3, partial(sizesolver.check, model, "1,3,20,20", repair=False))[0]
+    row("check densenet201 at 20, validated, with its repair", repaired, "no repair", unrepaired)
     model = nn.Sequential(nn.PixelUnshuffle(16), nn.PixelShuffle(16))
     fit, image = sizesolver.Fit(model, "N,3,H,W"), torch.zeros(1, 3, 30, 45)
     padded = best_of(

@@ -177,7 +177,7 @@ def search() -> None:
 
 def solve_each(models: list[nn.Module]) -> None:
     for model in models:
-        assert sizesolver.solve(model, "1,3,H,H", verify=False).proved
+        assert sizesolver.solve(model, "1,3,H,H", verify=False).sizes.limit is None
 
 
 TASKS = (pick, tile, onnx, processes, search)

@@ -19,9 +19,10 @@ from onnx_shape_inference import infer_symbolic_shapes
 from speed_timing import best_of, row
 
 from sizesolver import Answer, SizeSolverError, solve
+from sizesolver.ir.ops import Concern
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
-from onnx_oracle import differences, session_of
+from onnx_oracle import differences
 
 SWEEP, SWEEP_OF_VOLUMES, AROUND = 70, 34, 2
 
@@ -54,7 +55,14 @@ def judge(file: Path) -> tuple[str, float | None, float | None]:
         peer, _ = best_of(2, lambda: infer_symbolic_shapes(onnx_ir.load(file)))
     if "--no-sweep" in sys.argv:
         return "proved", ours, peer
-    found = differences(answer, session_of(file), sorted(sweep(answer, case["example"])))
+    # There onnxruntime may end the process.
+    unsafe = [
+        cut.lost
+        for cut in answer.selection.trace.cuts
+        if not cut.certain or cut.concern is Concern.CRASH
+    ]
+    points = [p for p in sweep(answer, case["example"]) if not any(p in lost for lost in unsafe)]
+    found = differences(answer, answer.subject.model.file.session(), sorted(points))
     return f"disagrees: {found[:2]}" if found else "proved", ours, peer
 
 

@@ -47,6 +47,13 @@ def _sketch(value: Any) -> Any:
 def _probe(
     op: Callable[..., Any], default: torch.dtype, keywords: tuple[str, ...], *sketches: Any
 ) -> torch.dtype | str:
+    with torch._C._DisableTorchDispatch():  # these tensors are none of the model's
+        return _dtype_from(op, keywords, sketches)
+
+
+def _dtype_from(
+    op: Callable[..., Any], keywords: tuple[str, ...], sketches: Any
+) -> torch.dtype | str:
     values = [
         torch.ones(sketch[1], dtype=sketch[0], device="cpu") if type(sketch) is tuple else sketch
         for sketch in sketches

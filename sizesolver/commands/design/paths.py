@@ -70,8 +70,8 @@ class _FamilySubject(Subject):
         super().__init__(family.model, target.named, budget=budget)
         self.family = family
 
-    def sandbox(self, intercept: Interceptor) -> Sandbox:
-        sandbox = super().sandbox(intercept)
+    def sandbox(self, intercept: Interceptor, on_hook: Any = None) -> Sandbox:
+        sandbox = super().sandbox(intercept, on_hook)
         self.family.install(sandbox.modules)
         return sandbox
 

@@ -18,13 +18,19 @@ _READING_ALL = frozenset(["locals", "vars", "eval", "exec"])
 
 
 @lru_cache(maxsize=1024)
-def _steps_of(code: CodeType) -> list[dis.Instruction]:
+def steps_of(code: CodeType) -> list[dis.Instruction]:
     return list(dis.get_instructions(code))
+
+
+def opcodes_of(code: CodeType) -> list[tuple[str, int]]:
+    """Each step's name, and the last byte of its argument. Twenty times faster than `steps_of`."""
+    pairs = zip(code.co_code[::2], code.co_code[1::2], strict=True)
+    return [(dis.opname[opcode], argument) for opcode, argument in pairs if opcode]
 
 
 def _remaining(frame: FrameType) -> list[dis.Instruction]:
     """The step in progress, and those after it."""
-    steps = _steps_of(frame.f_code)
+    steps = steps_of(frame.f_code)
     return steps[sum(step.offset <= frame.f_lasti for step in steps) - 1 :]
 
 
@@ -33,7 +39,7 @@ def current_step(frame: FrameType) -> str:
 
 
 def has_step(code: CodeType, *opnames: str) -> bool:
-    return any(step.opname in opnames for step in _steps_of(code))
+    return any(step.opname in opnames for step in steps_of(code))
 
 
 def feeds_a_loop(frame: FrameType) -> bool:
@@ -56,14 +62,14 @@ def _start_of(step: dis.Instruction) -> Any:
 
 
 def _wrappers_in(code: CodeType) -> set[Any]:
-    loads = (step for step in _steps_of(code) if step.opname == "LOAD_GLOBAL")
+    loads = (step for step in steps_of(code) if step.opname == "LOAD_GLOBAL")
     return {_start_of(step) for step in loads if step.argval in _WRAPPERS}
 
 
 @lru_cache(maxsize=4096)
 def outcome_that_repeats(code: CodeType, offset: int) -> bool | None:
     """If the step at `offset` is the comparison of a `while`, the outcome that begins a turn."""
-    steps = [step for step in _steps_of(code) if step.opname not in _IDLE]
+    steps = [step for step in steps_of(code) if step.opname not in _IDLE]
     place = sum(step.offset <= offset for step in steps) - 1
     if steps[place].opname != "COMPARE_OP" or not _TEST.match(steps[place + 1].opname):
         return None
@@ -75,7 +81,7 @@ def outcome_that_repeats(code: CodeType, offset: int) -> bool | None:
 
 def _comes_back(code: CodeType, start: int, goal: int) -> bool:
     """Without touching what was on the stack, such as the iterator of an outer `for`."""
-    steps = _steps_of(code)
+    steps = steps_of(code)
     places = {step.offset: place for place, step in enumerate(steps)}
     seen, waiting = set(), [(start, 0)]
     while waiting:
@@ -107,7 +113,7 @@ def _read_from(code: CodeType, start: int) -> frozenset[str]:
     read = {*code.co_cellvars, *code.co_freevars}
     if not _READING_ALL.isdisjoint(code.co_names):
         return frozenset([*read, *code.co_varnames])
-    steps = _steps_of(code)
+    steps = steps_of(code)
     places = {step.offset: place for place, step in enumerate(steps)}
     handlers = dis.Bytecode(code).exception_entries  # type: ignore[attr-defined]
     followed: dict[int, set[str]] = {}

@@ -161,7 +161,7 @@ def state_of(generator: Any) -> Any:
         return generator.get_state().numpy().tobytes()
     if isinstance(generator, np.random.Generator):
         return pickle.dumps(generator.bit_generator.state)
-    return pickle.dumps(generator.get_state(legacy=False))
+    return pickle.dumps(generator.get_state(legacy=False), pickle.HIGHEST_PROTOCOL)
 
 
 def restore(generator: Any, state: Any) -> None:

@@ -17,6 +17,7 @@ from pathlib import Path
 from types import CellType, CodeType, FrameType, FunctionType, TracebackType
 from typing import Any
 
+from sizesolver.frontends.python.code_flow import steps_of
 from sizesolver.ir.records import Source
 
 _PACKAGE = Path(__file__).parents[2]
@@ -177,7 +178,7 @@ def at_percent() -> bool:
 
 @lru_cache(maxsize=1024)
 def _steps_from(code: CodeType, offset: int) -> list[dis.Instruction]:
-    return [step for step in dis.get_instructions(code) if step.offset >= offset]
+    return [step for step in steps_of(code) if step.offset >= offset]
 
 
 def about_to_raise() -> bool:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dis
 import gc
 import re
 import signal
@@ -21,7 +20,15 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from sizesolver.dispatch import without_function_modes
-from sizesolver.frontends.python import contractions, detours, draws, frames, raw_lists, scripted
+from sizesolver.frontends.python import (
+    code_flow,
+    contractions,
+    detours,
+    draws,
+    frames,
+    raw_lists,
+    scripted,
+)
 from sizesolver.frontends.python.guard import Guard
 from sizesolver.frontends.python.instrumenting import is_instrumented
 from sizesolver.frontends.python.outside import Holder, Outside
@@ -49,6 +56,7 @@ AUTOGRAD = {
 
 _EXPOSING = {torch.Tensor.numpy, torch.Tensor.__array__}  # numpy may then write unseen
 _DRAWING_NAMES = frozenset(["random", "manual_seed", "Generator"])
+_SHORTEST_LOOP = 2  # a jump to itself, in code units with its cache
 _SUPPRESSING = suppress.__enter__.__code__
 _ASKING_IF_SCRIPTED = torch.jit.is_scripting.__code__
 _SWITCHING_IS_CHEAP = sys.version_info < (3, 12)  # later, it recompiles each function that runs
@@ -86,7 +94,7 @@ class Isolation:
             stack.enter_context(self._interrupts_deferred())
             stack.enter_context(_collector_paused())
             self.swapped = stack.enter_context(self.subject.swaps.swapped(self._ran))
-            self.sandbox = self.subject.sandbox(self._intercept)
+            self.sandbox = self.subject.sandbox(self._intercept, self._need_hooks)
             stack.callback(self.sandbox.close)
             self.outside = stack.enter_context(Outside.for_pass(self.sandbox.copy_ids()))
             stack.callback(self.journal.undo)
@@ -217,8 +225,10 @@ class Isolation:
             self._ask_for_rewrite(frame)
         elif code.co_freevars:  # another function may share the code
             self._ask_for_rewrite(frame)
-        if (lessons := getattr(active.get(), "lessons", None)) and lessons.looping_code:
-            self.may_read_raw_lists = self.may_read_raw_lists or raw_lists.names_a_reader(frame)
+        if (run := active.get()) is not None:
+            run.model_calls += 1
+            if run.lessons.looping_code and not self.may_read_raw_lists:
+                self.may_read_raw_lists = raw_lists.names_a_reader(frame)
         if holders:
             self.entered.append(holders)
         habits = _habits(code)
@@ -335,6 +345,10 @@ class Isolation:
             if leaf.requires_grad:
                 self.journal.protect(leaf)
 
+    def _need_hooks(self) -> None:
+        self.subject.adds_hooks = True
+        self._end(Restart())
+
     def need_autograd(self) -> None:
         if not torch.is_grad_enabled() and not self.subject.uses_autograd:
             self.subject.uses_autograd = True
@@ -347,9 +361,7 @@ def _is_called_by_us(frame: FrameType) -> bool:
 
 def _has_operands(code: CodeType) -> bool:
     """Code that calls and looks up nothing is the same when it is instrumented."""
-    return any(
-        re.search("CALL|SUBSCR|CONTAINS", step.opname) for step in dis.get_instructions(code)
-    )
+    return any(re.search("CALL|SUBSCR|CONTAINS", name) for name, _ in code_flow.opcodes_of(code))
 
 
 def _is_custom_function(code: CodeType) -> bool:
@@ -366,15 +378,20 @@ class _Habits(NamedTuple):
 
 @lru_cache(maxsize=4096)
 def _habits(code: CodeType) -> _Habits:
-    steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
+    jumps = [
+        (name, argument) for name, argument in code_flow.opcodes_of(code) if "BACKWARD" in name
+    ]
+    if "type" not in code.co_names and all(argument > _SHORTEST_LOOP for _, argument in jumps):
+        return _Habits(bool(jumps), False, False)
+    steps = [step for step in code_flow.steps_of(code) if step.opname != "EXTENDED_ARG"]
     tests_types = any(
         (load.opname, load.argval) == ("LOAD_GLOBAL", "type")
         and (then.argval not in ("self", "cls") or "ATTR" in after.opname)
         and not frames.must_raise(code, load.offset)
         for (load, then), (_, after) in pairwise(pairwise(steps))
     )
-    jumps = [step for step in steps if "BACKWARD" in step.opname]
-    return _Habits(bool(jumps), any(step.argval == step.offset for step in jumps), tests_types)
+    spins = any(step.argval == step.offset for step in steps if "BACKWARD" in step.opname)
+    return _Habits(bool(jumps), spins, tests_types)
 
 
 @contextmanager

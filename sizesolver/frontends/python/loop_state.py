@@ -28,14 +28,14 @@ from sizesolver.frontends.python.numbers import Real, Size
 from sizesolver.frontends.python.origins import of_input
 from sizesolver.frontends.python.outside import IMMUTABLE, LRU_CACHE, slots_in
 from sizesolver.frontends.python.running import current
-from sizesolver.frontends.python.sandbox import HOOK
+from sizesolver.frontends.python.sandbox import HOOK, NoHooks
 from sizesolver.frontends.python.writes import storage_key
 from sizesolver.ir.records import Dims
 from sizesolver.ir.tensor import Origin, ShapeTensor
 
 _CONTAINERS = (tuple, list, set, frozenset, deque)
 _SEEN_ELSEWHERE = (type, ModuleType, logging.Logger)  # `Outside` watches what these hold
-_EMPTIABLE = {dict, OrderedDict, *_CONTAINERS}
+_EMPTIABLE = {dict, OrderedDict, NoHooks, *_CONTAINERS}
 _BUFFERS = (np.ndarray, np.generic, array, bytearray)
 _MOST_OBJECTS = 200_000
 _MOST_ELEMENTS = 64

@@ -56,9 +56,10 @@ class JoiningCall:
     def __init__(self, run: Run, callee: Any, path: str, args: Any, kwargs: Any) -> None:
         self.run, self.callee, self.args, self.kwargs = run, callee, args, kwargs
         self.is_module = type(callee) is not FunctionType
-        run.scopes[-1].visits[path] += 1
-        self.scope = Scope(path, facts=run.facts)
-        self.entry, self.ops = run.here(), run.ops
+        visits = run.scopes[-1].visits
+        visits[path] = visits.get(path, 0) + 1
+        self.scope = Scope(path, [], run.facts, [], {}, {})
+        self.entry, self.ops = (run.region, run.because, run.data_choices), run.ops
         self.changes = len(run.reshaped_in_place), run.journal.writes, len(run.isolation.entered)
         lone_tensor = len(args) == 1 and type(args[0]) is ShapeTensor and not kwargs
         self.arguments = None if lone_tensor else _frozen((args, kwargs))
@@ -141,7 +142,9 @@ class JoiningCall:
                 joined, region, apart = self._joined(outcomes[0], alike)
                 apart += [o.fork for o in others if o.fork.data_choices != first.data_choices]
         self.scope.forks += apart
-        self.run.follow((self.entry if others and not apart else first)._replace(region=region))
+        self.run.follow(
+            (Fork(*self.entry) if others and not apart else first)._replace(region=region)
+        )
         return joined
 
     def _joined(self, first: _Outcome, others: list[_Outcome]) -> tuple[Any, Region, list[Fork]]:

@@ -24,6 +24,7 @@ from sizesolver.frontends.python.growing_list import GrowingList
 from sizesolver.frontends.python.numbers import Real, Shape, Size, for_model
 from sizesolver.frontends.python.origins import Provenance, is_data
 from sizesolver.frontends.python.real_ops import error_of, run_for_real, use_of_values
+from sizesolver.frontends.python.repeats import Repeats
 from sizesolver.frontends.python.run import Run
 from sizesolver.frontends.python.writes import storage_key
 from sizesolver.ir import kernels
@@ -52,6 +53,7 @@ class ShapeMode(TorchFunctionMode):
     def __init__(self, run: Run) -> None:
         super().__init__()
         self.run = run
+        self.repeats = Repeats(run)
         self.entered: list[Any] = []
         # Of the arguments last unwrapped:
         self.operands: list[ShapeTensor] = []
@@ -82,7 +84,7 @@ class ShapeMode(TorchFunctionMode):
         if pieces and (turns := loops.turns_of(pieces[0], pieces[1], op_name(func))) is not None:
             return turns
         if not (drawn or run.has_drawn):
-            return self._apply(op, func, plain_args, plain_kwargs)
+            return self.repeats.of_op(op, func, plain_args, plain_kwargs, self._apply)
         run.has_drawn = True
         if read := drawn_tensors.reader_of(op, plain_args):
             return read()
@@ -97,7 +99,7 @@ class ShapeMode(TorchFunctionMode):
         self.operands, self.sized, self.from_data = [], False, False
         self.run.ops, self.run.func = self.run.ops + 1, func
         plain_kwargs = dict(zip(kwargs, self._unwrap(kwargs.values()), strict=True))
-        return self._apply(op_of(func), func, self._unwrap(args), plain_kwargs)
+        return self.repeats.of_op(op_of(func), func, self._unwrap(args), plain_kwargs, self._apply)
 
     def _unwrap(self, values: Any) -> list[Any]:
         plain = []
@@ -138,6 +140,7 @@ class ShapeMode(TorchFunctionMode):
 
     def _run_on_real_tensors(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         run, isolation = self.run, self.run.isolation
+        self.repeats.surprises += op_name(func) not in _OWN_ATTRIBUTES
         isolation.before_call(func, args, kwargs)
         draws_before = isolation.draws.count
         result = kernels.call(*on_cpu(func, args, kwargs))
@@ -168,6 +171,7 @@ class ShapeMode(TorchFunctionMode):
                 return found.spelling(*args, **kwargs)
         body = _body_of(func) if type(func) is FunctionType else None
         if body is None or func in self.entered:
+            self.repeats.surprises += 1
             if self.run.recording:
                 self.run.step = self._begin_step(func, plain_args, plain_kwargs)
             reason = f"{op_name(self.run.func)} has no rule"
@@ -231,6 +235,7 @@ class ShapeMode(TorchFunctionMode):
         except Exception as error:  # a rule that breaks must not pass for a size that fails
             if run.is_failure(error):
                 raise self._as_torch_raises(error, func, args, kwargs) from None
+            self.repeats.surprises += 1
             by_rule, result = False, self._without_answer(op, error, func, args, kwargs, from_data)
         if before is not None:
             if target is out:

@@ -5,7 +5,6 @@ Each is saved before code that can reach it runs, and put back when the pass end
 
 from __future__ import annotations
 
-import dis
 import gc
 import logging
 import sys
@@ -31,7 +30,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from sizesolver.frontends.python import draws, frames
+from sizesolver.frontends.python import code_flow, draws, frames
 from sizesolver.frontends.python.hollow import Hollow
 from sizesolver.frontends.python.numbers import Real, Size
 from sizesolver.frontends.python.text import SizeText
@@ -44,6 +43,7 @@ _SYMBOLIC = {Size, Real, SizeText, ShapeTensor, Hollow, draws.Drawn}
 _GROWING_LIST = f"{__package__}.growing_list"  # by name, as that module builds on this one
 _HOLDING_MODULES = ("types", "argparse", "collections", "weakref", "torch")
 _ADDING = {"append", "add", "extend"}
+_WRITING = {"STORE_GLOBAL", "DELETE_GLOBAL", "IMPORT_NAME"}
 _SHARED_WIDELY = (type, ModuleType, FunctionType, FrameType, torch.nn.Module, logging.Logger)
 _DEEPEST = 8
 _MOST_RESULTS = 64
@@ -371,7 +371,12 @@ class _Names(NamedTuple):
 
 @lru_cache(maxsize=4096)
 def _names_in(code: CodeType) -> _Names:
-    steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
+    opcodes = code_flow.opcodes_of(code)
+    is_usual = _ADDING.isdisjoint(code.co_names) and len(code.co_names) < 2**7
+    if is_usual and _WRITING.isdisjoint(name for name, _ in opcodes):
+        loaded = {code.co_names[n >> 1] for name, n in opcodes if name == "LOAD_GLOBAL"}
+        return _Names(tuple(loaded), (), frozenset(), ())
+    steps = [step for step in code_flow.steps_of(code) if step.opname != "EXTENDED_ARG"]
     loads = [pair for pair in pairwise(steps) if pair[0].opname in ("LOAD_GLOBAL", "LOAD_DEREF")]
     read = {load.argval for load, then in loads if str(then.argval) not in _ADDING}
 

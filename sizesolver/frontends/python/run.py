@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import operator
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from copy import copy
 from dataclasses import dataclass, field, replace
@@ -54,7 +53,7 @@ class Fork(NamedTuple):
     data_choices: tuple[tuple[Chance, int], ...] = ()
 
 
-@dataclass
+@dataclass(slots=True)
 class Scope:
     """A module call, or the whole run: the forks in it are tried by calling it again."""
 
@@ -62,8 +61,8 @@ class Scope:
     forks: list[Fork] = field(default_factory=list)
     facts: tuple[Condition, ...] = ()  # as on entry
     tests: list[Truth] = field(default_factory=list)  # that its paths parted at
-    visits: Counter[Any] = field(default_factory=Counter)  # to modules and places, in this attempt
-    attempts: Counter[Region] = field(default_factory=Counter)
+    visits: dict[Any, int] = field(default_factory=dict)  # to modules and places, in this attempt
+    attempts: dict[Region, int] = field(default_factory=dict)
 
 
 class Run(PythonTracing):
@@ -80,6 +79,7 @@ class Run(PythonTracing):
         self.func: Any = None  # the op in progress
         self.step: Step | None = None
         self.ops = 0
+        self.model_calls = 0  # of functions in the model's own code
         self.flattens: list[Flatten] = []  # since the last linear layer
         self.hashing = Hashing(self)
         self.has_drawn = self.has_run_backward = self.claims = False
@@ -102,7 +102,7 @@ class Run(PythonTracing):
         scope.visits.clear()
         self.facts = scope.facts  # what tests have shown of arbitrary integers
         if fork.data_choices:
-            scope.attempts[fork.region] += 1
+            scope.attempts[fork.region] = scope.attempts.get(fork.region, 0) + 1
             if scope.attempts[fork.region] > _MOST_CHOICES:
                 place = fork.data_choices[-1][0].place[-3]
                 raise Untraceable(f"data or random draws choose among too many paths, at {place}")
@@ -282,9 +282,12 @@ class Run(PythonTracing):
     def _visit(self) -> tuple[Any, ...]:
         """Tells this point of the path from all others, in the same way on each attempt."""
         spot = self._spot()
-        self.scopes[-1].visits[spot] += 1
-        calls = [(inner.path, outer.visits[inner.path]) for outer, inner in pairwise(self.scopes)]
-        return (*calls, *spot, self.scopes[-1].visits[spot])
+        visits = self.scopes[-1].visits
+        visits[spot] = visits.get(spot, 0) + 1
+        calls = [
+            (inner.path, outer.visits.get(inner.path)) for outer, inner in pairwise(self.scopes)
+        ]
+        return (*calls, *spot, visits[spot])
 
     def _spot(self) -> tuple[Any, ...]:
         return self.site(""), next(frames.foreign_frames()).f_lasti

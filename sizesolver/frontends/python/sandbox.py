@@ -30,12 +30,17 @@ _CONTAINERS = (*_DICTS, list)
 _LONGEST_CONTAINER = 100_000
 _DEEPEST_OBJECT = 2
 LARGEST_WEIGHT_BYTES = 2**32
-_HOOK_DICTS = {name for name in vars(nn.Module()) if "hooks" in name}
+BOOKKEEPING = frozenset(vars(nn.Module())) - {"training"}
+HOOK_DICTS = tuple(name for name in vars(nn.Module()) if "hooks" in name)
+_CHILDREN, _CHILDREN_AND_HOOKS = {"_modules"}, {"_modules", *HOOK_DICTS}
 HOOK = "_compiled_call_impl"  # nn.Module.__call__ defers to this attribute when it is set
 
 
 class Sandbox:
-    """One copy. `on_cpu` keeps the CPU twins of other devices' tensors; without it, none move."""
+    """One copy. `on_cpu` keeps the CPU twins of other devices' tensors; without it, none move.
+
+    With `on_hook`, modules share one empty table of hooks, and that is called in place of a write.
+    """
 
     def __init__(
         self,
@@ -43,7 +48,10 @@ class Sandbox:
         on_cpu: dict[int, torch.Tensor] | None,
         intercept: Interceptor,
         values: Any = (),
+        on_hook: Callable[[], None] | None = None,
     ) -> None:
+        self._may_hook = on_hook is None
+        self._no_hooks = dict.fromkeys(HOOK_DICTS, NoHooks(on_hook))
         self._on_cpu = on_cpu
         self._intercept = intercept
         self._copies: dict[int, Any] = {}
@@ -129,12 +137,14 @@ class Sandbox:
         for name, child in children.items():
             children[name] = self._copy(child, prefix + name, 0)
         within, self._within_module = self._within_module, True
+        is_hooked = self._may_hook or any(map(state.get, HOOK_DICTS))
+        skipped = _CHILDREN if is_hooked else _CHILDREN_AND_HOOKS
+        own.update({} if is_hooked else self._no_hooks)
         for name, value in state.items():
-            kind = type(value)
-            if kind is OrderedDict and not value and name in _HOOK_DICTS:
-                own[name] = OrderedDict()
-            elif kind in IMMUTABLE or name == "_modules":
+            if (kind := type(value)) in IMMUTABLE or name in skipped:
                 continue
+            if name in BOOKKEEPING and not value and kind is not defaultdict:
+                own[name] = kind()
             elif kind is not tuple or not IMMUTABLE.issuperset(map(type, value)):
                 own[name] = self._copy(value, prefix + name, 0)
         self._within_module = within
@@ -213,7 +223,7 @@ class Sandbox:
             return True
         kind = type(original)
         if kind is not type(made):
-            return False
+            return type(made) is NoHooks
         if kind in IMMUTABLE or kind is set:
             return bool(original == made)
         seen.add(id(made))
@@ -233,11 +243,28 @@ class Sandbox:
             weakref.ref,
         ):  # what it writes to cannot be compared
             return False
-        own = {name: value for name, value in vars(made).items() if name != HOOK}
-        before = {name: value for name, value in vars(original).items() if name != HOOK}
-        return own.keys() == before.keys() and all(
-            self._same(value, own[name], seen) for name, value in before.items()
+        own, before = vars(made), vars(original)
+        return own.keys() ^ before.keys() <= {HOOK} and all(
+            name == HOOK or self._same(value, own[name], seen)
+            for name, value in before.items()
+            if value is not own.get(name) and type(own.get(name)) is not NoHooks
         )
+
+
+class NoHooks(OrderedDict[Any, Any]):
+    """Eleven tables for each module would be most of what a copy allocates."""
+
+    def __init__(self, on_write: Callable[[], None] | None = None) -> None:
+        super().__init__()
+        self._on_write = on_write
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        if self._on_write is not None:
+            self._on_write()
+        super().__setitem__(key, value)
+
+    def __reduce__(self) -> Any:
+        return OrderedDict, ()
 
 
 class _LazyBuffer(nn.UninitializedBuffer):

@@ -71,7 +71,7 @@ class Subject:
         self._latest: Sandbox | None = None
         # What passes through the model have shown.
         self.swaps = Swaps(FILTERS)
-        self.instruments_all = False
+        self.instruments_all = self.adds_hooks = False
         self.data_checks: set[Source] = set()
         self.filling: int | None = None  # which made-up data gets past those checks
         self.is_onnx = isinstance(self.model, OnnxModel)
@@ -92,8 +92,9 @@ class Subject:
         stays = isinstance(self.model, Program) and self.model.training  # as it was exported
         self.mode = "train" if train or stays else "eval"
 
-    def sandbox(self, intercept: Interceptor) -> Sandbox:
-        self._latest = Sandbox(self.model, self._on_cpu, intercept, arguments_of(self.specs).values)
+    def sandbox(self, intercept: Interceptor, on_hook: Callable[[], None] | None = None) -> Sandbox:
+        values, on_hook = arguments_of(self.specs).values, None if self.adds_hooks else on_hook
+        self._latest = Sandbox(self.model, self._on_cpu, intercept, values, on_hook)
         return self._latest
 
     @property

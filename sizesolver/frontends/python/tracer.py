@@ -42,6 +42,7 @@ from sizesolver.solver import search
 from sizesolver.solver.solver import Solver
 
 _FEW_VALUES = 16
+_STOCK_LAYERS = {kind for kind in vars(nn).values() if isinstance(kind, type)} - {nn.Sequential}
 _GUESSES_DIFFER = "the outcomes of a guess differ"
 
 Explorer = Callable[["Tracer", Trace], Trace]
@@ -83,7 +84,9 @@ class Tracer(Lessons):
         """One pass through `forward`."""
 
         def intercept(module: nn.Module, path: str, /, *args: Any, **kwargs: Any) -> Any:
-            return isolation.unwatched(call_module, module, path, args, kwargs)
+            if kwargs or path in self.watch or type(module) not in _STOCK_LAYERS:
+                return isolation.unwatched(call_module, module, path, args, kwargs)
+            return isolation.unwatched(mode.repeats.of_layer, module, path, args, call_module)
 
         def call_module(module: nn.Module, path: str, args: Any, kwargs: dict[str, Any]) -> Any:
             if self.record:
@@ -104,13 +107,14 @@ class Tracer(Lessons):
             call = JoiningCall(run, function, run.scopes[-1].path, args, kwargs)
             return isolation.unwatched(call.result)
 
+        mode = ShapeMode(run)
         with Isolation(self.subject, intercept, self.deadline) as isolation:
             run.isolation, run.call_joining = isolation, call_function
             run.unwatched = isolation.unwatched
             token = context.active.set(run)
             try:
                 inputs = inputs_of(self.subject, partial(self._input, run))
-                value = isolation.call(ShapeMode(run), inputs)
+                value = isolation.call(mode, inputs)
                 run.raise_signal()
                 run.need_loops_closed()
                 run.trace.outputs.append(result_of("", run, value))

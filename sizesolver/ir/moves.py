@@ -8,8 +8,8 @@ from typing import Any, NamedTuple, TypeAlias
 
 from torch import Tensor
 
-from sizesolver.algebra.expr import Dim
-from sizesolver.algebra.logic import ne
+from sizesolver.algebra.expr import Dim, memoised
+from sizesolver.algebra.logic import Truth, ne
 from sizesolver.ir.context import choose, require, smaller
 
 
@@ -47,7 +47,7 @@ class Window(NamedTuple):
         margin = self.before + self.after - self.extent
         if self.transposed:
             return (size - 1) * self.stride + (self.output_padding - margin)
-        return (size + (margin + self.overhang + self.stride)) // self.stride
+        return _stepped(size, margin + self.overhang + self.stride, self.stride)
 
     def require_valid(self) -> None:
         require(self.kernel >= 1, "the kernel size must be at least 1, got {}", self.kernel)
@@ -58,12 +58,22 @@ class Window(NamedTuple):
     def require_fits(self, size: Dim, axis: int | None = None) -> None:
         """Require that a forward window has at least one position on an input of `size`."""
         extent, padding = self.extent, self.before + self.after
-        padded = size + padding
+        padded, fits = _padded(size, padding, extent - self.overhang)
         if padding == 0:
             reason = "the kernel spans {}, but the input has only {}"
         else:
             reason = "the kernel spans {}, but the padded input has only {}"
-        require(padded >= extent - self.overhang, reason, extent, padded, axis=axis)
+        require(fits, reason, extent, padded, axis=axis)
+
+
+@memoised
+def _stepped(size: Dim, added: Dim, stride: Dim) -> Dim:
+    return (size + added) // stride
+
+
+@memoised
+def _padded(size: Dim, padding: Dim, needed: Dim) -> tuple[Dim, Truth]:
+    return size + padding, size + padding >= needed
 
 
 class Plain(Enum):

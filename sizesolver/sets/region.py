@@ -101,7 +101,8 @@ class Region:
     def axis(self, name: str) -> Line:
         """The sizes that one name takes, relations aside."""
         index = self.names.index(name)
-        return reduce(Line.__or__, {box[index] for _, box in self.boxes()}, NOTHING)
+        lines = [box[index] for _, box in self.boxes()]
+        return lines[0] if len(lines) == 1 else reduce(Line.__or__, set(lines), NOTHING)
 
     @property
     def enclosure(self) -> Region:

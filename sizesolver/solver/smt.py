@@ -179,7 +179,11 @@ def prove(lemmas: Sequence[Lemma], deadline: float = math.inf) -> None:
     for lemma in lemmas:
         if time.monotonic() > deadline:
             raise Unproved("the proof takes longer than the time budget")
-        verdict = _refute(lemma, _FIRST_TRY_MILLISECONDS)
+        # Sizes that broadcast give a choice of equal floors, which goes faster by residue.
+        has_cases = isinstance(lemma.condition, AnyOf)
+        verdict = _refute(lemma, _FIRST_TRY_MILLISECONDS, by_residue=has_cases)
+        if verdict == "unknown" and has_cases:
+            verdict = _refute(lemma, _FIRST_TRY_MILLISECONDS)
         if verdict == "unknown":
             left = min(1000 * (deadline - time.monotonic()), PROOF_MILLISECONDS)
             verdict = _refute(lemma, max(int(left), _FIRST_TRY_MILLISECONDS), by_residue=True)

@@ -20,7 +20,7 @@ from sizesolver.algebra.expr import Expr
 from sizesolver.algebra.logic import Truth, negate
 from sizesolver.algebra.ratio import Ratio
 from sizesolver.ir import context
-from sizesolver.ir.ops import ALL_ARGUMENTS, Growth, Op
+from sizesolver.ir.ops import ALL_ARGUMENTS, Growth, Op, Role
 from sizesolver.ir.tensor import (
     DATA,
     EXTREMES,
@@ -42,6 +42,7 @@ _FAR_INTEGER = 2**18  # past the token ids in use
 
 _ACTIVATION, _GROWN_ACTIVATION = Origin(False, from_floats=True), Origin(True, from_floats=True)
 _MAY_ADD_UP = (Growth.SUM, Growth.PRODUCT, Growth.ANY)
+_WITHOUT_VALUES = (Role.CONVOLUTION, Role.BATCH_STATISTICS)  # their rules bound no element
 _TESTS = (Growth.CHECK, Growth.THRESHOLD)
 
 
@@ -109,7 +110,7 @@ class Provenance:
         self.filled = {
             fill: _with_bounds((args, kwargs), fill)
             for fill in fills
-            if any(each.bounds_at(fill) for each in self.origins)
+            if op.role not in _WITHOUT_VALUES and any(e.bounds_at(fill) for e in self.origins)
         }
 
     def mark(self, results: Sequence[torch.Tensor], *, by_rule: bool) -> None:

@@ -78,6 +78,7 @@ class Run(PythonTracing):
         self.scopes = [root]
         self.func: Any = None  # the op in progress
         self.step: Step | None = None
+        self._met: dict[Truth, Region] = {}  # where each requirement last held throughout
         self.ops = 0
         self.model_calls = 0  # of functions in the model's own code
         self.flattens: list[Flatten] = []  # since the last linear layer
@@ -190,6 +191,8 @@ class Run(PythonTracing):
         certain: bool,
         concern: Concern,
     ) -> None:
+        if self._met.get(condition) is self.region:
+            return
         if is_arbitrary(condition):
             needed, shown, is_certain = arbitraries.needs_of_sizes(self, condition, values)
             self.require(needed, reason, shown, axis, certain and is_certain, concern)
@@ -198,6 +201,7 @@ class Run(PythonTracing):
             return
         kept = self.narrowed(condition)
         if kept is self.region:
+            self._met[condition] = kept
             return
         lost = self.solver.outside(self.region, kept)
         cut = Cut(

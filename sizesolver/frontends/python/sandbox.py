@@ -112,7 +112,10 @@ class Sandbox:
 
     def _fill(self, mapping: dict[Any, Any], path: str, depth: int) -> None:
         for key, item in mapping.items():
-            if type(item) not in IMMUTABLE:
+            kind = type(item)
+            if (kind is nn.Parameter or kind is torch.Tensor) and item.is_cpu and not vars(item):
+                self.tensors.append(item)  # most of what a model holds, so without a call
+            elif kind not in IMMUTABLE:
                 mapping[key] = self._copy(item, path, depth)
 
     def _copy_module(self, module: nn.Module, path: str) -> nn.Module:

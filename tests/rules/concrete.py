@@ -25,6 +25,7 @@ class PlainRun:
 
     region = None
     recording = False
+    step = None
 
     def require(self, condition, reason, values, axis, certain, concern):
         raise Rejected(reason.format(*values)) if certain else NoRule

@@ -58,7 +58,8 @@ def _install_hook() -> None:
 
 
 def _audit(event: str, args: tuple[Any, ...]) -> None:
-    if event not in _OUTWARD or (depth := _import_depth.get()) is None:
+    # The hook outlives this module's globals when Python exits.
+    if _OUTWARD is None or event not in _OUTWARD or (depth := _import_depth.get()) is None:
         return
     only_reads = event == "open" and not args[2] & _WRITING
     is_there = event == "os.mkdir" and Path(os.fsdecode(args[0])).is_dir()

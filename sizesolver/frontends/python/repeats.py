@@ -7,7 +7,7 @@ did was to return activations, so that making it again could tell the run nothin
 from __future__ import annotations
 
 import marshal
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -41,7 +41,7 @@ class Repeats:
         self.run = run
         self.surprises = 0  # calls that could not be kept; nor can a layer that makes one
         self._region = run.region
-        self._outcomes: dict[Hashable, _Outcome] = {}
+        self._outcomes: dict[Any, _Outcome] = {}
 
     def of_op(self, op: Op, func: Any, args: Any, kwargs: Any, apply: Callable[..., Any]) -> Any:
         """`apply(op, func, args, kwargs)`."""
@@ -87,7 +87,7 @@ class Repeats:
             (len(run.trace.assumptions), len(run.stale)),
         )
 
-    def _once(self, key: Hashable, first: Any, call: Callable[..., Any], *args: Any) -> Any:
+    def _once(self, key: Any, first: Any, call: Callable[..., Any], *args: Any) -> Any:
         run = self.run
         if run.region is not self._region:
             self._region, self._outcomes = run.region, {}
@@ -133,7 +133,7 @@ def _is_plain(value: Any) -> bool:
     return value.from_data and value.kind.is_floating_point and value.draw is None
 
 
-def _sketch(value: Any, has_buffers: bool = False) -> Hashable:
+def _sketch(value: Any, has_buffers: bool = False) -> Any:
     """All of an argument that a rule can depend on."""
     kind = type(value)
     if kind in _SETTINGS:

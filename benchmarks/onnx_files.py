@@ -9,6 +9,7 @@ import contextlib
 import itertools
 import json
 import logging
+import signal
 import statistics
 import sys
 from collections import Counter, defaultdict
@@ -25,6 +26,7 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from onnx_oracle import differences
 
 SWEEP, SWEEP_OF_VOLUMES, AROUND = 70, 34, 2
+PEER_SECONDS = 8  # it runs for minutes on a few files, which then have no ratio
 
 
 def sweep(answer: Answer, example: dict[str, int]) -> set[tuple[int, ...]]:
@@ -51,8 +53,10 @@ def judge(file: Path) -> tuple[str, float | None, float | None]:
         return f"bounded: {answer.obstacle}", None, None
     ours = min(ours, best_of(2, lambda: solve(file, *case["inputs"], verify=False))[0])
     peer = None
-    with contextlib.suppress(Exception):
+    with contextlib.suppress(Exception, KeyboardInterrupt):
+        signal.alarm(PEER_SECONDS)
         peer, _ = best_of(2, lambda: infer_symbolic_shapes(onnx_ir.load(file)))
+    signal.alarm(0)
     if "--no-sweep" in sys.argv:
         return "proved", ours, peer
     # There onnxruntime may end the process.
@@ -68,6 +72,7 @@ def judge(file: Path) -> tuple[str, float | None, float | None]:
 
 if __name__ == "__main__":
     logging.disable(logging.CRITICAL)
+    signal.signal(signal.SIGALRM, signal.default_int_handler)
     verdicts, ratios = defaultdict(Counter), []
     row("File", "Verdict", "ms", "onnx-shape-inference, ms", header=True)
     for file in (Path(word) for word in sys.argv[1:] if not word.startswith("--")):

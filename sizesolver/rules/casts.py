@@ -161,10 +161,15 @@ def contiguous(input: Tensor, memory_format: Any = torch.contiguous_format) -> T
     return copy if copy.known is None else spans.share_memory(copy, input)
 
 
-@cast_rule("detach", "Tensor.data.__get__", "conj")
+@cast_rule("detach", "Tensor.data.__get__")
 def alias(input: Tensor) -> Tensor:
     view = new_tensor(shape(input), input.dtype, None, cells.known(input))
     return spans.share_memory(as_view(view, input, layout), input)
+
+
+@cast_rule("conj")
+def conjugate(input: Tensor) -> Tensor:
+    return alias(input) if input.dtype.is_complex else input
 
 
 @cast_rule("detach_", "positive", "resolve_conj", "resolve_neg", "pin_memory")

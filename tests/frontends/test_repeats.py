@@ -71,3 +71,15 @@ def test_each_path_has_its_own_results():
 
     layer = same_size().eval()
     assert str(solve(forward, "1,2,L", verify=False).sizes) == "9 or more"
+
+
+def test_a_result_goes_to_its_own_out():
+    def forward(x):
+        x = layer(x)
+        first, second, third = x + 1, x + 2, x + 3
+        torch.sin(first, out=first)
+        torch.sin(second, out=third).transpose_(1, 2)
+        return layer(third)
+
+    layer = same_size().eval()
+    assert list(solve(forward, "1,2,L", verify=False).sizes) == [2]

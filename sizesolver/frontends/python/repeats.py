@@ -47,7 +47,7 @@ class Repeats:
         """`apply(op, func, args, kwargs)`."""
         has_buffers = op.role is Role.BATCH_STATISTICS  # whose values no rule reads
         try:
-            if op.by_user or op.copies or not args or not self._is_quiet():
+            if op.by_user or op.copies or not args or "out" in kwargs or not self._is_quiet():
                 raise _Unusual
             given = [_sketch(value, has_buffers) for value in (*args, *kwargs.values())]
         except _Unusual:

@@ -72,7 +72,7 @@ def require_writable(tensor: Tensor) -> None:
 
 def _may_overlap(target: Tensor, operand: Tensor) -> bool:
     """Torch refuses to combine a tensor in place with another view of it, if both are dense."""
-    aliases: Any = getattr(target, "aliases", None)
+    aliases = getattr(target, "aliases", None) or []
     if not aliases or aliases is not getattr(operand, "aliases", None):
         return False
     pair = (target, operand)

@@ -72,13 +72,13 @@ def require_writable(tensor: Tensor) -> None:
 
 def _may_overlap(target: Tensor, operand: Tensor) -> bool:
     """Torch refuses to combine a tensor in place with another view of it, if both are dense."""
-    aliases = getattr(target, "aliases", None) or []
-    if not aliases or aliases is not getattr(operand, "aliases", None):
-        return False
     pair = (target, operand)
+    own, other = (getattr(tensor, "aliases", None) or [] for tensor in pair)
+    if not own or own is not other:
+        return False
     is_dense = all(memory is None or memory.strides is None for memory in map(layout, pair))
     is_same = (shape(target), layout(target)) == (shape(operand), layout(operand))
-    return is_dense and not is_same and any(tensor is aliases[0] for tensor in pair)
+    return is_dense and not is_same and id(own[0]) in map(id, pair)
 
 
 def _require_divisor(dims: Sequence[Dim], dividend: Any, divisor: Any) -> None:

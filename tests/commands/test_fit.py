@@ -12,6 +12,7 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from real_calls import seen_by
 from torch import nn
 from torch.nn import functional as F
 
@@ -30,17 +31,6 @@ class Record:
 def by_four(x):
     """The identity, at sizes that are multiples of 4."""
     return torch.cat([x, F.interpolate(F.avg_pool2d(x, 4), scale_factor=4)], 1)[:, :1]
-
-
-def seen_by(model):
-    shapes = []
-
-    def note(_, args):
-        if type(args[0]) is torch.Tensor:
-            shapes.append(tuple(args[0].shape))
-
-    model.register_forward_pre_hook(note)
-    return shapes
 
 
 @pytest.fixture(scope="module")

@@ -14,6 +14,7 @@ import torch
 from click.testing import CliRunner
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
+from real_calls import seen_by
 from tiled_models import Of, WindowedUpscaler, random_network
 from torch import nn
 from torch.nn import functional as F
@@ -42,17 +43,6 @@ def least_size(model, shape):
     except InputError as error:
         return int(re.search(r"would do is (\d+)", str(error))[1])
     return 1
-
-
-def seen_by(model):
-    shapes = []
-
-    def note(_, args):
-        if type(args[0]) is torch.Tensor:
-            shapes.append(tuple(args[0].shape))
-
-    model.register_forward_pre_hook(note)
-    return shapes
 
 
 @settings(max_examples=40, derandomize=True, deadline=None)

@@ -1,6 +1,8 @@
 """How often `forward` runs: paths that can be joined do not each start from the top."""
 
 import contextlib
+import functools
+import itertools
 import math
 
 import pytest
@@ -10,6 +12,8 @@ from torch import nn
 
 from sizesolver import solve
 from sizesolver.frontends.python.tracer import Tracer
+
+STEM = [nn.ReLU()] * 20  # a pass that has only just begun is given up more readily
 
 
 @pytest.fixture
@@ -62,7 +66,7 @@ def pooled_by_scale(x):
 @pytest.mark.parametrize("function", [halved, pooled_by_scale])
 def test_a_function_is_instrumented_without_a_new_pass(function, passes):
     code = function.__code__
-    assert_proved(nn.Sequential(nn.Conv1d(1, 1, 3), Layer(function)))
+    assert_proved(nn.Sequential(*STEM, nn.Conv1d(1, 1, 3), Layer(function)))
     assert len(passes) == 1
     assert function.__code__ is code
 
@@ -86,11 +90,14 @@ def test_a_layer_that_has_changed_itself_starts_afresh():
 @pytest.mark.filterwarnings("ignore:.*weight_norm")
 def test_paths_join_after_a_normalised_weight(passes):
     layers = [Layer(evened, nn.utils.weight_norm(nn.Conv1d(1, 1, 2, 2))) for _ in range(4)]
-    assert_proved(nn.Sequential(*layers, nn.MaxPool1d(2)))
+    assert_proved(nn.Sequential(*STEM, *layers, nn.MaxPool1d(2)))
     assert len(passes) == 1
 
 
 def test_finished_paths_are_not_followed_again(passes):
+    def halved(x):  # in a closure, where it is not seen coming
+        return F.max_pool1d(x[..., : int(x.shape[-1] / 2)], 2)
+
     def model(x):
         return F.max_pool1d(x, 5) if x.shape[-1] % 2 else halved(F.max_pool1d(x, 2))
 
@@ -99,3 +106,68 @@ def test_finished_paths_are_not_followed_again(passes):
     passes.clear()
     assert_proved(lambda x: halved(x) if x.shape[-1] % 2 else F.max_pool1d(x, 5))
     assert len(passes) == 3
+
+
+def only_tensors(method):
+    @functools.wraps(method)
+    def checked(self, x):
+        return method(self, x) if type(x) is torch.Tensor else None
+
+    return checked
+
+
+@functools.lru_cache
+def third_of(size):
+    return size // 3
+
+
+def test_a_function_is_instrumented_before_its_first_call(passes):
+    class Changes(nn.Module):
+        @only_tensors
+        def forward(self, x):
+            self.seen = True  # so the call cannot simply be made again
+            return halved(self.cropped(x))
+
+        def cropped(self, x):
+            return x[..., : third_of(x.shape[-1])]
+
+    codes = [function.__code__ for function in (Changes.forward, Changes.cropped, halved)]
+    assert_proved(nn.Sequential(Changes()))
+    assert len(passes) == 1
+    assert codes == [function.__code__ for function in (Changes.forward, Changes.cropped, halved)]
+
+
+def padded(x):
+    for step in (2, 4, 8):
+        x = F.pad(x, (0, -x.shape[-1] % step)) if x.shape[-1] % step else x
+    return x
+
+
+def test_paths_join_after_a_function_that_pads_the_input(passes):
+    class Pads(nn.Module):
+        def forward(self, x):
+            self.seen = True
+            return F.max_pool1d(padded(x), 20)
+
+    assert_proved(Pads())
+    assert len(passes) == 2  # the first ends at the first test
+
+
+def test_an_area_is_joined_side_by_side(passes):
+    def patches(x):
+        x = F.pad(x, (0, 3 - x.shape[-1] % 3)) if x.shape[-1] % 3 else x
+        x = F.pad(x, (0, 0, 0, 3 - x.shape[-2] % 3)) if x.shape[-2] % 3 else x
+        return F.max_pool2d(x, 3).flatten(2)
+
+    class Embeds(nn.Module):
+        def forward(self, x):
+            self.tokens = self.patches(x)
+            return F.max_pool1d(self.tokens, 5)
+
+    model = Embeds()
+    model.patches = Layer(patches)
+    answer = solve(model, "1,1,H,W", verify=False)
+    assert answer.exact
+    assert len(passes) <= 2
+    for height, width in itertools.product(range(1, 20), repeat=2):
+        assert ((height, width) in answer.runs) == (-(-height // 3) * -(-width // 3) >= 5)

@@ -34,7 +34,8 @@ def branch(run: Run, condition: Any) -> bool:
                 return outcome
     if len(run.facts) >= _MOST_FACTS:
         raise run.untraceable("the code keeps testing a loop's index or the data")
-    _join_paths_sooner(run)
+    if run.lessons.learns_that_a_helper_forks():
+        raise Restart
     run.lessons.data_test, run.after_data_test = run.site(""), False
     if not arbitrary.follows_from_sizes(condition):
         fails = run.take_chance(2, drawn=False)
@@ -45,12 +46,3 @@ def branch(run: Run, condition: Any) -> bool:
     fact: Any = negate(condition) if fails else condition
     run.facts += (fact,)
     return not fails
-
-
-def _join_paths_sooner(run: Run) -> None:
-    """A helper such as `batched_nms` takes several paths to one kind of result."""
-    code, caller = frames.helper_in_progress() or (None, None)
-    if code and caller and frames.name_of(code) not in run.lessons.forking_code:
-        run.lessons.forking_code.add(frames.name_of(code))
-        run.lessons.subject.swaps.request(caller)
-        raise Restart

@@ -3,29 +3,26 @@
 from __future__ import annotations
 
 import gc
-import re
 import signal
 import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from functools import lru_cache
 from inspect import CO_OPTIMIZED
-from itertools import pairwise
 from types import CodeType, FrameType
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NoReturn
 
 import torch
 from torch.overrides import TorchFunctionMode
 
 from sizesolver.dispatch import without_function_modes
 from sizesolver.frontends.python import (
-    code_flow,
     contractions,
     detours,
     draws,
     frames,
+    habits,
     raw_lists,
     scripted,
 )
@@ -55,8 +52,6 @@ AUTOGRAD = {
 }
 
 _EXPOSING = {torch.Tensor.numpy, torch.Tensor.__array__}  # numpy may then write unseen
-_DRAWING_NAMES = frozenset(["random", "manual_seed", "Generator"])
-_SHORTEST_LOOP = 2  # a jump to itself, in code units with its cache
 _SUPPRESSING = suppress.__enter__.__code__
 _ASKING_IF_SCRIPTED = torch.jit.is_scripting.__code__
 _SWITCHING_IS_CHEAP = sys.version_info < (3, 12)  # later, it recompiles each function that runs
@@ -221,8 +216,10 @@ class Isolation:
             holders = self._ran[code] = self.outside.note_code(code, frame.f_globals)
             if frames.is_context_that_catches(code):
                 frames.may_swallow.set(True)
-            self.has_python_backward |= _is_custom_function(code)
+            self.has_python_backward |= habits.is_custom_function(code)
             self._ask_for_rewrite(frame)
+            if active.get() is not None and self.subject.swaps.is_first_call(code):
+                self.subject.swaps.swap_ahead(habits.named_by(frame), self.swapped)
         elif code.co_freevars:  # another function may share the code
             self._ask_for_rewrite(frame)
         if (run := active.get()) is not None:
@@ -231,10 +228,10 @@ class Isolation:
                 self.may_read_raw_lists = raw_lists.names_a_reader(frame)
         if holders:
             self.entered.append(holders)
-        habits = _habits(code)
-        if habits.spins:
+        does = habits.habits_of(code)
+        if does.spins:
             frame.f_trace, frame.f_trace_opcodes = self._on_line, True
-        return self._on_line if habits.loops else None
+        return self._on_line if does.loops else None
 
     def _on_line(self, frame: FrameType, event: str, arg: Any) -> Any:
         if event in ("line", "opcode"):
@@ -269,16 +266,18 @@ class Isolation:
         code, swaps = frame.f_code, self.subject.swaps
         if not code.co_flags & CO_OPTIMIZED or is_instrumented(code):
             return
+        if habits.fills_a_named_tuple(frame):
+            return
         tracing, may_draw = active.get() is not None, self._may_draw(frame)
         is_slow = tracing and (contractions.calls_the_search(frame) or detours.may_need_one(frame))
-        is_wanted = tracing and _habits(code).tests_types
+        is_wanted = tracing and habits.habits_of(code).tests_types
         if not (may_draw or is_slow or self.subject.instruments_all or is_wanted):
             return
         if swaps.request(frame):
             # Otherwise the pass goes on, to find the other functions too.
             if may_draw or is_slow:
                 self._end(Restart())
-        elif tracing and _has_operands(code):
+        elif tracing and habits.has_operands(code):
             self._end(Untraceable(f"the bytecode of {code.co_qualname} cannot be followed"))
 
     def _need_rewrite(self, frame: FrameType) -> None:
@@ -289,7 +288,7 @@ class Isolation:
 
     def _may_draw(self, frame: FrameType) -> bool:
         names = frame.f_code.co_names
-        if not _DRAWING_NAMES.isdisjoint(names):
+        if not habits.DRAWING_NAMES.isdisjoint(names):
             return True
         if self.outside.generators and not draws.METHOD_NAMES.isdisjoint(names):
             return True
@@ -357,41 +356,6 @@ class Isolation:
 
 def _is_called_by_us(frame: FrameType) -> bool:
     return frame.f_back is not None and frames.is_ours(frame.f_back.f_code.co_filename)
-
-
-def _has_operands(code: CodeType) -> bool:
-    """Code that calls and looks up nothing is the same when it is instrumented."""
-    return any(re.search("CALL|SUBSCR|CONTAINS", name) for name, _ in code_flow.opcodes_of(code))
-
-
-def _is_custom_function(code: CodeType) -> bool:
-    """Whether this is the static `forward` of a class, as `torch.autograd.Function` wants it."""
-    in_class = code.co_qualname.rpartition(">.")[2].endswith(".forward")
-    return in_class and code.co_varnames[:1] != ("self",)
-
-
-class _Habits(NamedTuple):
-    loops: bool
-    spins: bool  # a step jumps to itself, which starts no new line
-    tests_types: bool  # of something other than `self`
-
-
-@lru_cache(maxsize=4096)
-def _habits(code: CodeType) -> _Habits:
-    jumps = [
-        (name, argument) for name, argument in code_flow.opcodes_of(code) if "BACKWARD" in name
-    ]
-    if "type" not in code.co_names and all(argument > _SHORTEST_LOOP for _, argument in jumps):
-        return _Habits(bool(jumps), False, False)
-    steps = [step for step in code_flow.steps_of(code) if step.opname != "EXTENDED_ARG"]
-    tests_types = any(
-        (load.opname, load.argval) == ("LOAD_GLOBAL", "type")
-        and (then.argval not in ("self", "cls") or "ATTR" in after.opname)
-        and not frames.must_raise(code, load.offset)
-        for (load, then), (_, after) in pairwise(pairwise(steps))
-    )
-    spins = any(step.argval == step.offset for step in steps if "BACKWARD" in step.opname)
-    return _Habits(bool(jumps), spins, tests_types)
 
 
 @contextmanager

@@ -6,6 +6,7 @@ from collections.abc import Collection
 from dataclasses import KW_ONLY, dataclass, field, replace
 
 from sizesolver.algebra.expr import Symbol
+from sizesolver.frontends.python import frames
 from sizesolver.frontends.python.guesses import Guesses
 from sizesolver.frontends.python.subject import Subject
 from sizesolver.ir.context import Restart, Signal, Untraceable
@@ -36,7 +37,7 @@ class Lessons:
     count_matters_at: Source | None = None  # the line that not every count was shown to pass
     first_turns: dict[Site, int] = field(default_factory=dict)  # before a loop's shapes settle
     looping_code: set[tuple[str, str]] = field(default_factory=set)  # by file and name
-    forking_code: set[tuple[str, str]] = field(default_factory=set)  # that tests counts
+    forking_code: set[tuple[str, str]] = field(default_factory=set)  # whose paths are joined
 
     @property
     def may_guess(self) -> bool:
@@ -53,6 +54,15 @@ class Lessons:
             self.real_factories, self.data_test, self.count_matters_at = None, None, source
         else:
             return False
+        return True
+
+    def learns_that_a_helper_forks(self) -> bool:
+        """A function such as `batched_nms` takes several paths to one kind of result."""
+        code, caller = frames.helper_in_progress() or (None, None)
+        if code is None or caller is None or frames.name_of(code) in self.forking_code:
+            return False
+        self.forking_code.add(frames.name_of(code))
+        self.subject.swaps.request(caller)
         return True
 
     def unroll_further(self, loop: Site) -> Signal:

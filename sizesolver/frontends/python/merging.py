@@ -18,12 +18,14 @@ from sizesolver.algebra.expr import (
     Arbitrary,
     Condition,
     Dim,
+    Expr,
+    factorise,
     is_arbitrary,
     product,
     with_ceilings,
 )
 from sizesolver.algebra.logic import Compare, Truth, all_of, eq
-from sizesolver.frontends.python import frames
+from sizesolver.frontends.python import frames, habits
 from sizesolver.frontends.python.numbers import Real, Shape, Size, from_model
 from sizesolver.frontends.python.origins import of_input
 from sizesolver.frontends.python.outside import IMMUTABLE
@@ -56,6 +58,9 @@ class JoiningCall:
     def __init__(self, run: Run, callee: Any, path: str, args: Any, kwargs: Any) -> None:
         self.run, self.callee, self.args, self.kwargs = run, callee, args, kwargs
         self.is_module = type(callee) is not FunctionType
+        swaps = run.lessons.subject.swaps
+        if self.is_module and swaps.is_first_call(type(callee)):
+            swaps.swap_ahead(habits.members_of(type(callee), ["forward"]), run.isolation.swapped)
         visits = run.scopes[-1].visits
         visits[path] = visits.get(path, 0) + 1
         self.scope = Scope(path, [], run.facts, [], {}, {})
@@ -175,10 +180,23 @@ def _join(run: Run, first: _Outcome, second: _Outcome) -> Any:
     def holds(outcome: _Outcome, truth: Truth) -> bool:
         return run.holds_on(outcome.fork.region, outcome.facts, truth)
 
-    def dim(one: Dim, two: Dim) -> Dim:
+    def formula(one: Dim, two: Dim) -> Dim | None:
+        """One for both. An area is joined side by side."""
+        if one == two:
+            return one
+        (number, factors), (other_number, others) = _factors(one), _factors(two)
+        if number == other_number and len(factors) == len(others) > 1:
+            joined = [both for both in map(formula, factors, others) if both is not None]
+            if len(joined) == len(factors):
+                return product([number, *joined])
         for both in _common_formulas(one, two, run.scopes[-1].tests):
             if holds(first, eq(both, one)) and holds(second, eq(both, two)):
                 return both
+        return None
+
+    def dim(one: Dim, two: Dim) -> Dim:
+        if (both := formula(one, two)) is not None:
+            return both
         if (one, two) not in counts:
             counts[one, two] = either_count(one, two)
         return counts[one, two]
@@ -237,6 +255,11 @@ def _joined_origin(one: ShapeTensor, two: ShapeTensor) -> Origin:
     if positions and (grows or one.span or two.span):
         raise _Differ
     return Origin(grows or one.from_data != two.from_data or bool(one.span and two.span))
+
+
+def _factors(value: Dim) -> tuple[int, list[Expr]]:
+    number, factors = factorise(value)
+    return number, sorted(factors, key=lambda factor: sorted(factor.names))
 
 
 def _common_formulas(one: Dim, two: Dim, tests: list[Truth]) -> Iterator[Dim]:

@@ -39,6 +39,7 @@ from sizesolver.solver import arbitrary, search
 
 MOST_VALUES_TO_PIN = 256  # without giving up on an answer for all sizes
 _MOST_DATA_TESTS = 200
+_OPS_OF_A_PREAMBLE = 16  # so few that they are quickly followed again
 _MOST_PARTINGS = 32  # on one path, between merges
 _MOST_OUTCOMES = 64  # of one guess
 _MOST_GUESSES = 6  # on one path, between merges
@@ -250,8 +251,15 @@ class Run(PythonTracing):
         return bool(kept)
 
     def postpone(self, fork: Fork) -> None:
+        if self.ops <= _OPS_OF_A_PREAMBLE and not (self.trace.chance or self.recording):
+            self._join_in_helper()
         self.scopes[-1].forks.append(fork)
         self.scopes[-1].tests.append(fork.because)
+
+    def _join_in_helper(self) -> None:
+        """Each path through a function that pads the input, say, would run all that follows."""
+        if self.lessons.merge and self.lessons.learns_that_a_helper_forks():
+            raise NeedsRewrite
 
     def branch_on_data(self, *, from_data: bool, from_sizes: bool = False) -> bool:
         if from_sizes and not self.recording:

@@ -15,6 +15,7 @@ from types import CodeType, FrameType, FunctionType
 from typing import Any
 from weakref import WeakSet
 
+from sizesolver.frontends.python import habits
 from sizesolver.frontends.python.frames import foreign_frames
 from sizesolver.frontends.python.instrumenting import Filters, instrumented, is_instrumented
 
@@ -31,6 +32,7 @@ class Swaps:
         self._functions: WeakSet[FunctionType] = WeakSet()
         self._asked: Counter[CodeType] = Counter()
         self._waiting: dict[CodeType, FrameType] = {}
+        self._started: set[CodeType | type] = set()
 
     @property
     def pending(self) -> bool:
@@ -41,6 +43,8 @@ class Swaps:
         """Have the code of a running frame swapped in later passes; False if that cannot help."""
         code = frame.f_code
         if is_instrumented(code) or self._asked[code] > 1:
+            return False
+        if not habits.has_operands(code) and not is_instrumented(self._copy_of(code)):
             return False
         for outer in foreign_frames():
             if any(constant is frame.f_code for constant in outer.f_code.co_consts):
@@ -62,6 +66,23 @@ class Swaps:
         self._swap(found, swapped)
         return True
 
+    def is_first_call(self, callee: CodeType | type) -> bool:
+        """Of some code, or of a class of modules, in any trace of this model."""
+        is_first = callee not in self._started
+        self._started.add(callee)
+        return is_first
+
+    def swap_ahead(self, values: Iterable[Any], swapped: list[FunctionType]) -> None:
+        """Swap the functions among `values` that are likely to be requested.
+
+        Not one that has run: chances are told apart by places in the bytecode, which would move.
+        """
+        for function in habits.functions_in(values):
+            is_new = function not in self._functions and function.__code__ not in self._started
+            if is_new and habits.is_likely_to_hide_a_size(function):
+                self._functions.add(function)
+                self._swap([function], swapped)
+
     def _find_functions(self, ran: Iterable[CodeType]) -> None:
         """A frame shows its function only once it has ended."""
         found, sought = [], []
@@ -76,11 +97,14 @@ class Swaps:
             found += _functions_among(gc.get_referrers(*sought), sought)
         self._functions.update(getattr(function, "copied_from", function) for function in found)
 
+    def _copy_of(self, code: CodeType) -> CodeType:
+        return instrumented(code, code.co_filename, self._filters)
+
     def _swap(self, functions: Iterable[FunctionType], swapped: list[FunctionType]) -> None:
         with _lock:
             for function in functions:
                 code = _originals.get(function, function.__code__)
-                function.__code__ = instrumented(code, code.co_filename, self._filters)
+                function.__code__ = self._copy_of(code)
                 _originals[function] = code
                 _users[function] += 1
                 swapped.append(function)

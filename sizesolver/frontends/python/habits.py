@@ -1,0 +1,103 @@
+"""What a function's code is given to doing, and which functions it is about to call.
+
+A function that turns out to need instrumenting costs a pass. One that is instrumented before its
+first call costs only that, so a fair guess is worth acting on.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+from itertools import pairwise
+from types import CodeType, FrameType, FunctionType
+from typing import Any, NamedTuple
+
+from sizesolver.frontends.python import code_flow, frames
+from sizesolver.frontends.python.outside import LRU_CACHE
+
+DRAWING_NAMES = frozenset(["random", "manual_seed", "Generator"])
+
+_MOST_DECORATORS = 8
+_SHORTEST_LOOP = 2  # a jump to itself, in code units with its cache
+
+
+class Habits(NamedTuple):
+    loops: bool
+    spins: bool  # a step jumps to itself, which starts no new line
+    tests_types: bool  # of something other than `self`
+
+
+@lru_cache(maxsize=4096)
+def habits_of(code: CodeType) -> Habits:
+    jumps = [
+        (name, argument) for name, argument in code_flow.opcodes_of(code) if "BACKWARD" in name
+    ]
+    if "type" not in code.co_names and all(argument > _SHORTEST_LOOP for _, argument in jumps):
+        return Habits(bool(jumps), False, False)
+    steps = [step for step in code_flow.steps_of(code) if step.opname != "EXTENDED_ARG"]
+    tests_types = any(
+        (load.opname, load.argval) == ("LOAD_GLOBAL", "type")
+        and (then.argval not in ("self", "cls") or "ATTR" in after.opname)
+        and not frames.must_raise(code, load.offset)
+        for (load, then), (_, after) in pairwise(pairwise(steps))
+    )
+    spins = any(step.argval == step.offset for step in steps if "BACKWARD" in step.opname)
+    return Habits(bool(jumps), spins, tests_types)
+
+
+@lru_cache(maxsize=4096)
+def has_operands(code: CodeType) -> bool:
+    """Code that calls and looks up nothing is the same when it is instrumented."""
+    return any(re.search("CALL|SUBSCR|CONTAINS", name) for name, _ in code_flow.opcodes_of(code))
+
+
+def fills_a_named_tuple(frame: FrameType) -> bool:
+    is_shaped_so = frame.f_code.co_names == ("_tuple_new",)
+    return is_shaped_so and frame.f_globals.get("_tuple_new") is tuple.__new__
+
+
+def is_custom_function(code: CodeType) -> bool:
+    """Whether this is the static `forward` of a class, as `torch.autograd.Function` wants it."""
+    in_class = code.co_qualname.rpartition(">.")[2].endswith(".forward")
+    return in_class and code.co_varnames[:1] != ("self",)
+
+
+def named_by(frame: FrameType) -> Iterator[Any]:
+    """The globals, and the members of its own class, that the code in `frame` names."""
+    code = frame.f_code
+    yield from map(frame.f_globals.get, code.co_names)
+    if code.co_varnames[:1] == ("self",):
+        yield from members_of(type(frame.f_locals.get("self")), code.co_names)
+
+
+def members_of(kind: type, names: Iterable[str]) -> Iterator[Any]:
+    for base in filter(frames.is_model_class, kind.__mro__):
+        yield from map(vars(base).get, names)
+
+
+def functions_in(values: Iterable[Any]) -> Iterator[FunctionType]:
+    """The model's own, with those that they decorate."""
+    for value in values:
+        for _ in range(_MOST_DECORATORS):
+            if type(value) not in (FunctionType, staticmethod) or "copied_from" in vars(value):
+                break
+            if type(value) is FunctionType and frames.is_model_code(value.__code__):
+                yield value
+            value = getattr(value, "__wrapped__", None)  # noqa: PLW2901
+
+
+def is_likely_to_hide_a_size(function: FunctionType) -> bool:
+    """Or a type, or a draw."""
+    code, names = function.__code__, function.__code__.co_names
+    held = [*map(function.__globals__.get, names), *frames.closure_of(function)]
+    return (
+        LRU_CACHE in map(type, held)
+        or not DRAWING_NAMES.isdisjoint(names)
+        or ("type" in names and habits_of(code).tests_types)
+        or ("int" in names and _calls_global(code, "int"))
+    )
+
+
+def _calls_global(code: CodeType, name: str) -> bool:
+    return ("LOAD_GLOBAL", 2 * code.co_names.index(name) + 1) in code_flow.opcodes_of(code)

@@ -28,7 +28,6 @@ class RecordingRun(GraphRun):
 
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
-        self.file = self.lessons.subject.model.file  # type: ignore[attr-defined]
         self.stored = stored_in(self.file.graph)
         self.visits: list[Visit] = []
         self.inputs: dict[str, Value] = {}

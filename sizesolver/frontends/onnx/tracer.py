@@ -12,7 +12,6 @@ import sizesolver.frontends.onnx.ops  # noqa: F401 - it registers the translatio
 from sizesolver.algebra.logic import eq
 from sizesolver.frontends.loading.onnx.graph import constant_of
 from sizesolver.frontends.loading.onnx.inputs import Declared, as_array
-from sizesolver.frontends.loading.onnx.model import OnnxFile
 from sizesolver.frontends.onnx.real_run import known_crashes
 from sizesolver.frontends.onnx.recording import RecordingRun
 from sizesolver.frontends.onnx.values import Value, array_of, as_tensor, dims_of
@@ -24,7 +23,7 @@ from sizesolver.frontends.python.subject import Subject
 from sizesolver.frontends.python.tracer import Tracer, result_of
 from sizesolver.ir import context
 from sizesolver.ir.call import InputSpec
-from sizesolver.ir.context import require
+from sizesolver.ir.context import Untraceable, require
 from sizesolver.ir.ops import Concern
 from sizesolver.ir.tensor import ShapeTensor
 from sizesolver.rules.api import require_axes, require_channels
@@ -57,7 +56,9 @@ class GraphTracer(Tracer):
         known_crashes(self.subject).update(found)
 
     def _outputs(self, run: GraphRun) -> list[Any]:
-        file: OnnxFile = self.subject.model.file  # type: ignore[attr-defined]
+        file = run.file
+        if file.types.doubt:
+            raise Untraceable(file.types.doubt)
 
         def make(spec: InputSpec, dtype: torch.dtype) -> Any:
             if dtype is not torch.bool and dtype is not torch.float64:

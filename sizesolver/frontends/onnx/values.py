@@ -21,12 +21,16 @@ from sizesolver.algebra.expr import Condition, Dim, Expr, Node
 from sizesolver.algebra.logic import Truth, either, ne
 from sizesolver.frontends.loading.onnx.graph import FEW_INTEGERS
 from sizesolver.ir.context import NoRule, current
-from sizesolver.ir.ops import Role
-from sizesolver.ir.tensor import ShapeTensor, shape
+from sizesolver.ir.ops import Growth, Role
+from sizesolver.ir.tensor import ShapeTensor, new_tensor, shape
 from sizesolver.rules import cells
 from sizesolver.rules.api import op_of, rule
+from sizesolver.rules.broadcasting import broadcast
+from sizesolver.rules.links import draws
 
 Value = Any
+
+_LONG = 2**63
 
 
 def dims_of(value: Value) -> tuple[Dim, ...]:
@@ -44,7 +48,7 @@ def dtype_of(value: Value) -> torch.dtype:
 
 def array_of(elements: Sequence[Any], dims: Sequence[int] | None = None) -> np.ndarray:
     """Of sizes or of conditions; a vector, unless it has `dims`."""
-    if any(isinstance(element, Node) for element in elements):
+    if any(isinstance(element, Node) or not -_LONG <= element < _LONG for element in elements):
         array = np.empty(len(elements), object)
         array[:] = elements
     else:
@@ -202,3 +206,13 @@ def kernel(**traits: Any) -> Callable[[Callable[..., Any]], Callable[..., Value]
         return wraps(function)(lambda *args, **kwargs: call(function, *args, **kwargs))
 
     return register
+
+
+@kernel(growth=Growth.COMPUTED, elementwise=True)
+def pointwise(
+    *operands: Tensor, dtype: torch.dtype | None = None, is_random: bool = False
+) -> Tensor:
+    """The operands broadcast, and nothing is known of the values."""
+    if is_random:
+        draws()
+    return new_tensor(broadcast(*map(shape, operands)), dtype or operands[0].dtype)

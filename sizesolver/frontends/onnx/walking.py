@@ -7,18 +7,26 @@ from collections import ChainMap
 from collections.abc import Callable, Mapping
 from typing import Any, cast
 
+import numpy as np
+from onnx import TensorProto
+from torch.nn import Parameter
+
+from sizesolver.frontends.loading.onnx.element_types import Type, tensor_of
 from sizesolver.frontends.loading.onnx.graph import Graph, Node, declared_dims
+from sizesolver.frontends.loading.onnx.model import OnnxFile
 from sizesolver.frontends.onnx.declarations import Declarations
 from sizesolver.frontends.onnx.registry import TRANSLATIONS, translates
 from sizesolver.frontends.onnx.values import Value, dims_of, truth_of
+from sizesolver.frontends.onnx.widths import Widths
 from sizesolver.frontends.python.mode import ShapeMode, why_no_rule
 from sizesolver.frontends.python.run import Run
 from sizesolver.ir.context import OutOfTime, Untraceable, current
 from sizesolver.ir.ops import NO_OP, Op
 from sizesolver.ir.records import Site
-from sizesolver.ir.tensor import ShapeTensor
+from sizesolver.ir.tensor import ShapeTensor, origin, shape_only
 
 _RESHAPES = ("Reshape", "Squeeze", "Unsqueeze")
+_INDEX_TYPES = tensor_of(TensorProto.INT64), tensor_of(TensorProto.INT32)
 
 
 class GraphRules(ShapeMode):
@@ -45,6 +53,9 @@ class GraphRun(Run):
         self.scope: ChainMap[str, Value] = ChainMap()
         self._graphs: list[Graph] = []
         self._declarations = Declarations()
+        self.file: OnnxFile = self.lessons.subject.model.file  # type: ignore[attr-defined]
+        self._widths = Widths(())
+        self._weighed: set[str] = set()  # the values that unread weights have a part in
         self._droppable: Node | None = None  # it refuses sizes, and only its shape is used
 
     def site(self, op: str | None = None) -> Site:
@@ -66,12 +77,14 @@ class GraphRun(Run):
         """The graph's outputs. It sees the values of the graphs around it."""
         outer, self.scope = (self.scope, self.node), self.scope.new_child(dict(given))
         values = self.scope.maps[0]
+        if not self._graphs:
+            self._widths = Widths(map(dims_of, given.values()))
         self._graphs.append(graph)
         for node in graph.nodes:
             if time.monotonic() > self.deadline:
                 raise OutOfTime
             self.node, region = node, self.region
-            made = self._evaluated(node, values)
+            made = self._mind_weights(node, self._evaluated(node, values))
             values.update(zip(node.outputs, made, strict=False))
             self._mind_optimiser(node, made, has_cut=self.region is not region)
             self.passed(node, made)
@@ -82,7 +95,20 @@ class GraphRun(Run):
             self._declarations.hold_names(graph, dict(values))
         self._graphs.pop()
         self.scope, self.node = outer
+        if self.node and not self._weighed.isdisjoint(graph.outputs):
+            self._weighed.update(self.node.outputs)
         return outputs
+
+    def _mind_weights(self, node: Node, made: tuple[Value, ...]) -> tuple[Value, ...]:
+        """Mere data is taken to be in range as an index. What weights decide is no such data."""
+        if not made or (type(made[0]) is not Parameter and self._weighed.isdisjoint(node.inputs)):
+            return made
+        made = tuple(map(_as_weighed, made, self.file.types.made[node]))
+        pairs = zip(node.outputs, made, strict=False)
+        self._weighed.update(
+            name for name, value in pairs if name and type(value) is not np.ndarray
+        )
+        return made
 
     def _mind_optimiser(self, node: Node, made: tuple[Value, ...], *, has_cut: bool) -> None:
         """End the proof where onnxruntime may not run the graph as it is written."""
@@ -109,7 +135,10 @@ class GraphRun(Run):
             if name in values:
                 return values[name]
             if name in graph.initializers:
-                return graph.constant(name)
+                if type(stored := graph.constant(name)) is not Parameter:
+                    return stored
+                self._weighed.add(name)
+                return _as_weighed(stored, tensor_of(graph.initializers[name].data_type))
         raise Untraceable(f"nothing that is followed makes {name}, at {self.site()}")
 
     def _evaluated(self, node: Node, values: Mapping[str, Value]) -> tuple[Value, ...]:
@@ -119,12 +148,19 @@ class GraphRun(Run):
             inputs = [
                 values[name] if name in values else self.value_of(name) for name in node.inputs
             ]
-            made = translation(node, *inputs)
+            made, kinds = translation(node, *inputs), self.file.types.made[node]
+            return self._widths.held(node, kinds, inputs, made if type(made) is tuple else (made,))
         except Exception as error:
             if self.is_failure(error):
                 raise
             raise Untraceable(f"{node.op} {why_no_rule(NO_OP, error)}, at {node.site}") from error
-        return made if type(made) is tuple else (made,)
+
+
+def _as_weighed(value: Value, kind: Type) -> Value:
+    """Integers that weights decide may lie anywhere."""
+    if kind in _INDEX_TYPES and type(value) is ShapeTensor:
+        value.origin = origin(value)._replace(grows=True)
+    return shape_only(value) if kind in _INDEX_TYPES and type(value) is Parameter else value
 
 
 def _is_trusted(node: Node, name: str) -> bool:

@@ -55,7 +55,7 @@ def _declared_size(dim: onnx.TensorShapeProto.Dimension) -> int | str:
 
 
 def plain_dtype(code: int) -> torch.dtype:
-    """The dtype that stands for an element type in a trace. Widths do not decide sizes."""
+    """The dtype that stands for an element type in a trace."""
     name = TensorProto.DataType.Name(code)
     if name in ("UNDEFINED", "STRING") or name.startswith("COMPLEX"):
         raise NoRule(f"its elements are of type {name.lower()}")
@@ -80,6 +80,8 @@ def constant_of(tensor: TensorProto, folder: Path | None) -> np.ndarray | torch.
         if tensor.data_location == TensorProto.EXTERNAL:  # reading writes the data into it
             tensor = TensorProto.FromString(tensor.SerializeToString())
         array = numpy_helper.to_array(tensor, str(folder)).astype(_NUMPY[dtype])
+        if tensor.data_type == TensorProto.UINT64 and (array < 0).any():
+            raise NoRule("a constant has no room in int64")
         return array if array.size <= FEW_INTEGERS else torch.from_numpy(array)
     return nn.Parameter(torch.empty(dims, dtype=dtype, device="meta"), requires_grad=False)
 

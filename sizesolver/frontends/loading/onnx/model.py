@@ -32,12 +32,22 @@ def _need(package: str) -> None:
 class OnnxFile:
     """What was read. With its slots, a copy of the module shares it."""
 
-    __slots__ = ("_sessions", "crashes", "graph", "inputs", "name", "source", "weight_bytes")
+    __slots__ = (
+        "_sessions",
+        "crashes",
+        "graph",
+        "inputs",
+        "name",
+        "source",
+        "types",
+        "weight_bytes",
+    )
 
     def __init__(self, source: Any) -> None:
         """`source` is a path or an `onnx.ModelProto`."""
         _need("onnx")
-        from sizesolver.frontends.loading.onnx import inputs, reading
+        _need("onnxruntime")
+        from sizesolver.frontends.loading.onnx import element_types, inputs, reading
 
         path = source.absolute() if isinstance(source, Path) else None
         self.source, self.name = path or source, one_line(path.name) if path else "the ONNX model"
@@ -45,6 +55,7 @@ class OnnxFile:
         self.graph, self.weight_bytes = reading.graph_of(proto, path, self.name)
         self.weight_bytes += path.stat().st_size if path else 0
         self.inputs = inputs.declared_inputs(self.graph)
+        self.types = element_types.ElementTypes(self.graph, proto.ir_version)
         self._sessions: dict[int | None, Any] = {}
         # For the inputs' dims, where traces have found that onnxruntime would end the process.
         self.crashes: dict[Any, dict[Any, Site]] = {}
@@ -73,7 +84,6 @@ class OnnxFile:
         return sum(each.parameters for each in stored_in(self.graph).values())
 
     def session(self, most_bytes: int | None = None) -> Any:
-        _need("onnxruntime")
         from sizesolver.frontends.loading.onnx import runtime
 
         if most_bytes not in self._sessions:

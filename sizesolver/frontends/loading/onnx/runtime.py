@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -57,17 +57,29 @@ def open_session(
     """If `careful`, no kernel works on blocks of channels."""
     options = onnxruntime.SessionOptions()
     options.log_severity_level, options.intra_op_num_threads = _FATAL_ONLY, torch.get_num_threads()
+    with _arena_lock:
+        if most_bytes is not None:
+            _limit_memory(options, most_bytes)
+        return _loaded(source, name, options, ["NchwcTransformer"] if careful else [])
+
+
+def result_types(model: bytes, name: str) -> dict[str, str]:
+    """By name. Raises InputError if the model is ill-typed, or a kernel is missing."""
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level, options.intra_op_num_threads = _FATAL_ONLY, 1
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    return {each.name: each.type for each in _loaded(model, name, options).get_outputs()}
+
+
+def _loaded(source: str | bytes, name: str, options: Any, disabled: Sequence[str] = ()) -> Any:
     try:
-        with _arena_lock:
-            if most_bytes is not None:
-                _limit_memory(options, most_bytes)
-            return onnxruntime.InferenceSession(
-                source,
-                options,
-                ["CPUExecutionProvider"],
-                disabled_optimizers=["NchwcTransformer"] if careful else [],
-                enable_fallback=0,  # it would print the error, and try the same again
-            )
+        return onnxruntime.InferenceSession(
+            source,
+            options,
+            ["CPUExecutionProvider"],
+            disabled_optimizers=disabled,
+            enable_fallback=0,  # it would print the error, and try the same again
+        )
     except Exception as error:  # its classes share no base
         cause = one_line(_plain(str(error)), 300)
         raise InputError(f"onnxruntime cannot load {name}: {cause}") from None

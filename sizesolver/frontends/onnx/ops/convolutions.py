@@ -8,7 +8,6 @@ from torch import Tensor
 
 from sizesolver.algebra.expr import Dim, product
 from sizesolver.frontends.loading.onnx.graph import Node
-from sizesolver.frontends.onnx.ops.elementwise import pointwise
 from sizesolver.frontends.onnx.ops.windows import (
     channels_first,
     lenient_count,
@@ -18,7 +17,7 @@ from sizesolver.frontends.onnx.ops.windows import (
     stated_windows,
 )
 from sizesolver.frontends.onnx.registry import translates
-from sizesolver.frontends.onnx.values import Value, dims_of, kernel
+from sizesolver.frontends.onnx.values import Value, dims_of, kernel, pointwise
 from sizesolver.ir.context import larger, require
 from sizesolver.ir.moves import Window
 from sizesolver.ir.ops import Growth, Role

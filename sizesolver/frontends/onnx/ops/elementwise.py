@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from onnx import TensorProto
 from torch import Tensor
 
 from sizesolver.algebra.expr import Condition, Dim
@@ -18,30 +17,23 @@ from sizesolver.frontends.loading.onnx.graph import Node, plain_dtype
 from sizesolver.frontends.onnx.ops.operands import given, is_single
 from sizesolver.frontends.onnx.ops.shaping import reshaped
 from sizesolver.frontends.onnx.registry import translates
-from sizesolver.frontends.onnx.values import Value, call, dims_of, dtype_of, kernel, on_sizes
+from sizesolver.frontends.onnx.values import (
+    Value,
+    call,
+    dims_of,
+    dtype_of,
+    on_sizes,
+    pointwise,
+)
 from sizesolver.frontends.onnx.walking import running
 from sizesolver.ir.context import NoRule, choose, larger, require, smaller
-from sizesolver.ir.ops import Growth
-from sizesolver.ir.tensor import ShapeTensor, new_tensor, shape
-from sizesolver.rules.broadcasting import broadcast
-from sizesolver.rules.links import draws
+from sizesolver.ir.tensor import ShapeTensor
 
 _ACTIVATIONS = """
     Acos Acosh Asin Asinh Atan Atanh BitShift BitwiseXor Celu Cos Cosh Elu Erf Gelu HardSigmoid
     HardSwish LeakyRelu Mean Mish PRelu Selu Shrink Sigmoid Sin Sinh Softplus Softsign Swish Tan
     Tanh ThresholdedRelu com.microsoft.Gelu com.microsoft.QuickGelu
 """
-_WIDE_TYPES = (TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.INT64, TensorProto.INT32)
-
-
-@kernel(growth=Growth.COMPUTED, elementwise=True)
-def pointwise(
-    *operands: Tensor, dtype: torch.dtype | None = None, is_random: bool = False
-) -> Tensor:
-    """The operands broadcast, and nothing is known of the values."""
-    if is_random:
-        draws()
-    return new_tensor(broadcast(*map(shape, operands)), dtype or operands[0].dtype)
 
 
 @translates(*_ACTIVATIONS.split())
@@ -243,14 +235,7 @@ def cast_to(input: Value, dtype: torch.dtype) -> Value:
 
 @translates("Cast")
 def cast(node: Node, input: Value) -> Value:
-    code = node.get("to")
-    dtype = plain_dtype(code)
-    if code == TensorProto.INT32 and type(input) is np.ndarray and input.dtype == np.int64:
-        return input.astype(np.int32).astype(np.int64)  # a slice's open end wraps around
-    # A narrow or unsigned type rounds or wraps around, but keeps the 0 and 1 of a mask.
-    if code in _WIDE_TYPES or torch.bool in (dtype, dtype_of(input)):
-        return cast_to(input, dtype)
-    return pointwise(input, dtype=dtype)
+    return cast_to(input, plain_dtype(node.get("to")))
 
 
 @translates("BitCast")

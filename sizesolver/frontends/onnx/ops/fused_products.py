@@ -5,11 +5,10 @@ from __future__ import annotations
 import torch
 
 from sizesolver.frontends.loading.onnx.graph import Node
-from sizesolver.frontends.onnx.ops.elementwise import pointwise
 from sizesolver.frontends.onnx.ops.operands import given, require_vectors
 from sizesolver.frontends.onnx.ops.products import gemm, matmul
 from sizesolver.frontends.onnx.registry import translates
-from sizesolver.frontends.onnx.values import Value, call, dims_of
+from sizesolver.frontends.onnx.values import Value, call, dims_of, pointwise
 from sizesolver.rules.operands import require_rank
 
 

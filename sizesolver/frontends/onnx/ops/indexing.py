@@ -12,10 +12,17 @@ from torch.nn import functional as F
 from sizesolver.algebra.expr import Dim
 from sizesolver.algebra.logic import all_of, any_of, ne
 from sizesolver.frontends.loading.onnx.graph import Node
-from sizesolver.frontends.onnx.ops.elementwise import pointwise
 from sizesolver.frontends.onnx.ops.shaping import axes_of
 from sizesolver.frontends.onnx.registry import translates
-from sizesolver.frontends.onnx.values import Value, call, dims_of, dtype_of, kernel, sizes_in
+from sizesolver.frontends.onnx.values import (
+    Value,
+    call,
+    dims_of,
+    dtype_of,
+    kernel,
+    pointwise,
+    sizes_in,
+)
 from sizesolver.frontends.onnx.walking import running
 from sizesolver.ir.context import NoRule, branch, choose, holds, larger, require, smaller
 from sizesolver.ir.ops import Growth

@@ -7,9 +7,9 @@ import torch
 
 from sizesolver.algebra.logic import ne
 from sizesolver.frontends.loading.onnx.graph import Node, plain_dtype
-from sizesolver.frontends.onnx.ops.elementwise import cast_to, pointwise
+from sizesolver.frontends.onnx.ops.elementwise import cast_to
 from sizesolver.frontends.onnx.registry import translates
-from sizesolver.frontends.onnx.values import Value, call, dims_of, dtype_of, sizes_in
+from sizesolver.frontends.onnx.values import Value, call, dims_of, dtype_of, pointwise, sizes_in
 from sizesolver.ir.context import NoRule, branch, larger, require, smaller
 from sizesolver.rules.operands import require_rank
 

@@ -7,7 +7,6 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from sizesolver.frontends.loading.onnx.graph import Node
-from sizesolver.frontends.onnx.ops.elementwise import pointwise
 from sizesolver.frontends.onnx.ops.operands import (
     given,
     in_place,
@@ -17,7 +16,7 @@ from sizesolver.frontends.onnx.ops.operands import (
 )
 from sizesolver.frontends.onnx.ops.reductions import blended
 from sizesolver.frontends.onnx.registry import translates
-from sizesolver.frontends.onnx.values import Value, call, dims_of, kernel
+from sizesolver.frontends.onnx.values import Value, call, dims_of, kernel, pointwise
 from sizesolver.ir.context import NoRule
 from sizesolver.ir.ops import Growth, Role
 from sizesolver.ir.tensor import Span, new_tensor, shape

@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 
 from sizesolver.frontends.loading.onnx.graph import Node
-from sizesolver.frontends.onnx.ops.elementwise import cast_to, pointwise
+from sizesolver.frontends.onnx.ops.elementwise import cast_to
 from sizesolver.frontends.onnx.registry import translates
-from sizesolver.frontends.onnx.values import Value, call, dims_of, dtype_of
+from sizesolver.frontends.onnx.values import Value, call, dims_of, dtype_of, pointwise
 from sizesolver.rules.broadcasting import require_stretches
 from sizesolver.rules.operands import require_rank
 

@@ -10,13 +10,12 @@ from torch import Tensor
 
 from sizesolver.algebra.expr import Dim
 from sizesolver.frontends.loading.onnx.graph import Node
-from sizesolver.frontends.onnx.ops.elementwise import pointwise
 from sizesolver.frontends.onnx.ops.operands import given, in_place, is_single, require_vectors
 from sizesolver.frontends.onnx.ops.products import gemm, matmul
 from sizesolver.frontends.onnx.ops.reductions import blended
 from sizesolver.frontends.onnx.ops.shaping import concatenated
 from sizesolver.frontends.onnx.registry import translates
-from sizesolver.frontends.onnx.values import Value, dims_of, dtype_of, kernel
+from sizesolver.frontends.onnx.values import Value, dims_of, dtype_of, kernel, pointwise
 from sizesolver.ir.context import NoRule
 from sizesolver.ir.ops import Growth, Role
 from sizesolver.ir.tensor import new_tensor, shape

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from sizesolver.algebra.expr import product
 from sizesolver.frontends.loading.onnx.graph import Node
-from sizesolver.frontends.onnx.ops.elementwise import cast_to, pointwise
+from sizesolver.frontends.onnx.ops.elementwise import cast_to
 from sizesolver.frontends.onnx.ops.shaping import axes_of
 from sizesolver.frontends.onnx.registry import translates
 from sizesolver.frontends.onnx.values import (
@@ -23,6 +23,7 @@ from sizesolver.frontends.onnx.values import (
     dtype_of,
     kernel,
     numbers_in,
+    pointwise,
 )
 from sizesolver.ir.context import branch, holds, larger, smaller
 from sizesolver.ir.ops import Growth

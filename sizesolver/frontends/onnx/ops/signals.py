@@ -8,10 +8,17 @@ from torch import Tensor
 from sizesolver.algebra.expr import Dim
 from sizesolver.algebra.logic import any_of, eq
 from sizesolver.frontends.loading.onnx.graph import Node, plain_dtype
-from sizesolver.frontends.onnx.ops.elementwise import pointwise
 from sizesolver.frontends.onnx.ops.operands import opaque
 from sizesolver.frontends.onnx.registry import translates
-from sizesolver.frontends.onnx.values import Value, call, dims_of, kernel, numbers_in, sizes_in
+from sizesolver.frontends.onnx.values import (
+    Value,
+    call,
+    dims_of,
+    kernel,
+    numbers_in,
+    pointwise,
+    sizes_in,
+)
 from sizesolver.ir.context import NoRule, require
 from sizesolver.ir.moves import Spectrum, Window
 from sizesolver.ir.tensor import new_tensor, shape

@@ -164,6 +164,8 @@ def _moved(func: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Value:
     if any(type(source) is not np.ndarray for source in sources):
         raise _NotConstant
     pool = np.concatenate([source.ravel() for source in sources])
+    if func is torch.cat and all(source.ndim == 1 for source in sources) and args[1] == 0:
+        return pool
     ends = zip(sources, accumulate(source.size for source in sources), strict=True)
     numbered = [np.arange(end - source.size, end).reshape(source.shape) for source, end in ends]
     first = numbered if type(args[0]) is list else numbered[0]

@@ -7,7 +7,7 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
-from functools import cached_property
+from functools import cache, cached_property, lru_cache
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
 from typing import Any
@@ -40,12 +40,15 @@ def as_text(name: str | bytes) -> str:
 
 def declared_dims(infos: Iterable[onnx.ValueInfoProto]) -> dict[str, DeclaredDims]:
     """By name, for the tensors that have a declared rank."""
-    kinds = ((info.name, info.type.tensor_type) for info in infos)
-    return {
-        name: tuple(map(_declared_size, kind.shape.dim))
-        for name, kind in kinds
-        if kind.HasField("shape")
-    }
+    found = ((info.name, _dims_in(info.type.SerializeToString())) for info in infos)
+    return {name: dims for name, dims in found if dims is not None}
+
+
+@lru_cache(maxsize=1024)
+def _dims_in(serialised_type: bytes) -> DeclaredDims | None:
+    """Most results share their type with others, and reading protobuf's fields is slow."""
+    kind = onnx.TypeProto.FromString(serialised_type).tensor_type
+    return tuple(map(_declared_size, kind.shape.dim)) if kind.HasField("shape") else None
 
 
 def _declared_size(dim: onnx.TensorShapeProto.Dimension) -> int | str:
@@ -54,6 +57,7 @@ def _declared_size(dim: onnx.TensorShapeProto.Dimension) -> int | str:
     return size if is_fixed else as_text(dim.dim_param)
 
 
+@cache
 def plain_dtype(code: int) -> torch.dtype:
     """The dtype that stands for an element type in a trace."""
     name = TensorProto.DataType.Name(code)
@@ -101,11 +105,11 @@ class Node:
         return {attribute.name: self._decoded(attribute) for attribute in self.proto.attribute}
 
     def _decoded(self, attribute: AttributeProto) -> Any:
+        if attribute.type == AttributeProto.TENSOR:
+            return constant_of(attribute.t, self.graph.folder)
         value = helper.get_attribute_value(attribute)
         if attribute.type == AttributeProto.GRAPH:
             return Graph(value, self.graph.opsets, self.graph.folder)
-        if attribute.type == AttributeProto.TENSOR:
-            return constant_of(value, self.graph.folder)
         return value.decode(errors="replace") if isinstance(value, bytes) else value
 
     def get(self, name: str, default: Any = None) -> Any:

@@ -16,6 +16,7 @@ from sizesolver.frontends.onnx.ops.shaping import axes_of
 from sizesolver.frontends.onnx.registry import translates
 from sizesolver.frontends.onnx.values import (
     Value,
+    array_of,
     call,
     dims_of,
     dtype_of,
@@ -101,7 +102,11 @@ def gather(node: Node, input: Value, index: Value) -> Value:
     require_rank(dims, 1)
     axis = axis_index(node.get("axis", 0), len(dims))
     if type(index) is np.ndarray and not index.ndim:
-        return call(torch.select, input, axis, index.item())
+        place = index.item()
+        is_sizes = type(input) is np.ndarray and input.ndim == 1 and input.dtype.kind != "f"
+        if is_sizes and isinstance(place, int) and -input.size <= place < input.size:
+            return array_of([input.item(place)], ())
+        return call(torch.select, input, axis, place)
     is_vector = type(index) is ShapeTensor and len(index.dims) == 1
     if is_vector and (maker := _range_behind(node)):
         # onnxruntime makes a slice of the two, which clamps where an index would fail.

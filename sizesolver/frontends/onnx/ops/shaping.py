@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -110,6 +111,8 @@ def unsqueeze(node: Node, input: Value, axes: Value = None) -> Value:
     named = axes_of(node, axes) or []
     places = sorted(axis_index(axis, len(dims_of(input)) + len(named)) for axis in named)
     require(len(set(places)) == len(places), "an axis is named twice")
+    if type(input) is np.ndarray:
+        return np.expand_dims(input, places)
     for place in places:
         input = call(torch.unsqueeze, input, place)
     return input

@@ -98,10 +98,39 @@ def test_outputs_that_cannot_be_compared_cost_the_proof():
         bool(found.other_outputs)
 
 
-def test_a_size_that_only_some_draws_refuse_is_noted():
-    found = solve(lambda x: x[random.randint(0, 2)], "L", against=torch.sum)
-    assert found.only_second == {1, 2}
-    assert "count as refused" in str(found)
+def drawn(x):
+    return x[random.randint(0, 2)]
+
+
+def test_a_size_that_is_left_out_is_not_refused():
+    found = solve(drawn, "L", against=torch.sum)
+    assert (found.unsure, found.only_second) == ({1, 2}, set())
+    assert (found.exact, found.to_dict()["same"]) == (False, None)
+    assert "unsure   L = 1..2" in str(found)
+    assert "not proved: A may or may not run the unsure sizes" in str(found)
+    with pytest.raises(UndecidedError, match="outside the unsure sizes"):
+        bool(found)
+
+
+def test_a_sure_difference_stands_beside_unsure_sizes():
+    found = solve(torch.sum, "L", against=lambda x: drawn(x.view(-1, 2)[:, 0]))
+    assert (found.same, found.unsure) == (False, {2, 4})
+    assert list(found.only_first & range(1, 7)) == [1, 3, 5]
+
+
+def test_sizes_that_neither_is_sure_of_are_noted():
+    found = solve(drawn, "L", against=lambda x: x[2])
+    assert found
+    assert "A may run some of them" in str(found)
+
+
+def test_a_size_that_the_optimiser_may_let_through_is_unsure():
+    oracle = pytest.importorskip("onnx_oracle")
+    body = "s = Shape(x)  h = Div(s, three)  t = Concat<axis=0>(h, two)  y = Reshape(x, t)"
+    model = oracle.model_of("float[L] x", body, weights={"two": [2], "three": [3]})
+    found = solve(lambda x: x.view(-1, 2), "L", against=model)
+    assert oracle.session_of(model).run(None, {"x": torch.ones(6).numpy()})[0].shape == (3, 2)
+    assert (6 in found.unsure, found.differ) == (True, False)
 
 
 def test_a_flatten_is_compared_where_a_head_does_not_fit():

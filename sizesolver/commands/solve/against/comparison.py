@@ -26,6 +26,7 @@ class Comparison(Differences, Reported):
     Attributes:
         only_first: The sizes that only the first takes; `only_second` likewise.
         both: The sizes that both take.
+        unsure: The sizes that one takes, and that the other neither takes nor is sure to refuse.
         other_outputs: Those of `both` at which the outputs have other shapes.
         reasons: For `only_first` and `only_second`, the conditions of the model that refuses them.
         exact: Whether all this is proved for all sizes. If not, `obstacles` says why.

@@ -1,7 +1,7 @@
 """The facts of a comparison."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -55,8 +55,16 @@ class Differences:
         deadline = time.monotonic() + self._seconds
         finished = both & self.first.runs.region & self._aligned(self.second.runs.region)
         self._outputs = OutputDifference(outputs[0], outputs[1], search.pruned(finished), deadline)
-        self.exact = self.first.exact and self.second.exact and self._outputs.obstacle is None
-        self.only_first, self.only_second = self._set(own[0] - runs[1]), self._set(own[1] - runs[0])
+        alone = own[0] - runs[1], own[1] - runs[0]
+        # What a model leaves out with a note, it has not refused.
+        open_sizes = [self._left_out_by(answer) for answer in answers]
+        unsure = alone[0] & open_sizes[1], alone[1] & open_sizes[0]
+        self.only_first = self._set(alone[0] - open_sizes[1])
+        self.only_second = self._set(alone[1] - open_sizes[0])
+        self.unsure = self._set(search.pruned(unsure[0] | unsure[1]))
+        self._unsure_at = self._sites(reversed(unsure))
+        self.passed_over_at = self._sites(each - runs[0] - runs[1] for each in open_sizes)
+        self.exact = not self.obstacles
         self.both, self.other_outputs = self._set(both), self._set(self._outputs.region)
         if self._outputs.obstacle is not None:
             decided = (self.tried - both.enclosure) | self._outputs.region
@@ -78,6 +86,19 @@ class Differences:
     def _set(self, region: Region) -> SizeSet:
         is_proved = self.first.exact and self.second.exact
         return SizeSet(Solver().resolve(region), None if is_proved else self.tried, self._seconds)
+
+    def _left_out_by(self, answer: Answer) -> Region:
+        lost = (cut.lost for cut in answer.selection.cuts if not cut.certain)
+        return self._aligned(Region.union(answer.names, lost))
+
+    def _sites(self, regions: Iterable[Region]) -> dict[str, Site]:
+        """By letter, where each model leaves out some of the sizes that are given for it."""
+        return {
+            letter: cut.site
+            for letter, answer, region in zip("AB", self._answers, regions, strict=True)
+            for cut in reversed(answer.selection.cuts)
+            if not cut.certain and search.pruned(self._aligned(cut.lost) & region)
+        }
 
     def _point_for(self, answer: Answer, point: Point) -> Point:
         return tuple(point[self.names.index(name)] for name in answer.names)
@@ -107,24 +128,20 @@ class Differences:
 
     @property
     def checked(self) -> str:
-        is_proved = self.first.exact and self.second.exact
-        return "in the sizes taken" if is_proved else describe_tried(self.tried, named=True)
+        if not (self.first.exact and self.second.exact):
+            return describe_tried(self.tried, named=True)
+        return "outside the unsure sizes" if self._unsure_at else "in the sizes taken"
 
     @property
     def obstacles(self) -> list[str]:
         pairs = zip("AB", self._answers, strict=True)
         own = [f"in {letter}, {answer.obstacle}" for letter, answer in pairs if not answer.exact]
+        own += [
+            f"{letter} may or may not run the unsure sizes, depending on data, draws or backends,"
+            f" at {site}"
+            for letter, site in self._unsure_at.items()
+        ]
         return [*own, *filter(None, [self._outputs.obstacle])]
-
-    @property
-    def uncertain(self) -> Site | None:
-        """Where a size that only one takes is not sure to fail in the other."""
-        for answer, sizes in ((self.second, self.only_first), (self.first, self.only_second)):
-            refused = self._aligned(sizes.region, answer.names)
-            for cut in answer.selection.cuts:
-                if not cut.certain and search.pruned(cut.lost & refused):
-                    return cut.site
-        return None
 
     @property
     def has_counts(self) -> bool:

@@ -24,6 +24,8 @@ def report(found: Differences) -> Report:
         if found.differ:
             pieces += [Labelled(f"only {own}", _sizes(sizes)), *_reasons(other, reasons)]
     pieces.append(Labelled("both", _sizes(found.both)))
+    if found.unsure.region:
+        pieces.append(Labelled("unsure", _sizes(found.unsure)))
     if found.outcomes:
         pieces.append(Labelled("outputs", list(_outputs(found))))
     pieces += [Labelled("note", wrapped(note, _WIDTH)) for note in notes(found)]
@@ -78,8 +80,11 @@ def _outputs(found: Differences) -> Iterator[str]:
 def notes(found: Differences) -> Iterator[str]:
     if found.declared_by is not None:
         yield f"the shapes are as {'AB'[found.declared_by]} declares them; -i can free other axes"
-    if site := found.uncertain:
-        yield f"sizes that run only with some data, draws or backends count as refused, at {site}"
+    for letter, site in found.passed_over_at.items():
+        yield (
+            f"sizes that neither is sure to take are not compared; {letter} may run some of them,"
+            f" with some data, draws or backends, at {site}"
+        )
     if found.has_counts:
         yield "an output's length that the data decides is not compared"
     if found.first.data_assumed or found.second.data_assumed:
@@ -124,6 +129,7 @@ def as_data(found: Differences) -> dict[str, Any]:
         "only_first": only[0],
         "only_second": only[1],
         "both": found.both.to_dict(),
+        "unsure": found.unsure.to_dict(),
         "other_outputs": {
             "sizes": found.other_outputs.to_dict(),
             "example": examples[2],

@@ -83,11 +83,18 @@ def constant_of(tensor: TensorProto, folder: Path | None) -> np.ndarray | torch.
     if is_at_hand and not is_weight(tensor):
         if tensor.data_location == TensorProto.EXTERNAL:  # reading writes the data into it
             tensor = TensorProto.FromString(tensor.SerializeToString())
-        array = numpy_helper.to_array(tensor, str(folder)).astype(_NUMPY[dtype])
+        array = _elements_of(tensor, folder).astype(_NUMPY[dtype])
         if tensor.data_type == TensorProto.UINT64 and (array < 0).any():
             raise NoRule("a constant has no room in int64")
         return array if array.size <= FEW_INTEGERS else torch.from_numpy(array)
     return nn.Parameter(torch.empty(dims, dtype=dtype, device="meta"), requires_grad=False)
+
+
+def _elements_of(tensor: TensorProto, folder: Path | None) -> np.ndarray:
+    """Exporters write thousands of small constants, and the general way takes long to start."""
+    if tensor.data_type == TensorProto.INT64 and (content := tensor.raw_data):
+        return np.frombuffer(content, "<i8").reshape(tuple(tensor.dims))
+    return numpy_helper.to_array(tensor, str(folder))
 
 
 class Node:

@@ -234,10 +234,10 @@ class Engine:
             lambda: tracer.trace(domain, limited=True, deadline=deadline, explore=explore)
         )
 
-    def trace_at(self, point: Sequence[int], *, merge: bool = True) -> Trace | Obstacle:
+    def trace_at(self, point: Sequence[int], **options: Any) -> Trace | Obstacle:
         """With every step, and formulas in place of the sizes."""
         at = Region.at(self.names, point)
-        return self.trace(at, record=True, keep_formulas=True, merge=merge)
+        return self.trace(at, record=True, keep_formulas=True, **options)
 
     def follow(self, point: Point) -> Path | Obstacle:
         """The path of one size, with all the sizes that share it if they can be told."""

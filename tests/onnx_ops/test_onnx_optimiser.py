@@ -6,7 +6,7 @@ import torch
 from onnx import TensorProto, helper
 from onnx_oracle import model_of, proved
 
-from sizesolver import Budget, Fit, UndecidedError, solve
+from sizesolver import Budget, Fit, UndecidedError, check, solve
 
 NUMBERS = {f"s{n}": np.array(n) for n in range(4)} | {f"v{n}": np.array([n]) for n in range(4)}
 NUMBERS |= {"back": np.array([-1]), "end": np.array([2**63 - 1]), "far": np.array([2**40])}
@@ -89,6 +89,17 @@ BODIES = {
 @pytest.mark.parametrize("name", BODIES)
 def test_rewritten(name):
     proved(graph(LENGTH + BODIES[name]))
+
+
+def test_check_looks_past_a_reshape_that_is_rewritten():
+    body = """
+        sizes = Shape(x)  h = Div(sizes, v3)  t = Concat<axis=0>(h, v2)
+        r = Reshape(x, t)  y = Concat<axis=1>(r, column)
+    """
+    model = graph(body)
+    assert check(model, "12").site.op == "Concat"
+    assert "6 and 5" in check(model, "12").problem
+    assert check(model, "7").site.op == "Reshape"
 
 
 def test_an_axis_that_is_declared_empty():

@@ -97,12 +97,21 @@ class Attempt:
         kind = "" if self.call.subject.is_onnx else f"{type(run.error).__name__}: "
         message = abridged(f"{kind}{run.error}".removesuffix(": "))
         if expected and not expected.spilled and not run.sees_inside:
-            return  # it fuses and reorders nodes, so it may well stop at another
+            # It fuses and reorders nodes, so it may well stop at another.
+            if expected.cut and not expected.cut.certain and expected.site != run.site:
+                self._look_further(run.site)
+            return
         if expected is None or expected.spilled or expected.site.module != run.site.module:
             self.trace, self.failure = None, Failure(run.site, message)
         elif expected.site.op in ("raise", "") or expected.site.op != run.site.op:
             # Python code raised: it has its own words, and only a real run puts numbers in them.
             self.failure = expected._replace(site=run.site, message=message)
+
+    def _look_further(self, site: Site) -> None:
+        """Past what onnxruntime need not enforce, if that leads to the node that it has named."""
+        trace = self.call.engine.trace_at(self.point, hopeful=True)
+        if isinstance(trace, Trace) and trace.cuts and trace.cuts[0].site == site:
+            self.trace, self.failure = trace, _traced_failure(self, trace)
 
     def _real_spill(self, run: RealRun) -> Failure | None:
         call, point = self.call, self.point

@@ -30,13 +30,14 @@ from sizesolver.rules.api import require_axes, require_channels
 
 
 class GraphTracer(Tracer):
-    def __init__(self, subject: Subject, **options: Any) -> None:
+    def __init__(self, subject: Subject, *, hopeful: bool = False, **options: Any) -> None:
         super().__init__(subject, **options)
+        self.hopeful = hopeful
         self.run_class = RecordingRun if self.record or self.watch else GraphRun
 
     def follow(self, run: Run) -> None:
         assert isinstance(run, GraphRun)
-        run.deadline = self.deadline
+        run.deadline, run.hopeful = self.deadline, self.hopeful
         token = context.active.set(run)
         try:
             outputs = frames.call_model(partial(self._outputs, run), [], {})

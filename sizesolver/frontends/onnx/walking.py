@@ -11,6 +11,7 @@ import numpy as np
 from onnx import TensorProto
 from torch.nn import Parameter
 
+from sizesolver.algebra.logic import Truth
 from sizesolver.frontends.loading.onnx.element_types import Type, tensor_of
 from sizesolver.frontends.loading.onnx.graph import Graph, Node, declared_dims
 from sizesolver.frontends.loading.onnx.model import OnnxFile
@@ -21,7 +22,7 @@ from sizesolver.frontends.onnx.widths import Widths
 from sizesolver.frontends.python.mode import ShapeMode, why_no_rule
 from sizesolver.frontends.python.run import Run
 from sizesolver.ir.context import OutOfTime, Untraceable, current
-from sizesolver.ir.ops import NO_OP, Op
+from sizesolver.ir.ops import NO_OP, Concern, Op
 from sizesolver.ir.records import Site
 from sizesolver.ir.tensor import ShapeTensor, origin, shape_only
 
@@ -46,6 +47,7 @@ class GraphRules(ShapeMode):
 class GraphRun(Run):
     node: Node | None = None
     deadline = 0.0
+    hopeful = False  # it goes past a requirement that onnxruntime may not enforce
 
     def __init__(self, *args: Any) -> None:
         super().__init__(*args)
@@ -63,6 +65,18 @@ class GraphRun(Run):
 
     def _spot(self) -> tuple[Any, ...]:
         return self.site(), id(self.node)
+
+    def require(
+        self,
+        condition: Truth,
+        reason: str,
+        values: Any,
+        axis: int | None,
+        certain: bool,
+        concern: Concern,
+    ) -> None:
+        if certain or not self.hopeful:
+            super().require(condition, reason, values, axis, certain, concern)
 
     def need_loops_closed(self) -> None:
         """No turn of a loop stands for others here."""

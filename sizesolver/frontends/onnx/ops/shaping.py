@@ -21,6 +21,7 @@ from sizesolver.frontends.onnx.values import (
     numbers_in,
     sizes_in,
 )
+from sizesolver.frontends.onnx.walking import running
 from sizesolver.ir.context import NoRule, branch, choose, holds, larger, require
 from sizesolver.ir.tensor import new_tensor
 from sizesolver.rules.api import axis_index, require_axes, require_channels, require_same
@@ -60,7 +61,7 @@ def reshape(node: Node, input: Value, target: Value) -> Value:
         elif not holds(ne(size, 0)):
             new[axis] = choose(eq(size, 0), old[axis], size)
     if not node.get("allowzero") and -1 not in new:
-        _mind_fusion(node, old, new)
+        new = _mind_fusion(node, old, new)
     others = [size for size in new if size != -1]
     if node.get("allowzero") and len(others) == len(new) - 1 and branch(is_empty(others)):
         # Beside a 0, the -1 is what the other sizes leave of those that are not 0.
@@ -71,18 +72,21 @@ def reshape(node: Node, input: Value, target: Value) -> Value:
     return reshaped(input, new)
 
 
-def _mind_fusion(node: Node, old: Sequence[Dim], new: Sequence[Dim]) -> None:
+def _mind_fusion(node: Node, old: Sequence[Dim], new: list[Dim]) -> list[Dim]:
     """onnxruntime may put -1 for the one computed size of a new shape, and then takes more."""
     kept = {axis for axis, pair in enumerate(zip(old, new, strict=False)) if pair[0] == pair[1]}
     had, has = ([s for axis, s in enumerate(dims) if axis not in kept] for dims in (old, new))
     numbers = [size for size in has if isinstance(size, int)]
     if len(has) != len(numbers) + 1 or 0 in numbers or product(had) == product(has):
-        return
+        return new
     if (maker := node.graph.sole_maker(node.inputs[1])) and maker.op == "Concat":
         is_split = divides(product(numbers), product(had))
         is_alike = any_of(negate(is_split), equal_products(product(old), product(new)))
         reason = "the new shape holds {} elements, but the input has {}"
         require(is_alike, reason, product(new), product(old), certain=False)
+        if running().hopeful and not holds(is_alike):
+            return [s if axis in kept or isinstance(s, int) else -1 for axis, s in enumerate(new)]
+    return new
 
 
 @translates("Flatten")

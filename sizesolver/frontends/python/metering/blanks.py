@@ -23,19 +23,19 @@ Shortcut = Callable[[Any, Any, dict[str, Any]], Any]
 
 _PER_SAMPLE = re.compile(r"convolution|max_pool3d_with_indices|_adaptive_avg_pool[23]d")
 _FOR_ANY_DEVICE = ("CompositeExplicitAutogradNonFunctional", "CompositeExplicitAutograd")
+_SCALARS = {int, bool, float, type(None)}
 _LSTM = 2  # oneDNN's number for that kind of cell
 _CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
 
 
 def mapped(change: Callable[[Tensor], Any], value: Any) -> Any:
     """For the arguments or the result of an ATen op, several times faster than pytree."""
-    if isinstance(value, Tensor):
-        return change(value)
-    if type(value) is dict:
-        return {name: mapped(change, part) for name, part in value.items()}
-    if type(value) in (list, tuple):
-        return type(value)([mapped(change, part) for part in value])
-    return value
+    kind = type(value)
+    if kind is list or kind is tuple:
+        return kind([part if type(part) in _SCALARS else mapped(change, part) for part in value])
+    if kind is dict:
+        return value and {name: mapped(change, part) for name, part in value.items()}
+    return change(value) if isinstance(value, Tensor) else value
 
 
 def blank_result(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
@@ -98,7 +98,7 @@ def _new(sizes: Any, like: Tensor, *laid_out_by: Tensor) -> Tensor:
 def _on_no_samples(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     """The real kernel works out the other sizes for an empty batch."""
     first = args[0]
-    rest = mapped(lambda t: torch.zeros((), dtype=t.dtype).expand(t.shape), args[1:])
+    rest = mapped(lambda t: torch.empty_strided(t.shape, [0] * t.dim(), dtype=t.dtype), args[1:])
     result = func(torch.empty(0, *first.shape[1:], dtype=first.dtype), *rest, **kwargs)
     return mapped(lambda t: _new((len(first), *t.shape[1:]), t, *tensors_in(args)), result)
 
@@ -175,8 +175,14 @@ def _col2im(columns: Tensor, size: list[int], kernel: list[int], *_: Any) -> Ten
     return _new(columns.shape, columns).resize_(sizes)
 
 
+def _repeat(given: Tensor, times: list[int]) -> Tensor:
+    sizes = [1] * (len(times) - given.dim()) + list(given.shape)
+    return _new([size * count for size, count in zip(sizes, times, strict=True)], given)
+
+
 _RESULTS: dict[str, Callable[..., Any]] = {
     "col2im": _col2im,
+    "repeat": _repeat,
     "convolution_backward": _convolution_backward,
     "native_batch_norm": lambda x, *_: _normalised(x, x.shape[1:2], x),
     "native_batch_norm_backward": lambda _, x, w, *rest: _gradients([x, w, w], rest[-1]),

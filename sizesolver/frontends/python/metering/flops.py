@@ -6,11 +6,18 @@ from typing import Any
 
 from torch.utils import flop_counter
 
+from sizesolver.frontends.python.metering.blanks import mapped
+
+_ON_SHAPES = flop_counter.shape_wrapper(len).__code__
+
 
 def flops_of(func: Any, args: Any, kwargs: dict[str, Any], result: Any) -> int:
     """Where torch has none for the CPU's fused attention and LSTM, their products are counted."""
     packet: Any = func.overloadpacket
     if formula := flop_counter.flop_registry.get(packet):
+        if (of_shapes := getattr(formula, "__wrapped__", None)) and formula.__code__ is _ON_SHAPES:
+            shapes, options, out = mapped(flop_counter.get_shape, (args, kwargs, result))
+            return int(of_shapes(*shapes, **options, out_shape=out))  # without pytree's cost
         return int(formula(*args, **kwargs, out_val=result))
     match packet.__name__:
         case "_scaled_dot_product_flash_attention_for_cpu":

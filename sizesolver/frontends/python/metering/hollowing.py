@@ -35,6 +35,14 @@ class Hollowing:
     def lacks_values(self, tensor: torch.Tensor) -> bool:
         return isinstance(tensor, Hollow) or storage_key(tensor) in self._stale
 
+    def view(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        """Of a hollow tensor. Half of all ops are these, and they allocate nothing."""
+        try:
+            with torch._C._DisableTorchDispatch():
+                return mapped(Hollow, func(args[0].blank, *args[1:], **kwargs))
+        except Exception as error:
+            raise NeedsValues from error
+
     def call(self, func: Any, args: Any, kwargs: dict[str, Any], given: list[torch.Tensor]) -> Any:
         hollow = any(isinstance(tensor, Hollow) for tensor in given)
         if not hollow and (func.is_view or torch.Tag.inplace_view in func.tags):

@@ -95,7 +95,9 @@ class Ledger(PerThreadMode):
         torch._C._pop_torch_dispatch_stack(None)
 
     def _call(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-        given = tensors_in([args, kwargs])
+        given = tensors_in([*args, *kwargs.values()])
+        if self._hollowing and func.is_view and len(given) == 1 and type(args[0]) is Hollow:
+            return self._hollowing.view(func, args, kwargs)
         if self._hollowing is None:
             result = func(*args, **kwargs)
         else:
@@ -151,8 +153,10 @@ def _holders(value: Any) -> list[Tensor]:
     """The tensors whose storages stand for the memory of those in `value`."""
     found = []
     for tensor in tensors_in(value):
-        if tensor.layout in _SPARSE_PARTS:
+        if type(tensor) is Hollow:
+            found.append(tensor.blank)
+        elif tensor.layout in _SPARSE_PARTS:
             found += [getattr(tensor.detach(), part)() for part in _SPARSE_PARTS[tensor.layout]]
         else:
-            found.append(tensor.blank if isinstance(tensor, Hollow) else tensor)
+            found.append(tensor)
     return found

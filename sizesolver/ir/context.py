@@ -10,7 +10,7 @@ from typing import Any, Protocol
 from torch import Tensor
 
 from sizesolver.algebra.expr import Dim, Reach
-from sizesolver.algebra.logic import Truth
+from sizesolver.algebra.logic import Condition, Truth
 from sizesolver.errors import SizeSolverError
 from sizesolver.ir.ops import Concern
 from sizesolver.sets.region import Region
@@ -23,6 +23,8 @@ class Tracing(Protocol):
     """
 
     region: Region  # the sizes still in play
+    choices: int  # how often data, a draw or a guess has chosen the way
+    facts: tuple[Condition, ...]  # what tests have shown of arbitrary integers
     limited: bool  # some names have a limit, so that a plain number may stand for a size
     recording: bool  # whether anyone asks how positions move
     step: Any  # the record of the op in progress, if so

@@ -120,15 +120,24 @@ class _Pending:
     paths: Sequence[Region] = ()  # where paths were joined: the sizes that gave each input
     found: Layouts = (UNKNOWN_LAYOUT,)
     found_for: tuple[Region, Decide] | None = None  # the sizes at which `found` is true
+    is_final: bool = False  # sizes alone decided each test on the way, so fewer would give the same
+
+    def _is_found(self, region: Region, decide: Decide) -> bool:
+        if self.found_for is None:
+            return False
+        if self.is_final:
+            return _is_within(region, self.found_for[0])
+        return self.found_for[0] is region and self.found_for[1] is decide
 
     def __call__(self, decide: Decide = _by_branching) -> Layout | None:
         """Fill in `found`. Returns the layout, if there is just one."""
         run, stack, done = current(), [self], set[_Pending]()
         while stack:  # a chain can be as long as the model, which is too long for recursion
             last = stack[-1]
-            if last.found_for and last.found_for[0] is run.region and last.found_for[1] is decide:
+            if last._is_found(run.region, decide):
                 done.add(stack.pop())
                 continue
+            choices = run.choices
             try:
                 pairs = zip(last.inputs, last.paths, strict=False)
                 inputs = [each for each, path in pairs if decide(_within(path))] or last.inputs
@@ -136,10 +145,18 @@ class _Pending:
                     stack.append(open_[0])
                     continue
                 last.found = _derived(last.derive, decide, [each.tensors() for each in inputs])
+                last.is_final = all(each.pending.is_final for each in inputs if each.pending)
             except Undecided:
                 last.found = [UNKNOWN_LAYOUT]
+            if UNKNOWN_LAYOUT in last.found or run.choices != choices or run.facts:
+                last.is_final = False
             last.found_for = run.region, decide
         return _only(self.found)
+
+
+@lru_cache(maxsize=256)
+def _is_within(part: Region, whole: Region) -> bool:
+    return part == whole or part & whole == part
 
 
 @lru_cache(maxsize=256)

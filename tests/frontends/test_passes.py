@@ -12,6 +12,7 @@ from torch import nn
 
 from sizesolver import solve
 from sizesolver.frontends.python.tracer import Tracer
+from sizesolver.rules import layouts
 
 STEM = [nn.ReLU()] * 20  # a pass that has only just begun is given up more readily
 
@@ -33,7 +34,7 @@ class Layer(nn.Module):
 
 
 def runs_at(model, size):
-    with contextlib.suppress(RuntimeError, ValueError), torch.no_grad():
+    with contextlib.suppress(IndexError, RuntimeError, ValueError), torch.no_grad():
         return model(torch.zeros(1, 1, size)) is not None
     return False
 
@@ -171,3 +172,18 @@ def test_an_area_is_joined_side_by_side(passes):
     assert len(passes) <= 2
     for height, width in itertools.product(range(1, 20), repeat=2):
         assert ((height, width) in answer.runs) == (-(-height // 3) * -(-width // 3) >= 5)
+
+
+def test_layouts_are_not_worked_out_again_for_fewer_sizes(monkeypatch):
+    asked, derived = [], layouts._derived
+    monkeypatch.setattr(layouts, "_derived", lambda *args: asked.append(1) or derived(*args))
+
+    def model(x):
+        x = x.expand(1, 2, -1).mT.contiguous().mT
+        for place in range(2, 32):
+            x = (x * 2).relu()
+            x[..., place], x.mT.view(-1)  # each turn needs a longer input, and a layout
+        return x
+
+    assert_proved(model)
+    assert 30 <= len(asked) < 300

@@ -24,6 +24,8 @@ class PlainRun:
     """Stands in for a trace. With plain sizes, a condition that gets here is false."""
 
     region = None
+    choices = 0
+    facts = ()
     recording = False
     step = None
 

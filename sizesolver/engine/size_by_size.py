@@ -11,6 +11,7 @@ from functools import partial
 from sizesolver.engine.frontend import run_model
 from sizesolver.engine.validation import Validator
 from sizesolver.errors import UndecidedError
+from sizesolver.frontends.python.draws import TRIALS
 from sizesolver.frontends.python.real_run import RealRun
 from sizesolver.frontends.python.subject import Subject
 from sizesolver.frontends.python.tracer import Tracer
@@ -105,13 +106,18 @@ class ByRunning(SizeBySize):
         super().__init__(subject)
         self.watch = watch
         self._runs: dict[Point, RealRun] = {}
+        self._seconds: dict[Point, float] = {}  # for each, with all sets of draws
 
     def decide(self, box: Mapping[str, Line], deadline: float) -> bool:
         region, runs = self.missing(box), {}
         is_alone = all(line.count() == 1 for line in box.values())
         run_at = partial(run_model, deadline=deadline, every_draw=True, hurried=is_alone)
+        if not is_alone and time.monotonic() + self._least_seconds(region) > deadline:
+            return False
         for point in (p for _, lines in region.boxes() for p in itertools.product(*lines)):
+            start = time.thread_time()
             run = run_at(self.subject, point, self.watch)
+            self._seconds[point] = (time.thread_time() - start) * TRIALS / run.trials
             if run.skipped:
                 words = f"no size could be decided: the first real run {run.skipped}"
                 self.setback = UndecidedError(words)
@@ -122,6 +128,13 @@ class ByRunning(SizeBySize):
         working = [Region.at(region.names, p) for p, run in runs.items() if run.site is None]
         self.working |= Region.union(region.names, working)
         return True
+
+    def _least_seconds(self, region: Region) -> float:
+        """At the pace of the quickest smaller size. A box that is cut short would be lost."""
+        boxes = [lines for _, lines in region.boxes()]
+        least = min((math.prod(line.ends[0] for line in box) for box in boxes), default=0)
+        pace = min((s for p, s in self._seconds.items() if math.prod(p) <= least), default=0)
+        return pace and pace * sum(math.prod(line.count() for line in box) for box in boxes)
 
     def trace(self) -> Trace:
         if all(run.error is not None for run in self._runs.values()):

@@ -166,7 +166,7 @@ def run_model(
     """`point` gives each of the subject's names a size. The model is left as it was.
 
     With `every_draw`, a model that draws random numbers runs in each of the trials, or until one
-    fails. If `hurried`, fewer do, where all would take over half of the time that is left.
+    fails. If `hurried`, fewer do, where all would take over an eighth of the time that is left.
     """
     start = time.monotonic()
     deadline = deadline or start + subject.budget.seconds
@@ -194,7 +194,7 @@ def run_model(
     if made_up and run.site is not None and run.site.source in subject.data_checks:
         return RealRun(f"fails the check on the data at {run.site.source}")
     for trial in range(1, TRIALS) if every_draw and run.drew and run.site is None else ():
-        is_slow = (time.monotonic() - start) * TRIALS / trial > (deadline - start) / 2
+        is_slow = (time.monotonic() - start) * TRIALS / trial > (deadline - start) / 8
         if hurried and trial >= FEWEST_TRIALS and is_slow:
             run.trials = trial
             break

@@ -28,7 +28,7 @@ def samples(region: Region) -> list[dict[str, int]]:
     """A few members, the least first; possibly none where there are relations."""
     points: list[Point] = []
     for _, box in itertools.islice(region.boxes(), 3):
-        for starts in ((1, 1), (2, 3), (1001, 1001), (1001, 778)):
+        for starts in ((1, 1), (2, 3), (1001, 1001), (1001, 778), (1, 1001), (1001, 1)):
             ends = zip(box, itertools.cycle(starts))
             points.append(tuple(line.above(start) or line.ends[0] for line, start in ends))
     kept = [point for point in dict.fromkeys(points) if not region.related or point in region]

@@ -17,6 +17,7 @@ _NEWEST_TRIED = (3, 15)
 _NULL_FOLLOWS_CALLEE = sys.version_info >= (3, 13)
 _CALL = "PRECALL" if sys.version_info < (3, 12) else "CALL"
 _SUBSCRIPTS = {"BINARY_SUBSCR", "STORE_SUBSCR", "DELETE_SUBSCR"}
+_SPARE_STACK = 4  # places; a filter takes one while it is called
 _CONVERSIONS = (None, str, repr, ascii)
 
 
@@ -30,14 +31,10 @@ class Filters(NamedTuple):
     text: Callable[..., Any]  # called with a function that makes text, and its arguments
 
 
-class _Filter:
+class _Filter(partial[Any]):
     """`filter @ value` calls a function, in the same way in every version of Python."""
 
-    def __init__(self, function: Callable[[Any], Any]) -> None:
-        self.function = function
-
-    def __matmul__(self, value: Any) -> Any:
-        return self.function(value)
+    __matmul__ = partial.__call__  # without a frame, which a pass would have to look at
 
 
 def is_instrumented(code: CodeType) -> bool:
@@ -93,7 +90,7 @@ def _sample(table: dict[int, int], key: int) -> Any:
 
 
 def _instrumented(code: CodeType, filters: Filters) -> CodeType:
-    steps = Bytecode.from_code(code)
+    steps = Bytecode.from_code(code, conserve_exception_block_stackdepth=True)
     made: list[Any] = []
     for step in steps:
         if not isinstance(step, Instr):
@@ -102,10 +99,14 @@ def _instrumented(code: CodeType, filters: Filters) -> CodeType:
         # Keywords are named in a step of their own, which the call has to follow at once.
         named = step.name == _CALL and getattr(made[-1], "name", "") == "KW_NAMES"
         keywords = [made.pop()] if named else []
-        *before, last = (Instr(*new, location=_place(step)) for new in _replaced(step, filters))
+        place, replaced = _place(step), list(_replaced(step, filters))
+        is_same = place is step.location and len(replaced) == 1 and replaced[0][1] is step.arg
+        *before, last = [step] if is_same else (Instr(*new, location=place) for new in replaced)
         made += [*before, *keywords, last]
     steps[:] = made
-    new = steps.to_code()
+    # A filter leaves the stack as deep as it was, so no depth has to be worked out anew.
+    room = code.co_stacksize + _SPARE_STACK
+    new = steps.to_code(stacksize=room, compute_exception_stack_depths=False)
     if list(new.co_lines())[-1][1] != len(new.co_code):  # tracing it would corrupt memory
         raise ValueError("the line table does not fit the code")
     return new

@@ -87,7 +87,7 @@ class Isolation:
     def __enter__(self) -> Isolation:
         with ExitStack() as stack:
             stack.enter_context(self._interrupts_deferred())
-            stack.enter_context(_collector_paused())
+            stack.enter_context(collector_paused())
             self.swapped = stack.enter_context(self.subject.swaps.swapped(self._ran))
             self.sandbox = self.subject.sandbox(self._intercept, self._need_hooks)
             stack.callback(self.sandbox.close)
@@ -242,6 +242,8 @@ class Isolation:
         """An import runs as it would without us."""
         if active.get() is None and draws.drawing.get() is None:
             return None  # within another import
+        if frame.f_locals.get("name") in sys.modules:
+            return None  # `import_module` only looks it up
         stack, modules = ExitStack(), len(sys.modules)
         by_the_model = frame.f_back is not None and frames.is_model_code(frame.f_back.f_code)
         stack.enter_context(self.outside.importing())
@@ -359,7 +361,7 @@ def _is_called_by_us(frame: FrameType) -> bool:
 
 
 @contextmanager
-def _collector_paused() -> Iterator[None]:
+def collector_paused() -> Iterator[None]:
     """One full collection over torch's objects takes longer than most traces."""
     was_enabled = gc.isenabled()
     gc.disable()

@@ -67,7 +67,9 @@ class Lessons:
 
     def unroll_further(self, loop: Site) -> Signal:
         """The signal to raise where a turn of `loop` is not like the one before."""
-        self.first_turns[loop] = self.first_turns.get(loop, 1) + 1
+        # A second loop tends to take as long to settle as the first, whose caches it may share.
+        settled = [turns for turns in self.first_turns.values() if turns <= _MOST_FIRST_TURNS]
+        self.first_turns[loop] = self.first_turns.get(loop, max(settled, default=2) - 1) + 1
         is_hopeless = self.first_turns[loop] > _MOST_FIRST_TURNS
         return Untraceable(f"each turn of a loop differs, at {loop}") if is_hopeless else Restart()
 

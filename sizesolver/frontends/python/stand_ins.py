@@ -173,9 +173,9 @@ def _callee(function: Any) -> Any:
     kind = type(function)
     if id(function) in _PLAIN or (kind is BuiltinMethodType and type(function.__self__) is list):
         return function  # most calls are these
-    if active.get() is None:
+    if (run := active.get()) is None:
         return draws.stand_in_for(function) or function
-    return current().unwatched(_traced_callee, function, kind)
+    return run.unwatched(_traced_callee, function, kind)
 
 
 def _traced_callee(function: Any, kind: type) -> Any:

@@ -18,7 +18,7 @@ from sizesolver.frontends.python import frames
 from sizesolver.frontends.python.fillings import given_tensor, inputs_of
 from sizesolver.frontends.python.fused import as_if_fused
 from sizesolver.frontends.python.guesses import Guesses, some_size_runs_and_fails
-from sizesolver.frontends.python.isolation import Isolation
+from sizesolver.frontends.python.isolation import Isolation, collector_paused
 from sizesolver.frontends.python.lessons import Lessons
 from sizesolver.frontends.python.merging import JoiningCall
 from sizesolver.frontends.python.mode import ShapeMode
@@ -189,6 +189,7 @@ def every_path(tracer: Tracer, trace: Trace) -> Trace:
     return trace
 
 
+@collector_paused()  # until the pass is garbage; else it would count towards a full collection
 def _follow_next(tracer: Tracer, trace: Trace, root: Scope) -> None:
     """Earlier paths did not run the code that this one needs instrumented, so they stand."""
     while True:

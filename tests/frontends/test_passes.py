@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import itertools
+import logging
 import math
 
 import pytest
@@ -187,3 +188,34 @@ def test_layouts_are_not_worked_out_again_for_fewer_sizes(monkeypatch):
 
     assert_proved(model)
     assert 30 <= len(asked) < 300
+
+
+def test_paths_join_after_a_method(passes):
+    class Pads(nn.Module):
+        def forward(self, x):
+            self.warn_if_blank(x)
+            x = self.padded(x)
+            self.seen = True
+            return F.max_pool1d(x, 20)
+
+        def warn_if_blank(self, x):
+            if x.sum() == 0:
+                logging.getLogger(__name__).debug("blank")
+
+        def padded(self, x):
+            return F.pad(x, (0, 8 - x.shape[-1] % 8)) if x.shape[-1] % 8 else x
+
+    assert str(solve(Pads(), "1,1,L", verify=False).sizes) == "17 or more"
+    assert len(passes) == 3  # two end at their first tests
+
+
+def test_a_method_that_changes_its_module_keeps_its_paths_apart():
+    class Pads(nn.Module):
+        def forward(self, x):
+            return F.max_pool1d(self.padded(x), self.window)
+
+        def padded(self, x):
+            self.window = 30 if x.shape[-1] % 2 else 10
+            return x
+
+    assert_proved(Pads())

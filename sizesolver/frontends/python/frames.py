@@ -90,11 +90,12 @@ def name_of(code: CodeType) -> tuple[str, str]:
 
 
 def helper_in_progress() -> tuple[CodeType, FrameType] | None:
-    """The outermost plain function below the model's innermost method, and its caller."""
+    """The outermost function below the model's innermost method, or else that, and its caller."""
     found = None
     for frame, caller in itertools.pairwise(_model_frames()):
         if frame.f_code.co_varnames[:1] == ("self",):
-            break
+            is_helper = frame.f_back is caller and frame.f_code.co_name != "forward"
+            return found or ((frame.f_code, caller) if is_helper else None)
         found = frame.f_code, caller
     return found
 

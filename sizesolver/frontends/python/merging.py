@@ -6,7 +6,7 @@ import math
 from collections import OrderedDict
 from collections.abc import Iterator
 from functools import partial
-from types import FunctionType
+from types import FunctionType, MethodType
 from typing import Any, NamedTuple
 
 import torch
@@ -50,14 +50,15 @@ class _Differ(Exception):
 
 
 class JoiningCall:
-    """Calls a module or a function once for each path through it, and goes on with all that agree.
+    """Calls a module, method or function once for each path, and goes on with all that agree.
 
     The rest are left to the enclosing call, which runs again for them.
     """
 
     def __init__(self, run: Run, callee: Any, path: str, args: Any, kwargs: Any) -> None:
         self.run, self.callee, self.args, self.kwargs = run, callee, args, kwargs
-        self.is_module = type(callee) is not FunctionType
+        self.is_module = type(callee) not in (FunctionType, MethodType)
+        self.owner = callee.__self__ if type(callee) is MethodType else callee
         swaps = run.lessons.subject.swaps
         if self.is_module and swaps.is_first_call(type(callee)):
             swaps.swap_ahead(habits.members_of(type(callee), ["forward"]), run.isolation.swapped)
@@ -134,7 +135,7 @@ class JoiningCall:
             and run.journal.writes == self.changes[1]
             and (self.arguments is None or self.arguments == _frozen(given))
             and reshaped.isdisjoint(map(id, tensors_in(given)))
-            and (not self.is_module or run.isolation.sandbox.is_unchanged(self.callee))
+            and (type(self.owner) is FunctionType or run.isolation.sandbox.is_unchanged(self.owner))
             and not run.isolation.outside_changed(self.changes[2])
         )
 
@@ -265,14 +266,25 @@ def _factors(value: Dim) -> tuple[int, list[Expr]]:
 def _common_formulas(one: Dim, two: Dim, tests: list[Truth]) -> Iterator[Dim]:
     """Guesses at one formula for both: `H//2` if H is even, else `H//2 + 1`, is `(H + 1)//2`."""
     yield from (one, two)
-    for test in dict.fromkeys(tests) if isinstance(one - two, int) else ():
-        if isinstance(test, Compare) and test.operator != ">=":
-            for remainder in (test.gap, -test.gap):
-                low, high = bounds(remainder, {})
-                if low == 0 and high < math.inf:
-                    is_not_zero = (remainder + high) // (high + 1)
-                    yield with_ceilings(one + (two - one) * is_not_zero)
-                    yield with_ceilings(two + (one - two) * is_not_zero)
+    for remainder, high in _remainders(tests, getattr(one, "names", frozenset())):
+        is_not_zero = (remainder + high) // (high + 1)
+        for even, other in ((one, two), (two, one)):
+            for base in (even, even - remainder):  # the same, where the remainder is 0
+                if isinstance(other - base, int):
+                    yield with_ceilings(base + (other - base) * is_not_zero)
+
+
+def _remainders(tests: list[Truth], names: frozenset[str]) -> Iterator[tuple[Dim, int]]:
+    """Those that were tested, with their highest values.
+
+    Those of `names` come first: another's may fit by chance, and tie a height to a width.
+    """
+    equations = [t for t in dict.fromkeys(tests) if isinstance(t, Compare) and t.operator != ">="]
+    for test in sorted(equations, key=lambda test: not test.names <= names):
+        for remainder in (test.gap, -test.gap):
+            low, high = bounds(remainder, {})
+            if low == 0 and high < math.inf:
+                yield remainder, high
 
 
 def _alike(one: ShapeTensor, two: ShapeTensor) -> bool:

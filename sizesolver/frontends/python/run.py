@@ -251,14 +251,14 @@ class Run(PythonTracing):
         return bool(kept)
 
     def postpone(self, fork: Fork) -> None:
-        if self.ops <= _OPS_OF_A_PREAMBLE and not (self.trace.chance or self.recording):
-            self._join_in_helper()
+        self._join_in_helper()
         self.scopes[-1].forks.append(fork)
         self.scopes[-1].tests.append(fork.because)
 
     def _join_in_helper(self) -> None:
         """Each path through a function that pads the input, say, would run all that follows."""
-        if self.lessons.merge and self.lessons.learns_that_a_helper_forks():
+        is_early = self.ops <= _OPS_OF_A_PREAMBLE and not (self.trace.chance or self.recording)
+        if is_early and self.lessons.merge and self.lessons.learns_that_a_helper_forks():
             raise NeedsRewrite
 
     def branch_on_data(self, *, from_data: bool, from_sizes: bool = False) -> bool:
@@ -266,6 +266,7 @@ class Run(PythonTracing):
             if (guessed := self.guess(2)) is not None:
                 return bool(guessed)
             self.wants_values()
+        self._join_in_helper()
         self._data_tests += 1
         if self._data_tests > _MOST_DATA_TESTS:
             raise self.untraceable("a loop runs until a tensor's values end it")

@@ -217,6 +217,9 @@ class Sandbox:
             vars(self._copies[id(original)]).pop(HOOK, None)
         del self._intercept
 
+    def has_module(self, value: Any) -> bool:
+        return id(value) in self._originals
+
     def is_unchanged(self, module: nn.Module) -> bool:
         """Whether calling a copied module has left no mark on it or on anything that it holds."""
         return self._same(self._originals[id(module)], module, set())

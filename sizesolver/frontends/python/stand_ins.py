@@ -187,9 +187,8 @@ def _traced_callee(function: Any, kind: type) -> Any:
         current().isolation.may_read_raw_lists = True
     if kind is FunctionType and contractions.is_the_search(function):
         return partial(contractions.in_one_step, function)
-    if kind is FunctionType and frames.name_of(function.__code__) in current().lessons.forking_code:
-        may_reach_modules = function.__closure__ or "copied_from" in vars(function)
-        return function if may_reach_modules else partial(current().call_joining, function)
+    if kind in (FunctionType, MethodType) and _has_paths_to_join(function):
+        return partial(current().call_joining, function)
     if kind is LRU_CACHE:
         return partial(keys.uncached, function)
     if (
@@ -209,6 +208,15 @@ def _traced_callee(function: Any, kind: type) -> Any:
                 partial(text.joined, owner) if name == "join" else partial(text.made_by, function)
             )
     return _BY_IDENTITY.get(id(function), function)
+
+
+def _has_paths_to_join(function: Any) -> bool:
+    """Only where it can be told that a call has changed no module."""
+    run, plain = current(), function.__func__ if type(function) is MethodType else function
+    if type(plain) is not FunctionType or plain.__closure__ or "copied_from" in vars(plain):
+        return False
+    is_in_view = plain is function or run.isolation.sandbox.has_module(function.__self__)
+    return is_in_view and frames.name_of(plain.__code__) in run.lessons.forking_code
 
 
 def _container(value: Any) -> Any:

@@ -58,7 +58,7 @@ class JoiningCall:
     def __init__(self, run: Run, callee: Any, path: str, args: Any, kwargs: Any) -> None:
         self.run, self.callee, self.args, self.kwargs = run, callee, args, kwargs
         self.is_module = type(callee) not in (FunctionType, MethodType)
-        self.owner = callee.__self__ if type(callee) is MethodType else callee
+        self.owner: Any = callee.__self__ if type(callee) is MethodType else callee
         swaps = run.lessons.subject.swaps
         if self.is_module and swaps.is_first_call(type(callee)):
             swaps.swap_ahead(habits.members_of(type(callee), ["forward"]), run.isolation.swapped)

@@ -115,7 +115,7 @@ def is_shape(value: Any) -> bool:
 
 def _is_axis(item: Any) -> bool:
     if isinstance(item, str):
-        return not any(mark in item for mark in ",:×") and "x" not in item[1:2]
+        return not any(mark in item for mark in (*",:×", "()")) and "x" not in item[1:2]
     return hasattr(item, "__index__") and type(item) is not bool and not getattr(item, "ndim", 0)
 
 
@@ -147,7 +147,8 @@ def spelt_call(specs: Sequence[InputSpec]) -> tuple[list[Any], dict[str, Any]]:
         if spec.is_number:
             return size if isinstance(size := spec.dims[0], int) else Unknown(str(size))
         bare = replace(spec, keyword=None, parameter="", place=(), declared=False)
-        return str(bare) if spec.data is None else spec.data
+        text = str(bare) + "," * bool(spec.within and _is_axis(str(bare)))  # [L, M] is one shape
+        return text if spec.data is None else spec.data
 
     arguments = arguments_of(specs)
     return arguments.filled(list(map(spelt, specs)), list(map(Value, arguments.values)))

@@ -12,11 +12,12 @@ from typing import Any
 import torch
 from torch.fx import GraphModule
 from torch.fx._pytree import tree_flatten_spec
-from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
+from torch.utils._pytree import tree_flatten, tree_leaves, tree_map, tree_unflatten
 
 from sizesolver.frontends.exported.guards import formula_of, hook_check, linear_form
 from sizesolver.ir.call import InputSpec, Unknown, Value, arguments_of
 from sizesolver.ir.call_syntax import parse_call
+from sizesolver.ir.shape_text import parse_shape
 
 _SYMBOLIC = (torch.Tensor, torch.SymInt, torch.SymFloat)
 _USUAL_NAMES = {2: "NL", 3: "NLL", 4: "NCHW", 5: "NCDHW"}
@@ -82,14 +83,17 @@ def declared_inputs(module: GraphModule) -> tuple[InputSpec, ...]:
 
     def declared(example: Any) -> Any:
         if isinstance(example, torch.Tensor):
-            axes = ",".join(str(_axis(size, names)) for size in example.shape)
-            return f"({axes})"
+            return InputSpec(tuple(_axis(size, names) for size in example.shape))
         if isinstance(example, torch.SymInt):
             size = formula_of(example)
             return Value(size) if isinstance(size, int) else Unknown(names[size])
         return Value(example)
 
-    args, kwargs = tree_unflatten(list(map(declared, examples)), module._in_spec)
+    def argument(example: Any) -> Any:
+        return tree_map(declared, example, is_leaf=_is_constant)
+
+    args, kwargs = tree_unflatten(examples, module._in_spec)
+    args, kwargs = list(map(argument, args)), {key: argument(kwargs[key]) for key in kwargs}
     return with_declared_dtypes(module, parse_call(args, kwargs))
 
 
@@ -116,7 +120,8 @@ def _axis(size: Any, names: Mapping[Any, str]) -> int | str:
     if isinstance(formula, int) or formula in names:
         return names.get(formula, formula)
     symbol, factor, offset = linear_form(formula)  # type: ignore[misc]
-    return f"{factor}*" * (factor != 1) + names[symbol] + f"{offset:+}" * (offset != 0)
+    text = f"{factor}*" * (factor != 1) + names[symbol] + f"{offset:+}" * (offset != 0)
+    return parse_shape([text]).dims[0]
 
 
 def _names(examples: Sequence[Any]) -> dict[Any, str]:

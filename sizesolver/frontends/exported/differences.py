@@ -155,6 +155,20 @@ def _empty_permuted(size: Sequence[Any], order: Sequence[int], **options: Any) -
     return stored.permute([order.index(axis) for axis in range(len(order))])
 
 
+# Distinct values. A result that was not asked for is empty, except along an axis.
+
+
+def _distinct(function: Any, x: Tensor, inverse: bool, counts: bool, dim: Any = None) -> Any:
+    found = function(x, return_inverse=True, return_counts=True, dim=dim)
+    pairs = zip(found, (True, inverse, counts), strict=True)
+    return tuple(each if asked or dim is not None else each.new_empty(0) for each, asked in pairs)
+
+
+spelt("_unique2", torch.unique)(lambda x, _, *asked: _distinct(torch.unique, x, *asked))
+spelt("unique_dim", torch.unique)(lambda x, dim, _, *asked: _distinct(torch.unique, x, *asked, dim))
+spelt("unique_consecutive", torch.unique_consecutive)(partial(_distinct, torch.unique_consecutive))
+
+
 # Norms, whose statistics few graphs use
 
 

@@ -165,6 +165,12 @@ class InputSpec:
     def at(self, sizes: Mapping[str, int]) -> tuple[int, ...]:
         return tuple(evaluate(size, sizes) for size in self.symbolic)
 
+    def runs_empty(self, sizes: Mapping[str, int]) -> bool:
+        """Whether a formula comes to no size there. An exported model may declare a 0."""
+        return any(
+            size < 1 and dim != 0 for dim, size in zip(self.dims, self.at(sizes), strict=True)
+        )
+
     @cached_property
     def symbolic(self) -> tuple[Dim, ...]:
         return tuple(map(_expression, self.dims))

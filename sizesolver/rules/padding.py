@@ -59,8 +59,9 @@ def pad_tensor(
             result.memory = UNKNOWN_LAYOUT if layout(input) else loose(None, padded)
             settle_later(result, partial(_constant_layout, margins, padded), input)
         return result
-    is_batch = mode != "circular" and len(dims) == count + 2
-    return keeping_format(result, input) if is_batch else result
+    # The kernel for volumes also takes one without a batch for a batch of images.
+    keeps_format = mode != "circular" and (len(dims) == count + 2 or count == 3)
+    return keeping_format(result, input) if keeps_format else result
 
 
 def with_margins(input: Tensor, margins: Margins, mode: str) -> ShapeTensor:

@@ -78,7 +78,7 @@ CASES = {
     "_unsafe_index_put.default": ("H", lambda x: (x, [INDEX], ONES)),
     "empty_permuted.default": (ROWS, lambda x: ([x.size(0), 2, 3], [2, 0, 1])),
     "_unique2.default": (ROWS, lambda x: (x, True, True)),
-    "unique_dim.default": (ROWS, lambda x: (x, 0)),
+    "unique_dim.default": (ROWS, lambda x: (torch.cat([x, torch.ones(1, 4)]), 0)),
     "unique_consecutive.default": ("H", lambda x: (x, False, True)),
     "native_layer_norm.default": ("2,H", lambda x: (x, [2], ONES, ONES, 0.1)),
     "native_group_norm.default": ("2,2,H", lambda x: (x, ONES, ONES, 2, 2, 3, 2, 0.1)),
@@ -154,6 +154,19 @@ def test_an_op_reaches_a_rule_that_agrees_with_its_kernel(name):
 def test_a_number_stays_a_formula(name):
     function = function_for(op_named(name))
     assert_matches_torch(lambda x: torch.ones(function(*NUMBERS[name](x)) - 5), ROWS, upto=7)
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments"),
+    [
+        ("view_copy.default", lambda x: (x[0, 0].T, [-1, x.size(2)])),
+        ("_pdist_forward.default", lambda x: (x[0, 0].T, 2.0)),
+        ("reflection_pad3d.default", lambda x: (x.permute(0, 3, 1, 2), [1] * 6)),
+    ],
+)
+def test_memory_that_is_not_contiguous(name, arguments):
+    function = function_for(op_named(name))
+    assert_matches_torch(lambda x: function(*arguments(x)).view(-1), "2,2,H,3", upto=4)
 
 
 def test_every_difference_has_a_case():

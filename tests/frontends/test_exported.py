@@ -146,16 +146,42 @@ def _mapped(x):
         lambda x: F.pad(x, (0, 1)) if x.size(0) % 2 else x,
         lambda x: x.new_ones(int(x.size(0) / 2) - 2),
         lambda x: x[x > 0].sum(),
+        lambda x: x.unique(return_inverse=True)[1][4],
         _gradless,
         _autocast,
         _checked,
         _mapped,
     ],
-    ids=["cond", "cond on data", "frozen", "floats", "mask", "no_grad", "autocast", "check", "map"],
+    ids=[
+        *("cond", "cond on data", "frozen", "floats", "mask", "unique"),
+        *("no_grad", "autocast", "check", "map"),
+    ],
 )
 def test_control_flow_and_arithmetic(function):
     dynamic = {0: Dim.AUTO} if function is _mapped else None  # some releases fix its length
     assert_agrees(exported(function, 12, dynamic=dynamic), "L")
+
+
+def test_the_rows_of_a_map_are_stacked_contiguously():
+    from functorch.experimental.control_flow import map as each
+
+    def transposed_rows(x):
+        return each(lambda row: row.T * 2, x).reshape(-1)
+
+    program = exported(transposed_rows, 4, 5, 2, dynamic={1: Dim.AUTO})
+    assert 5 in assert_agrees(program.run_decompositions(), upto=6).sizes
+
+
+def test_a_list_of_vectors_is_not_taken_for_one_shape():
+    class Joined(nn.Module):
+        def forward(self, parts, settings):
+            return torch.cat(parts[:3])[6] * parts[3]
+
+    parts = [torch.rand(4), torch.rand(5), torch.rand(0), torch.tensor(2.0)]
+    dynamic = [[{0: Dim.AUTO}, {0: Dim.AUTO}, None, None], {"none": []}]
+    program = export(Joined(), (parts, {"none": []}), dynamic_shapes=dynamic)
+    answer = assert_agrees(program, upto=5)
+    assert ((4, 3) in answer.sizes, (3, 3) in answer.sizes) == (True, False)
 
 
 def test_another_higher_order_op_is_left_to_real_runs(monkeypatch):

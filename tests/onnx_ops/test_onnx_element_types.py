@@ -73,6 +73,11 @@ def test_a_value_leaves_its_type(name):
     agrees(graph(WRAPS[name] + SHAPED, **OPERANDS))
 
 
+def test_many_stored_positions_wrap():
+    model = graph("a = Cast<to=3>(many)  i = Cast<to=7>(a)  y = Gather(x, i)", many=np.arange(5000))
+    assert agrees(model, 130).sizes.min == 128
+
+
 @pytest.mark.parametrize("shape", ["N,3,H,W", "1,3,H,H"])
 def test_usual_sizes_in_32_bits_stay_plain(shape):
     body = """
@@ -154,10 +159,16 @@ def test_a_file_that_does_not_load(name):
     refused(graph(MISFITS[name]))
 
 
-def test_a_wrongly_declared_type():
+@pytest.mark.parametrize("declared", [TensorProto.INT64, TensorProto.UNDEFINED])
+def test_a_wrongly_declared_type(declared):
     model = graph("a = Neg(x)  y = Neg(a)")
-    model.graph.value_info.append(helper.make_tensor_value_info("a", TensorProto.INT64, None))
+    model.graph.value_info.append(helper.make_tensor_value_info("a", declared, None))
     refused(model)
+
+
+def test_a_name_need_not_be_text():
+    content = graph("inner = Cast<to=5>(x)  y = Sign(inner)").SerializeToString()
+    proved(onnx.ModelProto.FromString(content.replace(b"inner", b"\xff" * 5)))
 
 
 def test_a_version_from_the_future():

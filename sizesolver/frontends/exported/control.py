@@ -9,6 +9,7 @@ from torch import Tensor
 from sizesolver.dispatch import without_function_modes
 from sizesolver.ir.context import active
 from sizesolver.ir.tensor import ShapeTensor
+from sizesolver.rules.formats import may_be_channels_last
 
 Subgraph = Callable[..., Any]
 
@@ -29,8 +30,10 @@ def _map(turn: Subgraph, mapped: Sequence[Tensor], others: Sequence[Any]) -> Any
         lengths = [tensor.size(0) for tensor in mapped]
         if count > 0 and all(length == count for length in lengths):
             results = turn(*[tensor[0] for tensor in mapped], *others)
-            if all(map(_is_plain_data, results)):  # so no turn can differ from the first
-                return [each.expand(count, *each.shape).clone() for each in results]
+            # So no turn can differ from the first, and the stacks are contiguous.
+            if all(_is_plain_data(e) and not may_be_channels_last(e[None]) for e in results):
+                repeated = (each.expand(count, *each.shape) for each in results)
+                return [each.clone(memory_format=torch.contiguous_format) for each in repeated]
     rows = zip(*[tensor.unbind() for tensor in mapped], strict=False)
     return _stacked([turn(*row, *others) for row in rows])
 

@@ -43,14 +43,12 @@ def same_as(function: Callable[..., Any], names: str) -> None:
 
 
 same_as(Tensor.view, "_unsafe_view")
-same_as(Tensor.reshape, "view_copy.default")
 same_as(Tensor.item, "item _local_scalar_dense")
 same_as(Tensor.clone, "lift_fresh_copy")
 same_as(Tensor.detach, "lift_fresh")
 same_as(Tensor.split, "split unsafe_split")
 same_as(torch.grid_sampler, "grid_sampler_2d grid_sampler_3d")
 same_as(torch.meshgrid, "meshgrid")
-same_as(torch.pdist, "_pdist_forward")
 same_as(torch.istft, "istft")
 same_as(F.pad, "pad")
 same_as(torch.conj, "_conj")
@@ -68,6 +66,9 @@ same_as(Tensor.stride, "sym_stride")
 
 spelt("sym_size size")(lambda x, dim=None: x.size(dim) if dim is not None else list(x.shape))
 spelt("sym_numel")(lambda x: x.numel())
+spelt("view_copy.default", Tensor.reshape)(
+    lambda x, size: x.clone(memory_format=torch.contiguous_format).reshape(size)
+)
 spelt("alias", Tensor.__getitem__)(lambda x: x[...])
 spelt("copy", Tensor.copy_)(lambda x, source, non_blocking: x.clone().copy_(source))
 spelt("elu", F.elu)(lambda x, alpha, *scales: F.elu(x, alpha))
@@ -90,6 +91,12 @@ for _name, _property in {"numpy_T": "T", "mT": "mT", "mH": "mH", "matrix_H": "H"
     same_as(getattr(Tensor, _property).__get__, _name)
 for _name in ("atleast_1d", "atleast_2d", "atleast_3d"):
     same_as(getattr(torch, _name), f"{_name}.default")
+
+
+@spelt("_pdist_forward", torch.pdist)
+def _pdist(x: Tensor, p: float) -> Tensor:
+    uphold(x.is_contiguous(), "pdist", "the input must be contiguous")
+    return torch.pdist(x, p)
 
 
 # Casts and indexing

@@ -41,11 +41,7 @@ def run_file(
     """Nothing inside the graph is seen, only its outputs or its error."""
     sizes = dict(zip(subject.names, point, strict=True))
     shapes = [spec.at(sizes) for spec in subject.specs]
-    free = (
-        zip(spec.dims, shape, strict=True)
-        for spec, shape in zip(subject.specs, shapes, strict=True)
-    )
-    if any(size < 1 and dim != 0 for pairs in free for dim, size in pairs):
+    if any(spec.runs_empty(sizes) for spec in subject.specs):
         return RealRun(None, ValueError("an input would be empty"), Site("input", "", None))
     for region, site in known_crashes(subject).items():
         if tuple(point) in region:

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from onnx import TensorProto, helper
+from torch import Tensor
 
 from sizesolver.algebra.bounds import Hull, bounds
 from sizesolver.algebra.expr import Dim, Expr, product
@@ -22,7 +23,7 @@ from sizesolver.frontends.loading.onnx.element_types import Type, code_of
 from sizesolver.frontends.loading.onnx.graph import Node
 from sizesolver.frontends.onnx.values import Value, array_of, pointwise
 from sizesolver.ir.context import NeedsLimit, current, holds
-from sizesolver.ir.tensor import ShapeTensor, Span, origin
+from sizesolver.ir.tensor import ShapeTensor, Span, origin, span
 
 _MOST_ELEMENTS = 2**26  # of an input; past this, 32 and 64 bits are not watched for overflow
 _WIDE = 2**31 - 1
@@ -82,8 +83,9 @@ class Widths:
         )
 
     def _holds(self, width: _Width, value: Value) -> bool:
-        if type(value) is ShapeTensor:
-            known = value.known, origin(value).at_zeros, origin(value).at_ones
+        if isinstance(value, Tensor):
+            own = value.known if type(value) is ShapeTensor else span(value)
+            known = own, origin(value).at_zeros, origin(value).at_ones
             return all(
                 isinstance(each, Span)
                 and self._fits(each.low, width)

@@ -213,7 +213,7 @@ def _run_once(
     trial: int,
 ) -> RealRun:
     sizes = dict(zip(subject.names, point, strict=True))
-    if any(size < 1 for spec in subject.specs for size in spec.at(sizes)):
+    if any(spec.runs_empty(sizes) for spec in subject.specs):
         return RealRun(None, ValueError("an input would be empty"), Site("input", "", None))
     taken = sum(
         math.prod(spec.at(sizes)) * subject.dtype_of(spec).itemsize for spec in subject.specs

@@ -14,7 +14,7 @@ import onnx
 from onnx import AttributeProto, TensorProto, helper
 
 from sizesolver.errors import InputError
-from sizesolver.frontends.loading.onnx.graph import Graph, Node
+from sizesolver.frontends.loading.onnx.graph import Graph, Node, as_text
 from sizesolver.frontends.loading.onnx.runtime import result_types
 from sizesolver.spelling import quoted
 
@@ -22,6 +22,7 @@ Type = str  # as onnxruntime writes it, such as "seq(tensor(float))"
 
 _UNKNOWN, _LEFT_OUT = "?", ""
 _CHOOSE_A_KERNEL = {"to", "dtype", "output_dtype", "output_datatype", "stash_type", "fmod"}
+_BRANCHES = ["else_branch", "then_branch"]
 _LITERALS = {
     **dict.fromkeys([AttributeProto.INT, AttributeProto.INTS], TensorProto.INT64),
     **dict.fromkeys([AttributeProto.FLOAT, AttributeProto.FLOATS], TensorProto.FLOAT),
@@ -107,25 +108,28 @@ class ElementTypes:
         if node.op != "If" or _UNKNOWN in (*given, *(kind for side in sides for kind in side)):
             return [_UNKNOWN] * len(node.outputs)
         is_alike = sides == [sides[0]] * 2 and len(sides[0]) == len(node.outputs)
-        if not is_alike or given != [tensor_of(TensorProto.BOOL)]:
+        names = sorted(as_text(each.name) for each in node.proto.attribute)
+        if not is_alike or names != _BRANCHES or given != [tensor_of(TensorProto.BOOL)]:
             raise _Misfit(f"If needs a bool, and two branches of the same types, at {node.site}")
         return sides[0]
 
     def _asked(self, node: Node, given: list[Type]) -> list[Type]:
-        inputs = dict(zip(node.inputs, given, strict=True))
+        alone = onnx.NodeProto.FromString(node.proto.SerializeToString())
+        alone.input[:], alone.output[:] = map(as_text, node.inputs), map(as_text, node.outputs)
+        inputs = dict(zip(alone.input, given, strict=True))
         graph = helper.make_graph(
-            [node.proto],
+            [alone],
             "node",
             [_as_input(name, kind) for name, kind in inputs.items() if name],
-            [onnx.ValueInfoProto(name=name) for name in node.outputs if name],
+            [onnx.ValueInfoProto(name=name) for name in alone.output if name],
         )
-        opsets = [helper.make_opsetid(*each) for each in node.graph.opsets.items()]
+        opsets = [helper.make_opsetid(as_text(d), n) for d, n in node.graph.opsets.items()]
         model = helper.make_model(graph, ir_version=self._versions[0], opset_imports=opsets)
         try:
             found = result_types(model.SerializeToString(), f"the node at {node.site}")
         except InputError as refusal:
             raise _Misfit(refusal) from None
-        kinds = (found.get(name, _UNKNOWN) for name in node.outputs)
+        kinds = (found.get(name, _UNKNOWN) for name in alone.output)
         return [kind if code_of(kind) else _UNKNOWN for kind in kinds]
 
 
@@ -137,7 +141,12 @@ def _looked_up(names: Sequence[str], types: dict[str, Type]) -> list[Type]:
 
 
 def _declared(infos: Iterable[onnx.ValueInfoProto]) -> dict[str, Type]:
-    return {info.name: tensor_of(info.type.tensor_type.elem_type) for info in infos}
+    found = {}
+    for info in infos:
+        found[info.name] = kind = tensor_of(info.type.tensor_type.elem_type)
+        if kind is _UNKNOWN and info.type.HasField("tensor_type"):
+            raise _Misfit(f"{quoted(info.name)} is declared without a type for its elements")
+    return found
 
 
 def _setting(attribute: AttributeProto) -> tuple[Any, ...]:

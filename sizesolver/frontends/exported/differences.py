@@ -172,7 +172,7 @@ def _distinct(function: Any, x: Tensor, inverse: bool, counts: bool, dim: Any = 
 
 
 spelt("_unique2", torch.unique)(lambda x, _, *asked: _distinct(torch.unique, x, *asked))
-spelt("unique_dim", torch.unique)(lambda x, dim, _, *asked: _distinct(torch.unique, x, *asked, dim))
+spelt("unique_dim", torch.unique)(lambda x, dim, *_: _distinct(torch.unique, x, True, True, dim))
 spelt("unique_consecutive", torch.unique_consecutive)(partial(_distinct, torch.unique_consecutive))
 
 

@@ -147,8 +147,12 @@ class Members:
         def promising(name: str, sizes: Iterable[int], fixed: dict[str, int]) -> Iterator[int]:
             """Of the last outer name: those whose row may still hold one of the best."""
             so_far = math.prod(size ** self.powers[other] for other, size in fixed.items())
-            factors, power = {n: so_far * n ** self.powers[name] for n in sizes}, self.powers[last]
-            tops = [(f * _root(most // f, power) ** power, n) for n, f in factors.items()]
+            line, power, tops = _axes(self.region)[last], self.powers[last], []
+            low, high = ends(last, fixed)
+            for size in sizes:
+                factor = so_far * size ** self.powers[name]
+                if (end := line.below(min(_root(most // factor, power), high)) or 0) >= low:
+                    tops.append((factor * end**power, size))
             for top, size in sorted(tops, reverse=True):
                 if len(best) == count and top < self.volume(best[0][1]):
                     return

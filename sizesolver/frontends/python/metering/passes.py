@@ -17,7 +17,7 @@ from sizesolver.frontends.python.devices import on_cpu
 from sizesolver.frontends.python.fillings import made_up_inputs
 from sizesolver.frontends.python.fused import as_if_fused
 from sizesolver.frontends.python.hollow import Hollow, blank_of
-from sizesolver.frontends.python.isolation import AUTOGRAD, Isolation
+from sizesolver.frontends.python.isolation import AUTOGRAD, Isolation, collector_paused
 from sizesolver.frontends.python.metering.hollowing import Hollowing, NeedsValues, is_small
 from sizesolver.frontends.python.metering.ledger import Ledger
 from sizesolver.frontends.python.real_run import OVER_MEMORY, OVER_TIME
@@ -142,6 +142,7 @@ def _refuse() -> None:
     raise NeedsValues
 
 
+@collector_paused()  # until its passes are garbage
 def metered(subject: Subject, point: Sequence[int], states: int) -> Cost:
     """Without data where that can be done, and else by a real run within the subject's budget."""
     passes: list[_Pass] = []

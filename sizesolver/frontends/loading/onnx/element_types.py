@@ -88,7 +88,7 @@ class ElementTypes:
         return _looked_up(graph.outputs, types)
 
     def _of_node(self, node: Node, types: dict[str, Type]) -> list[Type]:
-        attributes = node.proto.attribute
+        attributes = node.attributes
         if node.op == "Constant" and len(attributes) == 1:
             (value,) = attributes
             code = value.t.data_type or _LITERALS.get(value.type)
@@ -108,7 +108,7 @@ class ElementTypes:
         if node.op != "If" or _UNKNOWN in (*given, *(kind for side in sides for kind in side)):
             return [_UNKNOWN] * len(node.outputs)
         is_alike = sides == [sides[0]] * 2 and len(sides[0]) == len(node.outputs)
-        names = sorted(as_text(each.name) for each in node.proto.attribute)
+        names = sorted(as_text(each.name) for each in node.attributes)
         if not is_alike or names != _BRANCHES or given != [tensor_of(TensorProto.BOOL)]:
             raise _Misfit(f"If needs a bool, and two branches of the same types, at {node.site}")
         return sides[0]

@@ -73,12 +73,14 @@ _NUMPY = {torch.int64: np.int64, torch.bool: bool, torch.float64: float, torch.f
 
 def is_weight(tensor: TensorProto) -> bool:
     """Whether its values are left unread."""
-    return math.prod(tensor.dims) > (_MOST_INTEGERS if tensor.data_type in _INDICES else FEW_FLOATS)
+    return math.prod(tensor.dims[:]) > (
+        _MOST_INTEGERS if tensor.data_type in _INDICES else FEW_FLOATS
+    )
 
 
 def constant_of(tensor: TensorProto, folder: Path | None) -> np.ndarray | torch.Tensor:
     """An array if it is small, a tensor if it may hold positions, else a weight without data."""
-    dims, dtype = tuple(tensor.dims), plain_dtype(tensor.data_type)
+    dims, dtype = tuple(tensor.dims[:]), plain_dtype(tensor.data_type)
     is_at_hand = folder is not None or tensor.data_location != TensorProto.EXTERNAL
     if is_at_hand and not is_weight(tensor):
         if tensor.data_location == TensorProto.EXTERNAL:  # reading writes the data into it
@@ -93,7 +95,7 @@ def constant_of(tensor: TensorProto, folder: Path | None) -> np.ndarray | torch.
 def _elements_of(tensor: TensorProto, folder: Path | None) -> np.ndarray:
     """Exporters write thousands of small constants, and the general way takes long to start."""
     if tensor.data_type == TensorProto.INT64 and (content := tensor.raw_data):
-        return np.frombuffer(content, "<i8").reshape(tuple(tensor.dims))
+        return np.frombuffer(content, "<i8").reshape(tensor.dims[:])
     return numpy_helper.to_array(tensor, str(folder))
 
 
@@ -105,11 +107,13 @@ class Node:
         domain = "" if proto.domain == "ai.onnx" else proto.domain
         self.op = as_text(f"{domain}.{proto.op_type}" if domain else proto.op_type)
         self.version = graph.opsets.get(domain, 0)
-        self.inputs, self.outputs = list(proto.input), list(proto.output)
+        # Protobuf slices a repeated field much faster than it iterates over one.
+        self.inputs, self.outputs = proto.input[:], proto.output[:]
+        self.attributes = proto.attribute[:]
 
     @cached_property
-    def _attributes(self) -> dict[str, Any]:
-        return {attribute.name: self._decoded(attribute) for attribute in self.proto.attribute}
+    def _settings(self) -> dict[str, Any]:
+        return {attribute.name: self._decoded(attribute) for attribute in self.attributes}
 
     def _decoded(self, attribute: AttributeProto) -> Any:
         if attribute.type == AttributeProto.TENSOR:
@@ -121,11 +125,11 @@ class Node:
 
     def get(self, name: str, default: Any = None) -> Any:
         """An attribute: a number, text, a list, a constant or a `Graph`."""
-        return self._attributes.get(name, default)
+        return self._settings.get(name, default)
 
     @cached_property
     def inner_graphs(self) -> list[Graph]:
-        return [self.get(each.name) for each in self.proto.attribute if each.type == each.GRAPH]
+        return [self.get(each.name) for each in self.attributes if each.type == each.GRAPH]
 
     @cached_property
     def module(self) -> str:

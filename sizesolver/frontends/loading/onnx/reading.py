@@ -74,7 +74,7 @@ def _refuse_size(model: onnx.ModelProto, name: str, tensors: list[TensorProto]) 
             total += 1
             if functions and (key := (node.domain, node.op_type, node.overload)) in functions:
                 total += in_function(key, depth + 1)
-            for attribute in node.attribute:
+            for attribute in node.attribute[:]:
                 if attribute.type not in _PLAIN_ATTRIBUTES:
                     if attribute.type == attribute.TENSOR and _is_blank(attribute):
                         raise InputError(f"{name} is broken: an attribute lacks its tensor")

@@ -31,6 +31,7 @@ class Tracing(Protocol):
     signal: Signal | None  # the first that was raised
     func: Any  # the op in progress, or a name for it
     claims: bool  # comparing sizes gives a Claim
+    has_graphs: bool  # some tensors may require gradients
     has_run_backward: bool
     has_python_backward: bool  # a backward pass would run the model's own code
 

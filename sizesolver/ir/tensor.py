@@ -91,6 +91,8 @@ class ShapeTensor(torch.Tensor):
     frozen: ShapeTensor | None = None  # a copy that no write reaches, for formulas to refer to
     formula: Any = None  # how such a copy was computed
     window_on: tuple[ShapeTensor, Callable[..., Values | None]] | None = None  # see `overwrite`
+    cut_from: tuple[torch.Tensor, Any, Any] | None = None  # the arguments of its `window`
+    real_base: torch.Tensor | None = None  # the real tensor in whose memory it lies
     aliases: list[ShapeTensor] | None = None  # the tensors that share its memory
     expanded: bool = False  # some of its elements may share their memory
     from_data: bool = True  # its elements depend on the input or the weights, not on sizes alone
@@ -234,6 +236,11 @@ def span(tensor: torch.Tensor) -> Span | None:
     if context.current().is_stale(tensor):
         return None
     return Span(int(tensor.min()), int(tensor.max()))
+
+
+def storage_key(tensor: torch.Tensor) -> int:
+    """The same for real tensors that share their memory."""
+    return torch._C._storage_id(tensor) if torch._C._has_storage(tensor) else id(tensor)  # type: ignore[attr-defined]
 
 
 def shape_only(tensor: torch.Tensor) -> ShapeTensor:

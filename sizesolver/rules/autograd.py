@@ -81,4 +81,20 @@ def stored_gradient(input: Tensor) -> Tensor | None:
 @rule("Tensor.requires_grad.__get__")
 def requires_grad(input: Tensor) -> bool:
     """Which tensors have a graph is not followed, so both answers are."""
-    return torch.is_grad_enabled() and current().branch_on_data(from_data=True)
+    return current().has_graphs and current().branch_on_data(from_data=True)
+
+
+@rule("Tensor.is_leaf.__get__")
+def is_leaf(input: Tensor) -> bool:
+    return not requires_grad(input)
+
+
+@rule("Tensor.grad_fn.__get__")
+def graph_node(input: Tensor) -> None:
+    if current().has_graphs:
+        raise current().untraceable("the model reads autograd's graph")
+
+
+@rule("is_inference")
+def is_inference(input: Tensor) -> bool:
+    return current().branch_on_data(from_data=True)

@@ -35,6 +35,7 @@ def window(input: Tensor, axes: Sources, slices: Slices | None = None) -> ShapeT
     dims = [1 if a is None else slices[a][1] if a in slices else old[a] for a in axes]
     values = cells.known(input)
     view = new_tensor(dims, input.dtype)
+    view.cut_from = input, axes, slices
     if values is not None:
         view.known = cells.arranged(cells.sliced(values, old, slices), axes)
         if type(input) is ShapeTensor:
@@ -235,7 +236,7 @@ def _in_place(reshaper: Callable[..., Any]) -> Callable[..., Tensor]:
         input.dims, input.memory, input.known = view.dims, view.memory, view.known
         input.exact_layout, input.passages = view.exact_layout, view.passages
         for alias in input.aliases or ():
-            alias.window_on = None
+            alias.window_on = alias.cut_from = None
         return input
 
     return apply

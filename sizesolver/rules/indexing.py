@@ -17,7 +17,7 @@ from sizesolver.algebra.logic import any_of, eq
 from sizesolver.algebra.ratio import Ratio
 from sizesolver.ir.context import NoRule, choose, current, holds, larger, require, smaller
 from sizesolver.ir.ops import Growth, Role
-from sizesolver.ir.tensor import ShapeTensor, layout, new_tensor, shape, span
+from sizesolver.ir.tensor import ShapeTensor, layout, new_tensor, shape, span, tensors_in
 from sizesolver.rules import cells, spans
 from sizesolver.rules.api import require_axes, rules_with
 from sizesolver.rules.arguments import as_dim, is_empty
@@ -28,6 +28,7 @@ from sizesolver.rules.counting import positions_in
 from sizesolver.rules.dtypes import is_integral
 from sizesolver.rules.factories import tensor_of
 from sizesolver.rules.links import follows, recording
+from sizesolver.rules.overlap import require_apart
 from sizesolver.rules.pointwise import require_writable
 from sizesolver.rules.strides import pointwise_layout
 
@@ -226,6 +227,7 @@ def setitem(input: Tensor, index: Any, value: Any) -> None:
     axes, slices, tensors = parse_index(shape(input), index)
     view = window(input, axes, slices)
     given = shape(value) if isinstance(value, Tensor) else ()
+    require_apart(view, tensors_in([value, tensors]), elementwise=not tensors)
     if tensors:
         _put(view, tensors, value)
     elif given:

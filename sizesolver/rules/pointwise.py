@@ -70,17 +70,6 @@ def require_writable(tensor: Tensor) -> None:
             require(apart, reason, dims[axis], axis=axis)
 
 
-def _may_overlap(target: Tensor, operand: Tensor) -> bool:
-    """Torch refuses to combine a tensor in place with another view of it, if both are dense."""
-    pair = (target, operand)
-    own, other = (getattr(tensor, "aliases", None) or [] for tensor in pair)
-    if not own or own is not other:
-        return False
-    is_dense = all(memory is None or memory.strides is None for memory in map(layout, pair))
-    is_same = (shape(target), layout(target)) == (shape(operand), layout(operand))
-    return is_dense and not is_same and id(own[0]) in map(id, pair)
-
-
 def _require_divisor(dims: Sequence[Dim], dividend: Any, divisor: Any) -> None:
     for operand in (dividend, divisor):
         if isinstance(operand, float | Ratio) or (
@@ -123,8 +112,6 @@ def _elementwise(
             require_writable(tensors[0])
             for tensor in tensors[1:]:
                 require_stretches(shape(tensor), dims)
-                if _may_overlap(tensors[0], tensor):
-                    raise current().untraceable("a write in place reads another view of its tensor")
         elif len(tensors) > 1:
             dims = broadcast(*map(shape, tensors))
         if op in _CLOSE and dims != shape(tensors[0]) and not releases.isclose_stretches_first():

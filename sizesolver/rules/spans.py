@@ -190,6 +190,7 @@ def share_memory(view: ShapeTensor, base: Tensor) -> ShapeTensor:
     if isinstance(base, ShapeTensor):
         view.aliases = base.aliases = base.aliases or [base]
         view.aliases.append(view)
+    view.real_base = getattr(base, "real_base", base)
     return view
 
 

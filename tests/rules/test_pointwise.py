@@ -9,7 +9,7 @@ from oracle import assert_matches_torch
 from releases import needs_free_strides
 from tensor_cases import assert_agrees, laid_out, shapes, tensors
 
-from sizesolver import Budget, solve
+from sizesolver import solve
 
 dtypes = st.sampled_from([torch.float32, torch.float64, torch.int64, torch.int32, torch.bool])
 operands = st.builds(torch.ones, shapes(0, 2, st.integers(0, 2)), dtype=dtypes)
@@ -84,13 +84,3 @@ def test_the_conjugate_of_a_real_tensor_is_that_tensor():
         return y @ torch.ones(2)
 
     assert list(solve(forward, "H,3", verify=False).sizes) == [2]
-
-
-def test_a_write_from_an_overlapping_view_is_left_to_torch():
-    def forward(x):
-        y = x + 1
-        return y.add_(y.t())
-
-    answer = solve(forward, "H,H", verify=False, budget=Budget(up_to=6))
-    assert not answer.exact
-    assert [size for size in range(1, 7) if size in answer.sizes] == [1]

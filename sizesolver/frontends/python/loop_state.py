@@ -29,9 +29,8 @@ from sizesolver.frontends.python.origins import of_input
 from sizesolver.frontends.python.outside import IMMUTABLE, LRU_CACHE, slots_in
 from sizesolver.frontends.python.running import current
 from sizesolver.frontends.python.sandbox import HOOK, NoHooks
-from sizesolver.frontends.python.writes import storage_key
 from sizesolver.ir.records import Dims
-from sizesolver.ir.tensor import Origin, ShapeTensor
+from sizesolver.ir.tensor import Origin, ShapeTensor, storage_key
 
 _CONTAINERS = (tuple, list, set, frozenset, deque)
 _SEEN_ELSEWHERE = (type, ModuleType, logging.Logger)  # `Outside` watches what these hold

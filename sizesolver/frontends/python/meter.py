@@ -8,7 +8,7 @@ from functools import partial
 
 import torch
 
-from sizesolver.frontends.python.writes import storage_key
+from sizesolver.ir.tensor import storage_key
 
 
 class Meter:

@@ -19,20 +19,27 @@ from sizesolver.algebra.ratio import Ratio
 from sizesolver.errors import InputError
 from sizesolver.frontends.exported.aten import translation_of
 from sizesolver.frontends.python import drawn_tensors, frames, loops, origins
+from sizesolver.frontends.python.autocast import Autocast
 from sizesolver.frontends.python.devices import on_cpu
+from sizesolver.frontends.python.effects import Effects
 from sizesolver.frontends.python.growing_list import GrowingList
 from sizesolver.frontends.python.numbers import Real, Shape, Size, for_model
 from sizesolver.frontends.python.origins import Provenance, is_data
 from sizesolver.frontends.python.real_ops import error_of, run_for_real, use_of_values
 from sizesolver.frontends.python.repeats import Repeats
 from sizesolver.frontends.python.run import Run
-from sizesolver.frontends.python.writes import storage_key
 from sizesolver.ir import kernels
 from sizesolver.ir.context import NeedsData, NoRule, Signal
 from sizesolver.ir.moves import Passage
 from sizesolver.ir.ops import ALL_ARGUMENTS, Op, Role, op_name, writes_first_argument, written_by
 from sizesolver.ir.records import Step
-from sizesolver.ir.tensor import UNKNOWN_ORIGIN, Origin, ShapeTensor, layout, shape, tensors_in
+from sizesolver.ir.tensor import (
+    UNKNOWN_ORIGIN,
+    ShapeTensor,
+    shape,
+    storage_key,
+    tensors_in,
+)
 from sizesolver.rules.api import op_of
 from sizesolver.rules.positions import carry_elements
 from sizesolver.rules.spans import overwrite
@@ -53,7 +60,7 @@ class ShapeMode(TorchFunctionMode):
     def __init__(self, run: Run) -> None:
         super().__init__()
         self.run = run
-        self.repeats = Repeats(run)
+        self.repeats, self.autocast, self.effects = Repeats(run), Autocast(run), Effects(run)
         self.entered: list[Any] = []
         # Of the arguments last unwrapped:
         self.operands: list[ShapeTensor] = []
@@ -78,6 +85,7 @@ class ShapeMode(TorchFunctionMode):
         run.ops += 1
         if not self.entered:
             run.func = func
+        self.effects.note_modes(func, args, kwargs)
         if op.rule is None:
             return self._without_rule(func, args, kwargs, plain_args, plain_kwargs)
         pieces = op.pieces and op.pieces(*plain_args, **plain_kwargs)
@@ -142,6 +150,8 @@ class ShapeMode(TorchFunctionMode):
         run, isolation = self.run, self.run.isolation
         self.repeats.surprises += op_name(func) not in _OWN_ATTRIBUTES
         isolation.before_call(func, args, kwargs)
+        for tensor in written_by(func, args, kwargs) if self.effects.views else ():
+            self.effects.forget_views_of(tensor)
         draws_before = isolation.draws.count
         result = kernels.call(*on_cpu(func, args, kwargs))
         if isolation.draws.count != draws_before:  # these values are one draw of many
@@ -155,7 +165,7 @@ class ShapeMode(TorchFunctionMode):
     ) -> Any:
         name = getattr(func, "__name__", "")
         if func == torch.Tensor.data.__set__:  # type: ignore[attr-defined]
-            return self._replace_data(args[0], plain_args[1])
+            return self.effects.replace_data(args[0], plain_args[1])
         if args and type(plain_args[0]) is ShapeTensor and op_name(func) in _OWN_ATTRIBUTES:
             found = getattr(plain_args[0], op_name(func))
             return found if name == "__get__" else found(*args[1:], **kwargs)
@@ -174,10 +184,13 @@ class ShapeMode(TorchFunctionMode):
             self.repeats.surprises += 1
             if self.run.recording:
                 self.run.step = self._begin_step(func, plain_args, plain_kwargs)
+            for tensor in written_by(func, plain_args, plain_kwargs):
+                is_first = bool(plain_args) and tensor is plain_args[0] and "out" not in kwargs
+                self.effects.before_write(op_of(func), func, tensor, plain_args[is_first:])
             reason = f"{op_name(self.run.func)} has no rule"
             result = run_for_real(self.run, func, plain_args, plain_kwargs, reason)
             for tensor in written_by(func, plain_args, plain_kwargs):
-                self._forget_values(tensor)
+                self.effects.forget_values(tensor)
             if self.run.recording:
                 self._end_step(result)
             return result
@@ -187,17 +200,6 @@ class ShapeMode(TorchFunctionMode):
                 return body(*args, **kwargs)
         finally:
             self.entered.pop()
-
-    def _replace_data(self, tensor: torch.Tensor, data: torch.Tensor) -> None:
-        if type(tensor) is not ShapeTensor:
-            self.run.stale[id(tensor)] = data, tensor
-            return
-        tensor.dims, tensor.kind, tensor.memory = shape(data), data.dtype, layout(data)
-        tensor.span, tensor.from_data, tensor.exact_layout = None, True, None
-        tensor.origin, tensor.selected, tensor.step = UNKNOWN_ORIGIN, None, None
-        for alias in tensor.aliases or ():
-            alias.window_on = None
-        self.run.reshaped_in_place.append(tensor)
 
     def _apply(self, op: Op, func: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
         run, from_data, operands = self.run, self.from_data, self.operands
@@ -215,8 +217,10 @@ class ShapeMode(TorchFunctionMode):
         writes = writes_first_argument(func) or kwargs.get("inplace")
         target: Any = args[0] if args and writes else out
         before = (target.dims, target.known, target.origin) if type(target) is ShapeTensor else None
-        if target is not None and torch.is_grad_enabled() and _may_be_guarded(target):
-            run.assume("autograd allows this write")
+        if isinstance(target, torch.Tensor):
+            self.effects.before_write(
+                op, func, target, [args if target is out else args[1:], kwargs]
+            )
         # For activations a provenance can wait, as no write changes what it would read.
         inherited = (
             origins.of_activations(op, operands, self.sized)
@@ -239,12 +243,15 @@ class ShapeMode(TorchFunctionMode):
             by_rule, result = False, self._without_answer(op, error, func, args, kwargs, from_data)
         if before is not None:
             if target is out:
+                if out.dims != shape(result) and id(out) in map(id, tensors_in(args)):
+                    raise run.untraceable("out= may have to resize an operand")
                 out.dims, result = shape(result), overwrite(out, None)
             elif not by_rule:
                 overwrite(target, None)
             target.from_data = from_data
         elif isinstance(target, torch.Tensor) and (by_rule or target is out or operands):
             run.stale[storage_key(target)] = target  # it now holds values that we lack
+            self.effects.forget_views_of(target)
         # An operand that is handed back, as by `x.cpu()`, stays what it was.
         made = (
             [target]
@@ -254,6 +261,10 @@ class ShapeMode(TorchFunctionMode):
         for tensor in made:
             if type(tensor) is ShapeTensor:
                 tensor.from_data = from_data
+                if tensor.real_base is not None:
+                    self.effects.views.setdefault(storage_key(tensor.real_base), []).append(tensor)
+        if by_rule and target is None and made and torch.is_autocast_enabled("cpu"):
+            self.autocast.follow(func, args, kwargs, result)
         if type(result) is ShapeTensor:
             run.tensors.add(result.dims)
         else:
@@ -263,7 +274,9 @@ class ShapeMode(TorchFunctionMode):
         else:
             (provenance or Provenance(op, args, kwargs)).mark(made, by_rule=by_rule)
         if before is not None:
-            self._note_write(target, changed=before != (target.dims, target.known, target.origin))
+            self.effects.note_write(
+                target, changed=before != (target.dims, target.known, target.origin)
+            )
         if run.recording:
             self._end_step(target if result is None else result)
         return result
@@ -277,25 +290,6 @@ class ShapeMode(TorchFunctionMode):
         if run.real_factories and not from_data:
             reason = use_of_values(run.real_factories)
         return run_for_real(run, func, args, kwargs, reason, needs_data=needs_data)
-
-    def _note_write(self, target: ShapeTensor, *, changed: bool) -> None:
-        """What was written to `target` is also in the tensors that share its memory."""
-        grows = (target.origin or UNKNOWN_ORIGIN).grows
-        for alias in target.aliases or [target]:
-            alias.draw, alias.selected, alias.writes = None, None, alias.writes + 1
-            if alias is not target:
-                was = alias.origin or UNKNOWN_ORIGIN
-                alias.origin = Origin(grows or was.grows)
-                alias.from_data |= target.from_data
-                is_changed = alias.origin != was or (changed and alias.known is not None)
-                self.run.reshaped_in_place += [alias] if is_changed else []
-        self.run.reshaped_in_place += [target] if changed else []
-
-    def _forget_values(self, target: torch.Tensor) -> None:
-        if type(target) is ShapeTensor:
-            target.origin = UNKNOWN_ORIGIN
-            overwrite(target, None)
-            self._note_write(target, changed=True)
 
     def _as_torch_raises(
         self, rejection: Exception, func: Any, args: list[Any], kwargs: dict[str, Any]
@@ -333,12 +327,6 @@ class ShapeMode(TorchFunctionMode):
 def _stated_for(result: Any) -> Sequence[Passage]:
     """What a rule has stated of tensors that it does not return is not about its op."""
     return next(filter(None, (getattr(made, "passages", ()) for made in tensors_in(result))), ())
-
-
-def _may_be_guarded(tensor: torch.Tensor) -> bool:
-    """Autograd refuses a write to a leaf that it follows, and to some views."""
-    with torch._C.DisableTorchFunction():
-        return bool(getattr(tensor, "aliases", None)) or tensor.requires_grad
 
 
 def why_no_rule(op: Op, error: Exception) -> str:

@@ -26,7 +26,7 @@ from sizesolver.rules.spans import ramp
 from sizesolver.solver import search
 
 _NUMBERS = ("item", "tolist", "numpy", "__int__", "__index__", "__float__")
-_MOST_ELEMENTS_TO_ASK = 2**24  # in an operand that is only made to learn an exception's type
+_MOST_ELEMENTS_TO_ASK = 2**24  # in an operand that is only made to see what torch does with it
 
 
 def use_of_values(site: Site) -> str:
@@ -107,6 +107,12 @@ def run_for_real(
 
 def error_of(run: Run, func: Any, args: list[Any], kwargs: dict[str, Any]) -> Exception | None:
     """What torch raises for this call at one of the sizes in play, if that can be seen."""
+    outcome = sampled(run, func, args, kwargs)
+    return outcome if isinstance(outcome, Exception) else None
+
+
+def sampled(run: Run, func: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
+    """What torch returns or raises at one of the sizes in play; None if that cannot be seen."""
     point = next(iter(search.samples(run.region)), None)
     if point is None:
         return None
@@ -119,10 +125,9 @@ def error_of(run: Run, func: Any, args: list[Any], kwargs: dict[str, Any]) -> Ex
         return None
     call = _made_real((args, kwargs), number, lambda tensor: _stand_in(tensor, number, blank=True))
     try:
-        _call(run, *on_cpu(func, *call))
+        return _call(run, *on_cpu(func, *call))
     except Exception as error:
         return error.with_traceback(None)
-    return None
 
 
 def _call(run: Run, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:

@@ -23,12 +23,11 @@ from sizesolver.frontends.python.fillings import FILLINGS, INDICES_AT_ZERO, made
 from sizesolver.frontends.python.fused import as_if_fused
 from sizesolver.frontends.python.isolation import AUTOGRAD, Isolation
 from sizesolver.frontends.python.subject import Subject
-from sizesolver.frontends.python.writes import storage_key
 from sizesolver.ir import kernels
 from sizesolver.ir.context import MODEL_ERRORS, OutOfMemory, OverBudget, Restart
 from sizesolver.ir.ops import Role, op_name
 from sizesolver.ir.records import Site
-from sizesolver.ir.tensor import tensors_in
+from sizesolver.ir.tensor import storage_key, tensors_in
 from sizesolver.rules.api import op_of
 from sizesolver.spelling import one_line
 

@@ -76,6 +76,7 @@ class Repeats:
         run = self.run
         is_watched = run.recording or run.flattens or run.has_drawn or run.on_stand_in
         in_a_mode = torch.is_grad_enabled() or torch.is_autocast_enabled("cpu")
+        in_a_mode = in_a_mode or torch.is_inference_mode_enabled() is not run.has_inferred
         return not (is_watched or run.stale or run.facts or in_a_mode)
 
     def _marks(self) -> tuple[Any, ...]:

@@ -26,12 +26,12 @@ from sizesolver.frontends.python.lessons import Lessons
 from sizesolver.frontends.python.numbers import Shape, Size, for_model
 from sizesolver.frontends.python.running import PythonTracing
 from sizesolver.frontends.python.while_loops import WhileLoops
-from sizesolver.frontends.python.writes import Journal, storage_key
+from sizesolver.frontends.python.writes import Journal
 from sizesolver.ir import reshapes
 from sizesolver.ir.context import NeedsData, NeedsLimit, NeedsRewrite, Restart, Signal, Untraceable
 from sizesolver.ir.ops import Concern, Role, op_name
 from sizesolver.ir.records import Cut, Dims, Flatten, Reshape, Site, Step, Trace
-from sizesolver.ir.tensor import ShapeTensor, shape, shape_only
+from sizesolver.ir.tensor import ShapeTensor, shape, shape_only, storage_key
 from sizesolver.rules.api import op_of
 from sizesolver.sets.pattern import TooIntricate
 from sizesolver.sets.region import Point, Region
@@ -85,6 +85,7 @@ class Run(PythonTracing):
         self.flattens: list[Flatten] = []  # since the last linear layer
         self.hashing = Hashing(self)
         self.has_drawn = self.has_run_backward = self.claims = False
+        self.has_graphs = self.has_inferred = False
         self.stale: dict[int, Any] = {}  # real tensors that shape-only values were written to
         self.reshaped_in_place: list[ShapeTensor] = []
         self.on_stand_in = False

@@ -12,12 +12,9 @@ from torch._C._functorch import is_functorch_wrapped_tensor
 from torch.overrides import TorchFunctionMode
 
 from sizesolver.ir.ops import written_by
+from sizesolver.ir.tensor import storage_key
 
 _HOOK_TABLES = ("_backward_hooks", "_post_accumulate_grad_hooks")
-
-
-def storage_key(tensor: torch.Tensor) -> int:
-    return torch._C._storage_id(tensor) if torch._C._has_storage(tensor) else id(tensor)  # type: ignore[attr-defined]
 
 
 class _Header(NamedTuple):

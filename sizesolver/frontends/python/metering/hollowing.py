@@ -10,9 +10,8 @@ from torch.multiprocessing.reductions import StorageWeakRef
 from sizesolver.dispatch import schema_of, without_dispatch_modes
 from sizesolver.frontends.python.hollow import Hollow, blank_of
 from sizesolver.frontends.python.metering.blanks import blank_result, mapped
-from sizesolver.frontends.python.writes import storage_key
 from sizesolver.ir.context import Signal
-from sizesolver.ir.tensor import tensors_in
+from sizesolver.ir.tensor import storage_key, tensors_in
 
 _MOST_FLOATS = 2**12
 _MOST_INTEGERS = 2**22  # positions, lengths and masks, which models read

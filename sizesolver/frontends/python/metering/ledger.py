@@ -17,9 +17,8 @@ from sizesolver.frontends.python.hollow import Hollow
 from sizesolver.frontends.python.meter import Meter
 from sizesolver.frontends.python.metering.flops import flops_of
 from sizesolver.frontends.python.metering.hollowing import Hollowing, NeedsValues
-from sizesolver.frontends.python.writes import storage_key
 from sizesolver.ir.records import Charge, Cost
-from sizesolver.ir.tensor import tensors_in
+from sizesolver.ir.tensor import storage_key, tensors_in
 
 _COMPOSITE = "CompositeImplicitAutograd"
 _KINDS = ("weights", "input", "activations", "gradients", "optimizer")

@@ -1,0 +1,102 @@
+"""What an op does beyond its result: to tensors that share memory, and through torch's modes."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+
+from sizesolver.frontends.python.run import Run
+from sizesolver.ir.ops import Op, Role
+from sizesolver.ir.tensor import (
+    UNKNOWN_ORIGIN,
+    Origin,
+    ShapeTensor,
+    layout,
+    shape,
+    storage_key,
+    tensors_in,
+)
+from sizesolver.rules.overlap import require_apart
+from sizesolver.rules.spans import overwrite
+
+
+class Effects:
+    def __init__(self, run: Run) -> None:
+        self.run = run
+        self.views: dict[int, list[ShapeTensor]] = {}  # of real tensors, by their storage
+
+    def note_modes(self, func: Any, args: Any, kwargs: dict[str, Any]) -> None:
+        """Tensors keep what the modes made of them, after those have ended."""
+        run, first = self.run, args[0] if args else None
+        if torch.is_inference_mode_enabled():
+            run.has_inferred = True
+        elif run.has_inferred and torch.is_grad_enabled():
+            run.assume("autograd may use what inference mode made")
+            run.has_inferred = False  # that run settles the rest of the path
+        run.has_graphs = (
+            run.has_graphs
+            or torch.is_grad_enabled()
+            or (isinstance(first, torch.Tensor) and first.requires_grad)  # its views do too
+            or func is torch.Tensor.requires_grad_
+            or bool(kwargs.get("requires_grad"))
+        )
+
+    def before_write(self, op: Op, func: Any, target: torch.Tensor, read: Any) -> None:
+        run = self.run
+        if torch.is_grad_enabled() and _may_be_guarded(target):
+            run.assume("autograd allows this write")
+        if run.has_inferred and not torch.is_inference_mode_enabled():
+            run.assume("inference mode allows this write")
+        if op.role is not Role.ASSIGNMENT:  # which writes to only a part
+            elementwise = op.elementwise or func is torch.Tensor.copy_
+            require_apart(target, tensors_in(read), elementwise=elementwise)
+
+    def note_write(self, target: ShapeTensor, *, changed: bool) -> None:
+        """What was written to `target` is also in the tensors that share its memory."""
+        grows = (target.origin or UNKNOWN_ORIGIN).grows
+        for alias in target.aliases or [target]:
+            alias.draw, alias.selected, alias.writes = None, None, alias.writes + 1
+            if alias is not target:
+                was = alias.origin or UNKNOWN_ORIGIN
+                alias.origin = Origin(grows or was.grows)
+                alias.from_data |= target.from_data
+                is_changed = alias.origin != was or (changed and alias.known is not None)
+                self.run.reshaped_in_place += [alias] if is_changed else []
+        self.run.reshaped_in_place += [target] if changed else []
+        if (real := target.real_base) is not None:
+            self.run.stale[storage_key(real)] = real
+            self.run.journal.writes += 1
+            self.forget_views_of(real, but=target)
+
+    def forget_values(self, target: torch.Tensor) -> None:
+        if type(target) is ShapeTensor:
+            target.origin = UNKNOWN_ORIGIN
+            overwrite(target, None)
+            self.note_write(target, changed=True)
+
+    def forget_views_of(self, real: torch.Tensor, but: ShapeTensor | None = None) -> None:
+        for view in self.views.get(storage_key(real), ()):
+            if view is not but and not (
+                view.aliases and view.aliases is getattr(but, "aliases", None)
+            ):
+                overwrite(view, None)
+                view.origin = UNKNOWN_ORIGIN
+                self.run.reshaped_in_place.append(view)
+
+    def replace_data(self, tensor: torch.Tensor, data: torch.Tensor) -> None:
+        if type(tensor) is not ShapeTensor:
+            self.run.stale[id(tensor)] = data, tensor
+            return
+        tensor.dims, tensor.kind, tensor.memory = shape(data), data.dtype, layout(data)
+        tensor.span, tensor.from_data, tensor.exact_layout = None, True, None
+        tensor.origin, tensor.selected, tensor.step = UNKNOWN_ORIGIN, None, None
+        for alias in tensor.aliases or ():
+            alias.window_on = alias.cut_from = None
+        self.run.reshaped_in_place.append(tensor)
+
+
+def _may_be_guarded(tensor: torch.Tensor) -> bool:
+    """Autograd refuses a write to a leaf that it follows, and to some views."""
+    with torch._C.DisableTorchFunction():
+        return bool(getattr(tensor, "aliases", None)) or tensor.requires_grad

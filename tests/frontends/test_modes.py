@@ -1,0 +1,174 @@
+"""What autocast, autograd and shared memory leave on a tensor, against real torch."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+from sizesolver import Budget, solve
+
+conv = nn.Conv2d(2, 2, 3, padding=1).eval()
+table = nn.Parameter(torch.ones(100))
+
+
+def pooled_if(test, y):
+    return F.max_pool2d(y.float(), 5) if test else y
+
+
+def dtype_after_autocast(x):
+    with torch.autocast("cpu"):
+        y = conv(x).relu()
+    return pooled_if(y.dtype != torch.float32, y)
+
+
+def dtype_that_autocast_widens(x):
+    with torch.autocast("cpu"):
+        y = F.pad(conv(x), (1, 1, 0, 0), "replicate")
+    return pooled_if(y.dtype == torch.float32, y)
+
+
+def mixed_after_autocast(x):
+    with torch.autocast("cpu"):
+        y = conv(x)
+    return conv(y) if x.shape[2] < 4 else y
+
+
+def graph_after_its_block(x):
+    with torch.enable_grad():
+        y = conv(x)
+    return pooled_if(y.requires_grad, y)
+
+
+def node_after_its_block(x):
+    with torch.enable_grad():
+        y = conv(x)
+    return pooled_if(y.grad_fn is not None, y)
+
+
+def asked_for_gradients(x):
+    return pooled_if(x.clone().requires_grad_().requires_grad, x)
+
+
+def view_of_a_parameter(x):
+    return pooled_if(table[: x.shape[2]].requires_grad, x)
+
+
+def write_after_inference(x):
+    conv(x).relu_()
+    with torch.inference_mode():
+        y = conv(x)
+    return y.relu_() if x.shape[2] < 4 else y
+
+
+def saved_after_inference(x):
+    with torch.inference_mode():
+        y = conv(x)
+    with torch.enable_grad():
+        return conv(y) if x.shape[2] < 4 else y
+
+
+def all_under_inference(x):
+    with torch.inference_mode():
+        return conv(x).relu_()
+
+
+def selects_into_itself(x):
+    y = conv(x)
+    return torch.index_select(y, 0, torch.tensor([0]), out=y) if x.shape[2] < 4 else y
+
+
+def grows_its_operand(x):
+    y = x[:, :, :1].clone()
+    return torch.add(y, x, out=y)
+
+
+def adds_shifted_rows(x):
+    y = conv(x)[0, 0]
+    y[1:] += y[:-1]
+    return y
+
+
+def copies_shifted_rows(x):
+    y = conv(x)[0, 0]
+    y[1:] = y[:-1]
+    return y
+
+
+def adds_its_transpose(x):
+    y = conv(x)
+    return y.add_(y.mT)
+
+
+def shifts_a_real_tensor(x):
+    y, h = torch.zeros(100), x.shape[2] % 50
+    return y[:h].add_(y[1 : h + 1])
+
+
+def writes_to_a_real_tensor(x):
+    counts = torch.zeros(1, dtype=torch.long)
+    counts[: x.shape[2]].add_(5)
+    return F.max_pool2d(x, max(1, int(counts[0])))
+
+
+def views_a_real_tensor_that_changes(x):
+    counts = torch.ones(1, dtype=torch.long)
+    view = counts[: x.shape[2]]
+    counts += 4
+    return F.max_pool2d(x, int(view[0]))
+
+
+def adds_shifted_columns(x):
+    y = conv(x)
+    y[..., 1:] += y[..., :-1]
+    return y
+
+
+def adds_another_channel(x):
+    y = conv(x)
+    y[:, 0] += y[:, 1]
+    y[:, 1] = y[:, 0]
+    return y
+
+
+def reads_its_own_target(x):
+    y = conv(x)
+    y.view(-1)[1:] *= 2
+    return torch.sin(y.mul_(y).add_(y.detach()), out=y)
+
+
+def carries_rows_on(x):
+    y = conv(x)[0, 0]
+    for row in range(1, len(y)):
+        y[row] += y[row - 1]
+    return y
+
+
+PROVED = [
+    *(dtype_after_autocast, dtype_that_autocast_widens, mixed_after_autocast, all_under_inference),
+    *(adds_shifted_columns, adds_another_channel, reads_its_own_target, carries_rows_on),
+]
+CHECKED = [
+    *(graph_after_its_block, node_after_its_block, asked_for_gradients, view_of_a_parameter),
+    *(write_after_inference, saved_after_inference, selects_into_itself, grows_its_operand),
+    *(adds_shifted_rows, copies_shifted_rows, adds_its_transpose, shifts_a_real_tensor),
+    *(writes_to_a_real_tensor, views_a_real_tensor_that_changes),
+]
+
+
+def runs(forward, size):
+    try:
+        with torch.no_grad():
+            forward(torch.ones(1, 2, size, size))
+    except RuntimeError:
+        return False
+    return True
+
+
+@pytest.mark.parametrize("forward", PROVED + CHECKED)
+def test_the_answer_is_what_torch_does(forward):
+    answer = solve(forward, "1,2,H,H", verify=False, budget=Budget(up_to=8))
+    sizes = range(1, 9)
+    assert [size for size in sizes if size in answer.sizes] == [
+        n for n in sizes if runs(forward, n)
+    ]
+    assert answer.exact == (forward in PROVED)

@@ -87,6 +87,7 @@ class Effects:
     def replace_data(self, tensor: torch.Tensor, data: torch.Tensor) -> None:
         if type(tensor) is not ShapeTensor:
             self.run.stale[id(tensor)] = data, tensor
+            self.run.journal.writes += 1
             return
         tensor.dims, tensor.kind, tensor.memory = shape(data), data.dtype, layout(data)
         tensor.span, tensor.from_data, tensor.exact_layout = None, True, None

@@ -6,6 +6,7 @@ first call costs only that, so a fair guess is worth acting on.
 
 from __future__ import annotations
 
+import dis
 import re
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
@@ -17,7 +18,12 @@ from sizesolver.frontends.python import code_flow, frames
 from sizesolver.frontends.python.outside import LRU_CACHE
 
 DRAWING_NAMES = frozenset(["random", "manual_seed", "Generator"])
+ANY_NAME = "*"
 
+_ADDING = ("append", "appendleft", "add", "extend", "insert", "setdefault", "update")
+_CHANGING = frozenset([*_ADDING, "pop", "popleft", "popitem", "clear", "remove", "discard"])
+_SETTING = frozenset(["setattr", "delattr", "register_buffer"])
+_STORING = re.compile("(STORE|DELETE)_(ATTR|GLOBAL|DEREF|SUBSCR)")
 _MOST_DECORATORS = 8
 _SHORTEST_LOOP = 2  # a jump to itself, in code units with its cache
 
@@ -50,6 +56,56 @@ def habits_of(code: CodeType) -> Habits:
 def has_operands(code: CodeType) -> bool:
     """Code that calls and looks up nothing is the same when it is instrumented."""
     return any(re.search("CALL|SUBSCR|CONTAINS", name) for name, _ in code_flow.opcodes_of(code))
+
+
+@lru_cache(maxsize=4096)
+def names_changed_by(code: CodeType) -> frozenset[str]:
+    """The attributes and globals that it assigns, and those whose list or dict it changes."""
+    if code.co_name in ("__init__", "__post_init__"):  # of an object that is new
+        return frozenset()
+    if not _SETTING.isdisjoint(code.co_names):
+        return frozenset([ANY_NAME])
+    opnames = {name for name, _ in code_flow.opcodes_of(code)}
+    if _CHANGING.isdisjoint(code.co_names) and not any(map(_STORING.match, opnames)):
+        return frozenset()
+    steps, names = [s for s in code_flow.steps_of(code) if s.opname != "EXTENDED_ARG"], set()
+    for place, step in enumerate(steps):
+        if step.opname in ("STORE_SUBSCR", "DELETE_SUBSCR"):
+            names.add(_name_below(steps[:place], 1))
+        elif _STORING.match(step.opname) and step.argval not in code.co_cellvars:
+            names.add(step.argval)
+        elif step.opname in ("LOAD_ATTR", "LOAD_METHOD") and step.argval in _CHANGING:
+            names.add(_name_below(steps[:place], 0))
+    held_by_others = (*code.co_names, *code.co_freevars, *code.co_varnames[: code.co_argcount])
+    return frozenset(names.intersection(held_by_others))
+
+
+def _name_below(steps: list[dis.Instruction], depth: int) -> str | None:
+    """Of the value that `steps` leave so far down the stack, or of the container that holds it."""
+    for step in reversed(steps):
+        if depth <= 0 and re.match("LOAD_(FAST|DEREF|GLOBAL|ATTR)", step.opname):
+            return step.argval[-1] if type(step.argval) is tuple else step.argval  # type: ignore[no-any-return]
+        if depth == 1 and type(step.argval) is tuple and step.opname.startswith("LOAD_FAST"):
+            return step.argval[0]  # type: ignore[no-any-return]
+        depth -= dis.stack_effect(step.opcode, step.arg, jump=False)
+    return None
+
+
+@lru_cache(maxsize=4096)
+def tests_identity(code: CodeType) -> bool:
+    """As in `y is x`, where `x` is a variable of its own."""
+    if "id" in code.co_names and _calls_global(code, "id"):
+        return True
+    names = [name for name, _ in code_flow.opcodes_of(code)]
+    if not any(name == "IS_OP" and last != "LOAD_CONST" for last, name in pairwise(names)):
+        return False
+    variables = {*code.co_varnames, *code.co_cellvars} - {"self", "cls"}
+    return any(
+        step.opname == "IS_OP"
+        and re.search("LOAD_(FAST|DEREF)", operand.opname)
+        and _name_below([operand], 0) in variables
+        for operand, step in pairwise(code_flow.steps_of(code))
+    )
 
 
 def fills_a_named_tuple(frame: FrameType) -> bool:

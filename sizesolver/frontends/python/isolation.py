@@ -74,6 +74,7 @@ class Isolation:
         room = subject.budget.megabytes * 2**20
         self.guard = Guard(self.journal, self.draws, room, self.check_clock, self._over_memory)
         self.entered: list[list[Holder]] = []  # what each function so far can reach
+        self.called: list[CodeType] = []  # of the model's own functions, once for each call
         self.has_python_backward = False  # a backward pass would run code of the model's
         self.may_read_raw_lists = False
         self._intercept = intercept
@@ -224,6 +225,7 @@ class Isolation:
             self._ask_for_rewrite(frame)
         if (run := active.get()) is not None:
             run.model_calls += 1
+            self.called.append(code)
             if run.lessons.looping_code and not self.may_read_raw_lists:
                 self.may_read_raw_lists = raw_lists.names_a_reader(frame)
         if holders:
@@ -319,10 +321,10 @@ class Isolation:
             self.subject.instruments_all = True
             self._ending = self._ending or (None if self.draws.missed else Restart())
 
-    def outside_changed(self, since: int) -> bool:
-        """Whether anything has changed that the model, or functions `entered` since, can reach."""
+    def within_reach(self, since: int) -> set[Holder]:
+        """Of the model, and of the functions `entered` since."""
         unique = {id(holders): holders for holders in self.entered[since:]}
-        return any(holder.changed() for holder in self._shared.union(*unique.values()))
+        return self._shared.union(*unique.values())
 
     def before_call(self, func: Any, args: Any, kwargs: dict[str, Any]) -> None:
         """Of a torch function on real tensors, which may change them without any op."""

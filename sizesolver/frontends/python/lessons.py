@@ -23,6 +23,7 @@ class Lessons:
     record: bool = False  # keep those of all modules, and every op
     keep_formulas: bool = False  # show the model formulas even where only one value is left
     merge: bool = True  # False keeps paths apart to the end
+    keeps_ties: bool = False  # and so does a result that may share another tensor's memory
     generalises: bool = False  # follow all turns of a loop at once, and all counts in the data
     limited: bool = False
     unlimited: frozenset[str] = frozenset()  # the names that a limited trace may not pin

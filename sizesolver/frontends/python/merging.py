@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections import OrderedDict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from types import FunctionType, MethodType
 from typing import Any, NamedTuple
@@ -26,17 +25,15 @@ from sizesolver.algebra.expr import (
 )
 from sizesolver.algebra.logic import Compare, Truth, all_of, eq
 from sizesolver.frontends.python import frames, habits
-from sizesolver.frontends.python.numbers import Real, Shape, Size, from_model
+from sizesolver.frontends.python.call_start import CallStart, is_tagged
+from sizesolver.frontends.python.numbers import Shape, Size, from_model
 from sizesolver.frontends.python.origins import of_input
-from sizesolver.frontends.python.outside import IMMUTABLE
 from sizesolver.frontends.python.run import Fork, Run, Scope
 from sizesolver.ir.context import MODEL_ERRORS, NeedsRewrite
-from sizesolver.ir.tensor import Origin, ShapeTensor, new_tensor, shape_only, tensors_in
+from sizesolver.ir.tensor import Origin, ShapeTensor, new_tensor, shape_only
 from sizesolver.rules.api import RULES
 from sizesolver.rules.layouts import join_layouts
 from sizesolver.sets.region import Region
-
-_VALUES = {*IMMUTABLE, Size, Real, Shape}
 
 
 class _Outcome(NamedTuple):
@@ -58,7 +55,7 @@ class JoiningCall:
     def __init__(self, run: Run, callee: Any, path: str, args: Any, kwargs: Any) -> None:
         self.run, self.callee, self.args, self.kwargs = run, callee, args, kwargs
         self.is_module = type(callee) not in (FunctionType, MethodType)
-        self.owner: Any = callee.__self__ if type(callee) is MethodType else callee
+        owner = callee.__self__ if type(callee) is MethodType else callee
         swaps = run.lessons.subject.swaps
         if self.is_module and swaps.is_first_call(type(callee)):
             swaps.swap_ahead(habits.members_of(type(callee), ["forward"]), run.isolation.swapped)
@@ -66,9 +63,7 @@ class JoiningCall:
         visits[path] = visits.get(path, 0) + 1
         self.scope = Scope(path, [], run.facts, [], {}, {})
         self.entry, self.ops = (run.region, run.because, run.data_choices), run.ops
-        self.changes = len(run.reshaped_in_place), run.journal.writes, len(run.isolation.entered)
-        lone_tensor = len(args) == 1 and type(args[0]) is ShapeTensor and not kwargs
-        self.arguments = None if lone_tensor else _frozen((args, kwargs))
+        self.start = CallStart(run, owner, (args, kwargs), is_helper=not self.is_module)
 
     def result(self) -> Any:
         run, scope = self.run, self.scope
@@ -126,18 +121,7 @@ class JoiningCall:
         return self.run.lessons.subject.swaps.pending
 
     def _is_repeatable(self) -> bool:
-        """Whether the call has changed nothing that a second one, or its caller, could see."""
-        run, given = self.run, (self.args, self.kwargs)
-        reshaped = {id(tensor) for tensor in run.reshaped_in_place[self.changes[0] :]}
-        return (
-            run.lessons.merge
-            and not run.on_stand_in
-            and run.journal.writes == self.changes[1]
-            and (self.arguments is None or self.arguments == _frozen(given))
-            and reshaped.isdisjoint(map(id, tensors_in(given)))
-            and (type(self.owner) is FunctionType or run.isolation.sandbox.is_unchanged(self.owner))
-            and not run.isolation.outside_changed(self.changes[2])
-        )
+        return self.run.lessons.merge and not self.run.on_stand_in and self.start.still_holds()
 
     def _merged(self, outcomes: list[_Outcome]) -> Any:
         first, others = outcomes[0].fork, outcomes[1:]
@@ -148,6 +132,7 @@ class JoiningCall:
                 joined, region, apart = self._joined(outcomes[0], alike)
                 apart += [o.fork for o in others if o.fork.data_choices != first.data_choices]
         self.scope.forks += apart
+        self.run.ties.keep(self._ties_of(joined), len(self.run.isolation.called))
         self.run.follow(
             (Fork(*self.entry) if others and not apart else first)._replace(region=region)
         )
@@ -157,25 +142,32 @@ class JoiningCall:
         apart = []
         for other in others:
             try:
-                value = _join(self.run, first, other)
+                value = _join(self.run, first, other, self._outlives_the_call)
+                if self.run.lessons.keeps_ties and self._ties_of(value):
+                    raise _Differ
                 region = first.fork.region | other.fork.region
                 first = _Outcome(first.fork._replace(region=region), self.scope.facts, value)
             except _Differ:
                 apart.append(other.fork)
         return first.value, first.fork.region, apart
 
+    def _ties_of(self, value: Any) -> list[tuple[ShapeTensor, ShapeTensor]]:
+        return self.run.ties.between(value, (self.args, self.kwargs))
 
-def _frozen(value: Any) -> Any:
-    """Equal before and after a call only if the call cannot have changed `value`."""
-    kind = type(value)
-    if kind in _VALUES or issubclass(kind, torch.Tensor):
-        return id(value)
-    if kind in (dict, OrderedDict):
-        return _frozen([*value, *value.values()])
-    return [_frozen(item) for item in value] if kind in (tuple, list) else object()
+    def _outlives_the_call(self, value: Any) -> bool:
+        """Whether it is a list or dict that others hold, so that no copy can stand for it."""
+        return issubclass(type(value), list | dict) and (
+            self.run.isolation.outside.has_met(value) or _is_in(value, (self.args, self.kwargs))
+        )
 
 
-def _join(run: Run, first: _Outcome, second: _Outcome) -> Any:
+def _is_in(part: Any, whole: Any) -> bool:
+    items = whole.values() if issubclass(type(whole), dict) else whole
+    is_container = issubclass(type(whole), tuple | list | dict)
+    return part is whole or (is_container and any(_is_in(part, item) for item in items))
+
+
+def _join(run: Run, first: _Outcome, second: _Outcome, is_leaf: Callable[[Any], bool]) -> Any:
     counts: dict[tuple[Dim, Dim], Dim] = {}
 
     def holds(outcome: _Outcome, truth: Truth) -> bool:
@@ -229,13 +221,14 @@ def _join(run: Run, first: _Outcome, second: _Outcome) -> Any:
             tensor.span = one.span if same_span else None
             tensor.origin = _joined_origin(one, two)
             tensor.from_data, tensor.step = one.from_data and two.from_data, one.step
+            run.ties.join(tensor, one, two)
             return tensor
         if len(kinds) == 1 and kinds <= {bool, float, str} and one == two:
             return one
         raise _Differ
 
-    leaves, structure = tree_flatten(first.value)
-    other_leaves, other_structure = tree_flatten(second.value)
+    leaves, structure = tree_flatten(first.value, is_leaf)
+    other_leaves, other_structure = tree_flatten(second.value, is_leaf)
     if structure != other_structure:
         raise _Differ
     return tree_unflatten(list(map(leaf, leaves, other_leaves)), structure)
@@ -288,4 +281,5 @@ def _remainders(tests: list[Truth], names: frozenset[str]) -> Iterator[tuple[Dim
 
 
 def _alike(one: ShapeTensor, two: ShapeTensor) -> bool:
-    return (len(one.dims), one.kind) == (len(two.dims), two.kind)
+    is_bare = not (is_tagged(one) or is_tagged(two))
+    return is_bare and (len(one.dims), one.kind) == (len(two.dims), two.kind)

@@ -216,7 +216,7 @@ class ShapeMode(TorchFunctionMode):
             run.step = self._begin_step(func, args, kwargs)
         writes = writes_first_argument(func) or kwargs.get("inplace")
         target: Any = args[0] if args and writes else out
-        before = (target.dims, target.known, target.origin) if type(target) is ShapeTensor else None
+        before = _state_of(target) if type(target) is ShapeTensor else None
         if isinstance(target, torch.Tensor):
             self.effects.before_write(
                 op, func, target, [args if target is out else args[1:], kwargs]
@@ -274,9 +274,7 @@ class ShapeMode(TorchFunctionMode):
         else:
             (provenance or Provenance(op, args, kwargs)).mark(made, by_rule=by_rule)
         if before is not None:
-            self.effects.note_write(
-                target, changed=before != (target.dims, target.known, target.origin)
-            )
+            self.effects.note_write(target, changed=before != _state_of(target))
         if run.recording:
             self._end_step(target if result is None else result)
         return result
@@ -322,6 +320,10 @@ class ShapeMode(TorchFunctionMode):
                 tensor.step = step
         if step.outputs:
             self.run.trace.steps.append(step)
+
+
+def _state_of(tensor: ShapeTensor) -> tuple[Any, ...]:
+    return tensor.dims, tensor.memory, tensor.exact_layout, tensor.known, tensor.origin
 
 
 def _stated_for(result: Any) -> Sequence[Passage]:

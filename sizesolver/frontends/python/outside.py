@@ -250,6 +250,10 @@ class Outside:
     def note(self, value: Any) -> list[Holder]:
         return self._reach(value, (), 0)
 
+    def has_met(self, value: Any) -> bool:
+        """As a part of the model's copy, or of what its code can reach."""
+        return id(value) in self._copies or id(value) in self._reached
+
     def keep(self, table: Any) -> None:
         """Save a dict or set that is about to be given a symbolic key."""
         if not any(map(holds_symbols, dict.keys(table) if isinstance(table, dict) else table)):

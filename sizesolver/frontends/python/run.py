@@ -25,6 +25,7 @@ from sizesolver.frontends.python.isolation import Isolation
 from sizesolver.frontends.python.lessons import Lessons
 from sizesolver.frontends.python.numbers import Shape, Size, for_model
 from sizesolver.frontends.python.running import PythonTracing
+from sizesolver.frontends.python.ties import Ties
 from sizesolver.frontends.python.while_loops import WhileLoops
 from sizesolver.frontends.python.writes import Journal
 from sizesolver.ir import reshapes
@@ -88,6 +89,7 @@ class Run(PythonTracing):
         self.has_graphs = self.has_inferred = False
         self.stale: dict[int, Any] = {}  # real tensors that shape-only values were written to
         self.reshaped_in_place: list[ShapeTensor] = []
+        self.ties = Ties()
         self.on_stand_in = False
         self.tensors: set[Dims] = set()
         self.reshapes: list[Reshape] = []

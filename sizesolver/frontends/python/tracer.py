@@ -126,6 +126,9 @@ class Tracer(Lessons):
             finally:
                 context.active.reset(token)
                 self.finish(run)
+        if not self.keeps_ties and run.ties.may_have_mattered(isolation.called):
+            self.keeps_ties = True
+            raise Restart
         if isolation.draws.missed:
             raise Untraceable("the model draws random numbers in a way that is not followed")
 

@@ -48,6 +48,7 @@ class Effects:
             run.assume("autograd allows this write")
         if run.has_inferred and not torch.is_inference_mode_enabled():
             run.assume("inference mode allows this write")
+        run.ties.before_write(target, tensors_in(read))
         if op.role is not Role.ASSIGNMENT:  # which writes to only a part
             elementwise = op.elementwise or func is torch.Tensor.copy_
             require_apart(target, tensors_in(read), elementwise=elementwise)

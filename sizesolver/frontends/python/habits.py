@@ -10,7 +10,7 @@ import dis
 import re
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from types import CodeType, FrameType, FunctionType
 from typing import Any, NamedTuple
 
@@ -72,8 +72,9 @@ def names_changed_by(code: CodeType) -> frozenset[str]:
     for place, step in enumerate(steps):
         if step.opname in ("STORE_SUBSCR", "DELETE_SUBSCR"):
             names.add(_name_below(steps[:place], 1))
-        elif _STORING.match(step.opname) and step.argval not in code.co_cellvars:
-            names.add(step.argval)
+        elif _STORING.match(step.opname):
+            is_local = "DEREF" in step.opname and step.argval in code.co_cellvars
+            names.add(None if is_local else step.argval)
         elif step.opname in ("LOAD_ATTR", "LOAD_METHOD") and step.argval in _CHANGING:
             names.add(_name_below(steps[:place], 0))
     held_by_others = (*code.co_names, *code.co_freevars, *code.co_varnames[: code.co_argcount])
@@ -93,19 +94,23 @@ def _name_below(steps: list[dis.Instruction], depth: int) -> str | None:
 
 @lru_cache(maxsize=4096)
 def tests_identity(code: CodeType) -> bool:
-    """As in `y is x`, where `x` is a variable of its own."""
+    """As in `y is x`, where `x` is a variable of its own or a part of one."""
     if "id" in code.co_names and _calls_global(code, "id"):
         return True
     names = [name for name, _ in code_flow.opcodes_of(code)]
     if not any(name == "IS_OP" and last != "LOAD_CONST" for last, name in pairwise(names)):
         return False
-    variables = {*code.co_varnames, *code.co_cellvars} - {"self", "cls"}
-    return any(
-        step.opname == "IS_OP"
-        and re.search("LOAD_(FAST|DEREF)", operand.opname)
-        and _name_below([operand], 0) in variables
-        for operand, step in pairwise(code_flow.steps_of(code))
-    )
+    steps, variables = code_flow.steps_of(code), {*code.co_varnames, *code.co_cellvars}
+    operands = [_first_step(steps[:n]) for n, step in enumerate(steps) if step.opname == "IS_OP"]
+    loads = [step for step in operands if re.search("LOAD_(FAST|DEREF)", step.opname)]
+    return any(_name_below([step], 0) in variables for step in loads)
+
+
+def _first_step(steps: list[dis.Instruction]) -> dis.Instruction:
+    """Of the expression with which `steps` end."""
+    depths = accumulate(dis.stack_effect(s.opcode, s.arg, jump=False) for s in reversed(steps))
+    pairs = zip(reversed(steps), depths, strict=True)
+    return next((step for step, depth in pairs if depth > 0), steps[0])
 
 
 def fills_a_named_tuple(frame: FrameType) -> bool:

@@ -6,7 +6,7 @@ them something that a shape can depend on. Then the paths have to be kept apart.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from types import CodeType
 from typing import Any, NamedTuple
 
@@ -38,6 +38,7 @@ class Ties:
         self._pairs: list[tuple[_Tied, _Tied]] = []
         self._callers: set[CodeType] = set()
         self._first_call = 0  # of those that came after a tie
+        self._may_overlap = False
 
     def join(self, joined: ShapeTensor, one: ShapeTensor, two: ShapeTensor) -> None:
         self._bases[id(joined)] = {id(joined): joined} | self._bases_of(one) | self._bases_of(two)
@@ -45,6 +46,9 @@ class Ties:
     def _bases_of(self, tensor: ShapeTensor) -> dict[int, ShapeTensor]:
         base = (tensor.aliases or [tensor])[0]
         return self._bases.get(id(base), {id(base): base})
+
+    def _may_share(self, one: ShapeTensor, two: ShapeTensor) -> bool:
+        return one is not two and not self._bases_of(one).keys().isdisjoint(self._bases_of(two))
 
     def between(self, result: Any, given: Any) -> list[tuple[ShapeTensor, ShapeTensor]]:
         """The ties of a call's joined result, with its arguments and within itself."""
@@ -56,7 +60,7 @@ class Ties:
             for joined in results
             if (bases := self._bases.get(id(joined)))
             for other in (*results, *arguments, *filter(_has_hidden_sharing, bases.values()))
-            if other is not joined and bases.keys() & self._bases_of(other).keys()
+            if self._may_share(joined, other)
         ]
 
     def keep(self, pairs: Sequence[tuple[ShapeTensor, ShapeTensor]], calls: int) -> None:
@@ -66,10 +70,19 @@ class Ties:
             self._pairs += [(_Tied.of(one), _Tied.of(two)) for one, two in pairs]
             self._callers.update(frame.f_code for frame in frames.foreign_frames())
 
+    def before_write(self, target: Any, operands: Iterable[Any]) -> None:
+        """Torch refuses to write a part of a tensor from another part that overlaps it."""
+        if self._pairs and type(target) is ShapeTensor:
+            self._may_overlap |= any(
+                (target.aliases or other.aliases) and target.aliases is not other.aliases
+                for other in operands
+                if type(other) is ShapeTensor and self._may_share(target, other)
+            )
+
     def may_have_mattered(self, called: Sequence[CodeType]) -> bool:
         """At the end of the pass, in which `called` has run."""
-        if not self._pairs:
-            return False
+        if self._may_overlap or not self._pairs:
+            return self._may_overlap
         codes = filter(frames.is_model_code, {*self._callers, *called[self._first_call :]})
         return any(map(habits.tests_identity, codes)) or any(map(_is_told_apart, self._pairs))
 

@@ -4,6 +4,7 @@ import pytest
 import torch
 from torch.nn import functional as F
 
+from sizesolver import solve
 from sizesolver.dispatch import PerThreadMode, schema_of
 from sizesolver.frontends.python.forecasts import bytes_on_meta, bytes_to_come
 from sizesolver.ir.tensor import tensors_in
@@ -50,3 +51,12 @@ def test_what_does_not_fit_is_foreseen(name):
         CALLS[name]()
     assert max(needed for _, needed in figures) > 0
     assert all(foreseen == needed for foreseen, needed in figures)
+
+
+@pytest.mark.filterwarnings("ignore:Sparse")
+def test_a_sparse_tensor_is_not_counted_by_its_shape():
+    def model(x):
+        edges = torch.sparse_coo_tensor(ones(2, 1).long(), ones(1), (10**5, 10**5))
+        return F.max_pool1d(x, 3) * torch.sparse.mm((edges * 2).coalesce(), ones(10**5, 1)).sum()
+
+    assert str(solve(model, "1,1,L").sizes) == "3 or more"

@@ -28,6 +28,8 @@ def bytes_to_come(func: Any, given: list[Tensor], args: Any, kwargs: Any, room: 
     """`given` are the tensors in `args`. What surely fits in `room` may be counted as 0."""
     if any(tensor.is_nested for tensor in given) or str(kwargs.get("device")) == "meta":
         return 0
+    if func is not _aten._to_dense.default and not all(map(_is_dense, given)):
+        return 0  # the shape of a sparse result says nothing of its bytes
     if schema_of(func).pointwise:
         axes = zip_longest(*[tensor.shape[::-1] for tensor in given])
         elements = math.prod([max(filter(None, sizes), default=0) for sizes in axes])
@@ -35,6 +37,10 @@ def bytes_to_come(func: Any, given: list[Tensor], args: Any, kwargs: Any, room: 
     if _BOUNDS.get(func, _any_op)(given, args) * _WIDEST_ELEMENT <= room:
         return 0
     return bytes_on_meta(func, args, kwargs)
+
+
+def _is_dense(tensor: Tensor) -> bool:
+    return tensor.layout is torch.strided
 
 
 def _any_op(given: list[Tensor], args: Any) -> float:
@@ -124,7 +130,7 @@ def bytes_on_meta(func: Any, args: Any, kwargs: dict[str, Any]) -> int:
             results = tensors_in(func(*blanks, **options))
     except Exception:  # its size depends on the data, or the real op is about to refuse too
         return 0
-    size = sum(tensor.numel() * tensor.itemsize for tensor in results)
+    size = sum(tensor.numel() * tensor.itemsize for tensor in results if _is_dense(tensor))
     if func is _aten.convolution.default:  # its kernels copy the weight, or each window
         weight, channels = args[1], results[0].shape[1]
         size += size * weight.numel() // channels**2 if _unfolds_its_input(args) else weight.nbytes

@@ -78,7 +78,7 @@ def names_changed_by(code: CodeType) -> frozenset[str]:
         elif step.opname in ("LOAD_ATTR", "LOAD_METHOD") and step.argval in _CHANGING:
             names.add(_name_below(steps[:place], 0))
     held_by_others = (*code.co_names, *code.co_freevars, *code.co_varnames[: code.co_argcount])
-    return frozenset(names.intersection(held_by_others))
+    return frozenset(name for name in held_by_others if name in names)
 
 
 def _name_below(steps: list[dis.Instruction], depth: int) -> str | None:

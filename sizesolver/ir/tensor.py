@@ -95,6 +95,8 @@ class ShapeTensor(torch.Tensor):
     real_base: torch.Tensor | None = None  # the real tensor in whose memory it lies
     aliases: list[ShapeTensor] | None = None  # the tensors that share its memory
     expanded: bool = False  # some of its elements may share their memory
+    reinterprets: bool = False  # it reads the same bits as another dtype
+    conjugated: bool = False  # it is a view that only a flag makes the conjugate
     from_data: bool = True  # its elements depend on the input or the weights, not on sizes alone
     origin: Origin | None = None  # None for an input that no op has read yet
     draw: Callable[[], Any] | None = None  # gives its one element, if that is random
@@ -112,7 +114,7 @@ class ShapeTensor(torch.Tensor):
             copy = shape_only(args[0])
             copy.known, copy.from_data, copy.step = args[0].known, args[0].from_data, args[0].step
             copy.origin = args[0].origin
-            return copy
+            return share_memory(copy, args[0])
         # TorchScript and C++ extensions get here without passing the tracing mode.
         raise context.current().in_compiled_code()
 
@@ -151,6 +153,10 @@ class ShapeTensor(torch.Tensor):
 
     def numel(self) -> Any:
         return _shown(product(self.dims))
+
+    @property
+    def nbytes(self) -> Any:  # type: ignore[override]
+        return self.numel() * self.kind.itemsize
 
     ndimension, nelement = dim, numel
     ndim = property(dim)
@@ -241,6 +247,15 @@ def span(tensor: torch.Tensor) -> Span | None:
 def storage_key(tensor: torch.Tensor) -> int:
     """The same for real tensors that share their memory."""
     return torch._C._storage_id(tensor) if torch._C._has_storage(tensor) else id(tensor)  # type: ignore[attr-defined]
+
+
+def share_memory(view: ShapeTensor, base: torch.Tensor) -> ShapeTensor:
+    """Note that writing to either tensor changes the other's elements."""
+    if isinstance(base, ShapeTensor):
+        view.aliases = base.aliases = base.aliases or [base]
+        view.aliases.append(view)
+    view.real_base = getattr(base, "real_base", base)
+    return view
 
 
 def shape_only(tensor: torch.Tensor) -> ShapeTensor:

@@ -14,7 +14,7 @@ from torch.utils.hooks import RemovableHandle
 from sizesolver.algebra.expr import product
 from sizesolver.algebra.logic import eq
 from sizesolver.ir.context import assume, current, require
-from sizesolver.ir.tensor import UNKNOWN_LAYOUT, new_tensor, shape
+from sizesolver.ir.tensor import UNKNOWN_LAYOUT, ShapeTensor, new_tensor, shape
 from sizesolver.rules.api import require_same, rule
 
 
@@ -81,20 +81,24 @@ def stored_gradient(input: Tensor) -> Tensor | None:
 @rule("Tensor.requires_grad.__get__")
 def requires_grad(input: Tensor) -> bool:
     """Which tensors have a graph is not followed, so both answers are."""
+    if type(input) is not ShapeTensor:
+        return input.requires_grad
     return current().has_graphs and current().branch_on_data(from_data=True)
 
 
 @rule("Tensor.is_leaf.__get__")
 def is_leaf(input: Tensor) -> bool:
-    return not requires_grad(input)
+    return not requires_grad(input) if type(input) is ShapeTensor else input.is_leaf
 
 
 @rule("Tensor.grad_fn.__get__")
-def graph_node(input: Tensor) -> None:
-    if current().has_graphs:
+def graph_node(input: Tensor) -> Any:
+    if type(input) is ShapeTensor and current().has_graphs:
         raise current().untraceable("the model reads autograd's graph")
+    return input.grad_fn
 
 
 @rule("is_inference")
 def is_inference(input: Tensor) -> bool:
-    return current().branch_on_data(from_data=True)
+    is_real = type(input) is not ShapeTensor
+    return input.is_inference() if is_real else current().branch_on_data(from_data=True)

@@ -14,7 +14,7 @@ from sizesolver.algebra.logic import all_of, eq
 from sizesolver.ir.context import NoRule, branch, choose, require
 from sizesolver.ir.moves import Move, Slide, Window
 from sizesolver.ir.ops import Growth
-from sizesolver.ir.tensor import Layout, ShapeTensor, layout, new_tensor, shape, span
+from sizesolver.ir.tensor import Layout, ShapeTensor, layout, new_tensor, shape, share_memory, span
 from sizesolver.rules import cells, spans
 from sizesolver.rules.api import axis_index, require_axes, rules_with
 from sizesolver.rules.arguments import as_dim, as_dims, distinct_axes
@@ -41,7 +41,7 @@ def window(input: Tensor, axes: Sources, slices: Slices | None = None) -> ShapeT
         if type(input) is ShapeTensor:
             view.window_on = input, partial(cells.written, input, axes, slices)
     as_view(view, input, lambda known: _window_layout(known, axes, slices, dims))
-    return spans.share_memory(view, input)
+    return share_memory(view, input)
 
 
 def followed_window(input: Tensor, axes: Sources, slices: Slices | None = None) -> ShapeTensor:
@@ -119,16 +119,26 @@ def t(input: Tensor) -> Tensor:
     return reversed_axes(input)
 
 
+def conjugated(view: Any) -> Tensor:
+    view.conjugated = view.dtype.is_complex
+    return view  # type: ignore[no-any-return]
+
+
 @rule("Tensor.H.__get__")
 def hermitian(input: Tensor) -> Tensor:
     rank = len(shape(input))
     require_axes(rank in (0, 2), "H needs a matrix, got rank {}", rank)
-    return reversed_axes(input)
+    return conjugated(reversed_axes(input))
 
 
-@rule("Tensor.mT.__get__", "Tensor.mH.__get__", "adjoint")
+@rule("Tensor.mT.__get__")
 def matrix_transpose(input: Tensor) -> Tensor:
     return transpose(input, -2, -1) if shape(input) else window(input, ())
+
+
+@rule("Tensor.mH.__get__", "adjoint")
+def adjoint(input: Tensor) -> Tensor:
+    return conjugated(matrix_transpose(input))
 
 
 @rule("movedim", "moveaxis")

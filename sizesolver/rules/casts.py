@@ -12,7 +12,7 @@ from torch import Tensor
 
 from sizesolver.algebra.expr import Dim, product
 from sizesolver.algebra.logic import Truth, all_of, any_of, eq, ne
-from sizesolver.ir.context import NoRule, branch, current, holds, larger, require
+from sizesolver.ir.context import NoRule, assume, branch, current, holds, larger, require
 from sizesolver.ir.ops import Growth
 from sizesolver.ir.tensor import (
     UNKNOWN_LAYOUT,
@@ -21,10 +21,12 @@ from sizesolver.ir.tensor import (
     layout,
     new_tensor,
     shape,
+    share_memory,
     tensors_in,
 )
 from sizesolver.rules import cells, formulas, releases, spans
 from sizesolver.rules.api import axis_index, require_axes, rules_with
+from sizesolver.rules.axes import conjugated
 from sizesolver.rules.broadcasting import require_stretches
 from sizesolver.rules.formats import suggested
 from sizesolver.rules.layouts import (
@@ -109,7 +111,7 @@ def to(input: Tensor, *targets: Any, **options: Any) -> Tensor:
     def kept_if_alike(decide: Decide, input: Tensor) -> Layouts:
         return [layout(input) if own == wanted else wanted for own in suggested(decide, input)]
 
-    return laid_out(spans.share_memory(copy, input), kept_if_alike, input)
+    return laid_out(share_memory(copy, input), kept_if_alike, input)
 
 
 def _cast_to(dtype: torch.dtype) -> Callable[..., Tensor]:
@@ -158,18 +160,18 @@ def contiguous(input: Tensor, memory_format: Any = torch.contiguous_format) -> T
     if type(copy.memory) is Loose:
         settle_later(copy, partial(contiguous_copy, wanted=memory), input)
     # Where axes have size 1, it may be the input itself.
-    return copy if copy.known is None else spans.share_memory(copy, input)
+    return copy if copy.known is None else share_memory(copy, input)
 
 
 @cast_rule("detach", "Tensor.data.__get__")
 def alias(input: Tensor) -> Tensor:
     view = new_tensor(shape(input), input.dtype, None, cells.known(input))
-    return spans.share_memory(as_view(view, input, layout), input)
+    return share_memory(as_view(view, input, layout), input)
 
 
 @cast_rule("conj")
 def conjugate(input: Tensor) -> Tensor:
-    return alias(input) if input.dtype.is_complex else input
+    return conjugated(alias(input)) if input.dtype.is_complex else input
 
 
 @cast_rule("detach_", "positive", "resolve_conj", "resolve_neg", "pin_memory")
@@ -304,6 +306,8 @@ def is_same_size(input: Tensor, other: Tensor) -> bool:
 def view_as_real(input: Tensor) -> Tensor:
     require(input.dtype.is_complex, "the input must be complex")
     dims = (*shape(input), 2)
+    if any(alias.conjugated for alias in getattr(input, "aliases", None) or ()):
+        assume("the conjugate has been resolved")
 
     def in_pairs(known: Tensor) -> Layout | None:
         order, strides = order_and_strides(known)

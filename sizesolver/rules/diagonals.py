@@ -12,7 +12,7 @@ from sizesolver.algebra.logic import eq
 from sizesolver.ir.context import NoRule, branch, larger, require, smaller
 from sizesolver.ir.moves import Slide, Window
 from sizesolver.ir.ops import Growth
-from sizesolver.ir.tensor import Layout, Span, Values, layout, new_tensor, shape, span
+from sizesolver.ir.tensor import Layout, Span, Values, layout, new_tensor, shape, share_memory, span
 from sizesolver.rules import spans
 from sizesolver.rules.api import require_axes, require_same, rules_with
 from sizesolver.rules.arguments import as_dim, distinct_axes, new_sizes, with_size
@@ -91,7 +91,7 @@ def diagonal(input: Tensor, offset: Dim = 0, dim1: Dim = 0, dim2: Dim = 1) -> Te
         return strided(dims, list(dict.fromkeys(places)), steps)
 
     view = new_tensor(dims, input.dtype, None, spans.some_of(span(input)))
-    return spans.share_memory(as_view(view, input, laid_out), input)
+    return share_memory(as_view(view, input, laid_out), input)
 
 
 @rule("torch.linalg.diagonal")

@@ -13,7 +13,7 @@ from torch import Tensor
 from sizesolver.algebra.expr import Dim, product
 from sizesolver.algebra.logic import Truth, all_of, any_of, eq, negate
 from sizesolver.ir.context import current, holds
-from sizesolver.ir.tensor import UNKNOWN_LAYOUT, layout, shape, storage_key
+from sizesolver.ir.tensor import UNKNOWN_LAYOUT, ShapeTensor, layout, shape, storage_key
 from sizesolver.rules.arguments import is_empty
 from sizesolver.rules.strides import is_packed, order_and_strides
 
@@ -64,16 +64,31 @@ def _is_allowed(target: Tensor, operand: Tensor, elementwise: bool) -> Truth:
     if one.whole is other.whole and elementwise and one.axes == other.axes:
         numbers = zip(sum(one.ranges, ()), sum(other.ranges, ()), strict=True)
         ways.append(all_of(*[eq(*pair) for pair in numbers]))
+    if ShapeTensor not in (type(one.whole), type(other.whole)):
+        gap = _address(other) - _address(one)
+        ways += [gap >= product(shape(target)), -gap >= product(shape(operand))]
+        ways.append(elementwise and _are_alike(target, operand) and eq(gap, 0))
     return any_of(*ways)
+
+
+def _address(part: _Part) -> Dim:
+    """Of the first element of a part of a real tensor."""
+    steps = zip(part.ranges, part.whole.stride(), strict=True)
+    return sum(
+        (start * stride for (start, _, _), stride in steps), int(part.whole.storage_offset())
+    )
+
+
+def _are_alike(one: Tensor, other: Tensor) -> bool:
+    is_known = layout(one) is not UNKNOWN_LAYOUT
+    return is_known and (shape(one), layout(one)) == (shape(other), layout(other))
 
 
 def _are_one_whole(one: Tensor, other: Tensor) -> bool:
     """Whether both show all of their memory, and in the same way."""
     first = (getattr(one, "aliases", None) or [one])[0]
-    is_alike = (shape(one), layout(one)) == (shape(other), layout(other))
     is_own = getattr(one, "real_base", one) is None
-    is_whole = is_own and product(shape(one)) == product(shape(first))
-    return is_alike and is_whole and layout(one) is not UNKNOWN_LAYOUT
+    return is_own and product(shape(one)) == product(shape(first)) and _are_alike(one, other)
 
 
 def _has_gaps(tensor: Tensor) -> Truth:

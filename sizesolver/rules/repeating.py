@@ -21,6 +21,7 @@ from sizesolver.ir.tensor import (
     layout,
     new_tensor,
     shape,
+    share_memory,
     span,
 )
 from sizesolver.rules import cells, spans
@@ -78,7 +79,7 @@ def stretched(input: Tensor, dims: Sequence[Dim]) -> Tensor:
     # Writes in place ask for the strides of 0, which need no branching.
     known, *others = settled(view, branching=False)
     result.memory = UNKNOWN_LAYOUT if others else loose(repeated(holds, known)[0], dims)
-    return spans.share_memory(settle_later(result, repeated, view), input)
+    return share_memory(settle_later(result, repeated, view), input)
 
 
 @rule("expand", "broadcast_to")
@@ -201,7 +202,7 @@ def unfold(input: Tensor, dimension: Dim, size: Dim, step: Dim) -> Tensor:
     follows(
         view, input, {axis: Window(size, step)}, uneven=[len(old)], taps=[TapList(axis, len(old))]
     )
-    return spans.share_memory(as_view(view, input, sliding), input)
+    return share_memory(as_view(view, input, sliding), input)
 
 
 @rule("as_strided")

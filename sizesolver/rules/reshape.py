@@ -24,8 +24,9 @@ from sizesolver.ir.tensor import (
     layout,
     new_tensor,
     shape,
+    share_memory,
 )
-from sizesolver.rules import cells, spans
+from sizesolver.rules import cells
 from sizesolver.rules.api import axis_index, rules_with
 from sizesolver.rules.arguments import as_dims, is_empty
 from sizesolver.rules.layouts import (
@@ -218,7 +219,7 @@ def regrouped(
     input: Tensor, dims: Sequence[Dim], inferred: int | None = None, *, may_copy: bool = True
 ) -> ShapeTensor:
     """`input` under sizes that are known to hold as many elements."""
-    result = spans.share_memory(new_tensor(dims, input.dtype, None, _values(input, dims)), input)
+    result = share_memory(new_tensor(dims, input.dtype, None, _values(input, dims)), input)
     if layout(input) is not None:
         result.memory = _layout_at_all_sizes(input, dims, inferred)
         if result.memory is UNKNOWN_LAYOUT and not may_copy:
@@ -248,7 +249,9 @@ def view(input: Tensor, *sizes: Any, size: Any = None, dtype: Any = None) -> Ten
         return _reshape(input, as_dims(*sizes or [size]), may_copy=False)
     if dtype.itemsize != input.dtype.itemsize:
         raise NoRule
-    return as_view(new_tensor(shape(input), dtype), input, layout)
+    result = share_memory(as_view(new_tensor(shape(input), dtype), input, layout), input)
+    result.reinterprets = True
+    return result
 
 
 @rule("reshape", role=Role.RESHAPE)
@@ -281,7 +284,7 @@ def ravel(input: Tensor) -> Tensor:
     dims = (product(shape(input)),)
     current().reshaping(input, dims)
     result = new_tensor(dims, input.dtype, None, _values(input, dims))
-    return _stated(spans.share_memory(result, input), input)
+    return _stated(share_memory(result, input), input)
 
 
 @rule("unflatten")

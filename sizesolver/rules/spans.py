@@ -185,23 +185,17 @@ def _measured_steps(tensor: Tensor) -> tuple[int, ...] | None:
     return tuple(steps)
 
 
-def share_memory(view: ShapeTensor, base: Tensor) -> ShapeTensor:
-    """Note that writing to either tensor changes the other's elements."""
-    if isinstance(base, ShapeTensor):
-        view.aliases = base.aliases = base.aliases or [base]
-        view.aliases.append(view)
-    view.real_base = getattr(base, "real_base", base)
-    return view
-
-
 def overwrite(tensor: Tensor, values: Values | None) -> Tensor:
     """Note that all of a tensor's elements were replaced by ones within `values`."""
     if isinstance(tensor, ShapeTensor):
         values = as_dtype(values, tensor.dtype)
         # Of the tensor that this is a view of, it is known which part changes.
         base, with_part = tensor.window_on or (None, None)
+        is_mixed = any(alias.reinterprets for alias in tensor.aliases or ())
         for alias in tensor.aliases or ():
-            if alias is base and with_part is not None:
+            if is_mixed:
+                alias.known = None
+            elif alias is base and with_part is not None:
                 alias.known = with_part(values)
             elif alias is not tensor:
                 alias.known = union([alias.known, values])

@@ -117,6 +117,59 @@ def views_a_real_tensor_that_changes(x):
     return F.max_pool2d(x, int(view[0]))
 
 
+def shifted_through(alias):
+    def forward(x):
+        rows = torch.arange(x.shape[2])
+        alias(rows).add_(3)
+        return torch.zeros(8).index_select(0, rows)
+
+    return forward
+
+
+def small_sizes_do(fail):
+    return lambda x: fail(x) if x.shape[2] < 4 else x
+
+
+def pooled_where(test):
+    return lambda x: pooled_if(test(x), x)
+
+
+def shifts_what_the_data_was_written_to(x):
+    y = torch.zeros(4, 4)
+    y[0] = x.mean()
+    y[1:] = y[:-1]
+    return y
+
+
+def sums_into_a_real_tensor(x):
+    y = torch.zeros(4, 4)
+    for row in range(4):
+        y[row] += x.mean()
+    return y
+
+
+@torch.enable_grad()
+def writes_to_a_leaf(x):
+    return x.clone().requires_grad_().add_(1)
+
+
+@torch.autocast("cpu")
+def mixes_dtypes_in_place(x):
+    return conv(x)[0, 0].addmm_(x[0, 0], x[0, 0])
+
+
+def fills_a_real_tensor(x):
+    out = torch.empty(0)
+    torch.add(x, x, out=out)
+    return out.view(8)
+
+
+def fills_two_real_tensors(x):
+    out = torch.empty(0), torch.empty(0, dtype=torch.long)
+    torch.max(x, 2, out=out)
+    return out[0].view(8)
+
+
 def adds_shifted_columns(x):
     y = conv(x)
     y[..., 1:] += y[..., :-1]
@@ -146,12 +199,28 @@ def carries_rows_on(x):
 PROVED = [
     *(dtype_after_autocast, dtype_that_autocast_widens, mixed_after_autocast, all_under_inference),
     *(adds_shifted_columns, adds_another_channel, reads_its_own_target, carries_rows_on),
+    sums_into_a_real_tensor,
+    pooled_where(lambda x: x.nbytes > 40),
+    lambda x: torch.add(x, x, out=torch.zeros(1).expand_as(x)),
 ]
 CHECKED = [
     *(graph_after_its_block, node_after_its_block, asked_for_gradients, view_of_a_parameter),
     *(write_after_inference, saved_after_inference, selects_into_itself, grows_its_operand),
     *(adds_shifted_rows, copies_shifted_rows, adds_its_transpose, shifts_a_real_tensor),
     *(writes_to_a_real_tensor, views_a_real_tensor_that_changes),
+    *(fills_a_real_tensor, fills_two_real_tensors),
+    shifted_through(torch.autograd.Variable),
+    shifted_through(lambda rows: rows.view(torch.int64)),
+    small_sizes_do(shifts_what_the_data_was_written_to),
+    small_sizes_do(writes_to_a_leaf),
+    small_sizes_do(mixes_dtypes_in_place),
+    small_sizes_do(lambda x: torch.add(x, x, out=torch.empty_like(x, dtype=torch.long))),
+    small_sizes_do(torch.enable_grad()(lambda x: torch.sin(conv(x), out=torch.empty_like(x)))),
+    small_sizes_do(lambda x: torch.view_as_real(torch.complex(x, x).conj())),
+    small_sizes_do(lambda x: torch.view_as_real(torch.complex(x, x).mH[0])),
+    pooled_where(lambda x: x[0]._base is not None),
+    pooled_where(lambda x: x[0].data_ptr() == x.data_ptr()),
+    pooled_where(lambda x: x[:, 1].storage_offset() > 3),
 ]
 
 
@@ -159,7 +228,7 @@ def runs(forward, size):
     try:
         with torch.no_grad():
             forward(torch.ones(1, 2, size, size))
-    except RuntimeError:
+    except (RuntimeError, IndexError):
         return False
     return True
 

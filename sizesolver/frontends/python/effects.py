@@ -9,6 +9,7 @@ import torch
 from sizesolver.frontends.python.run import Run
 from sizesolver.ir.ops import Op, Role
 from sizesolver.ir.tensor import (
+    UNKNOWN_LAYOUT,
     UNKNOWN_ORIGIN,
     Origin,
     ShapeTensor,
@@ -18,12 +19,14 @@ from sizesolver.ir.tensor import (
     tensors_in,
 )
 from sizesolver.rules.overlap import require_apart
+from sizesolver.rules.pointwise import require_writable
 from sizesolver.rules.spans import overwrite
 
 
 class Effects:
     def __init__(self, run: Run) -> None:
         self.run = run
+        self._has_leaves = False  # that autograd follows, among the shape-only tensors
         self.views: dict[int, list[ShapeTensor]] = {}  # of real tensors, by their storage
 
     def note_modes(self, func: Any, args: Any, kwargs: dict[str, Any]) -> None:
@@ -34,24 +37,42 @@ class Effects:
         elif run.has_inferred and torch.is_grad_enabled():
             run.assume("autograd may use what inference mode made")
             run.has_inferred = False  # that run settles the rest of the path
+        if func is torch.Tensor.requires_grad_ or (kwargs and kwargs.get("requires_grad")):
+            self._has_leaves = run.has_graphs = True
         run.has_graphs = (
             run.has_graphs
             or torch.is_grad_enabled()
             or (isinstance(first, torch.Tensor) and first.requires_grad)  # its views do too
-            or func is torch.Tensor.requires_grad_
-            or bool(kwargs.get("requires_grad"))
         )
 
     def before_write(self, op: Op, func: Any, target: torch.Tensor, read: Any) -> None:
         run = self.run
-        if torch.is_grad_enabled() and _may_be_guarded(target):
+        if torch.is_grad_enabled() and (self._has_leaves or _may_be_guarded(target)):
             run.assume("autograd allows this write")
         if run.has_inferred and not torch.is_inference_mode_enabled():
             run.assume("inference mode allows this write")
         run.ties.before_write(target, tensors_in(read))
+        if torch.is_autocast_enabled("cpu"):
+            run.assume("this write takes the dtypes that autocast gave")
         if op.role is not Role.ASSIGNMENT:  # which writes to only a part
             elementwise = op.elementwise or func is torch.Tensor.copy_
             require_apart(target, tensors_in(read), elementwise=elementwise)
+
+    def store(self, result: Any, out: Any, args: Any) -> None:
+        """`out=`, which gives its tensor the size of the result."""
+        run = self.run
+        if not isinstance(out, torch.Tensor):
+            raise run.untraceable("out= is given several tensors")
+        if out.dtype is not result.dtype or torch.is_grad_enabled():
+            run.assume("this op may write to out=")
+        if shape(out) == shape(result):
+            require_writable(out)
+        elif type(out) is not ShapeTensor or out.aliases or id(out) in map(id, tensors_in(args)):
+            raise run.untraceable("out= may have to be resized")
+        else:
+            is_plain = layout(result) is layout(out) is None
+            out.dims, out.memory = shape(result), None if is_plain else UNKNOWN_LAYOUT
+            out.exact_layout = None
 
     def note_write(self, target: ShapeTensor, *, changed: bool) -> None:
         """What was written to `target` is also in the tensors that share its memory."""
@@ -67,7 +88,6 @@ class Effects:
         self.run.reshaped_in_place += [target] if changed else []
         if (real := target.real_base) is not None:
             self.run.stale[storage_key(real)] = real
-            self.run.journal.writes += 1
             self.forget_views_of(real, but=target)
 
     def forget_values(self, target: torch.Tensor) -> None:

@@ -48,6 +48,8 @@ _PLAIN = {int, float, bool, str, type(None), torch.dtype, torch.device, type(...
 _NUMPY_KEYWORDS = {"axis": "dim", "keepdims": "keepdim"}
 _DRAWS = (Role.DRAW, Role.UNIFORM_DRAW)
 _OWN_ATTRIBUTES = {"shape", "size", "dim", "ndim", "numel", "dtype", "device", "__len__"}
+# A stand-in has no memory, so it would answer these wrongly.
+_ABOUT_MEMORY = re.compile(r".*(storage|data_ptr).*|is_(conj|neg|set_to)|_(base|version|is_view)")
 _LARGE_WEIGHT = 1024  # elements; arithmetic on larger weights is not worth doing for real
 _UNBOUND = re.compile(r"\(\) (got (an unexpected|multiple|some)|missing \d|takes .* positional)")
 
@@ -169,6 +171,8 @@ class ShapeMode(TorchFunctionMode):
         if args and type(plain_args[0]) is ShapeTensor and op_name(func) in _OWN_ATTRIBUTES:
             found = getattr(plain_args[0], op_name(func))
             return found if name == "__get__" else found(*args[1:], **kwargs)
+        if self.operands and _ABOUT_MEMORY.fullmatch(op_name(func)):
+            raise self.run.untraceable(f"the model asks about memory, with {op_name(func)}")
         is_arithmetic = name.lstrip("_").startswith("sym_") and type(func) is FunctionType
         if name in ("__get__", "__set__") or is_arithmetic:
             return func(*args, **kwargs)
@@ -241,11 +245,11 @@ class ShapeMode(TorchFunctionMode):
                 raise self._as_torch_raises(error, func, args, kwargs) from None
             self.repeats.surprises += 1
             by_rule, result = False, self._without_answer(op, error, func, args, kwargs, from_data)
+        if out is not None:
+            self.effects.store(result, out, args)
         if before is not None:
             if target is out:
-                if out.dims != shape(result) and id(out) in map(id, tensors_in(args)):
-                    raise run.untraceable("out= may have to resize an operand")
-                out.dims, result = shape(result), overwrite(out, None)
+                result = overwrite(out, None)
             elif not by_rule:
                 overwrite(target, None)
             target.from_data = from_data

@@ -476,7 +476,11 @@ class Run(PythonTracing):
             return self.stale[id(tensor)][0]
         if torch.nn.parameter.is_lazy(tensor):
             return None
-        return shape_only(tensor) if self.is_stale(tensor) else None
+        if not self.is_stale(tensor):
+            return None
+        twin = shape_only(tensor)
+        twin.real_base, twin.cut_from = tensor, (tensor, range(tensor.dim()), {})
+        return twin
 
     # Notes for later stages
 

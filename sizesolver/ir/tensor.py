@@ -205,10 +205,8 @@ def new_tensor(
     layout: Layout | None = None,
     values: Values | None = None,
 ) -> ShapeTensor:
-    if dims:
-        tensor = torch.Tensor._make_wrapper_subclass(ShapeTensor, (0,))
-    else:  # torch's argument parser takes it for a number only if it really looks like one
-        tensor = torch.Tensor._make_wrapper_subclass(ShapeTensor, (), dtype=dtype)
+    # `isinstance(x, torch.LongTensor)` sees only this, as does torch's search for a number.
+    tensor = torch.Tensor._make_wrapper_subclass(ShapeTensor, (0,) if dims else (), dtype=dtype)
     tensor.dims = tuple(dims)
     tensor.kind = dtype
     if layout is not None:

@@ -632,3 +632,10 @@ def test_a_length_in_a_tensor_is_followed_through_shifts():
 
     answer = solve(forward, "1,1,L")
     assert (answer.exact, str(answer.sizes)) == (True, "4k + (0..2), from 8")
+
+
+@pytest.mark.filterwarnings("ignore::SyntaxWarning")
+@pytest.mark.parametrize("test", ["is 3", "is not 3", "is 3000"])
+def test_a_size_may_be_compared_by_identity_with_a_number(test):
+    source = f"lambda x: x.unfold(0, 5, 1) if x.size(0) {test} else x"
+    assert_agrees(eval(compile(source, __file__, "eval")), "L", exact=True, upto=8)

@@ -1,7 +1,9 @@
 """No pass leaves a mark outside the model, and each keeps to its budget."""
 
+import contextvars
 import functools
 import gc
+import itertools
 import os
 import random
 import signal
@@ -261,3 +263,43 @@ def test_a_model_may_import_the_compiler():
         "assert torch.compile(lambda x: x + 1, backend='eager')(torch.ones(1)) == 2\n"
     )
     assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 0
+
+
+class TakesTurns(nn.Module):
+    def __init__(self, kernels):
+        super().__init__()
+        self.kernels = kernels
+
+    def forward(self, x):
+        x = x if x.shape[2] % 2 else F.pad(x, (0, 1))
+        return F.max_pool1d(x, next(self.kernels))
+
+
+@pytest.mark.parametrize("make", [iter, itertools.cycle, functools.partial(map, int)])
+def test_an_iterator_of_the_model_stays_where_it_was(make):
+    if make is itertools.cycle and sys.version_info >= (3, 14):
+        pytest.skip("itertools cannot be copied any more")
+    model = TakesTurns(make([1, 5, 9])).eval()
+    next(model.kernels)
+    assert str(solve(model, "1,1,L").sizes) == "4 or more"
+    assert next(model.kernels) == 5
+
+
+def test_a_generator_of_the_model_is_not_advanced():
+    model = TakesTurns(size for size in (5, 9)).eval()
+    with pytest.raises(UndecidedError, match="kernels, an iterator"):
+        solve(model, "1,1,L")
+    assert next(model.kernels) == 5
+
+
+KERNEL = contextvars.ContextVar("kernel", default=1)
+
+
+def test_context_variables_and_the_environment_are_put_back():
+    def forward(x):
+        KERNEL.set(KERNEL.get() + 1)
+        os.environ["KERNEL"] = os.environ.get("KERNEL", "") + "3"
+        return F.max_pool1d(x, KERNEL.get() + int(os.environ["KERNEL"]))
+
+    assert str(solve(forward, "1,1,L").sizes) == "5 or more"
+    assert (KERNEL.get(), os.environ.get("KERNEL")) == (1, None)

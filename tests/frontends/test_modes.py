@@ -200,6 +200,8 @@ PROVED = [
     *(dtype_after_autocast, dtype_that_autocast_widens, mixed_after_autocast, all_under_inference),
     *(adds_shifted_columns, adds_another_channel, reads_its_own_target, carries_rows_on),
     sums_into_a_real_tensor,
+    pooled_where(lambda x: isinstance(x.long(), torch.LongTensor)),
+    pooled_where(lambda x: isinstance(x > 0, torch.FloatTensor)),
     pooled_where(lambda x: x.nbytes > 40),
     lambda x: torch.add(x, x, out=torch.zeros(1).expand_as(x)),
 ]
@@ -218,6 +220,7 @@ CHECKED = [
     small_sizes_do(torch.enable_grad()(lambda x: torch.sin(conv(x), out=torch.empty_like(x)))),
     small_sizes_do(lambda x: torch.view_as_real(torch.complex(x, x).conj())),
     small_sizes_do(lambda x: torch.view_as_real(torch.complex(x, x).mH[0])),
+    pooled_where(lambda x: torch.quantize_per_tensor(x, 1.0, 0, torch.quint8).is_quantized),
     pooled_where(lambda x: x[0]._base is not None),
     pooled_where(lambda x: x[0].data_ptr() == x.data_ptr()),
     pooled_where(lambda x: x[:, 1].storage_offset() > 3),

@@ -31,7 +31,7 @@ _SHORTEST_LOOP = 2  # a jump to itself, in code units with its cache
 class Habits(NamedTuple):
     loops: bool
     spins: bool  # a step jumps to itself, which starts no new line
-    tests_types: bool  # of something other than `self`
+    tests_types: bool  # of something other than `self`; or as `size is 1` does
 
 
 @lru_cache(maxsize=4096)
@@ -39,8 +39,9 @@ def habits_of(code: CodeType) -> Habits:
     jumps = [
         (name, argument) for name, argument in code_flow.opcodes_of(code) if "BACKWARD" in name
     ]
+    is_old = _tests_identity_with_a_number(code)
     if "type" not in code.co_names and all(argument > _SHORTEST_LOOP for _, argument in jumps):
-        return Habits(bool(jumps), False, False)
+        return Habits(bool(jumps), False, is_old)
     steps = [step for step in code_flow.steps_of(code) if step.opname != "EXTENDED_ARG"]
     tests_types = any(
         (load.opname, load.argval) == ("LOAD_GLOBAL", "type")
@@ -49,7 +50,15 @@ def habits_of(code: CodeType) -> Habits:
         for (load, then), (_, after) in pairwise(pairwise(steps))
     )
     spins = any(step.argval == step.offset for step in steps if "BACKWARD" in step.opname)
-    return Habits(bool(jumps), spins, tests_types)
+    return Habits(bool(jumps), spins, tests_types or is_old)
+
+
+def _tests_identity_with_a_number(code: CodeType) -> bool:
+    return any(
+        load == "LOAD_SMALL_INT" or (load == "LOAD_CONST" and type(code.co_consts[place]) is int)
+        for (load, place), (then, _) in pairwise(code_flow.opcodes_of(code))
+        if then == "IS_OP"
+    )
 
 
 @lru_cache(maxsize=4096)

@@ -29,6 +29,7 @@ class Filters(NamedTuple):
     template: Callable[[Any], Any]  # before `%`
     new_list: Callable[[Any], Any]  # after a list display
     text: Callable[..., Any]  # called with a function that makes text, and its arguments
+    number: Callable[[int, Any], Any]  # before `is` and a whole number, which it is given first
 
 
 class _Filter(partial[Any]):
@@ -76,9 +77,8 @@ def _passes_self_test() -> bool:
         return call
 
     text = noting("text", lambda make, *values: make(*values))
-    filters = Filters(
-        noting("callee"), noting("container"), noting("template"), noting("new"), text
-    )
+    plain = noting("callee"), noting("container"), noting("template"), noting("new")
+    filters = Filters(*plain, text, lambda _, value: value)
     same = FunctionType(_instrumented(code, filters), {})({2: 3}, 2) == _sample({2: 3}, 2)
     wanted = "callee get, callee max, callee int, container dict, container set, template str"
     return same and seen >= {*wanted.split(", "), "new list", "text _joined"}
@@ -100,6 +100,8 @@ def _instrumented(code: CodeType, filters: Filters) -> CodeType:
         named = step.name == _CALL and getattr(made[-1], "name", "") == "KW_NAMES"
         keywords = [made.pop()] if named else []
         place, replaced = _place(step), list(_replaced(step, filters))
+        if step.name == "IS_OP" and (number := _number_loaded_by(made[-1])) is not None:
+            replaced[:0] = _filtered(2, partial(filters.number, number))
         is_same = place is step.location and len(replaced) == 1 and replaced[0][1] is step.arg
         *before, last = [step] if is_same else (Instr(*new, location=place) for new in replaced)
         made += [*before, *keywords, last]
@@ -110,6 +112,11 @@ def _instrumented(code: CodeType, filters: Filters) -> CodeType:
     if list(new.co_lines())[-1][1] != len(new.co_code):  # tracing it would corrupt memory
         raise ValueError("the line table does not fit the code")
     return new
+
+
+def _number_loaded_by(step: Any) -> int | None:
+    is_load = isinstance(step, Instr) and step.name in ("LOAD_CONST", "LOAD_SMALL_INT")
+    return step.arg if is_load and type(step.arg) is int else None
 
 
 def _place(step: Any) -> Any:

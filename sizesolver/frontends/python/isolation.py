@@ -9,6 +9,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from contextvars import copy_context
 from inspect import CO_OPTIMIZED
 from types import CodeType, FrameType
 from typing import Any, NoReturn
@@ -119,15 +120,16 @@ class Isolation:
 
     def call(self, mode: TorchFunctionMode, inputs: list[Any]) -> Any:
         args, kwargs = arguments_of(self.subject.specs).filled(inputs, self.sandbox.values)
-        depth = torch._C._len_torch_function_stack()
+        depth, variables = torch._C._len_torch_function_stack(), copy_context()
         try:
             torch._C._push_on_torch_function_stack(mode)
             self.check()
             self._watching = True
             sys.settrace(self._on_call)
-            return frames.call_model(self.sandbox.model, args, kwargs)
+            return variables.run(frames.call_model, self.sandbox.model, args, kwargs)
         finally:
             sys.settrace(self._earlier_hook)
+            frames.may_swallow.set(variables[frames.may_swallow])
             self._watching = False
             while torch._C._len_torch_function_stack() > depth:
                 torch._C._pop_torch_function_stack()

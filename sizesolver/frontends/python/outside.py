@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import gc
 import logging
+import os
 import sys
 import threading
 from collections import deque
@@ -155,6 +156,19 @@ class _Array(Holder):
         self.owner[...] = np.frombuffer(contents[0], self.owner.dtype).reshape(self.owner.shape)
 
 
+class _Environment(Holder):
+    def read(self) -> list[Any]:
+        return [dict(self.owner)]
+
+    def changed(self) -> bool:
+        return self.read() != self.saved
+
+    def write(self, contents: list[Any]) -> None:
+        for name in self.owner.keys() - contents[0]:
+            del self.owner[name]
+        self.owner.update(contents[0])
+
+
 class _Memo(Holder):
     """An `lru_cache`. Real entries do no harm, and no single entry can be taken out."""
 
@@ -237,6 +251,7 @@ class Outside:
         """Save what `code` can reach from its globals, `names`; returns what holds that."""
         loaded, stored, logs, imported = _names_in(code)
         holders = self._hold(_Attributes, names, stored) if stored else []
+        holders += self._hold(_Environment, os.environ) if "environ" in code.co_names else []
         for name in loaded:
             holders += self._reach(names.get(name), code.co_names, 0, is_log=name in logs)
         package = names.get("__package__")

@@ -78,6 +78,8 @@ def run_for_real(
     result = _call(run, func, real_args, real_kwargs)
     if not shapes_only or (run.real_factories and not read):
         return result
+    if any(made.is_quantized or made.layout is not torch.strided for made in tensors_in(result)):
+        raise run.untraceable(f"{site.op} returns a quantized or sparse tensor")
     needs_data = needs_data or ShapeTensor in map(type, ends)
     if needs_data or not _shapes_follow_from_shapes(func, real_args, real_kwargs):
         if not all(tensor.from_data for tensor in shapes_only):

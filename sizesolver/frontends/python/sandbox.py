@@ -19,6 +19,7 @@ from torch.nn.utils.weight_norm import WeightNorm
 
 from sizesolver.frontends.exported.modules import is_exported
 from sizesolver.frontends.exported.program import Program
+from sizesolver.frontends.python import iterators
 from sizesolver.frontends.python.frames import closure_of, is_model_code
 from sizesolver.frontends.python.outside import IMMUTABLE
 
@@ -99,6 +100,8 @@ class Sandbox:
         elif kind is FunctionType:
             made = self._copy_function(value, path)
             self.shared[id(made)] = made
+        elif iterators.is_built_in(kind):
+            made = iterators.twin_of(value, path, lambda part: self._copy(part, path, depth))
         elif depth < _DEEPEST_OBJECT and _is_plain_object(value):
             made = self._copies[id(value)] = object.__new__(kind)
             vars(made).update(vars(value))
@@ -242,13 +245,8 @@ class Sandbox:
             return len(original) == len(made) and all(self._same(a, b, seen) for a, b in pairs)
         if isinstance(original, torch.Tensor):
             return self._copies.get(id(original)) is made
-        if kind in (
-            FunctionType,
-            MethodType,
-            partial,
-            weakref.ref,
-        ):  # what it writes to cannot be compared
-            return False
+        if kind in (FunctionType, MethodType, partial, weakref.ref) or iterators.is_built_in(kind):
+            return False  # what it writes to cannot be compared
         own, before = vars(made), vars(original)
         return own.keys() ^ before.keys() <= {HOOK} and all(
             name == HOOK or self._same(value, own[name], seen)

@@ -227,4 +227,10 @@ def _template(value: Any) -> Any:
     return text.Template(value) if type(value) is str and active.get() else value
 
 
-FILTERS = Filters(_callee, _container, _template, loops.new_list, text.made_by)
+def _number(number: int, value: Any) -> Any:
+    """Old code writes `size is 1`, which works because Python keeps one of each small number."""
+    is_kept_once = type(value) is Size and number is int(str(number))
+    return number if is_kept_once and value == number else value
+
+
+FILTERS = Filters(_callee, _container, _template, loops.new_list, text.made_by, _number)

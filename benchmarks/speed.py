@@ -47,16 +47,16 @@ TUNED = {
     "tf_efficientnet_b0": (timm("tf_efficientnet_b0"), 224),
 }
 UNTUNED = {
-    "vgg13_bn": (VISION + "vgg13_bn", 224),
-    "mobilenet_v3_large": (VISION + "mobilenet_v3_large", 224),
-    "regnet_x_800mf": (VISION + "regnet_x_800mf", 224),
-    "resnest14d": (timm("resnest14d"), 224),
-    "poolformer_s12": (timm("poolformer_s12"), 224),
-    "inception_v4": (timm("inception_v4"), 299),
-    "edgenext_xx_small": (timm("edgenext_xx_small"), 256),
-    "dla34": (timm("dla34"), 224),
-    "smp PSPNet": (SMP + "PSPNet('resnet34', encoder_weights=None)", 224),
-    "smp UnetPlusPlus": (SMP + "UnetPlusPlus('resnet18', encoder_weights=None)", 224),
+    "vgg16": (VISION + "vgg16", 224),
+    "efficientnet_v2_s": (VISION + "efficientnet_v2_s", 224),
+    "resnext50_32x4d": (VISION + "resnext50_32x4d", 224),
+    "ghostnet_100": (timm("ghostnet_100"), 224),
+    "repvgg_a0": (timm("repvgg_a0"), 224),
+    "xception41": (timm("xception41"), 299),
+    "pvt_v2_b0": (timm("pvt_v2_b0"), 224),
+    "res2net50_26w_4s": (timm("res2net50_26w_4s"), 224),
+    "smp Linknet": (SMP + "Linknet('resnet34', encoder_weights=None)", 224),
+    "smp DeepLabV3Plus": (SMP + "DeepLabV3Plus('resnet18', encoder_weights=None)", 224),
 }
 
 

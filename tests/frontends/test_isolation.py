@@ -10,6 +10,7 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 import types
 
 import numpy as np
@@ -239,18 +240,15 @@ def test_a_run_that_is_not_traced_keeps_to_the_memory_budget(grow):
 
 
 def test_members_that_there_is_no_time_for_are_counted():
-    answer = solve("ReLU()", "1,L", where="L <= 200", budget=Budget(seconds=0.02))
-    report = answer.validation
+    def forward(x):
+        time.sleep(0.02)
+        return x
+
+    report = solve(forward, "1,L", where="L <= 200", budget=Budget(seconds=1)).validation
     assert report.skipped
     assert len(report.ran) + len(report.excluded) + len(report.skipped) == 201
-    assert (
-        len(
-            solve(
-                "ReLU()", "1,L", where="L <= 200", budget=Budget(seconds=float("inf"))
-            ).validation.ran
-        )
-        == 200
-    )
+    unhurried = solve("ReLU()", "1,L", where="L <= 200", budget=Budget(seconds=float("inf")))
+    assert len(unhurried.validation.ran) == 200
 
 
 def test_a_model_may_import_the_compiler():

@@ -92,6 +92,7 @@ class ShapeTensor(torch.Tensor):
     formula: Any = None  # how such a copy was computed
     window_on: tuple[ShapeTensor, Callable[..., Values | None]] | None = None  # see `overwrite`
     cut_from: tuple[torch.Tensor, Any, Any] | None = None  # the arguments of its `window`
+    elements_of: torch.Tensor | None = None  # it shows just those, unless they had to be copied
     real_base: torch.Tensor | None = None  # the real tensor in whose memory it lies
     aliases: list[ShapeTensor] | None = None  # the tensors that share its memory
     expanded: bool = False  # some of its elements may share their memory
@@ -216,6 +217,13 @@ def new_tensor(
     return tensor
 
 
+def refit(tensor: ShapeTensor) -> None:
+    """Let torch's C code see a dtype or a rank that has changed since `new_tensor`."""
+    with torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunction():
+        if not tensor.requires_grad or tensor.kind.is_floating_point:
+            tensor.data = new_tensor(tensor.dims, tensor.kind)
+
+
 def shape(tensor: torch.Tensor) -> tuple[Dim, ...]:
     """The sizes of a shape-only or a real tensor."""
     return tensor.dims if type(tensor) is ShapeTensor else tuple(tensor.shape)
@@ -254,6 +262,16 @@ def share_memory(view: ShapeTensor, base: torch.Tensor) -> ShapeTensor:
         view.aliases.append(view)
     view.real_base = getattr(base, "real_base", base)
     return view
+
+
+def possible_base(tensor: torch.Tensor) -> torch.Tensor:
+    """The tensor in whose memory it lies at the sizes where `contiguous` copies nothing."""
+    if type(tensor) is not ShapeTensor:
+        return tensor
+    if tensor.real_base is not None:
+        return tensor.real_base
+    first = tensor.aliases[0] if tensor.aliases else tensor
+    return first if first.elements_of is None else possible_base(first.elements_of)
 
 
 def shape_only(tensor: torch.Tensor) -> ShapeTensor:

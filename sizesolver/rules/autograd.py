@@ -14,7 +14,7 @@ from torch.utils.hooks import RemovableHandle
 from sizesolver.algebra.expr import product
 from sizesolver.algebra.logic import eq
 from sizesolver.ir.context import assume, current, require
-from sizesolver.ir.tensor import UNKNOWN_LAYOUT, ShapeTensor, new_tensor, shape
+from sizesolver.ir.tensor import UNKNOWN_LAYOUT, ShapeTensor, new_tensor, possible_base, shape
 from sizesolver.rules.api import require_same, rule
 
 
@@ -25,6 +25,11 @@ def _as_list(given: Any) -> Sequence[Any]:
 def _needs_a_graph() -> None:
     current().wants_autograd()
     assume("autograd has a graph to follow")
+
+
+def _may_have_a_graph(tensor: Tensor) -> bool:
+    """A view of a weight has one even where autograd is off."""
+    return current().has_graphs or possible_base(tensor).requires_grad
 
 
 def _differentiate(outputs: Any, seeds: Any) -> None:
@@ -83,7 +88,7 @@ def requires_grad(input: Tensor) -> bool:
     """Which tensors have a graph is not followed, so both answers are."""
     if type(input) is not ShapeTensor:
         return input.requires_grad
-    return current().has_graphs and current().branch_on_data(from_data=True)
+    return _may_have_a_graph(input) and current().branch_on_data(from_data=True)
 
 
 @rule("Tensor.is_leaf.__get__")
@@ -93,7 +98,7 @@ def is_leaf(input: Tensor) -> bool:
 
 @rule("Tensor.grad_fn.__get__")
 def graph_node(input: Tensor) -> Any:
-    if type(input) is ShapeTensor and current().has_graphs:
+    if type(input) is ShapeTensor and _may_have_a_graph(input):
         raise current().untraceable("the model reads autograd's graph")
     return input.grad_fn
 

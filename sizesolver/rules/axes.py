@@ -14,7 +14,16 @@ from sizesolver.algebra.logic import all_of, eq
 from sizesolver.ir.context import NoRule, branch, choose, require
 from sizesolver.ir.moves import Move, Slide, Window
 from sizesolver.ir.ops import Growth
-from sizesolver.ir.tensor import Layout, ShapeTensor, layout, new_tensor, shape, share_memory, span
+from sizesolver.ir.tensor import (
+    Layout,
+    ShapeTensor,
+    layout,
+    new_tensor,
+    refit,
+    shape,
+    share_memory,
+    span,
+)
 from sizesolver.rules import cells, spans
 from sizesolver.rules.api import axis_index, require_axes, rules_with
 from sizesolver.rules.arguments import as_dim, as_dims, distinct_axes
@@ -245,6 +254,7 @@ def _in_place(reshaper: Callable[..., Any]) -> Callable[..., Tensor]:
         view = reshaper(input, *args, **kwargs)
         input.dims, input.memory, input.known = view.dims, view.memory, view.known
         input.exact_layout, input.passages = view.exact_layout, view.passages
+        refit(input)
         for alias in input.aliases or ():
             alias.window_on = alias.cut_from = None
         return input

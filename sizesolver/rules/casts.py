@@ -159,7 +159,7 @@ def contiguous(input: Tensor, memory_format: Any = torch.contiguous_format) -> T
     copy.memory = loose(memory, copy.dims)
     if type(copy.memory) is Loose:
         settle_later(copy, partial(contiguous_copy, wanted=memory), input)
-    # Where axes have size 1, it may be the input itself.
+    copy.elements_of = input  # where axes have size 1, it may be the input itself
     return copy if copy.known is None else share_memory(copy, input)
 
 

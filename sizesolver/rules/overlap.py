@@ -5,7 +5,7 @@ Torch refuses such a write where both tensors lie in memory without gaps, and ca
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from torch import Tensor
@@ -13,7 +13,14 @@ from torch import Tensor
 from sizesolver.algebra.expr import Dim, product
 from sizesolver.algebra.logic import Truth, all_of, any_of, eq, negate
 from sizesolver.ir.context import current, holds
-from sizesolver.ir.tensor import UNKNOWN_LAYOUT, ShapeTensor, layout, shape, storage_key
+from sizesolver.ir.tensor import (
+    UNKNOWN_LAYOUT,
+    ShapeTensor,
+    layout,
+    possible_base,
+    shape,
+    storage_key,
+)
 from sizesolver.rules.arguments import is_empty
 from sizesolver.rules.strides import is_packed, order_and_strides
 
@@ -35,8 +42,8 @@ def require_apart(target: Tensor, operands: Iterable[Tensor], *, elementwise: bo
 
 
 def _memory(tensor: Tensor) -> int:
-    real = getattr(tensor, "real_base", tensor)
-    return id(getattr(tensor, "aliases", None) or tensor) if real is None else storage_key(real)
+    base = possible_base(tensor)
+    return id(base) if type(base) is ShapeTensor else storage_key(base)
 
 
 def _part(tensor: Tensor) -> _Part:
@@ -52,15 +59,28 @@ def _part(tensor: Tensor) -> _Part:
     return _Part(whole, ranges, [None if axis is None else outer[axis] for axis in axes])
 
 
+def _enclosing(part: _Part) -> Iterator[_Part]:
+    """It, and the parts that were reshaped into its whole."""
+    yield part
+    if (source := getattr(part.whole, "elements_of", None)) is not None:
+        yield from _enclosing(_part(source))
+
+
+def _ways_to_be_disjoint(one: _Part, other: _Part) -> list[Truth]:
+    memory = layout(one.whole)
+    if one.whole is not other.whole or (memory and memory.strides):
+        return []
+    pairs = zip(one.ranges, other.ranges, strict=True)
+    return [_ends_before(*pair) for both in pairs for pair in (both, both[::-1])]
+
+
 def _is_allowed(target: Tensor, operand: Tensor, elementwise: bool) -> Truth:
-    if elementwise and (target is operand or _are_one_whole(target, operand)):
+    if elementwise and (_is_it_or_a_copy(target, operand) or _are_one_whole(target, operand)):
         return True
     ways = [way for t in (target, operand) for way in (is_empty(shape(t)), _has_gaps(t))]
     one, other = _part(target), _part(operand)
-    memory = layout(one.whole)
-    if one.whole is other.whole and not (memory and memory.strides):
-        pairs = list(zip(one.ranges, other.ranges, strict=True))
-        ways += [_ends_before(*pair) for both in pairs for pair in (both, both[::-1])]
+    for outer in _enclosing(one):
+        ways += [way for part in _enclosing(other) for way in _ways_to_be_disjoint(outer, part)]
     if one.whole is other.whole and elementwise and one.axes == other.axes:
         numbers = zip(sum(one.ranges, ()), sum(other.ranges, ()), strict=True)
         ways.append(all_of(*[eq(*pair) for pair in numbers]))
@@ -79,6 +99,12 @@ def _address(part: _Part) -> Dim:
     )
 
 
+def _is_it_or_a_copy(one: Tensor, other: Tensor) -> bool:
+    pairs = (one, other), (other, one)
+    is_remade = any(getattr(made, "elements_of", None) is source for made, source in pairs)
+    return one is other or (is_remade and shape(one) == shape(other))
+
+
 def _are_alike(one: Tensor, other: Tensor) -> bool:
     is_known = layout(one) is not UNKNOWN_LAYOUT
     return is_known and (shape(one), layout(one)) == (shape(other), layout(other))
@@ -86,8 +112,8 @@ def _are_alike(one: Tensor, other: Tensor) -> bool:
 
 def _are_one_whole(one: Tensor, other: Tensor) -> bool:
     """Whether both show all of their memory, and in the same way."""
-    first = (getattr(one, "aliases", None) or [one])[0]
-    is_own = getattr(one, "real_base", one) is None
+    first, second = ((getattr(tensor, "aliases", None) or [tensor])[0] for tensor in (one, other))
+    is_own = first is second and getattr(one, "real_base", one) is None
     return is_own and product(shape(one)) == product(shape(first)) and _are_alike(one, other)
 
 

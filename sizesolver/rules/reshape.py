@@ -220,6 +220,7 @@ def regrouped(
 ) -> ShapeTensor:
     """`input` under sizes that are known to hold as many elements."""
     result = share_memory(new_tensor(dims, input.dtype, None, _values(input, dims)), input)
+    result.elements_of = input
     if layout(input) is not None:
         result.memory = _layout_at_all_sizes(input, dims, inferred)
         if result.memory is UNKNOWN_LAYOUT and not may_copy:

@@ -301,3 +301,10 @@ def test_context_variables_and_the_environment_are_put_back():
 
     assert str(solve(forward, "1,1,L").sizes) == "5 or more"
     assert (KERNEL.get(), os.environ.get("KERNEL")) == (1, None)
+
+
+def test_an_iterator_over_a_dict_that_has_changed_does_no_harm():
+    model, names = nn.Conv1d(1, 1, 3), {"first": 1}
+    model.names = iter(names)
+    names["second"] = 2
+    assert str(solve(model, "1,1,L").sizes) == "3 or more"

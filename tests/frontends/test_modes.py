@@ -196,7 +196,63 @@ def carries_rows_on(x):
     return y
 
 
+@torch.autocast("cpu")
+def filters_under_autocast(x):
+    rows = conv(x).flatten(2)[0].T
+    return rows[rows[:, 0] > 0] * 2
+
+
+@torch.autocast("cpu")
+def transforms_under_autocast(x):
+    return torch.fft.irfft2(torch.fft.rfft2(conv(x)))
+
+
+@torch.autocast("cpu")
+def samples_under_autocast(x):
+    return torch.multinomial(conv(x)[0].flatten(1).softmax(1), 1)
+
+
+@torch.autocast("cpu")
+def class_under_autocast(x):
+    return pooled_if(isinstance(conv(x), torch.FloatTensor), x)
+
+
+def asks_at_each_block(x):
+    x = x + table[: x.shape[2]].mean()
+    for _ in range(16):
+        x = conv(x).relu() if x.requires_grad else conv(x)
+    return x
+
+
+def squeezes_to_a_number(x):
+    return torch.add(x, x, alpha=x.mean().view(1).squeeze_())
+
+
+def scales_by_a_reshaped_column(x):
+    rows = conv(x).flatten(2)[0].T.contiguous()
+    rows[:, :1] *= rows[:, 1].view(-1, 1)
+    return rows
+
+
+def adds_to_its_packed_self(x):
+    y = conv(x).mT
+    return y.contiguous().add_(y)
+
+
+def shifts_what_may_be_a_copy(x):
+    y = conv(x).view(2, -1).T.repeat(1, 2)[: x.shape[2] - 1]
+    return y[:, :3].contiguous().add_(y[:, 1:])
+
+
+@torch.enable_grad()
+def writes_to_what_may_be_a_chunk(x):
+    return conv(x).transpose(1, 2).contiguous().chunk(2, 2)[0].contiguous().relu_()
+
+
 PROVED = [
+    *(filters_under_autocast, transforms_under_autocast, class_under_autocast),
+    *(samples_under_autocast, asks_at_each_block, squeezes_to_a_number),
+    *(scales_by_a_reshaped_column, adds_to_its_packed_self),
     *(dtype_after_autocast, dtype_that_autocast_widens, mixed_after_autocast, all_under_inference),
     *(adds_shifted_columns, adds_another_channel, reads_its_own_target, carries_rows_on),
     sums_into_a_real_tensor,
@@ -211,6 +267,7 @@ CHECKED = [
     *(adds_shifted_rows, copies_shifted_rows, adds_its_transpose, shifts_a_real_tensor),
     *(writes_to_a_real_tensor, views_a_real_tensor_that_changes),
     *(fills_a_real_tensor, fills_two_real_tensors),
+    *(shifts_what_may_be_a_copy, writes_to_what_may_be_a_chunk),
     shifted_through(torch.autograd.Variable),
     shifted_through(lambda rows: rows.view(torch.int64)),
     small_sizes_do(shifts_what_the_data_was_written_to),

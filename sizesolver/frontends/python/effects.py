@@ -14,6 +14,8 @@ from sizesolver.ir.tensor import (
     Origin,
     ShapeTensor,
     layout,
+    possible_base,
+    refit,
     shape,
     storage_key,
     tensors_in,
@@ -42,7 +44,7 @@ class Effects:
         run.has_graphs = (
             run.has_graphs
             or torch.is_grad_enabled()
-            or (isinstance(first, torch.Tensor) and first.requires_grad)  # its views do too
+            or (type(first) is ShapeTensor and first.requires_grad)  # the model has set it
         )
 
     def before_write(self, op: Op, func: Any, target: torch.Tensor, read: Any) -> None:
@@ -113,6 +115,8 @@ class Effects:
         tensor.dims, tensor.kind, tensor.memory = shape(data), data.dtype, layout(data)
         tensor.span, tensor.from_data, tensor.exact_layout = None, True, None
         tensor.origin, tensor.selected, tensor.step = UNKNOWN_ORIGIN, None, None
+        tensor.elements_of = None
+        refit(tensor)
         for alias in tensor.aliases or ():
             alias.window_on = alias.cut_from = None
         self.run.reshaped_in_place.append(tensor)
@@ -121,4 +125,5 @@ class Effects:
 def _may_be_guarded(tensor: torch.Tensor) -> bool:
     """Autograd refuses a write to a leaf that it follows, and to some views."""
     with torch._C.DisableTorchFunction():
-        return bool(getattr(tensor, "aliases", None)) or tensor.requires_grad
+        is_shared = possible_base(tensor) is not tensor or getattr(tensor, "aliases", None)
+        return bool(is_shared) or tensor.requires_grad

@@ -38,7 +38,8 @@ def twin_of(iterator: Any, path: str, copy: Callable[[Any], Any]) -> Any:
     with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
         try:
             make, parts, *state = iterator.__reduce__()
-        except TypeError:  # a generator; and from Python 3.14, those of itertools
+        # A generator, from Python 3.14 one of itertools, or one over a dict that has changed.
+        except (TypeError, RuntimeError):
             return _Uncopied(path)
         twin = make(*copy(parts))
         if state:

@@ -235,7 +235,10 @@ class ShapeMode(TorchFunctionMode):
         try:
             if op.rule is None or (run.real_factories and not from_data):
                 raise NoRule
-            result = op.rule(*args, **kwargs)
+            is_cast = target is None and torch.is_autocast_enabled("cpu") and not op.may_alias
+            result = (
+                self.autocast.apply(op.rule, args, kwargs) if is_cast else op.rule(*args, **kwargs)
+            )
             if op.copies and not writes:
                 carry_elements(func, args, kwargs, result)
             if run.step is not None:

@@ -10,7 +10,7 @@ import torch
 from torch.utils._pytree import tree_leaves, tree_map
 
 from sizesolver.algebra.evaluate import evaluate
-from sizesolver.algebra.expr import Expr
+from sizesolver.algebra.expr import Expr, is_arbitrary
 from sizesolver.algebra.ratio import Ratio
 from sizesolver.frontends.python.devices import on_cpu
 from sizesolver.frontends.python.numbers import Shape, concrete
@@ -113,19 +113,27 @@ def error_of(run: Run, func: Any, args: list[Any], kwargs: dict[str, Any]) -> Ex
     return outcome if isinstance(outcome, Exception) else None
 
 
-def sampled(run: Run, func: Any, args: list[Any], kwargs: dict[str, Any]) -> Any:
-    """What torch returns or raises at one of the sizes in play; None if that cannot be seen."""
+def sampled(
+    run: Run, func: Any, args: list[Any], kwargs: dict[str, Any], *, for_dtypes: bool = False
+) -> Any:
+    """What torch returns or raises at one of the sizes in play; None if that cannot be seen.
+
+    `for_dtypes` takes a count that the data decides as 1, and avoids zeros, which some ops refuse.
+    """
     point = next(iter(search.samples(run.region)), None)
     if point is None:
         return None
 
     def number(value: Any) -> Any:
-        return evaluate(value.recipe if isinstance(value, Ratio) else value, point)
+        value = value.recipe if isinstance(value, Ratio) else value
+        return 1 if for_dtypes and is_arbitrary(value) else evaluate(value, point)
 
     operands = [t for t in tensors_in([args, kwargs]) if type(t) is ShapeTensor]
     if any(math.prod(map(number, t.dims)) > _MOST_ELEMENTS_TO_ASK for t in operands):
         return None
-    call = _made_real((args, kwargs), number, lambda tensor: _stand_in(tensor, number, blank=True))
+    call = _made_real(
+        (args, kwargs), number, lambda tensor: _stand_in(tensor, number, blank=not for_dtypes)
+    )
     try:
         return _call(run, *on_cpu(func, *call))
     except Exception as error:

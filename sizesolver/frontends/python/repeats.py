@@ -101,7 +101,7 @@ class Repeats:
             vars(made).update(outcome.made)
             return made
         marks, ops, writes = self._marks(), run.ops, getattr(first, "writes", 0)
-        is_shared = getattr(first, "aliases", None) is not None
+        is_shared = type(first) is ShapeTensor and _may_be_shared(first)
         result = call(*args)
         written = getattr(first, "writes", 0) - writes
         if marks != self._marks() or not _is_plain(result) or (written and is_shared):
@@ -124,6 +124,10 @@ def _is_hooked(state: dict[str, Any]) -> bool:
     return bool(everywhere) or any(map(state.get, HOOK_DICTS))
 
 
+def _may_be_shared(tensor: ShapeTensor) -> bool:
+    return tensor.aliases is not None or tensor.elements_of is not None
+
+
 def _is_plain(value: Any) -> bool:
     """Whether it is a tensor of activations: floats of which nothing is known."""
     if type(value) is not ShapeTensor or value._known is not None or value.exact_layout:
@@ -142,7 +146,7 @@ def _sketch(value: Any, has_buffers: bool = False) -> Any:
     if kind is ShapeTensor:
         if not _is_plain(value):
             raise _Unusual
-        return value.dims, value.kind, value.memory, value.origin, value.aliases is None
+        return value.dims, value.kind, value.memory, value.origin, _may_be_shared(value)
     if kind is nn.Parameter or (has_buffers and kind is torch.Tensor):
         if not value.dtype.is_floating_point:
             raise _Unusual

@@ -137,13 +137,16 @@ class Isolation:
 
     def unwatched(self, function: Callable[..., Any], *args: Any) -> Any:
         """Call code of our own at full speed."""
-        if not _SWITCHING_IS_CHEAP or sys.gettrace() is self._earlier_hook:
+        if sys.gettrace() is self._earlier_hook:
             return function(*args)
-        sys.settrace(self._earlier_hook)
+        if _SWITCHING_IS_CHEAP:
+            sys.settrace(self._earlier_hook)
         try:
             return function(*args)
         finally:
-            sys.settrace(self._on_call)
+            # Python drops a hook that raises, as ours does where a rule recurses too deeply.
+            if _SWITCHING_IS_CHEAP or sys.gettrace() is None:
+                sys.settrace(self._on_call)
 
     def watched(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """Call the model's code from our own."""

@@ -35,7 +35,7 @@ def lossless_condition(trace: Trace, output: Result) -> Truth:
 def receptive_field(trace: Trace, result: Result) -> tuple[Dim | float, ...] | None:
     """That of the first tensor of `result`, per spatial axis of the first input.
 
-    `math.inf` is global, and None is unknown. Raises UndecidedError if Z3 does not confirm it.
+    `math.inf` is global, and None is unknown. Raises UndecidedError if it cannot be proved.
     """
     try:
         graph = Graph.of_path(trace, result)

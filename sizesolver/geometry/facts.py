@@ -31,7 +31,7 @@ class Facts:
         self.quotient: Callable[[Dim, Dim], Dim | None] = cache(self._quotient)
 
     def confirm(self) -> None:
-        """Have Z3 prove all that was shown so far. Raises UndecidedError."""
+        """Prove all that was shown so far. Raises UndecidedError."""
         self.solver.prove()
 
     def holds(self, truth: Truth) -> bool:

@@ -1,1 +1,1 @@
-"""From conditions to sets of sizes, and the Z3 proof that the two agree."""
+"""From conditions to sets of sizes, and the proof that the two agree."""

@@ -5,30 +5,22 @@ import re
 import threading
 import time
 from collections.abc import Sequence
-from typing import NamedTuple, cast
+from itertools import filterfalse
 
-from sizesolver.algebra.evaluate import subexpressions, substitute
 from sizesolver.algebra.expr import Arbitrary, Choice, Computed, Floor, Node, Product, Sum, Symbol
-from sizesolver.algebra.logic import All, AnyOf, Compare, Condition
+from sizesolver.algebra.logic import All, AnyOf, Compare, Condition, Truth
 from sizesolver.algebra.recipes import is_root
 from sizesolver.errors import UndecidedError
 from sizesolver.sets.grid import Grid
 from sizesolver.sets.line import Line
 from sizesolver.sets.region import Point, Region
+from sizesolver.solver.lemmas import QUOTIENT, REMAINDER, Lemma, follows_from_bounds
 
 PROOF_MILLISECONDS = 10_000
 _FIRST_TRY_MILLISECONDS = 200
 _REFUTING_MILLISECONDS = 1000
 
 _local = threading.local()  # a Z3 context belongs to one thread
-
-
-class Lemma(NamedTuple):
-    """Within `before`, `condition` holds exactly on `after`."""
-
-    before: Region
-    condition: Condition
-    after: Region
 
 
 class Unproved(UndecidedError):
@@ -175,8 +167,8 @@ def _line(line: Line, variable: str, cyclic: str) -> str:
 
 
 def prove(lemmas: Sequence[Lemma], deadline: float = math.inf) -> None:
-    """Raise Unproved unless Z3 finds that no size contradicts any of the lemmas."""
-    for lemma in lemmas:
+    """Raise Unproved unless bounds or Z3 show that no size contradicts any of the lemmas."""
+    for lemma in filterfalse(follows_from_bounds, lemmas):
         if time.monotonic() > deadline:
             raise Unproved("the proof takes longer than the time budget")
         # Sizes that broadcast give a choice of equal floors, which goes faster by residue.
@@ -194,17 +186,12 @@ def prove(lemmas: Sequence[Lemma], deadline: float = math.inf) -> None:
 
 
 def _refute(lemma: Lemma, milliseconds: int, *, by_residue: bool = False) -> str:
-    """Look for a counterexample. `by_residue` writes the size as `period*q + r`, which takes the
-    unbounded part out of every floor: slower to set up, but Z3 cannot wander off."""
-    before, condition, after = lemma
-    (name,) = before.names
-    script, size, cyclic = Script([name, "'q", "'r"] if by_residue else [name]), "v0", "v0"
-    known, claimed = before.axis(name), after.axis(name)
+    """Look for a counterexample. `by_residue` is slower to set up, but Z3 cannot wander off."""
+    script = Script([lemma.name, QUOTIENT, REMAINDER] if by_residue else [lemma.name])
+    condition: Truth = lemma.condition
+    (known, claimed), size, cyclic = lemma.lines, "v0", "v0"
     if by_residue:
-        floors = [node for node in subexpressions(condition) if isinstance(node, Floor)]
-        periods = [pattern.period for pattern in known.patterns + claimed.patterns]
-        period = math.lcm(*periods, *[cast(int, floor.divisor) for floor in floors])
-        condition = substitute(condition, {Symbol(name): period * Symbol("'q") + Symbol("'r")})
+        period, condition = lemma.by_residue()
         script.lines.append(f"(assert (and (<= 0 v1) (<= 0 v2 {period - 1})))")
         size, cyclic = f"(+ (* {period} v1) v2)", "v2"
     members = "true" if claimed == known else _line(claimed, size, cyclic)

@@ -29,9 +29,9 @@ from sizesolver.sets.line import Line
 from sizesolver.sets.pattern import TooIntricate
 from sizesolver.sets.region import UNRELATED, Region
 from sizesolver.solver import search, smt
+from sizesolver.solver.lemmas import Lemma
 from sizesolver.solver.one_name import solve_one_name
 from sizesolver.solver.products import lower
-from sizesolver.solver.smt import Lemma
 
 _LONGEST_MIXED_PERIOD = 60
 _MOST_POINTS = 1000
@@ -40,7 +40,7 @@ _MOST_STAIRS = {">=": 24, "==": 256, "!=": 256}
 
 
 class Solver:
-    """Solves conditions by arithmetic, and keeps each step as a lemma for Z3 to prove."""
+    """Solves conditions by arithmetic, and keeps each step as a lemma to prove."""
 
     def __init__(self, deadline: float = math.inf) -> None:
         self.deadline = deadline  # on the monotonic clock
@@ -112,7 +112,7 @@ class Solver:
         return False
 
     def prove(self) -> None:
-        """Have Z3 confirm every step so far."""
+        """Confirm every step so far. Raises Unproved."""
         lemmas, self.lemmas = self.lemmas, []
         smt.prove(lemmas, self.deadline)
 

@@ -13,6 +13,7 @@ from sizesolver.algebra.normal import normalise
 from sizesolver.sets.line import Line
 from sizesolver.sets.region import Region
 from sizesolver.solver import search, smt
+from sizesolver.solver.lemmas import follows_from_bounds
 from sizesolver.solver.size_set import SizeSet
 from sizesolver.solver.solver import Solver
 
@@ -78,6 +79,28 @@ def test_both_encodings_tell_right_from_wrong(by_residue):
         for claim in (right, right | Region.at(("H",), [10**9 + 1]))
     ]
     assert verdicts == ["unsat", "sat"]
+
+
+@settings(max_examples=200)
+@given(conditions(["H"]), st.integers(1, 70) | st.just(10**9 + 1))
+def test_bounds_confirm_only_what_z3_does(program, size):
+    solver = Solver()
+    solver.restrict(Region.box(("H",), {}), symbolic(program))
+    for lemma in solver.lemmas:
+        assert smt._refute(lemma, 5000, by_residue=True) == "unsat"
+        point = Region.at(("H",), [size]) & lemma.before
+        off_by_one = lemma._replace(after=(lemma.after | point) - (lemma.after & point))
+        assert not point or not follows_from_bounds(off_by_one)
+
+
+@pytest.mark.parametrize(
+    "condition",
+    [H // 4 >= 3, eq((H + 2) // 4, 8), divides(16, H), eq((H + 3) // 4, 8 * ((H + 31) // 32))],
+)
+def test_bounds_confirm_the_usual_steps(condition):
+    solver = Solver()
+    solver.restrict(Region.box(("H",), {}), condition)
+    assert list(map(follows_from_bounds, solver.lemmas)) == [True]
 
 
 def test_ctrl_c_gets_out_of_z3():

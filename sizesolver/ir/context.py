@@ -77,6 +77,9 @@ class Tracing(Protocol):
     def shown(self, sizes: Dim | tuple[Dim, ...]) -> Any:
         """A size or a shape, as the model is to see it."""
 
+    def printed(self, outline: str) -> str:
+        """The `repr` of a tensor whose values are not known."""
+
     def is_stale(self, tensor: Tensor) -> bool:
         """Whether a real tensor no longer holds what the model has put there."""
 

@@ -185,7 +185,8 @@ class ShapeTensor(torch.Tensor):
         return context.current().rows_of(self)
 
     def __repr__(self, *, tensor_contents: Any = None) -> str:  # type: ignore[override]
-        return f"tensor(size={list(self.dims)})"
+        run, outline = context.active.get(), f"tensor(size={list(self.dims)})"
+        return outline if run is None else run.printed(outline)  # type: ignore[no-any-return]
 
     def __format__(self, format_spec: str) -> str:
         return repr(self)
@@ -194,6 +195,10 @@ class ShapeTensor(torch.Tensor):
         return self.clone()
 
     __hash__ = object.__hash__
+
+
+# The attributes that a real tensor lacks.
+BOOKKEEPING = frozenset({*vars(ShapeTensor), *ShapeTensor.__annotations__} - {*dir(torch.Tensor)})
 
 
 def _shown(size: Dim) -> Any:

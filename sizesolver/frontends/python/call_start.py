@@ -14,10 +14,9 @@ from sizesolver.frontends.python.numbers import Real, Shape, Size
 from sizesolver.frontends.python.outside import IMMUTABLE
 from sizesolver.frontends.python.run import Run
 from sizesolver.ir.context import NeedsRewrite
-from sizesolver.ir.tensor import ShapeTensor, storage_key, tensors_in
+from sizesolver.ir.tensor import BOOKKEEPING, ShapeTensor, storage_key, tensors_in
 
 _VALUES = {*IMMUTABLE, Size, Real, Shape, ShapeTensor}
-_OWN_ATTRIBUTES = {*vars(ShapeTensor), *ShapeTensor.__annotations__}
 
 
 class CallStart:
@@ -103,7 +102,7 @@ class CallStart:
 
 def is_tagged(tensor: torch.Tensor) -> bool:
     """Whether the model has given a shape-only tensor an attribute."""
-    return type(tensor) is ShapeTensor and not _OWN_ATTRIBUTES.issuperset(vars(tensor))
+    return type(tensor) is ShapeTensor and not BOOKKEEPING.issuperset(vars(tensor))
 
 
 def _modes() -> tuple[Any, ...]:

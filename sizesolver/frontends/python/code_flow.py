@@ -22,10 +22,22 @@ def steps_of(code: CodeType) -> list[dis.Instruction]:
     return list(dis.get_instructions(code))
 
 
+def real_steps_of(code: CodeType) -> list[dis.Instruction]:
+    """Without those that only lengthen the next one's argument."""
+    return [step for step in steps_of(code) if step.opname != "EXTENDED_ARG"]
+
+
+@lru_cache(maxsize=1024)
 def opcodes_of(code: CodeType) -> list[tuple[str, int]]:
-    """Each step's name, and the last byte of its argument. Twenty times faster than `steps_of`."""
-    pairs = zip(code.co_code[::2], code.co_code[1::2], strict=True)
-    return [(dis.opname[opcode], argument) for opcode, argument in pairs if opcode]
+    """Each step's name, and its argument as a number. Ten times faster than `steps_of`."""
+    steps, high = [], 0
+    for opcode, low in zip(code.co_code[::2], code.co_code[1::2], strict=True):
+        if opcode == dis.EXTENDED_ARG:
+            high = (high | low) << 8
+        elif opcode:  # not a cache
+            steps.append((dis.opname[opcode], high | low))
+            high = 0
+    return steps
 
 
 def _remaining(frame: FrameType) -> list[dis.Instruction]:

@@ -229,7 +229,7 @@ def compares_numbers(error: BaseException) -> bool:
 
 
 def _compares(entry: TracebackType, *, with_test: bool) -> bool:
-    steps = [s for s in dis.get_instructions(entry.tb_frame.f_code) if s.offset <= entry.tb_lasti]
+    steps = [s for s in steps_of(entry.tb_frame.f_code) if s.offset <= entry.tb_lasti]
     lines = [getattr(step.positions, "lineno", None) or 0 for step in steps]
     tests = [line for step, line in zip(steps, lines, strict=True) if "_IF_" in step.opname]
     first = min([*(tests[-1:] if with_test else ()), entry.tb_lineno])

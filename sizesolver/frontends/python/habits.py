@@ -10,11 +10,12 @@ import dis
 import re
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
-from itertools import accumulate, pairwise
+from itertools import accumulate, chain, pairwise
 from types import CodeType, FrameType, FunctionType
 from typing import Any, NamedTuple
 
 from sizesolver.frontends.python import code_flow, frames
+from sizesolver.frontends.python.disguise import BY_NAME, HIDDEN_NAMES
 from sizesolver.frontends.python.outside import LRU_CACHE
 
 DRAWING_NAMES = frozenset(["random", "manual_seed", "Generator"])
@@ -24,6 +25,8 @@ _ADDING = ("append", "appendleft", "add", "extend", "insert", "setdefault", "upd
 _CHANGING = frozenset([*_ADDING, "pop", "popleft", "popitem", "clear", "remove", "discard"])
 _SETTING = frozenset(["setattr", "delattr", "register_buffer"])
 _STORING = re.compile("(STORE|DELETE)_(ATTR|GLOBAL|DEREF|SUBSCR)")
+_BY_NAME = frozenset(function.__name__ for function in BY_NAME)
+_READING_SIZES = frozenset(["shape", "size", "numel"])
 _MOST_DECORATORS = 8
 _SHORTEST_LOOP = 2  # a jump to itself, in code units with its cache
 
@@ -31,34 +34,57 @@ _SHORTEST_LOOP = 2  # a jump to itself, in code units with its cache
 class Habits(NamedTuple):
     loops: bool
     spins: bool  # a step jumps to itself, which starts no new line
-    tests_types: bool  # of something other than `self`; or as `size is 1` does
 
 
 @lru_cache(maxsize=4096)
 def habits_of(code: CodeType) -> Habits:
-    jumps = [
-        (name, argument) for name, argument in code_flow.opcodes_of(code) if "BACKWARD" in name
-    ]
-    is_old = _tests_identity_with_a_number(code)
-    if "type" not in code.co_names and all(argument > _SHORTEST_LOOP for _, argument in jumps):
-        return Habits(bool(jumps), False, is_old)
-    steps = [step for step in code_flow.steps_of(code) if step.opname != "EXTENDED_ARG"]
-    tests_types = any(
+    jumps = [length for name, length in code_flow.opcodes_of(code) if "BACKWARD" in name]
+    steps = code_flow.steps_of(code) if jumps and min(jumps) <= _SHORTEST_LOOP else ()
+    spins = any(step.argval == step.offset for step in steps if "BACKWARD" in step.opname)
+    return Habits(bool(jumps), spins)
+
+
+@lru_cache(maxsize=4096)
+def may_notice_stand_ins(code: CodeType) -> bool:
+    """In a way that they cannot notice themselves."""
+    return _tests_types(code) or _compares_sizes_by_identity(code) or _names_bookkeeping(code)
+
+
+def _tests_types(code: CodeType) -> bool:
+    """Of something other than `self`."""
+    steps = code_flow.real_steps_of(code) if "type" in code.co_names else []
+    return any(
         (load.opname, load.argval) == ("LOAD_GLOBAL", "type")
         and (then.argval not in ("self", "cls") or "ATTR" in after.opname)
         and not frames.must_raise(code, load.offset)
         for (load, then), (_, after) in pairwise(pairwise(steps))
     )
-    spins = any(step.argval == step.offset for step in steps if "BACKWARD" in step.opname)
-    return Habits(bool(jumps), spins, tests_types or is_old)
 
 
-def _tests_identity_with_a_number(code: CodeType) -> bool:
+def _compares_sizes_by_identity(code: CodeType) -> bool:
+    reads_sizes = not _READING_SIZES.isdisjoint(code.co_names)
     return any(
-        load == "LOAD_SMALL_INT" or (load == "LOAD_CONST" and type(code.co_consts[place]) is int)
+        type(code.co_consts[place]) is int
+        if load == "LOAD_CONST"
+        else reads_sizes or load == "LOAD_SMALL_INT"
         for (load, place), (then, _) in pairwise(code_flow.opcodes_of(code))
         if then == "IS_OP"
     )
+
+
+def _names_bookkeeping(code: CodeType) -> bool:
+    """As an attribute of something other than `self`, or in the text that `hasattr` takes."""
+    steps = [] if HIDDEN_NAMES.isdisjoint(code.co_names) else code_flow.real_steps_of(code)
+    if "vars" in code.co_names or any(
+        "ATTR" in step.opname and step.argval in HIDDEN_NAMES and owner.argval != "self"
+        for owner, step in pairwise(steps)
+    ):
+        return True
+    inner = [part for part in code.co_consts if type(part) is CodeType]
+    if all(_BY_NAME.isdisjoint(each.co_names) for each in (code, *inner)):
+        return False
+    groups = [part for part in code.co_consts if type(part) in (tuple, frozenset)]
+    return not HIDDEN_NAMES.isdisjoint(chain(code.co_consts, *groups))
 
 
 @lru_cache(maxsize=4096)
@@ -77,7 +103,7 @@ def names_changed_by(code: CodeType) -> frozenset[str]:
     opnames = {name for name, _ in code_flow.opcodes_of(code)}
     if _CHANGING.isdisjoint(code.co_names) and not any(map(_STORING.match, opnames)):
         return frozenset()
-    steps, names = [s for s in code_flow.steps_of(code) if s.opname != "EXTENDED_ARG"], set()
+    steps, names = code_flow.real_steps_of(code), set()
     for place, step in enumerate(steps):
         if step.opname in ("STORE_SUBSCR", "DELETE_SUBSCR"):
             names.add(_name_below(steps[:place], 1))
@@ -164,7 +190,7 @@ def is_likely_to_hide_a_size(function: FunctionType) -> bool:
     return (
         LRU_CACHE in map(type, held)
         or not DRAWING_NAMES.isdisjoint(names)
-        or ("type" in names and habits_of(code).tests_types)
+        or may_notice_stand_ins(code)
         or ("int" in names and _calls_global(code, "int"))
     )
 

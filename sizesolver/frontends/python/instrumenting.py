@@ -17,6 +17,7 @@ _NEWEST_TRIED = (3, 15)
 _NULL_FOLLOWS_CALLEE = sys.version_info >= (3, 13)
 _CALL = "PRECALL" if sys.version_info < (3, 12) else "CALL"
 _SUBSCRIPTS = {"BINARY_SUBSCR", "STORE_SUBSCR", "DELETE_SUBSCR"}
+_ON_ATTRIBUTES = {"LOAD_ATTR", "LOAD_METHOD", "STORE_ATTR", "DELETE_ATTR"}
 _SPARE_STACK = 4  # places; a filter takes one while it is called
 _CONVERSIONS = (None, str, repr, ascii)
 
@@ -29,7 +30,9 @@ class Filters(NamedTuple):
     template: Callable[[Any], Any]  # before `%`
     new_list: Callable[[Any], Any]  # after a list display
     text: Callable[..., Any]  # called with a function that makes text, and its arguments
-    number: Callable[[int, Any], Any]  # before `is` and a whole number, which it is given first
+    identical: Callable[[Any], Any]  # the pair on both sides of `is`
+    owner: Callable[[Any], Any]  # of an attribute that is `hidden`
+    hidden: frozenset[str]
 
 
 class _Filter(partial[Any]):
@@ -78,14 +81,20 @@ def _passes_self_test() -> bool:
 
     text = noting("text", lambda make, *values: make(*values))
     plain = noting("callee"), noting("container"), noting("template"), noting("new")
-    filters = Filters(*plain, text, lambda _, value: value)
+    filters = Filters(*plain, text, noting("pair"), noting("owner"), frozenset(["real"]))
     same = FunctionType(_instrumented(code, filters), {})({2: 3}, 2) == _sample({2: 3}, 2)
     wanted = "callee get, callee max, callee int, container dict, container set, template str"
-    return same and seen >= {*wanted.split(", "), "new list", "text _joined"}
+    return same and seen >= {
+        *wanted.split(", "),
+        "new list",
+        "text _joined",
+        "pair tuple",
+        "owner int",
+    }
 
 
 def _sample(table: dict[int, int], key: int) -> Any:
-    calls: Any = table.get(key), max(*table, key), int("7", base=8), []
+    calls: Any = table.get(key), max(*table, key), int("7", base=8), [], key.real is key
     return calls, table[key], key in {*table}, f"{key!r:>3}x{key}", "%d" % key  # noqa: UP031
 
 
@@ -99,9 +108,10 @@ def _instrumented(code: CodeType, filters: Filters) -> CodeType:
         # Keywords are named in a step of their own, which the call has to follow at once.
         named = step.name == _CALL and getattr(made[-1], "name", "") == "KW_NAMES"
         keywords = [made.pop()] if named else []
-        place, replaced = _place(step), list(_replaced(step, filters))
-        if step.name == "IS_OP" and (number := _number_loaded_by(made[-1])) is not None:
-            replaced[:0] = _filtered(2, partial(filters.number, number))
+        place, replaced = (
+            _place(step),
+            [*_disguising(step, made, filters), *_replaced(step, filters)],
+        )
         is_same = place is step.location and len(replaced) == 1 and replaced[0][1] is step.arg
         *before, last = [step] if is_same else (Instr(*new, location=place) for new in replaced)
         made += [*before, *keywords, last]
@@ -114,9 +124,22 @@ def _instrumented(code: CodeType, filters: Filters) -> CodeType:
     return new
 
 
-def _number_loaded_by(step: Any) -> int | None:
-    is_load = isinstance(step, Instr) and step.name in ("LOAD_CONST", "LOAD_SMALL_INT")
-    return step.arg if is_load and type(step.arg) is int else None
+def _disguising(step: Any, earlier: list[Any], filters: Filters) -> Iterator[tuple[Any, ...]]:
+    """What has to come before `step`."""
+    if step.name in _ON_ATTRIBUTES and _name_in(step) in filters.hidden:
+        yield from _filtered(1, filters.owner)
+    elif step.name == "IS_OP" and not _loads_a_singleton(earlier[-1]):
+        yield "BUILD_TUPLE", 2
+        yield from _filtered(1, filters.identical)
+        yield "UNPACK_SEQUENCE", 2
+
+
+def _name_in(step: Any) -> str:
+    return step.arg[-1] if type(step.arg) is tuple else step.arg  # type: ignore[no-any-return]
+
+
+def _loads_a_singleton(step: Any) -> bool:
+    return isinstance(step, Instr) and step.name == "LOAD_CONST" and type(step.arg) is not int
 
 
 def _place(step: Any) -> Any:

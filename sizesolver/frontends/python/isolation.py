@@ -279,7 +279,7 @@ class Isolation:
             return
         tracing, may_draw = active.get() is not None, self._may_draw(frame)
         is_slow = tracing and (contractions.calls_the_search(frame) or detours.may_need_one(frame))
-        is_wanted = tracing and habits.habits_of(code).tests_types
+        is_wanted = tracing and habits.may_notice_stand_ins(code)
         if not (may_draw or is_slow or self.subject.instruments_all or is_wanted):
             return
         if swaps.request(frame):

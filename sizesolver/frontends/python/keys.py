@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from torch import nn
 
 from sizesolver.algebra.logic import Truth, all_of, eq
+from sizesolver.frontends.python import disguise
 from sizesolver.frontends.python.numbers import Real, Size, from_model
 from sizesolver.frontends.python.running import current
 from sizesolver.frontends.python.text import SizeText
@@ -115,7 +116,7 @@ def by_name(function: Callable[..., Any]) -> Callable[..., Any]:
 
     def stand_in(owner: Any, name: Any, *rest: Any) -> Any:
         if type(name) is not SizeText:
-            return function(owner, name, *rest)
+            return disguise.by_name(function, owner, name, *rest)
         listed = getattr(type(owner), "__getattr__", None) in _PLAIN_LOOK_UPS
         if function is setattr or not listed or isinstance(owner, ModuleType):
             return function(owner, name.plain(), *rest)

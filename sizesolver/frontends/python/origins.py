@@ -204,6 +204,7 @@ class _Rehearsal:
     def __init__(self, run: Any) -> None:
         self.holds, self.choose, self.is_stale = run.holds, run.choose, run.is_stale
         self.pin = self.pieces = run.pin
+        self.printed = run.printed
 
     def branch(self, condition: Truth) -> bool:
         if not self.holds(condition) and not self.holds(negate(condition)):

@@ -44,7 +44,6 @@ _SYMBOLIC = {Size, Real, SizeText, ShapeTensor, Hollow, draws.Drawn}
 _GROWING_LIST = f"{__package__}.growing_list"  # by name, as that module builds on this one
 _HOLDING_MODULES = ("types", "argparse", "collections", "weakref", "torch")
 _ADDING = {"append", "add", "extend"}
-_WRITING = {"STORE_GLOBAL", "DELETE_GLOBAL", "IMPORT_NAME"}
 _SHARED_WIDELY = (type, ModuleType, FunctionType, FrameType, torch.nn.Module, logging.Logger)
 _DEEPEST = 8
 _MOST_RESULTS = 64
@@ -249,11 +248,12 @@ class Outside:
 
     def note_code(self, code: CodeType, names: dict[str, Any]) -> list[Holder]:
         """Save what `code` can reach from its globals, `names`; returns what holds that."""
-        loaded, stored, logs, imported = _names_in(code)
+        loaded, stored, imported = _names_in(code)
         holders = self._hold(_Attributes, names, stored) if stored else []
         holders += self._hold(_Environment, os.environ) if "environ" in code.co_names else []
         for name in loaded:
-            holders += self._reach(names.get(name), code.co_names, 0, is_log=name in logs)
+            value = names.get(name)
+            holders += self._reach(value, code.co_names, 0, is_log=_is_log(value, name, code))
         package = names.get("__package__")
         for name in imported:
             for module in filter(
@@ -346,7 +346,7 @@ class Outside:
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
             if name != "__class__":
                 holders += self._hold(_Attributes, cell, ("cell_contents",))
-                is_log = name in _names_in(code).logs
+                is_log = _is_log(_content(cell), name, code)
                 holders += self._reach(_content(cell), code.co_names, depth, is_log=is_log)
         return holders + [holder for part in own for holder in self._reach(part, (), depth)]
 
@@ -384,25 +384,25 @@ def _slots_of(kind: type) -> list[str]:
 class _Names(NamedTuple):
     loaded: tuple[str, ...]  # globals
     stored: tuple[str, ...]
-    logs: frozenset[str]  # only ever added to
     imported: tuple[str, ...]
 
 
 @lru_cache(maxsize=4096)
 def _names_in(code: CodeType) -> _Names:
-    opcodes = code_flow.opcodes_of(code)
-    is_usual = _ADDING.isdisjoint(code.co_names) and len(code.co_names) < 2**7
-    if is_usual and _WRITING.isdisjoint(name for name, _ in opcodes):
-        loaded = {code.co_names[n >> 1] for name, n in opcodes if name == "LOAD_GLOBAL"}
-        return _Names(tuple(loaded), (), frozenset(), ())
-    steps = [step for step in code_flow.steps_of(code) if step.opname != "EXTENDED_ARG"]
-    loads = [pair for pair in pairwise(steps) if pair[0].opname in ("LOAD_GLOBAL", "LOAD_DEREF")]
-    read = {load.argval for load, then in loads if str(then.argval) not in _ADDING}
+    opcodes, names = code_flow.opcodes_of(code), code.co_names
+    loaded = {names[n >> 1] for name, n in opcodes if name == "LOAD_GLOBAL"}
+    stored = {names[n] for name, n in opcodes if name in ("STORE_GLOBAL", "DELETE_GLOBAL")}
+    steps = code_flow.steps_of(code) if "IMPORT_NAME" in dict(opcodes) else ()
+    imported = {step.argval for step in steps if step.opname == "IMPORT_NAME"}
+    return _Names(tuple(loaded), tuple(stored), tuple(imported))
 
-    def after(*opnames: str) -> tuple[str, ...]:
-        return tuple({step.argval for step in steps if step.opname in opnames})
 
-    logs = frozenset(load.argval for load, _ in loads) - read
-    return _Names(
-        after("LOAD_GLOBAL"), after("STORE_GLOBAL", "DELETE_GLOBAL"), logs, after("IMPORT_NAME")
+def _is_log(value: Any, name: str, code: CodeType) -> bool:
+    """Whether `code` only adds to this global, or this variable of its closure."""
+    if not issubclass(type(value), list | set | deque) or _ADDING.isdisjoint(code.co_names):
+        return False
+    return all(
+        str(then.argval) in _ADDING
+        for load, then in pairwise(code_flow.real_steps_of(code))
+        if load.opname in ("LOAD_GLOBAL", "LOAD_DEREF") and load.argval == name
     )

@@ -3,7 +3,6 @@
 A `GrowingList` stores fewer items than it stands for, and `list.__len__(grown)` would count those.
 """
 
-import dis
 import operator
 from functools import lru_cache, partial
 from itertools import pairwise
@@ -17,6 +16,8 @@ from types import (
     WrapperDescriptorType,
 )
 from typing import Any
+
+from sizesolver.frontends.python.code_flow import real_steps_of
 
 _METHODS = (MethodDescriptorType, MethodWrapperType, WrapperDescriptorType)
 _READING = "len iter reversed contains getitem add mul rmul eq ne lt le gt ge"
@@ -51,9 +52,8 @@ def names_a_reader(frame: FrameType) -> bool:
 @lru_cache(maxsize=1024)
 def _attributes_in(code: CodeType) -> list[tuple[Any, str]]:
     """Each `owner.name`."""
-    steps = (step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG")
     return [
         (owner.argval, step.argval)
-        for owner, step in pairwise(steps)
+        for owner, step in pairwise(real_steps_of(code))
         if step.opname in ("LOAD_ATTR", "LOAD_METHOD") and type(owner.argval) is str
     ]

@@ -18,6 +18,7 @@ from sizesolver.algebra.logic import Truth, either, eq, negate
 from sizesolver.algebra.ratio import Ratio
 from sizesolver.algebra.recipes import is_logarithm
 from sizesolver.frontends.python import arbitraries, frames, loops
+from sizesolver.frontends.python.disguise import Printout
 from sizesolver.frontends.python.failures import Failures
 from sizesolver.frontends.python.guesses import Chance
 from sizesolver.frontends.python.hashing import Hashing
@@ -164,6 +165,9 @@ class Run(PythonTracing):
             return for_model(sizes)
         shown = [for_model(size) for size in sizes]
         return Shape(shown) if Size in map(type, shown) else torch.Size(shown)
+
+    def printed(self, outline: str) -> str:
+        return str(Printout(outline))
 
     def example_of(self, value: Expr | Ratio) -> Any:
         """A value that it takes, for text that only people read."""

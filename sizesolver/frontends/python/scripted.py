@@ -1,6 +1,5 @@
 """Following a `torch.jit.script` function through the Python that it was compiled from."""
 
-import dis
 from contextvars import ContextVar
 from types import FunctionType
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 import torch
 
 from sizesolver.frontends.python import frames
+from sizesolver.frontends.python.code_flow import steps_of
 from sizesolver.frontends.python.running import current
 from sizesolver.ir.tensor import ShapeTensor, tensors_in
 
@@ -52,7 +52,7 @@ def _source_of(function: Any) -> FunctionType | None:
 
 def _may_compare_lists(source: FunctionType) -> bool:
     """In TorchScript a shape is a list, so `x.shape == [1, 2]` can be true."""
-    steps = list(dis.get_instructions(source))
+    steps = steps_of(source.__code__)
     listing = {
         step.positions.lineno for step in steps if step.opname == "BUILD_LIST" and step.positions
     }

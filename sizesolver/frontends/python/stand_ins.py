@@ -19,6 +19,7 @@ from sizesolver.algebra.ratio import Ratio
 from sizesolver.frontends.python import (
     contractions,
     detours,
+    disguise,
     draws,
     frames,
     keys,
@@ -149,6 +150,7 @@ _STAND_INS: dict[Any, Callable[..., Any]] = {
     int: _converter(int, math.trunc),
     float: _converter(float, as_real),
     len: _len,
+    vars: disguise.attributes,
     type: _type,
     range: _range,
     enumerate: loops.enumerated,
@@ -163,7 +165,7 @@ _STAND_INS: dict[Any, Callable[..., Any]] = {
     **{kind: partial(_constructed, kind) for kind in _CONSTRUCTORS},
     **{make: partial(text.made_by, make) for make in (str, repr, format)},
     **{show: partial(_showing, show) for show in (print, warnings.warn, record_function)},
-    **{function: keys.by_name(function) for function in (getattr, hasattr, setattr, delattr)},
+    **{function: keys.by_name(function) for function in disguise.BY_NAME},
 }
 _BY_IDENTITY = {id(original): stand_in for original, stand_in in _STAND_INS.items()}
 _PLAIN = {*map(id, (isinstance, tuple, list, set, dict, sorted, sum, any, all, next))}
@@ -227,10 +229,7 @@ def _template(value: Any) -> Any:
     return text.Template(value) if type(value) is str and active.get() else value
 
 
-def _number(number: int, value: Any) -> Any:
-    """Old code writes `size is 1`, which works because Python keeps one of each small number."""
-    is_kept_once = type(value) is Size and number is int(str(number))
-    return number if is_kept_once and value == number else value
-
-
-FILTERS = Filters(_callee, _container, _template, loops.new_list, text.made_by, _number)
+FILTERS = Filters(
+    *(_callee, _container, _template, loops.new_list, text.made_by),
+    *(disguise.identical, disguise.owner, disguise.HIDDEN_NAMES),
+)

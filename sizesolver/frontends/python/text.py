@@ -20,7 +20,7 @@ _SIMPLE_TEMPLATE = re.compile(r"(?:[^%]|%[dsri])*")
 
 
 class Field(NamedTuple):
-    number: Any  # a Size or a Real
+    number: Any  # a Size, a Real or a Printout
     format_spec: str
 
 

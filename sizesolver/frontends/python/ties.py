@@ -38,7 +38,7 @@ class Ties:
         self._pairs: list[tuple[_Tied, _Tied]] = []
         self._callers: set[CodeType] = set()
         self._first_call = 0  # of those that came after a tie
-        self._may_overlap = False
+        self._has_mattered = False
 
     def join(self, joined: ShapeTensor, one: ShapeTensor, two: ShapeTensor) -> None:
         self._bases[id(joined)] = {id(joined): joined} | self._bases_of(one) | self._bases_of(two)
@@ -73,16 +73,20 @@ class Ties:
     def before_write(self, target: Any, operands: Iterable[Any]) -> None:
         """Torch refuses to write a part of a tensor from another part that overlaps it."""
         if self._pairs and type(target) is ShapeTensor:
-            self._may_overlap |= any(
+            self._has_mattered |= any(
                 (target.aliases or other.aliases) and target.aliases is not other.aliases
                 for other in operands
                 if type(other) is ShapeTensor and self._may_share(target, other)
             )
 
+    def before_identity_test(self, one: ShapeTensor, two: ShapeTensor) -> None:
+        """In instrumented code. Of any other, the bytecode has to tell."""
+        self._has_mattered |= bool(self._pairs) and self._may_share(one, two)
+
     def may_have_mattered(self, called: Sequence[CodeType]) -> bool:
         """At the end of the pass, in which `called` has run."""
-        if self._may_overlap or not self._pairs:
-            return self._may_overlap
+        if self._has_mattered or not self._pairs:
+            return self._has_mattered
         codes = filter(frames.is_model_code, {*self._callers, *called[self._first_call :]})
         return any(map(habits.tests_identity, codes)) or any(map(_is_told_apart, self._pairs))
 

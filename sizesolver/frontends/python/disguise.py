@@ -1,0 +1,68 @@
+"""Where code could tell a stand-in from the real thing: by identity, attributes or printing."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from itertools import count
+from typing import Any, NoReturn
+
+from sizesolver.frontends.python import text
+from sizesolver.frontends.python.numbers import Size
+from sizesolver.frontends.python.running import current
+from sizesolver.ir.context import active
+from sizesolver.ir.tensor import BOOKKEEPING, ShapeTensor
+
+HIDDEN_NAMES = BOOKKEEPING | {"__dict__"}
+BY_NAME = (getattr, hasattr, setattr, delattr)
+
+_FIRST_UNSHARED = next(number for number in count() if number is not int(str(number)))
+
+
+def identical(pair: tuple[Any, Any]) -> tuple[Any, Any]:
+    """For `is`. Old code compares sizes so, which works as Python keeps one of each small int."""
+    one, other = pair
+    if type(one) is type(other) is ShapeTensor and (run := active.get()) is not None:
+        run.ties.before_identity_test(one, other)
+    if one is other or Size not in (kinds := {type(one), type(other)}) or not kinds <= {int, Size}:
+        return pair
+    is_shared = all(-5 <= side < _FIRST_UNSHARED for side in pair if type(side) is int)
+    return (one, one) if is_shared and one == other and -5 <= one < _FIRST_UNSHARED else pair
+
+
+def owner(value: Any) -> Any:
+    """Of an attribute with one of the hidden names."""
+    if type(value) is ShapeTensor:
+        _end_proof()
+    return value
+
+
+def by_name(function: Callable[..., Any], value: Any, name: Any, *rest: Any) -> Any:
+    """Call one of `BY_NAME`."""
+    if type(value) is not ShapeTensor or name not in HIDDEN_NAMES:
+        return function(value, name, *rest)
+    if function not in (getattr, hasattr) or name == "__dict__":
+        _end_proof()
+    return function(None, name, *rest)  # which lacks it, as a real tensor does
+
+
+def attributes(*values: Any) -> Any:
+    """Stands in for `vars`."""
+    return vars(*map(owner, values)) if values else sys._getframe(1).f_locals
+
+
+def _end_proof() -> NoReturn:
+    raise current().untraceable("the model uses a tensor's attributes that the trace needs")
+
+
+class Printout:
+    """A shape-only tensor as a part of some text, which can be shown but not read."""
+
+    def __init__(self, formula: str) -> None:
+        self.formula = formula
+
+    def plain(self, _reason: str) -> NoReturn:
+        raise current().untraceable("a tensor is read as text")
+
+    def __str__(self) -> str:
+        return text.spelt((text.Field(self, "s"),))

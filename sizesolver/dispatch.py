@@ -43,21 +43,24 @@ def schema_of(func: Any) -> Schema:
     schema, tags = func._schema, func.tags
     names = tuple(argument.name for argument in schema.arguments)
     written = [a.name for a in schema.arguments if a.alias_info and a.alias_info.is_write]
-    forms = [getattr(func.overloadpacket, name) for name in func.overloadpacket.overloads()]
-    wanted = {(a.name, str(a.type)) for a in schema.arguments if a.name != "generator"}
-    seeded = [
-        form
-        for form in forms
-        if {(a.name, str(a.type)) for a in form._schema.arguments}
-        == {*wanted, ("generator", "Optional[Generator]")}
-    ]
+    is_random = torch.Tag.nondeterministic_seeded in tags or "generator" in names
     return Schema(
         names,
         (*written, *_STATISTICS.intersection(names)),
         any(result.alias_info is None for result in schema.returns),
         torch.Tag.pointwise in tags,
-        next(iter(seeded), None) or _filling_for(func),
+        (_form_with_generator(func) or _filling_for(func)) if is_random else None,
     )
+
+
+def _form_with_generator(func: Any) -> Any:
+    def arguments_of(form: Any) -> set[tuple[str, str]]:
+        return {(argument.name, str(argument.type)) for argument in form._schema.arguments}
+
+    wanted = {pair for pair in arguments_of(func) if pair[0] != "generator"}
+    wanted.add(("generator", "Optional[Generator]"))
+    forms = (getattr(func.overloadpacket, name) for name in func.overloadpacket.overloads())
+    return next((form for form in forms if arguments_of(form) == wanted), None)
 
 
 def _filling_for(func: Any) -> Any:

@@ -5,7 +5,8 @@ from functools import cache
 
 import torch
 import torch.nn.functional as F
-from torch.utils._python_dispatch import _disable_current_modes
+
+from sizesolver.dispatch import without_dispatch_modes
 
 
 def _asked(trial: Callable[[], object]) -> Callable[[], bool]:
@@ -13,7 +14,7 @@ def _asked(trial: Callable[[], object]) -> Callable[[], bool]:
 
     @cache
     def answer() -> bool:
-        with torch._C.DisableTorchFunction(), _disable_current_modes():
+        with torch._C.DisableTorchFunction(), without_dispatch_modes():
             try:
                 return trial() is not False
             except (RuntimeError, ValueError, IndexError):

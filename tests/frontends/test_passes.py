@@ -110,6 +110,20 @@ def test_finished_paths_are_not_followed_again(passes):
     assert len(passes) == 3
 
 
+def test_a_check_of_the_input_costs_no_pass(passes):
+    class Checks(nn.Module):
+        def check(self, x):
+            if x.shape[-1] % 4:
+                raise ValueError("not a multiple of 4")
+
+        def forward(self, x):
+            self.check(x)
+            return F.max_pool1d(x, 5)
+
+    assert_proved(Checks())
+    assert len(passes) == 1
+
+
 def only_tensors(method):
     @functools.wraps(method)
     def checked(self, x):

@@ -160,8 +160,15 @@ def state_of(generator: Any) -> Any:
     if isinstance(generator, torch.Generator):
         return generator.get_state().numpy().tobytes()
     if isinstance(generator, np.random.Generator):
-        return pickle.dumps(generator.bit_generator.state)
-    return pickle.dumps(generator.get_state(legacy=False), pickle.HIGHEST_PROTOCOL)
+        return _with_lists(generator.bit_generator.state)
+    return _with_lists(generator.get_state(legacy=False))
+
+
+def _with_lists(state: Any) -> Any:
+    """In place of numpy's arrays, which have no plain equality."""
+    if isinstance(state, np.ndarray):
+        return state.tolist()
+    return {key: _with_lists(part) for key, part in state.items()} if type(state) is dict else state
 
 
 def restore(generator: Any, state: Any) -> None:
@@ -170,9 +177,9 @@ def restore(generator: Any, state: Any) -> None:
     elif isinstance(generator, torch.Generator):
         generator.set_state(torch.frombuffer(bytearray(state), dtype=torch.uint8))
     elif isinstance(generator, np.random.Generator):
-        generator.bit_generator.state = pickle.loads(state)
+        generator.bit_generator.state = state
     else:
-        generator.set_state(pickle.loads(state))
+        generator.set_state(state)
 
 
 def _followed(

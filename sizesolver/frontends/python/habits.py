@@ -87,6 +87,13 @@ def _names_bookkeeping(code: CodeType) -> bool:
     return not HIDDEN_NAMES.isdisjoint(chain(code.co_consts, *groups))
 
 
+def only_checks(code: CodeType) -> bool:
+    """Whether it may raise, and returns nothing but constants."""
+    names = [name for name, _ in code_flow.opcodes_of(code)]
+    returned = {last for last, name in pairwise(names) if name == "RETURN_VALUE"}
+    return "RAISE_VARARGS" in names and returned <= {"LOAD_CONST"}
+
+
 @lru_cache(maxsize=4096)
 def has_operands(code: CodeType) -> bool:
     """Code that calls and looks up nothing is the same when it is instrumented."""

@@ -6,7 +6,7 @@ from collections.abc import Collection
 from dataclasses import KW_ONLY, dataclass, field, replace
 
 from sizesolver.algebra.expr import Symbol
-from sizesolver.frontends.python import frames
+from sizesolver.frontends.python import frames, habits
 from sizesolver.frontends.python.guesses import Guesses
 from sizesolver.frontends.python.subject import Subject
 from sizesolver.ir.context import Restart, Signal, Untraceable
@@ -61,6 +61,8 @@ class Lessons:
         """A function such as `batched_nms` takes several paths to one kind of result."""
         code, caller = frames.helper_in_progress() or (None, None)
         if code is None or caller is None or frames.name_of(code) in self.forking_code:
+            return False
+        if habits.only_checks(code):  # the paths that it parts end in it
             return False
         self.forking_code.add(frames.name_of(code))
         self.subject.swaps.request(caller)

@@ -143,7 +143,7 @@ class ShapeTensor(torch.Tensor):
 
     @property
     def shape(self) -> torch.Size:  # type: ignore[override]
-        is_plain = all(isinstance(dim, int) for dim in self.dims)
+        is_plain = {*map(type, self.dims)} <= {int, bool}
         return torch.Size(self.dims) if is_plain else context.current().shown(self.dims)  # type: ignore[arg-type]
 
     def size(self, dim: int | None = None) -> Any:  # type: ignore[override]

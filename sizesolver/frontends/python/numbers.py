@@ -37,6 +37,11 @@ def for_model(value: Number) -> Any:
     return Real(value) if isinstance(value, Ratio) else value
 
 
+def shape_for_model(dims: tuple[Dim, ...]) -> Any:
+    shown = list(map(for_model, dims))
+    return Shape(shown) if Size in map(type, shown) else torch.Size(shown)
+
+
 def from_model(value: Any) -> Number:
     """The number behind what the model passed; None if it is no number."""
     kind = type(value)
@@ -179,18 +184,14 @@ def _extreme(left: Number, right: Number, *, least: bool) -> Number:
     return Ratio.of(left if current().branch(_at_least(first, second)) else right)
 
 
-def _unwatched(operation: Callable[[Number, Number], Number]) -> Callable[[Number, Number], Number]:
-    return lambda left, right: current().unwatched(operation, left, right)
-
-
 _ARITHMETIC: dict[str, Callable[[Number, Number], Number]] = {
     "add": _add,
     "sub": _subtract,
     "mul": _multiply,
-    "truediv": _unwatched(_true_divide),
-    "floordiv": _unwatched(_floor_divide),
-    "mod": _unwatched(_remainder),
-    "pow": _unwatched(_power),
+    "truediv": _true_divide,
+    "floordiv": _floor_divide,
+    "mod": _remainder,
+    "pow": _power,
     "lshift": lambda a, b: a * _power(2, b),
     "rshift": lambda a, b: a // _power(2, b),
     "and": _bitwise_and,
@@ -210,13 +211,12 @@ _COMPARISONS = {
 
 
 def _method(operation: Callable[[Number, Number], Any], *, reflected: bool) -> Callable[..., Any]:
+    def apply(own: Number, other: Number) -> Any:
+        return for_model(operation(other, own) if reflected else operation(own, other))
+
     def method(self: Scalar, other: Any) -> Any:
         value = from_model(other)
-        if value is None:
-            return NotImplemented
-        return for_model(
-            operation(value, self.value) if reflected else operation(self.value, value)
-        )
+        return NotImplemented if value is None else current().unwatched(apply, self.value, value)
 
     return method
 

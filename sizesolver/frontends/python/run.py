@@ -24,7 +24,7 @@ from sizesolver.frontends.python.guesses import Chance
 from sizesolver.frontends.python.hashing import Hashing
 from sizesolver.frontends.python.isolation import Isolation
 from sizesolver.frontends.python.lessons import Lessons
-from sizesolver.frontends.python.numbers import Shape, Size, for_model
+from sizesolver.frontends.python.numbers import for_model, shape_for_model
 from sizesolver.frontends.python.running import PythonTracing
 from sizesolver.frontends.python.ties import Ties
 from sizesolver.frontends.python.while_loops import WhileLoops
@@ -161,10 +161,7 @@ class Run(PythonTracing):
         return low if low == high else value  # type: ignore[no-any-return]
 
     def shown(self, sizes: Dim | Dims) -> Any:
-        if not isinstance(sizes, tuple):
-            return for_model(sizes)
-        shown = [for_model(size) for size in sizes]
-        return Shape(shown) if Size in map(type, shown) else torch.Size(shown)
+        return self.unwatched(shape_for_model if isinstance(sizes, tuple) else for_model, sizes)
 
     def printed(self, outline: str) -> str:
         return str(Printout(outline))

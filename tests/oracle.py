@@ -14,7 +14,7 @@ from sizesolver.frontends.python.mode import why_no_rule
 from sizesolver.frontends.python.subject import Subject
 from sizesolver.frontends.python.tracer import Tracer
 from sizesolver.ir.context import NeedsLimit, Untraceable
-from sizesolver.ir.tensor import shape_only, span, tensors_in
+from sizesolver.ir.tensor import ShapeTensor, shape_only, span, tensors_in
 from sizesolver.sets.region import Region
 
 
@@ -134,7 +134,7 @@ def assert_call_matches_torch(function, *args, **kwargs):
             return value
         with torch._C.DisableTorchFunction():
             tensor = shape_only(value)
-            tensor.span = span(value)
+            ShapeTensor.span.fset(tensor, span(value))  # a model may not set it
         return tensor
 
     def traced(_):

@@ -18,7 +18,7 @@ def test_random_network_agrees_with_a_real_sweep(seed):
 
 
 def test_a_difference_from_torch_is_noticed():
-    source = "layers = []\ndef forward(self, x):\n    return x[..., not hasattr(x, 'dims') :]"
+    source = "layers = []\ndef forward(self, x):\n    return x[..., 'dims' not in dir(x) :]"
     with pytest.raises(AssertionError, match="torch gives"):
         compare_with_torch(Network(source, "1,2,L", train=False))
 

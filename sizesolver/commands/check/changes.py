@@ -149,19 +149,19 @@ class _Finder:
         sizes = self.diagnosis.sizes
         is_proved = self.diagnosis.kind == "size" and sizes is not None and sizes.limit is None
         highs = {high for _, high in sizes.region.hull.values()} if is_proved and sizes else None
-        unbounded, cut, fault = highs == {math.inf}, self.attempt.cut, None
-        if (
-            cut
-            and cut.certain
-            and cut.site.op not in ("raise", "")
-            and self.diagnosis.kind == "size"
-        ):
-            fault = f"{cut.site}: {cut.reason.format(*self.attempt.sizes(cut.values))}"
+        unbounded, fault = highs == {math.inf}, self._fault_of_an_op()
         if text := constructor_repair(self.subject, seconds, unbounded=unbounded, fault=fault):
             first = next((each.action for each in self.diagnosis.suggestions), None)
             leads = first not in ("resize", "channels") or text.endswith("keeps all weights")
             ran = parameter_count(self.model) <= MOST_REAL_PARAMETERS
             yield Change("argument", text, leads=leads, ran=ran)
+
+    def _fault_of_an_op(self) -> str | None:
+        """As "site: reason", where the trace has seen an op refuse the size."""
+        cut = self.attempt.cut if self.diagnosis.kind == "size" else None
+        if cut is None or not cut.certain or cut.site.op in ("raise", ""):
+            return None
+        return f"{cut.site}: {cut.reason.format(*self.attempt.sizes(cut.values))}"
 
     def attributes(self) -> Iterator[Change]:
         """A number that the failing line reads from `self`, and that is the size which works."""

@@ -22,7 +22,8 @@ from sizesolver.commands.design.family import Family
 from sizesolver.commands.design.targets import Target, plain_sizes
 from sizesolver.engine.engine import Engine, Obstacle
 from sizesolver.frontends.python import frames
-from sizesolver.frontends.python.run import Fork, Run, Scope
+from sizesolver.frontends.python.forks import Fork, Scope
+from sizesolver.frontends.python.run import Run
 from sizesolver.frontends.python.sandbox import Interceptor, Sandbox
 from sizesolver.frontends.python.subject import Subject
 from sizesolver.frontends.python.tracer import Tracer

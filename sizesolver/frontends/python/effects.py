@@ -17,6 +17,7 @@ from sizesolver.ir.tensor import (
     possible_base,
     refit,
     shape,
+    shape_only,
     storage_key,
     tensors_in,
 )
@@ -99,13 +100,23 @@ class Effects:
             self.note_write(target, changed=True)
 
     def forget_views_of(self, real: torch.Tensor, but: ShapeTensor | None = None) -> None:
+        """`but` and its aliases have been told of the write already."""
+        told = () if but is None else {*map(id, but.aliases or [but])}
         for view in self.views.get(storage_key(real), ()):
-            if view is not but and not (
-                view.aliases and view.aliases is getattr(but, "aliases", None)
-            ):
+            if id(view) not in told:
                 overwrite(view, None)
                 view.origin = UNKNOWN_ORIGIN
                 self.run.reshaped_in_place.append(view)
+
+    def twin_of(self, tensor: torch.Tensor) -> Any:
+        """What stands for a real tensor whose contents the trace could not compute, or None."""
+        if type(replaced := self.run.stale.get(id(tensor))) is tuple:
+            return replaced[0]
+        if torch.nn.parameter.is_lazy(tensor) or not self.run.is_stale(tensor):
+            return None
+        twin = shape_only(tensor)
+        twin.real_base, twin.cut_from = tensor, (tensor, range(tensor.dim()), {})
+        return twin
 
     def replace_data(self, tensor: torch.Tensor, data: torch.Tensor) -> None:
         if type(tensor) is not ShapeTensor:

@@ -26,9 +26,10 @@ from sizesolver.algebra.expr import (
 from sizesolver.algebra.logic import Compare, Truth, all_of, eq
 from sizesolver.frontends.python import frames, habits
 from sizesolver.frontends.python.call_start import CallStart, is_tagged
+from sizesolver.frontends.python.forks import Fork, Scope
 from sizesolver.frontends.python.numbers import Shape, Size, from_model
 from sizesolver.frontends.python.origins import of_input
-from sizesolver.frontends.python.run import Fork, Run, Scope
+from sizesolver.frontends.python.run import Run
 from sizesolver.ir.context import MODEL_ERRORS, NeedsRewrite
 from sizesolver.ir.tensor import Origin, ShapeTensor, new_tensor, shape_only
 from sizesolver.rules.api import RULES

@@ -126,7 +126,7 @@ class ShapeMode(TorchFunctionMode):
 
     def _unwrap_other(self, value: Any, kind: type) -> Any:
         if issubclass(kind, torch.Tensor):
-            if self.run.stale and (twin := self.run.twin_of(value)) is not None:
+            if self.run.stale and (twin := self.effects.twin_of(value)) is not None:
                 return self._unwrap([twin])[0]
             if kind is nn.Parameter:
                 self.from_data = True

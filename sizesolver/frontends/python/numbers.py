@@ -9,8 +9,6 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable
-from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,15 +16,19 @@ import torch
 
 from sizesolver.algebra.evaluate import evaluate
 from sizesolver.algebra.expr import Computed, Dim, Expr, is_arbitrary, product
-from sizesolver.algebra.logic import Truth, all_of, at_least, divides, either, eq, negate
-from sizesolver.algebra.proportions import cancel_proportional
+from sizesolver.algebra.logic import divides, either, negate
 from sizesolver.algebra.ratio import Ratio
-from sizesolver.algebra.recipes import power
 from sizesolver.frontends.python import frames, text
+from sizesolver.frontends.python.arithmetic import (
+    ARITHMETIC,
+    COMPARISONS,
+    Number,
+    are_whole,
+    is_zero,
+    not_negative,
+    raised,
+)
 from sizesolver.frontends.python.running import current
-from sizesolver.ir.claims import Claim
-
-Number = Any  # a Dim, a float or a Ratio
 
 
 def for_model(value: Number) -> Any:
@@ -50,164 +52,6 @@ def from_model(value: Any) -> Number:
     if issubclass(kind, int | np.integer):
         return int(value)
     return float(value) if issubclass(kind, float | np.floating) else None
-
-
-def _whole(*values: Number) -> bool:
-    return all(isinstance(value, int | Expr) for value in values)
-
-
-def _not_negative(value: Number) -> Truth:
-    return at_least(value, 0) if _whole(value) else Ratio.of(value).not_negative(current().holds)
-
-
-def _is_zero(value: Number) -> Truth:
-    return eq(value, 0) if _whole(value) else all_of(_not_negative(value), _not_negative(-value))
-
-
-def _lifted(operation: Callable[[Any, Any], Any]) -> Callable[[Number, Number], Number]:
-    return lambda a, b: operation(a, b) if _whole(a, b) else operation(Ratio.of(a), Ratio.of(b))
-
-
-_add, _subtract, _multiply = _lifted(operator.add), _lifted(operator.sub), _lifted(operator.mul)
-
-
-def _refuse_zero(divisor: Number) -> None:
-    if current().branch(_is_zero(divisor)):
-        raise current().failure("division by zero", ZeroDivisionError)
-
-
-def _true_divide(left: Number, right: Number) -> Ratio:
-    _refuse_zero(right)
-    if not current().branch(_not_negative(right)):
-        left, right = -left, -right
-    quotient = Ratio.of(left).over_positive(Ratio.of(right))
-    if quotient.fraction is None:
-        return quotient
-    return replace(quotient, fraction=cancel_proportional(*quotient.fraction, current().holds))
-
-
-def _floor_divide(left: Number, right: Number) -> Number:
-    _refuse_zero(right)
-    if _whole(left, right):
-        return operator.floordiv(*cancel_proportional(left, right, current().holds))
-    left, right = Ratio.of(left), Ratio.of(right)
-    if left.exact and right.exact:
-        return Ratio.of(_true_divide(left, right).floor(current().holds))
-    return Ratio((operator.floordiv, left.recipe, right.recipe))
-
-
-def _remainder(left: Number, right: Number) -> Number:
-    quotient = _floor_divide(left, right)
-    if _whole(quotient) or quotient.exact:
-        return _subtract(left, _multiply(quotient, right))
-    return Ratio((operator.mod, Ratio.of(left).recipe, Ratio.of(right).recipe))
-
-
-def _rounded_power(base: Number, exponent: Number) -> Expr | None:
-    """Such as `2 ** ceil(log2(n))`, which stays a formula."""
-    if isinstance(exponent, Ratio) and isinstance(exponent.recipe, Expr):
-        exponent = exponent.recipe
-    if not isinstance(exponent, Expr) or base not in range(2, 17) or current().limited:
-        return None
-    return power(int(base), exponent) if current().holds(exponent >= 0) else None
-
-
-def _power(base: Number, exponent: Number) -> Number:
-    if (rounded := _rounded_power(base, exponent)) is not None:
-        return rounded if _whole(base, exponent) else Ratio.of(rounded)
-    if isinstance(exponent, Expr) and _whole(base):
-        exponent = current().pin(exponent, "a size is used as an exponent")
-    if isinstance(exponent, int) and exponent >= 0 and _whole(base):
-        return base**exponent
-    if isinstance(exponent, int) and 0 <= exponent <= 3 and Ratio.of(base).exact:
-        return math.prod([base] * exponent, start=Ratio.of(1))
-    if exponent == 0.5:
-        return Ratio.of(base).sqrt(current().holds)
-    if isinstance(exponent, int | float) and exponent < 0:
-        _refuse_zero(base)
-    return Ratio((operator.pow, Ratio.of(base).recipe, Ratio.of(exponent).recipe))
-
-
-def _on_plain_ints(operation: Callable[[int, int], int]) -> Callable[[Number, Number], int]:
-    reason = "bit arithmetic on a size"
-    return lambda a, b: operation(current().pin(a, reason), current().pin(b, reason))
-
-
-def _bitwise_and(left: Number, right: Number) -> Number:
-    for value, mask in ((left, right), (right, left)):
-        if isinstance(mask, int) and mask & (mask + 1) == 0 and mask >= 0:
-            return value % (mask + 1)
-        if isinstance(mask, int) and mask < 0 and -mask & (-mask - 1) == 0:
-            return value - value % -mask
-    return _on_plain_ints(operator.and_)(left, right)
-
-
-def _comparison(truth_of: Callable[[Number, Number], Truth]) -> Callable[[Number, Number], Any]:
-    return lambda left, right: _outcome(truth_of(left, right))
-
-
-def _outcome(truth: Truth) -> bool | Claim:
-    run = current()
-    return Claim(truth) if run.claims and not isinstance(truth, bool) else run.branch(truth)
-
-
-def _at_least(left: Number, right: Number) -> Truth:
-    if _whole(left, right):
-        return at_least(left, right)
-    if left in (math.inf, -math.inf) or right in (math.inf, -math.inf):
-        return bool(left == math.inf or right == -math.inf)
-    return Ratio.of(left).at_least(Ratio.of(right), current().holds)
-
-
-def _ordering(*, swapped: bool, negated: bool) -> Callable[[Number, Number], Any]:
-    def compare(left: Number, right: Number) -> bool | Claim:
-        left, right = (right, left) if swapped else (left, right)
-        if _whole(left, right) and not current().claims:  # it may be the test of a `while`
-            return bool(current().while_loops.test(right - left - 1 if negated else left - right))
-        truth = _at_least(left, right)
-        return _outcome(negate(truth) if negated else truth)
-
-    return compare
-
-
-def _equal(left: Number, right: Number) -> Truth:
-    if _whole(left, right):
-        return eq(left, right)
-    return all_of(_at_least(left, right), _at_least(right, left))
-
-
-def _extreme(left: Number, right: Number, *, least: bool) -> Number:
-    """As `torch.sym_max` and `torch.sym_min` have it: a float, if either is one."""
-    first, second = (right, left) if least else (left, right)
-    if _whole(left, right):
-        return current().choose(at_least(first, second), left, right)
-    return Ratio.of(left if current().branch(_at_least(first, second)) else right)
-
-
-_ARITHMETIC: dict[str, Callable[[Number, Number], Number]] = {
-    "add": _add,
-    "sub": _subtract,
-    "mul": _multiply,
-    "truediv": _true_divide,
-    "floordiv": _floor_divide,
-    "mod": _remainder,
-    "pow": _power,
-    "lshift": lambda a, b: a * _power(2, b),
-    "rshift": lambda a, b: a // _power(2, b),
-    "and": _bitwise_and,
-    "or": _on_plain_ints(operator.or_),
-    "xor": _on_plain_ints(operator.xor),
-    "sym_max": partial(_extreme, least=False),
-    "sym_min": partial(_extreme, least=True),
-}
-_COMPARISONS = {
-    "eq": _comparison(_equal),
-    "ne": _comparison(lambda a, b: negate(_equal(a, b))),
-    "ge": _ordering(swapped=False, negated=False),
-    "le": _ordering(swapped=True, negated=False),
-    "lt": _ordering(swapped=False, negated=True),
-    "gt": _ordering(swapped=True, negated=True),
-}
 
 
 def _method(operation: Callable[[Number, Number], Any], *, reflected: bool) -> Callable[..., Any]:
@@ -242,10 +86,10 @@ class Scalar:
         return self
 
     def __abs__(self) -> Any:
-        return self if current().branch(_not_negative(self.value)) else -self
+        return self if current().branch(not_negative(self.value)) else -self
 
     def __bool__(self) -> bool:
-        return current().branch(negate(_is_zero(self.value)))
+        return current().branch(negate(is_zero(self.value)))
 
     def __divmod__(self: Any, other: Any) -> Any:
         return self // other, self % other
@@ -260,9 +104,9 @@ class Scalar:
         return for_model(Ratio.of(self.value).ceil(current().holds))
 
     def __trunc__(self) -> Any:
-        if _whole(self.value):
+        if are_whole(self.value):
             return self
-        run, sign = current(), _not_negative(self.value)
+        run, sign = current(), not_negative(self.value)
         if is_arbitrary(sign):  # both signs would be followed, for all sizes
             ends = self.value.floor(run.holds), self.value.ceil(run.holds)
             return for_model(run.choose(sign, *ends))
@@ -271,7 +115,7 @@ class Scalar:
     def __round__(self, digits: int | None = None) -> Any:
         ratio = Ratio.of(self.value)
         if digits is not None:
-            return self if _whole(self.value) and digits >= 0 else round(self.plain(), digits)
+            return self if are_whole(self.value) and digits >= 0 else round(self.plain(), digits)
         if ratio.fraction is None:
             return for_model(Computed((round, ratio.recipe), -math.inf, math.inf))
         # Halves go to the even neighbour: (2*top + bottom)/(2*bottom) is then an odd whole number.
@@ -332,7 +176,7 @@ class Scalar:
         return self if type(self) is Size else as_real(round(self, decimals or None))
 
     def sqrt(self) -> Any:
-        return for_model(_power(self.value, 0.5))
+        return for_model(raised(self.value, 0.5))
 
     __sym_sqrt__ = sqrt
 
@@ -348,10 +192,10 @@ class Scalar:
         return getattr(ufunc, method)(*plain, **options)
 
 
-for _name, _operation in _ARITHMETIC.items():
+for _name, _operation in ARITHMETIC.items():
     setattr(Scalar, f"__{_name}__", _method(_operation, reflected=False))
     setattr(Scalar, f"__r{_name}__", _method(_operation, reflected=True))
-for _name, _operation in _COMPARISONS.items():
+for _name, _operation in COMPARISONS.items():
     setattr(Scalar, f"__{_name}__", _method(_operation, reflected=False))
 
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from copy import copy
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 
@@ -20,6 +20,7 @@ from sizesolver.algebra.recipes import is_logarithm
 from sizesolver.frontends.python import arbitraries, frames, loops
 from sizesolver.frontends.python.disguise import Printout
 from sizesolver.frontends.python.failures import Failures
+from sizesolver.frontends.python.forks import Fork, Scope
 from sizesolver.frontends.python.guesses import Chance
 from sizesolver.frontends.python.hashing import Hashing
 from sizesolver.frontends.python.isolation import Isolation
@@ -33,7 +34,7 @@ from sizesolver.ir import reshapes
 from sizesolver.ir.context import NeedsData, NeedsLimit, NeedsRewrite, Restart, Signal, Untraceable
 from sizesolver.ir.ops import Concern, Role, op_name
 from sizesolver.ir.records import Cut, Dims, Flatten, Reshape, Site, Step, Trace
-from sizesolver.ir.tensor import ShapeTensor, shape, shape_only, storage_key
+from sizesolver.ir.tensor import ShapeTensor, shape, storage_key
 from sizesolver.rules.api import op_of
 from sizesolver.sets.pattern import TooIntricate
 from sizesolver.sets.region import Point, Region
@@ -46,26 +47,6 @@ _MOST_PARTINGS = 32  # on one path, between merges
 _MOST_OUTCOMES = 64  # of one guess
 _MOST_GUESSES = 6  # on one path, between merges
 _MOST_CHOICES = 128  # ways that data and draws can fall, within one module at one size
-
-
-class Fork(NamedTuple):
-    """A path not yet taken. Running again on `region` alone takes it."""
-
-    region: Region
-    because: Truth = True  # the test on sizes that set it apart
-    data_choices: tuple[tuple[Chance, int], ...] = ()
-
-
-@dataclass(slots=True)
-class Scope:
-    """A module call, or the whole run: the forks in it are tried by calling it again."""
-
-    path: str
-    forks: list[Fork] = field(default_factory=list)
-    facts: tuple[Condition, ...] = ()  # as on entry
-    tests: list[Truth] = field(default_factory=list)  # that its paths parted at
-    visits: dict[Any, int] = field(default_factory=dict)  # to modules and places, in this attempt
-    attempts: dict[Region, int] = field(default_factory=dict)
 
 
 class Run(PythonTracing):
@@ -470,18 +451,6 @@ class Run(PythonTracing):
 
     def is_stale(self, tensor: torch.Tensor) -> bool:
         return bool(self.stale) and storage_key(tensor) in self.stale
-
-    def twin_of(self, tensor: torch.Tensor) -> Any:
-        """What stands for a real tensor whose contents the trace could not compute, or None."""
-        if id(tensor) in self.stale and type(self.stale[id(tensor)]) is tuple:
-            return self.stale[id(tensor)][0]
-        if torch.nn.parameter.is_lazy(tensor):
-            return None
-        if not self.is_stale(tensor):
-            return None
-        twin = shape_only(tensor)
-        twin.real_base, twin.cut_from = tensor, (tensor, range(tensor.dim()), {})
-        return twin
 
     # Notes for later stages
 

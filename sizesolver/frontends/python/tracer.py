@@ -16,6 +16,7 @@ from torch import nn
 from sizesolver.algebra.bounds import LONGEST_AXIS
 from sizesolver.frontends.python import frames
 from sizesolver.frontends.python.fillings import given_tensor, inputs_of
+from sizesolver.frontends.python.forks import Fork, Scope
 from sizesolver.frontends.python.fused import as_if_fused
 from sizesolver.frontends.python.guesses import Guesses, some_size_runs_and_fails
 from sizesolver.frontends.python.isolation import Isolation, collector_paused
@@ -23,7 +24,7 @@ from sizesolver.frontends.python.lessons import Lessons
 from sizesolver.frontends.python.merging import JoiningCall
 from sizesolver.frontends.python.mode import ShapeMode
 from sizesolver.frontends.python.numbers import Real, Size, for_model
-from sizesolver.frontends.python.run import Fork, Run, Scope
+from sizesolver.frontends.python.run import Run
 from sizesolver.ir import context
 from sizesolver.ir.call import Formula, InputSpec, size_names
 from sizesolver.ir.context import (

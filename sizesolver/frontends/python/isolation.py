@@ -82,7 +82,7 @@ class Isolation:
         self._ran: dict[CodeType, list[Holder]] = {}
         self._ending: BaseException | None = None  # kept, as the model may swallow it
         self._interrupt: Callable[[], Any] | None = None
-        self._watching = False
+        self._watching = self._looks_away = False
         self._earlier_hook = sys.gettrace()
         self._stack = ExitStack()
 
@@ -137,27 +137,31 @@ class Isolation:
 
     def unwatched(self, function: Callable[..., Any], *args: Any) -> Any:
         """Call code of our own at full speed."""
-        if sys.gettrace() is self._earlier_hook:
+        if self._looks_away or sys.gettrace() is self._earlier_hook:
             return function(*args)
+        self._looks_away = True
         if _SWITCHING_IS_CHEAP:
             sys.settrace(self._earlier_hook)
         try:
             return function(*args)
         finally:
+            self._looks_away = False
             # Python drops a hook that raises, as ours does where a rule recurses too deeply.
             if _SWITCHING_IS_CHEAP or sys.gettrace() is None:
                 sys.settrace(self._on_call)
 
     def watched(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """Call the model's code from our own."""
-        hook = sys.gettrace()
-        if hook is not self._earlier_hook:
-            return function(*args, **kwargs)
-        sys.settrace(self._on_call)
+        hook, looked_away = sys.gettrace(), self._looks_away
+        self._looks_away = False
+        if hook is self._earlier_hook:
+            sys.settrace(self._on_call)
         try:
             return function(*args, **kwargs)
         finally:
-            sys.settrace(hook)
+            self._looks_away = looked_away
+            if hook is self._earlier_hook:
+                sys.settrace(hook)
 
     # Ending early
 
@@ -210,6 +214,8 @@ class Isolation:
     # Watching the model's code
 
     def _on_call(self, frame: FrameType, event: str, arg: Any) -> Any:
+        if self._looks_away:
+            return None
         code = frame.f_code
         if not frames.is_model_file(code.co_filename):
             if code is _SUPPRESSING and not _is_called_by_us(frame):

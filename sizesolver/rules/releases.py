@@ -44,6 +44,9 @@ complex_skips_unit_axes = _asked(
 attention_skips_empty = _asked(
     lambda: F.scaled_dot_product_attention(_zeros(1, 2), _zeros(1, 2), _zeros(0, 1))
 )
+fold_keeps_its_input_size = _asked(
+    lambda: F.fold(_zeros(4, 4), 3, 2).untyped_storage().nbytes() == _zeros(4, 4).nbytes
+)
 einsum_swaps_operands = _asked(
     lambda: torch.einsum("ab,bc->ca", _zeros(2, 2), _zeros(2, 2)).is_contiguous()
 )

@@ -18,6 +18,7 @@ from torch import Tensor
 
 from sizesolver.dispatch import PerThreadMode, has_kernel, schema_of
 from sizesolver.ir.tensor import tensors_in
+from sizesolver.rules import releases
 
 Shortcut = Callable[[Any, Any, dict[str, Any]], Any]
 
@@ -170,9 +171,10 @@ def _pool_backward(_grad: Tensor, given: Tensor, *_: Any) -> Tensor:
 
 
 def _col2im(columns: Tensor, size: list[int], kernel: list[int], *_: Any) -> Tensor:
-    """The kernel resizes a tensor as large as its input, which keeps that memory."""
+    """Older kernels resize a tensor as large as their input, which keeps that memory."""
     sizes = (*columns.shape[:-2], columns.shape[-2] // math.prod(kernel), *size)
-    return _new(columns.shape, columns).resize_(sizes)
+    allocated = columns.shape if releases.fold_keeps_its_input_size() else sizes
+    return _new(allocated, columns).resize_(sizes)
 
 
 def _repeat(given: Tensor, times: list[int]) -> Tensor:

@@ -91,7 +91,7 @@ def only_checks(code: CodeType) -> bool:
     """Whether it may raise, and returns nothing but constants."""
     names = [name for name, _ in code_flow.opcodes_of(code)]
     returned = {last for last, name in pairwise(names) if name == "RETURN_VALUE"}
-    return "RAISE_VARARGS" in names and returned <= {"LOAD_CONST"}
+    return "RAISE_VARARGS" in names and returned <= {"LOAD_CONST", "LOAD_COMMON_CONSTANT"}
 
 
 @lru_cache(maxsize=4096)

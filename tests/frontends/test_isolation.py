@@ -1,5 +1,6 @@
 """No pass leaves a mark outside the model, and each keeps to its budget."""
 
+import collections
 import contextvars
 import functools
 import gc
@@ -308,3 +309,14 @@ def test_an_iterator_over_a_dict_that_has_changed_does_no_harm():
     model.names = iter(names)
     names["second"] = 2
     assert str(solve(model, "1,1,L").sizes) == "3 or more"
+
+
+def test_a_bounded_log_keeps_its_entries():
+    recent = collections.deque([1, 2, 3], maxlen=3)
+
+    def forward(x):
+        recent.append(x.mean())
+        return F.max_pool1d(x, 2)
+
+    assert solve(forward, "1,1,L").exact
+    assert list(recent) == [1, 2, 3]

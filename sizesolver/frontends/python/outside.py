@@ -78,7 +78,8 @@ class Holder:
         return not self.changed()
 
     def restore(self) -> None:
-        if type(self) is not Holder or not self.only_added_to:
+        drops_items = isinstance(self.owner, deque) and self.owner.maxlen is not None
+        if type(self) is not Holder or not self.only_added_to or drops_items:
             self.write(self.saved)
             return
         saved = set(map(id, self.saved))

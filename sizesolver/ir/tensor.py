@@ -189,6 +189,9 @@ class ShapeTensor(torch.Tensor):
         return outline if run is None else run.printed(outline)  # type: ignore[no-any-return]
 
     def __format__(self, format_spec: str) -> str:
+        if format_spec and self.dims:
+            raise TypeError("unsupported format string passed to Tensor.__format__")
+        format(0j if self.is_complex() else 0.0 if self.is_floating_point() else 0, format_spec)
         return repr(self)
 
     def __deepcopy__(self, memo: Any) -> torch.Tensor:

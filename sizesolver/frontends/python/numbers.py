@@ -144,6 +144,7 @@ class Scalar:
         return format(self)
 
     def __format__(self, format_spec: str) -> str:
+        format(0 if type(self) is Size else 0.0, format_spec)  # raises if the two do not fit
         return text.spelt((text.Field(self, format_spec),))
 
     def __int__(self) -> int:

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import io
 import math
+import sys
 import warnings
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import partial, reduce
 from types import BuiltinMethodType, FunctionType, MethodType
 from typing import Any
@@ -137,7 +140,9 @@ def _constructed(kind: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def _showing(show: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    with text.for_people():
+    file = kwargs.get("file")
+    is_read_back = isinstance(file, io.StringIO) and file not in (sys.stdout, sys.stderr)
+    with nullcontext() if is_read_back else text.for_people():
         return show(*[str(arg) if type(arg) is text.SizeText else arg for arg in args], **kwargs)
 
 

@@ -1,0 +1,37 @@
+"""Text that `forward` makes of its tensors and sizes, against real torch."""
+
+import io
+
+import pytest
+import torch.nn.functional as F
+from sweeps import assert_agrees
+
+
+def formats_what_may_be_a_scalar(x):
+    print(f"{x[0, 0, ::4].squeeze():.3f}")
+    return x
+
+
+def formats_a_float_as_whole(x):
+    print(f"{x.shape[2] / 2:d}" if x.shape[2] > 4 else f"{x.shape[2]:d}")
+    return x
+
+
+def formats_a_mean_as_whole(x):
+    print(f"{x.mean():d}" if x.shape[2] > 4 else f"{(x > 0).sum():d}")
+    return x
+
+
+@pytest.mark.parametrize(
+    "forward", [formats_what_may_be_a_scalar, formats_a_float_as_whole, formats_a_mean_as_whole]
+)
+def test_a_format_has_to_fit_its_value(forward):
+    assert_agrees(forward, "1,1,L", exact=True, upto=12)
+
+
+def test_what_is_printed_to_memory_may_be_read():
+    def forward(x):
+        print(x.shape[2], file=(buffer := io.StringIO()))
+        return F.max_pool1d(x, 12) if len(buffer.getvalue()) > 2 else x
+
+    assert_agrees(forward, "1,1,L", exact=False, upto=14)

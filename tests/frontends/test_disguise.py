@@ -50,7 +50,7 @@ def tags_with_a_name_of_its_own(x):
 
 
 def reads_its_own_variables(x):
-    return vars()["x"].shape[2] > 4
+    return vars().pop("x").shape[2] > 4
 
 
 def only_shows_tensors(x):

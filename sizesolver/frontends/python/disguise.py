@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable
+from inspect import CO_OPTIMIZED
 from itertools import count
 from typing import Any, NoReturn
 
@@ -48,7 +49,11 @@ def by_name(function: Callable[..., Any], value: Any, name: Any, *rest: Any) -> 
 
 def attributes(*values: Any) -> Any:
     """Stands in for `vars`."""
-    return vars(*map(owner, values)) if values else sys._getframe(1).f_locals
+    if values:
+        return vars(*map(owner, values))
+    frame = sys._getframe(1)
+    is_view = sys.version_info >= (3, 13) and frame.f_code.co_flags & CO_OPTIMIZED
+    return dict(frame.f_locals) if is_view else frame.f_locals
 
 
 def _end_proof() -> NoReturn:

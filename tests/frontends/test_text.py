@@ -1,6 +1,9 @@
 """Text that `forward` makes of its tensors and sizes, against real torch."""
 
+import dataclasses
 import io
+import pprint
+import sys
 
 import pytest
 import torch.nn.functional as F
@@ -35,3 +38,33 @@ def test_what_is_printed_to_memory_may_be_read():
         return F.max_pool1d(x, 12) if len(buffer.getvalue()) > 2 else x
 
     assert_agrees(forward, "1,1,L", exact=False, upto=14)
+
+
+@dataclasses.dataclass
+class Output:
+    value: object
+
+
+SHOWING = [
+    lambda x: print(Output(x)),
+    lambda x: print(f"{Output(Output([x]))!r}"),
+    lambda x: pprint.pprint({"x": x}),
+    lambda x: sys.stdout.write(f"{x.max()}\n"),
+    lambda x: sys.stderr.write(f"{x.shape}\n"),
+]
+
+
+@pytest.mark.parametrize("show", SHOWING)
+def test_showing_a_tensor_keeps_the_proof(show):
+    def forward(x):
+        show(x)
+        return F.max_pool1d(x, 3)
+
+    assert_agrees(forward, "1,1,L", exact=True, upto=6)
+
+
+def test_the_text_of_what_holds_a_tensor_may_be_read():
+    def forward(x):
+        return F.max_pool1d(x, 3) if "[[[" in str(Output(x)) else x
+
+    assert_agrees(forward, "1,1,L", exact=False, upto=6)

@@ -8,7 +8,7 @@ from inspect import CO_OPTIMIZED
 from itertools import count
 from typing import Any, NoReturn
 
-from sizesolver.frontends.python import text
+from sizesolver.frontends.python import frames, text
 from sizesolver.frontends.python.numbers import Size
 from sizesolver.frontends.python.running import current
 from sizesolver.ir.context import active
@@ -70,4 +70,6 @@ class Printout:
         raise current().untraceable("a tensor is read as text")
 
     def __str__(self) -> str:
+        if text.is_unwatched():
+            current().leaving_symbols(frames.asking_for_text())
         return text.spelt((text.Field(self, "s"),))

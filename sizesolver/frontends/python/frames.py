@@ -30,6 +30,7 @@ _LIBRARIES = tuple(
     if spec and spec.origin
 )
 _EINOPS = f"{os.sep}einops{os.sep}"  # like torch, it only does what the model's line asks
+_MAKING_TEXT = ("__repr__", "__str__", "__format__")
 _EMPTY_CELL = CellType()
 _IMMUTABLE_TYPE, _HEAP_TYPE = 1 << 8, 1 << 9
 
@@ -164,6 +165,15 @@ def writing_a_message() -> bool:
     frames = list(itertools.islice(foreign_frames(), 8))
     in_log = any(frame.f_globals.get("__name__") == "logging" for frame in frames)
     return not frames or in_log or about_to_raise()
+
+
+def asking_for_text() -> FrameType | None:
+    """The model's frame that has asked for the text being made, through any `__repr__`."""
+    found = None
+    for frame in itertools.islice(_model_frames(), 8):
+        is_inner = frame.f_code.co_name in _MAKING_TEXT
+        found = None if is_inner else found or frame
+    return found
 
 
 def may_take_extreme() -> bool:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from copy import copy
 from dataclasses import replace
 from itertools import pairwise
+from types import FrameType
 from typing import Any
 
 import torch
@@ -403,9 +404,9 @@ class Run(PythonTracing):
             self.lessons.subject.swaps.request(frame)
         return self.untraceable("a tensor goes to TorchScript or a C++ extension")
 
-    def leaving_symbols(self) -> None:
-        """Begin again, if instrumenting the calling function may keep it symbolic."""
-        frame = next(frames.foreign_frames(), None)
+    def leaving_symbols(self, frame: FrameType | None = None) -> None:
+        """Begin again, if instrumenting `frame`, or else the caller, may keep it symbolic."""
+        frame = frame or next(frames.foreign_frames(), None)
         if frame is not None and self.lessons.subject.swaps.request(frame):
             signal = NeedsRewrite()
             signal.code = frame.f_code

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import math
+import pprint
 import sys
 import warnings
 from collections.abc import Callable
@@ -48,6 +49,7 @@ from sizesolver.ir.context import active, larger, smaller
 from sizesolver.ir.tensor import FloatSpan, ShapeTensor, only_value
 
 _PRETENDERS = (Size, Real, Shape, text.SizeText, draws.Drawn, GrowingList)
+_METHODS = (MethodType, BuiltinMethodType)
 
 
 def _converter(original: type, convert: Callable[[Any], Any]) -> Callable[..., Any]:
@@ -146,6 +148,12 @@ def _showing(show: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         return show(*[str(arg) if type(arg) is text.SizeText else arg for arg in args], **kwargs)
 
 
+def _writes_to_the_terminal(method: Any) -> bool:
+    owner = method.__self__
+    return owner is sys.stdout or owner is sys.stderr or method.__module__ == "tqdm.std"
+
+
+_SHOWING = (print, pprint.pprint, pprint.pp, warnings.warn, record_function)
 _FLOAT_FUNCTIONS = ("sqrt", "pow", "log", "log2", "log10", "exp", "sin", "cos", "tanh")
 _CONSTRUCTORS = [
     getattr(torch, f"{name}Tensor")
@@ -169,7 +177,7 @@ _STAND_INS: dict[Any, Callable[..., Any]] = {
     **{getattr(math, name): _float_function(getattr(math, name)) for name in _FLOAT_FUNCTIONS},
     **{kind: partial(_constructed, kind) for kind in _CONSTRUCTORS},
     **{make: partial(text.made_by, make) for make in (str, repr, format)},
-    **{show: partial(_showing, show) for show in (print, warnings.warn, record_function)},
+    **{show: partial(_showing, show) for show in _SHOWING},
     **{function: keys.by_name(function) for function in disguise.BY_NAME},
 }
 _BY_IDENTITY = {id(original): stand_in for original, stand_in in _STAND_INS.items()}
@@ -192,6 +200,9 @@ def _traced_callee(function: Any, kind: type) -> Any:
         return detour
     if raw_lists.is_reader(function):
         current().isolation.may_read_raw_lists = True
+    is_write = kind in _METHODS and getattr(function, "__name__", "") == "write"
+    if is_write and _writes_to_the_terminal(function):
+        return partial(_showing, function)
     if kind is FunctionType and contractions.is_the_search(function):
         return partial(contractions.in_one_step, function)
     if kind in (FunctionType, MethodType) and _has_paths_to_join(function):

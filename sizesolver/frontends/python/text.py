@@ -44,6 +44,11 @@ def is_for_people() -> bool:
     return _for_people.get() or active.get() is None or frames.writing_a_message()
 
 
+def is_unwatched() -> bool:
+    """Whether text that is made now would have to be spelt out in full."""
+    return _fields.get() is None and not is_for_people()
+
+
 def spelt(parts: Parts) -> str:
     """The plain `str` that Python insists on: with marks, formulas or digits for the fields."""
     if (fields := _fields.get()) is not None:

@@ -7,6 +7,7 @@ import operator
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from types import CodeType
 from typing import Any
 
 from sizesolver.algebra.expr import Expr
@@ -39,9 +40,19 @@ def _lifted(operation: Callable[[Any, Any], Any]) -> Callable[[Number, Number], 
 _add, _subtract, _multiply = _lifted(operator.add), _lifted(operator.sub), _lifted(operator.mul)
 
 
+def _names_numpy(code: CodeType) -> bool:
+    """`np.prod` multiplies sizes as objects, which they cannot notice."""
+    return "np" in code.co_names or "numpy" in code.co_names
+
+
 def _refuse_zero(divisor: Number) -> None:
-    if current().branch(is_zero(divisor)):
-        raise current().failure("division by zero", ZeroDivisionError)
+    run = current()
+    if not run.branch(is_zero(divisor)):
+        return
+    if run.has_numpy_numbers or any(map(_names_numpy, run.isolation.called)):
+        # numpy would only warn. An error that is not the run's own is put to a real run.
+        raise ZeroDivisionError("division by zero")
+    raise run.failure("division by zero", ZeroDivisionError)
 
 
 def _true_divide(left: Number, right: Number) -> Ratio:

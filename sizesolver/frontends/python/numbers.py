@@ -30,6 +30,9 @@ from sizesolver.frontends.python.arithmetic import (
 )
 from sizesolver.frontends.python.running import current
 
+# numpy rounds or wraps arithmetic with these, at sizes that occur.
+_NARROW = {np.float16, np.float32, np.int8, np.uint8, np.int16, np.uint16}
+
 
 def for_model(value: Number) -> Any:
     """`value` as the model should see it: a plain int wherever only one value is left."""
@@ -59,6 +62,10 @@ def _method(operation: Callable[[Number, Number], Any], *, reflected: bool) -> C
         return for_model(operation(other, own) if reflected else operation(own, other))
 
     def method(self: Scalar, other: Any) -> Any:
+        if issubclass(type(other), np.number):
+            current().has_numpy_numbers = True
+            if type(other) in _NARROW and operation in ARITHMETIC.values():
+                return NotImplemented  # so numpy asks `__array_ufunc__`
         value = from_model(other)
         return NotImplemented if value is None else current().unwatched(apply, self.value, value)
 
@@ -185,10 +192,11 @@ class Scalar:
         return as_real(self)
 
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
-        if method == "__call__" and not options and None not in map(from_model, inputs):
+        current().has_numpy_numbers = True
+        is_usual = method == "__call__" and not options and _NARROW.isdisjoint(map(type, inputs))
+        if is_usual and ufunc.__name__ in _NUMPY and None not in map(from_model, inputs):
             plain = [x.item() if isinstance(x, np.generic) else x for x in inputs]
-            if ufunc.__name__ in _NUMPY:
-                return _NUMPY[ufunc.__name__](*plain)
+            return _NUMPY[ufunc.__name__](*plain)
         plain = [x.plain() if isinstance(x, Scalar) else x for x in inputs]
         return getattr(ufunc, method)(*plain, **options)
 
@@ -281,6 +289,10 @@ def _rounding(rounded: Callable[[Any], Any]) -> Callable[[Any], Any]:
     return lambda x: x if type(x) is Size else as_real(rounded(x))
 
 
+def _promoting(pick: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    return lambda *pair: pick(*pair) if are_whole(*map(from_model, pair)) else as_real(pick(*pair))
+
+
 _NUMPY: dict[str, Callable[..., Any]] = {
     "add": operator.add,
     "subtract": operator.sub,
@@ -291,8 +303,8 @@ _NUMPY: dict[str, Callable[..., Any]] = {
     "power": operator.pow,
     "negative": operator.neg,
     "absolute": abs,
-    "maximum": max,
-    "minimum": min,
+    "maximum": _promoting(max),
+    "minimum": _promoting(min),
     "equal": operator.eq,
     "not_equal": operator.ne,
     "less": operator.lt,

@@ -53,6 +53,7 @@ _MOST_CHOICES = 128  # ways that data and draws can fall, within one module at o
 class Run(PythonTracing):
     isolation: Isolation
     call_joining: Callable[..., Any]  # calls a function so that its paths are joined
+    has_numpy_numbers = False  # a size that is computed may be one of numpy's scalars
     towards: Point | None = None  # the size whose side of each test comes first
 
     def __init__(self, lessons: Lessons, trace: Trace, root: Scope, fork: Fork) -> None:

@@ -17,6 +17,7 @@ class PythonTracing(context.Tracing, Protocol):
 
     pins_keys: bool
     has_drawn: bool
+    has_numpy_numbers: bool
     hashing: Any
     lessons: Any
     isolation: Any

@@ -1,12 +1,16 @@
 """Sizes at the edges of Python's and numpy's arithmetic, against real torch."""
 
+import math
+
 import numpy as np
 import pytest
 from sweeps import assert_agrees
 
+from sizesolver import solve
+
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
-ONE = np.float64(1)
+ONE, NAN = np.float64(1), math.nan
 
 
 def scaled_by(number):
@@ -46,3 +50,28 @@ def test_python_does_not_divide_by_zero_beside_numpy():
 )
 def test_numpy_computes_in_its_own_dtypes(number):
     assert_agrees(fails_unless_even(number), "1,1,L", exact=None, upto=12)
+
+
+@pytest.mark.parametrize(
+    ("number", "exact"),
+    [
+        (lambda n: math.log(8, n), True),
+        (lambda n: math.log(8, n - 3), True),
+        (lambda n: math.pow(n - 5, 0.5), True),
+        (lambda n: math.pow(n - 5, 1.5), True),
+        (lambda n: (n - 5) ** 2.0 + (n - 1) ** 0.25 + math.log(n) ** 0.5, True),
+        (lambda n: math.exp(-n) + 0.9**n + 10000 ** (2 / n) + math.exp(-math.log(1e4) / n), True),
+        (lambda n: math.gcd(n, 2.0 if n > 4 else 2), None),
+        (lambda n: 1 / (n != NAN) / (not n < NAN) / (not n >= NAN), True),
+        (lambda n: (n - 5) ** 0.5 > 1, False),
+        (lambda n: (math.log(n) - 1) ** 0.5 > 1, False),
+        (lambda n: math.exp(80 * n), False),
+        (lambda n: 10.0 ** (40 * n), False),
+    ],
+)
+def test_a_float_function_has_a_domain(number, exact):
+    assert_agrees(scaled_by(number), "1,1,L", exact=exact, upto=12)
+
+
+def test_a_root_of_rounded_floats_keeps_the_proof():
+    assert solve(lambda x: x * (0.3 * x.shape[0] * x.shape[1] / 7) ** 0.5, "H,W").exact

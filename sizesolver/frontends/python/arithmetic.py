@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
+from itertools import product
 from types import CodeType
 from typing import Any
 
-from sizesolver.algebra.expr import Expr
+from sizesolver.algebra.evaluate import evaluate
+from sizesolver.algebra.expr import Computed, Dim, Expr
 from sizesolver.algebra.logic import Truth, all_of, at_least, eq, negate
 from sizesolver.algebra.proportions import cancel_proportional
 from sizesolver.algebra.ratio import Ratio
@@ -20,9 +22,22 @@ from sizesolver.ir.claims import Claim
 
 Number = Any  # a Dim, a float or a Ratio
 
+_FAR = 2**30  # floats on sizes are not exact beyond
+
 
 def are_whole(*values: Number) -> bool:
     return all(isinstance(value, int | Expr) for value in values)
+
+
+def concrete(value: Dim | Ratio, reason: str) -> Any:
+    """The int or float that `value` is, once the sizes in it are pinned."""
+
+    def pinned(recipe: Any) -> Any:
+        if type(recipe) is tuple:
+            return tuple(map(pinned, recipe))
+        return current().pin(recipe, reason) if isinstance(recipe, Expr) else recipe
+
+    return float(evaluate(pinned(value.recipe), {})) if isinstance(value, Ratio) else pinned(value)
 
 
 def not_negative(value: Number) -> Truth:
@@ -100,11 +115,46 @@ def raised(base: Number, exponent: Number) -> Number:
         return base**exponent
     if isinstance(exponent, int) and 0 <= exponent <= 3 and Ratio.of(base).exact:
         return math.prod([base] * exponent, start=Ratio.of(1))
+    if _may_be_fractional(exponent) and _is_negative(base):
+        raise current().untraceable("a negative number is raised to a fractional power")
     if exponent == 0.5:
         return Ratio.of(base).sqrt(current().holds)
     if isinstance(exponent, int | float) and exponent < 0:
         _refuse_zero(base)
-    return Ratio((operator.pow, Ratio.of(base).recipe, Ratio.of(exponent).recipe))
+    recipe = operator.pow, Ratio.of(base).recipe, Ratio.of(exponent).recipe
+    return Ratio(recipe) if isinstance(exponent, int | float) else exponential(recipe)
+
+
+def _may_be_fractional(exponent: Number) -> bool:
+    return not (are_whole(exponent) or (type(exponent) is float and exponent.is_integer()))
+
+
+def _is_negative(value: Number) -> bool:
+    """By its fraction, where it has one: rounding would make the test one without a closed form."""
+    if (fraction := Ratio.of(value).fraction) is not None:
+        return not current().branch(at_least(fraction[0], 0))
+    return any(number < 0 for number in _at_corners(Ratio.of(value).recipe))
+
+
+def _at_corners(recipe: Any) -> Iterator[float]:
+    """Its values at the ends of the sizes in play."""
+    names = Computed((float, recipe), -math.inf, math.inf).names
+    hull = {name: current().region.hull[name] for name in names}
+    for corner in product(*hull.values()):
+        point = {name: int(min(end, _FAR)) for name, end in zip(hull, corner, strict=True)}
+        try:
+            yield float(evaluate(recipe, point))
+        except OverflowError:
+            yield math.inf
+        except (ArithmeticError, ValueError, TypeError):  # at a corner that the region leaves out
+            continue
+
+
+def exponential(recipe: tuple[Any, ...]) -> Ratio:
+    """A float that may overflow, which Python takes for an error."""
+    if math.inf in _at_corners(recipe):
+        return Ratio.of(concrete(Ratio(recipe), "a float made from a size may overflow"))
+    return Ratio(recipe)
 
 
 def _on_plain_ints(operation: Callable[[int, int], int]) -> Callable[[Number, Number], int]:
@@ -143,15 +193,23 @@ def _ordering(*, swapped: bool, negated: bool) -> Callable[[Number, Number], Any
         left, right = (right, left) if swapped else (left, right)
         if are_whole(left, right) and not current().claims:  # it may be the test of a `while`
             return bool(current().while_loops.test(right - left - 1 if negated else left - right))
+        if _is_nan(left) or _is_nan(right):
+            return False
         truth = _at_least(left, right)
         return _outcome(negate(truth) if negated else truth)
 
     return compare
 
 
+def _is_nan(value: Number) -> bool:
+    return type(value) is float and math.isnan(value)
+
+
 def _equal(left: Number, right: Number) -> Truth:
     if are_whole(left, right):
         return eq(left, right)
+    if _is_nan(right):
+        return False
     return all_of(_at_least(left, right), _at_least(right, left))
 
 

@@ -14,7 +14,6 @@ from typing import Any
 import numpy as np
 import torch
 
-from sizesolver.algebra.evaluate import evaluate
 from sizesolver.algebra.expr import Computed, Dim, Expr, is_arbitrary, product
 from sizesolver.algebra.logic import divides, either, negate
 from sizesolver.algebra.ratio import Ratio
@@ -24,6 +23,7 @@ from sizesolver.frontends.python.arithmetic import (
     COMPARISONS,
     Number,
     are_whole,
+    concrete,
     is_zero,
     not_negative,
     raised,
@@ -262,17 +262,6 @@ class Shape(tuple[Any, ...]):
 
     def __repr__(self) -> str:
         return f"torch.Size({list(self)})"
-
-
-def concrete(value: Dim | Ratio, reason: str) -> Any:
-    """The int or float that `value` is, once the sizes in it are pinned."""
-
-    def pinned(recipe: Any) -> Any:
-        if type(recipe) is tuple:
-            return tuple(map(pinned, recipe))
-        return current().pin(recipe, reason) if isinstance(recipe, Expr) else recipe
-
-    return float(evaluate(pinned(value.recipe), {})) if isinstance(value, Ratio) else pinned(value)
 
 
 def as_real(value: Any) -> Any:

@@ -12,8 +12,9 @@ from torch.utils._pytree import tree_leaves, tree_map
 from sizesolver.algebra.evaluate import evaluate
 from sizesolver.algebra.expr import Expr, is_arbitrary
 from sizesolver.algebra.ratio import Ratio
+from sizesolver.frontends.python.arithmetic import concrete
 from sizesolver.frontends.python.devices import on_cpu
-from sizesolver.frontends.python.numbers import Shape, concrete
+from sizesolver.frontends.python.numbers import Shape
 from sizesolver.frontends.python.run import Run
 from sizesolver.frontends.python.sandbox import untouched_zeros
 from sizesolver.ir import kernels

@@ -32,6 +32,7 @@ from sizesolver.frontends.python import (
     scripted,
     text,
 )
+from sizesolver.frontends.python.arithmetic import are_whole, exponential
 from sizesolver.frontends.python.growing_list import GrowingList
 from sizesolver.frontends.python.instrumenting import Filters
 from sizesolver.frontends.python.numbers import (
@@ -114,12 +115,16 @@ def _float_function(original: Callable[..., float]) -> Callable[..., Any]:
         if not any(isinstance(argument, Scalar) for argument in args):
             return original(*args)
         if original is math.pow:
-            return as_real(args[0] ** args[1])
+            is_undefined = type(args[1]) is float and args[1] % 1 and args[0] < 0
+            return original(-1, 0.5) if is_undefined else as_real(args[0] ** args[1])
         if original is math.sqrt:
             return args[0].sqrt() if args[0] >= 0 else original(-1)
-        if original.__name__.startswith("log") and args[0] <= 0:
+        if original.__name__.startswith("log") and any(value <= 0 for value in args):
             return original(0)
-        return for_model(Ratio((original, *[Ratio.of(from_model(x)).recipe for x in args])))
+        if original is math.log and args[1:] == (1,):
+            return original(2, 1)
+        recipe = original, *[Ratio.of(from_model(x)).recipe for x in args]
+        return for_model(exponential(recipe) if original is math.exp else Ratio(recipe))
 
     return stand_in
 
@@ -129,7 +134,7 @@ def _isqrt(value: Any) -> Any:
 
 
 def _gcd(*values: Any) -> Any:
-    if Size not in map(type, values):
+    if Size not in map(type, values) or not are_whole(*map(from_model, values)):
         return math.gcd(*values)
     return for_model(Computed((math.gcd, *map(from_model, values)), 0, math.inf))
 

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 import pytest
+import torch
 from sweeps import assert_agrees
 
 from sizesolver import solve
@@ -75,3 +76,21 @@ def test_a_float_function_has_a_domain(number, exact):
 
 def test_a_root_of_rounded_floats_keeps_the_proof():
     assert solve(lambda x: x * (0.3 * x.shape[0] * x.shape[1] / 7) ** 0.5, "H,W").exact
+
+
+@pytest.mark.parametrize(
+    "combine",
+    [lambda s: (1,) + s, lambda s: s + (1,), lambda s: s * 2, lambda s: 2 * s],  # noqa: RUF005
+)
+def test_shapes_combine_into_what_torch_gives(combine):
+    def forward(x):
+        return x.unfold(2, 3, 1) if isinstance(combine(x.shape), torch.Size) else x
+
+    assert_agrees(forward, "1,1,L", exact=True, upto=4)
+
+
+def test_a_shape_holds_only_whole_numbers():
+    def forward(x):
+        return x, x.shape + (x.shape[2] / 2 if x.shape[2] > 4 else 1,)  # noqa: RUF005
+
+    assert_agrees(forward, "1,1,L", exact=True, upto=6)

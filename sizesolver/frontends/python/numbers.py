@@ -32,6 +32,7 @@ from sizesolver.frontends.python.running import current
 
 # numpy rounds or wraps arithmetic with these, at sizes that occur.
 _NARROW = {np.float16, np.float32, np.int8, np.uint8, np.int16, np.uint16}
+_TUPLE_PLUS_SIZE_IS_SIZE = type(operator.add((), torch.Size([1]))) is torch.Size
 
 
 def for_model(value: Number) -> Any:
@@ -255,13 +256,33 @@ class Shape(tuple[Any, ...]):
         return Shape(found) if type(index) is slice else found
 
     def __add__(self, other: Any) -> Any:
-        return Shape(tuple.__add__(self, other))
+        return _joined(self, other)
+
+    def __radd__(self, other: Any) -> Any:
+        return _joined(other, self)
+
+    def __mul__(self, count: Any) -> Any:
+        return Shape(tuple.__mul__(self, count))
+
+    __rmul__ = __mul__
 
     def numel(self) -> Any:
         return for_model(product([from_model(size) for size in self]))  # type: ignore[misc]
 
     def __repr__(self) -> str:
         return f"torch.Size({list(self)})"
+
+
+def _joined(left: Any, right: Any) -> Any:
+    """Torch's releases differ in whether the result is a `torch.Size`, which takes only ints."""
+    if not (isinstance(left, tuple) and isinstance(right, tuple)):
+        return NotImplemented
+    items = (*left, *right)
+    if not isinstance(left, torch.Size) and not _TUPLE_PLUS_SIZE_IS_SIZE:
+        return items
+    if not {*map(type, items)} <= {int, Size}:
+        torch.Size([item for item in items if not isinstance(item, Size | torch.Tensor)])
+    return Shape(items)
 
 
 def as_real(value: Any) -> Any:

@@ -5,6 +5,7 @@ import logging
 import pytest
 import torch
 import torch.nn.functional as F
+from torch import SymFloat
 
 from sizesolver import Budget, solve
 
@@ -67,6 +68,9 @@ PROVED = [
     lambda x: x.size(2) is not FIVE,
     lambda x: x.size(2) is x.size(3),
     *(same_rows, same_variable),
+    lambda x: not isinstance(x.size(2), torch.SymInt),
+    lambda x: isinstance(x.size(2) / 2, SymFloat | str),
+    lambda x: isinstance(x.size(2), int | torch.SymInt),
     lambda x: hasattr(x, "dims"),
     lambda x: getattr(x, "step", 1) == 1,
     lambda x: any(hasattr(x, name) for name in ("kind", "origin")),

@@ -8,6 +8,8 @@ from inspect import CO_OPTIMIZED
 from itertools import count
 from typing import Any, NoReturn
 
+import torch
+
 from sizesolver.frontends.python import frames, text
 from sizesolver.frontends.python.numbers import Size
 from sizesolver.frontends.python.running import current
@@ -15,6 +17,7 @@ from sizesolver.ir.context import active
 from sizesolver.ir.tensor import BOOKKEEPING, ShapeTensor
 
 HIDDEN_NAMES = BOOKKEEPING | {"__dict__"}
+BASE_NAMES = frozenset(["SymInt", "SymFloat"])
 BY_NAME = (getattr, hasattr, setattr, delattr)
 
 _FIRST_UNSHARED = next(number for number in count() if number is not int(str(number)))
@@ -36,6 +39,16 @@ def owner(value: Any) -> Any:
     if type(value) is ShapeTensor:
         _end_proof()
     return value
+
+
+def base(kind: Any) -> Any:
+    """Sizes subclass these, and code that skips a check while it is compiled would skip it here."""
+    is_base = kind is torch.SymInt or kind is torch.SymFloat
+    return _Unrelated if is_base and active.get() is not None else kind
+
+
+class _Unrelated:
+    """Nothing is an instance of it."""
 
 
 def by_name(function: Callable[..., Any], value: Any, name: Any, *rest: Any) -> Any:

@@ -15,7 +15,7 @@ from types import CodeType, FrameType, FunctionType
 from typing import Any, NamedTuple
 
 from sizesolver.frontends.python import code_flow, frames
-from sizesolver.frontends.python.disguise import BY_NAME, HIDDEN_NAMES
+from sizesolver.frontends.python.disguise import BASE_NAMES, BY_NAME, HIDDEN_NAMES
 from sizesolver.frontends.python.outside import LRU_CACHE
 
 DRAWING_NAMES = frozenset(["random", "manual_seed", "Generator"])
@@ -47,6 +47,8 @@ def habits_of(code: CodeType) -> Habits:
 @lru_cache(maxsize=4096)
 def may_notice_stand_ins(code: CodeType) -> bool:
     """In a way that they cannot notice themselves."""
+    if not BASE_NAMES.isdisjoint(code.co_names):
+        return True
     return _tests_types(code) or _compares_sizes_by_identity(code) or _names_bookkeeping(code)
 
 

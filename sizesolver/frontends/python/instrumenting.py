@@ -33,6 +33,8 @@ class Filters(NamedTuple):
     identical: Callable[[Any], Any]  # the pair on both sides of `is`
     owner: Callable[[Any], Any]  # of an attribute that is `hidden`
     hidden: frozenset[str]
+    base: Callable[[Any], Any]  # after one of the names of `bases` is loaded
+    bases: frozenset[str]
 
 
 class _Filter(partial[Any]):
@@ -81,7 +83,8 @@ def _passes_self_test() -> bool:
 
     text = noting("text", lambda make, *values: make(*values))
     plain = noting("callee"), noting("container"), noting("template"), noting("new")
-    filters = Filters(*plain, text, noting("pair"), noting("owner"), frozenset(["real"]))
+    by_name = noting("owner"), frozenset(["real"]), noting("base"), frozenset(["real"])
+    filters = Filters(*plain, text, noting("pair"), *by_name)
     same = FunctionType(_instrumented(code, filters), {})({2: 3}, 2) == _sample({2: 3}, 2)
     wanted = "callee get, callee max, callee int, container dict, container set, template str"
     return same and seen >= {
@@ -90,6 +93,7 @@ def _passes_self_test() -> bool:
         "text _joined",
         "pair tuple",
         "owner int",
+        "base int",
     }
 
 
@@ -157,6 +161,11 @@ def _replaced(step: Any, filters: Filters) -> Iterator[tuple[Any, ...]]:
         # A bound method shows its owner to the filter.
         yield "LOAD_ATTR", arg if name == "LOAD_METHOD" else (False, arg[1])
         yield from [("PUSH_NULL",)] if _NULL_FOLLOWS_CALLEE else [("PUSH_NULL",), ("SWAP", 2)]
+        return
+    is_named = name in ("LOAD_ATTR", "LOAD_GLOBAL") and _name_in(step) in filters.bases
+    if is_named and not (type(arg) is tuple and arg[0]):  # a callee takes two places
+        yield name, arg
+        yield from _filtered(1, filters.base)
         return
     if name == "BUILD_LIST":
         yield name, arg

@@ -253,4 +253,5 @@ def _template(value: Any) -> Any:
 FILTERS = Filters(
     *(_callee, _container, _template, loops.new_list, text.made_by),
     *(disguise.identical, disguise.owner, disguise.HIDDEN_NAMES),
+    *(disguise.base, disguise.BASE_NAMES),
 )

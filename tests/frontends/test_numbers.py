@@ -46,6 +46,9 @@ def test_python_does_not_divide_by_zero_beside_numpy():
         lambda n: int(n * np.float32(0.7)),
         lambda n: int(np.float32(0.7) * n),
         lambda n: n * np.uint8(30) // 30,
+        lambda n: np.floor(n * 30.0).astype(np.uint8) // 30,
+        lambda n: np.round(n, -1) + 1 if n > 4 else n,
+        lambda n: 2 * int(np.floor(n / 4).astype(bool)) + (n < 4),
         lambda n: np.maximum(n, 2.0) if n > 4 else np.maximum(n, 2),
     ],
 )

@@ -179,10 +179,13 @@ class Scalar:
         return self
 
     def astype(self, dtype: Any) -> Any:
+        if np.dtype(dtype).type in (*_NARROW, np.bool_):
+            return np.array(self.plain()).astype(dtype)[()]
         return self.__trunc__() if np.issubdtype(dtype, np.integer) else as_real(self)
 
     def round(self, decimals: int = 0, out: None = None) -> Any:
-        return self if type(self) is Size else as_real(round(self, decimals or None))
+        rounded = round(self, decimals or None)
+        return rounded if type(self) is Size else as_real(rounded)
 
     def sqrt(self) -> Any:
         return for_model(raised(self.value, 0.5))

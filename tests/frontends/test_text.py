@@ -48,6 +48,7 @@ class Output:
 SHOWING = [
     lambda x: print(Output(x)),
     lambda x: print(f"{Output(Output([x]))!r}"),
+    lambda x: print(f"{x.shape!s:<30}|{x.size(2)!s:>4}"),
     lambda x: pprint.pprint({"x": x}),
     lambda x: sys.stdout.write(f"{x.max()}\n"),
     lambda x: sys.stderr.write(f"{x.shape}\n"),
@@ -68,3 +69,28 @@ def test_the_text_of_what_holds_a_tensor_may_be_read():
         return F.max_pool1d(x, 3) if "[[[" in str(Output(x)) else x
 
     assert_agrees(forward, "1,1,L", exact=False, upto=6)
+
+
+class Digits:
+    def __init__(self, number):
+        self.number = number
+
+    def __str__(self):
+        return "many" if len(str(self.number)) > 1 else "one"
+
+
+@pytest.mark.parametrize(
+    "test",
+    [
+        lambda n: f"{n!s:>2}" == " 4",
+        lambda n: "%2s" % n == " 4",  # noqa: UP031
+        lambda n: f"{n!r:.1}" == "1",
+        lambda n: repr(str(n)) == "'4'",
+        lambda n: f"{n}" != "5" and str(Digits(n)) == "many",
+    ],
+)
+def test_a_size_s_text_may_be_padded_cut_or_escaped(test):
+    def forward(x):
+        return F.max_pool1d(x, 20) if test(x.shape[2]) else x
+
+    assert_agrees(forward, "1,1,L", exact=False, upto=12)

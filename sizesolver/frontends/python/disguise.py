@@ -73,16 +73,8 @@ def _end_proof() -> NoReturn:
     raise current().untraceable("the model uses a tensor's attributes that the trace needs")
 
 
-class Printout:
-    """A shape-only tensor as a part of some text, which can be shown but not read."""
-
-    def __init__(self, formula: str) -> None:
-        self.formula = formula
-
-    def plain(self, _reason: str) -> NoReturn:
-        raise current().untraceable("a tensor is read as text")
-
-    def __str__(self) -> str:
-        if text.is_unwatched():
-            current().leaving_symbols(frames.asking_for_text())
-        return text.spelt((text.Field(self, "s"),))
+def printed(outline: str) -> str:
+    """The `repr` of a shape-only tensor."""
+    if text.is_unwatched():
+        current().leaving_symbols(frames.asking_for_text())
+    return text.spelt(text.Unreadable(outline, "a tensor").parts())

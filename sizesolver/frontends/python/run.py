@@ -18,8 +18,7 @@ from sizesolver.algebra.expr import Arbitrary, Condition, Dim, Expr, Reach, is_a
 from sizesolver.algebra.logic import Truth, either, eq, negate
 from sizesolver.algebra.ratio import Ratio
 from sizesolver.algebra.recipes import is_logarithm
-from sizesolver.frontends.python import arbitraries, frames, loops
-from sizesolver.frontends.python.disguise import Printout
+from sizesolver.frontends.python import arbitraries, disguise, frames, loops
 from sizesolver.frontends.python.failures import Failures
 from sizesolver.frontends.python.forks import Fork, Scope
 from sizesolver.frontends.python.guesses import Chance
@@ -147,7 +146,7 @@ class Run(PythonTracing):
         return self.unwatched(shape_for_model if isinstance(sizes, tuple) else for_model, sizes)
 
     def printed(self, outline: str) -> str:
-        return str(Printout(outline))
+        return disguise.printed(outline)
 
     def example_of(self, value: Expr | Ratio) -> Any:
         """A value that it takes, for text that only people read."""

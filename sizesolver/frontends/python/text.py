@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 from sizesolver.algebra.logic import Truth, all_of, eq
 from sizesolver.frontends.python import frames
@@ -15,18 +15,43 @@ from sizesolver.ir.context import active
 
 READ_AS_TEXT = "a size is read as text"
 
-_MARK = re.compile("\ue000([0-9]+)\ue001")
+_FIRST_MARK = 0xF0000  # for private use; one character stands for each field
+_MARK = re.compile("([\U000f0000-\U000ffffd])")
+_WIDE = 64
 _SIMPLE_TEMPLATE = re.compile(r"(?:[^%]|%[dsri])*")
 
 
 class Field(NamedTuple):
-    number: Any  # a Size, a Real or a Printout
+    number: Any  # a Size, a Real or an Unreadable
     format_spec: str
 
 
 Parts = tuple[str | Field, ...]
 
-_fields: ContextVar[list[Field] | None] = ContextVar("sizesolver_fields", default=None)
+
+class Unreadable:
+    """A part of some text that can be shown but not read."""
+
+    def __init__(self, formula: str, subject: str) -> None:
+        self.formula, self.subject = formula, subject
+
+    def plain(self, _reason: str) -> NoReturn:
+        raise current().untraceable(f"{self.subject} is read as text")
+
+    def parts(self) -> Parts:
+        return (Field(self, "s"),)
+
+
+class _Marks(NamedTuple):
+    fields: list[Field]
+    width: int
+
+    def of(self, field: Any) -> str:
+        self.fields.append(field)
+        return chr(_FIRST_MARK + len(self.fields) - 1) * self.width
+
+
+_marks: ContextVar[_Marks | None] = ContextVar("sizesolver_marks", default=None)
 _for_people: ContextVar[bool] = ContextVar("sizesolver_for_people", default=False)
 
 
@@ -46,22 +71,21 @@ def is_for_people() -> bool:
 
 def is_unwatched() -> bool:
     """Whether text that is made now would have to be spelt out in full."""
-    return _fields.get() is None and not is_for_people()
+    return _marks.get() is None and not is_for_people()
 
 
 def spelt(parts: Parts) -> str:
     """The plain `str` that Python insists on: with marks, formulas or digits for the fields."""
-    if (fields := _fields.get()) is not None:
-        return "".join(part if type(part) is str else _marked(fields, part) for part in parts)
+    if (marks := _marks.get()) is not None:
+        return "".join(part if type(part) is str else marks.of(part) for part in parts)
     if is_for_people():
-        return "".join(part if isinstance(part, str) else part.number.formula for part in parts)
+        return _formulas(parts)
     current().leaving_symbols()
     return _digits(parts)
 
 
-def _marked(fields: list[Field], field: Any) -> str:
-    fields.append(field)
-    return f"\ue000{len(fields) - 1}\ue001"
+def _formulas(parts: Parts) -> str:
+    return "".join(part if isinstance(part, str) else part.number.formula for part in parts)
 
 
 def _digits(parts: Parts) -> str:
@@ -74,20 +98,27 @@ def _digits(parts: Parts) -> str:
 def made_by(make: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """What `make` returns, as a SizeText if sizes went into it."""
     run = active.get()
-    if run is None or _fields.get() is not None:
+    if run is None or _marks.get() is not None:
         return make(*args, **kwargs)
+
+    def marked(marks: _Marks) -> Any:
+        token = _marks.set(marks)
+        try:
+            return make(*[str(a) if type(a) is SizeText else a for a in args], **kwargs)
+        finally:
+            _marks.reset(token)
+
     fields: list[Field] = []
-    token = _fields.set(fields)
-    try:
-        text = make(*[str(a) if type(a) is SizeText else a for a in args], **kwargs)
-    finally:
-        _fields.reset(token)
+    text = marked(_Marks(fields, 1))
     if not fields:
         return text
-    pieces = enumerate(_MARK.split(text))
-    parts = tuple(fields[int(piece)] if odd % 2 else piece for odd, piece in pieces if piece)
+    by_mark = {chr(_FIRST_MARK + place): field for place, field in enumerate(fields)}
+    parts: Parts = tuple(by_mark.get(piece, piece) for piece in _MARK.split(text) if piece)
     if is_for_people():
-        return spelt(parts)
+        return _formulas(parts)
+    # Text that is padded, cut or escaped depends on more than which fields it holds.
+    if marked(_Marks([], _WIDE)) != _MARK.sub(r"\1" * _WIDE, text):
+        parts = Unreadable(_formulas(parts), "a size").parts()
     return _digits(parts) if run.pins_keys else SizeText(parts)
 
 

@@ -69,12 +69,20 @@ def test_numpy_computes_in_its_own_dtypes(number):
         (lambda n: 1 / (n != NAN) / (not n < NAN) / (not n >= NAN), True),
         (lambda n: (n - 5) ** 0.5 > 1, False),
         (lambda n: (math.log(n) - 1) ** 0.5 > 1, False),
-        (lambda n: math.exp(80 * n), False),
+        (lambda n: math.exp(80 * n), True),
+        (lambda n: math.exp(80 * n * math.pi), False),
+        (lambda n: 1 / (10**40) ** float(n), False),
         (lambda n: 10.0 ** (40 * n), False),
     ],
 )
 def test_a_float_function_has_a_domain(number, exact):
     assert_agrees(scaled_by(number), "1,1,L", exact=exact, upto=12)
+
+
+def test_an_exponential_of_an_area_keeps_the_proof():
+    answer = solve(lambda x: x / math.exp(x.numel() * 0.65 / 3840 + 0.5), "H,W", verify=False)
+    assert answer.exact
+    assert [(1, w) in answer.sizes for w in (4_190_224, 4_190_225)] == [True, False]
 
 
 def test_a_root_of_rounded_floats_keeps_the_proof():

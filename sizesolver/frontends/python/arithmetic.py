@@ -22,6 +22,8 @@ from sizesolver.ir.claims import Claim
 
 Number = Any  # a Dim, a float or a Ratio
 
+_MAY_OVERFLOW = "a float made from a size may overflow"
+_LARGEST_EXPONENT = 709_782_712_893_384, 10**12  # of e, as a fraction
 _FAR = 2**30  # floats on sizes are not exact beyond
 
 
@@ -122,7 +124,9 @@ def raised(base: Number, exponent: Number) -> Number:
     if isinstance(exponent, int | float) and exponent < 0:
         _refuse_zero(base)
     recipe = operator.pow, Ratio.of(base).recipe, Ratio.of(exponent).recipe
-    return Ratio(recipe) if isinstance(exponent, int | float) else exponential(recipe)
+    if not isinstance(exponent, int | float) and _may_overflow((math.pow, *recipe[1:])):
+        return Ratio.of(concrete(Ratio(recipe), _MAY_OVERFLOW))
+    return Ratio(recipe)
 
 
 def _may_be_fractional(exponent: Number) -> bool:
@@ -138,8 +142,8 @@ def _is_negative(value: Number) -> bool:
 
 def _at_corners(recipe: Any) -> Iterator[float]:
     """Its values at the ends of the sizes in play."""
-    names = Computed((float, recipe), -math.inf, math.inf).names
-    hull = {name: current().region.hull[name] for name in names}
+    node = Computed((float, recipe), -math.inf, math.inf)
+    hull = {name: ends for name, ends in current().region.hull.items() if name in node.names}
     for corner in product(*hull.values()):
         point = {name: int(min(end, _FAR)) for name, end in zip(hull, corner, strict=True)}
         try:
@@ -150,11 +154,21 @@ def _at_corners(recipe: Any) -> Iterator[float]:
             continue
 
 
-def exponential(recipe: tuple[Any, ...]) -> Ratio:
-    """A float that may overflow, which Python takes for an error."""
-    if math.inf in _at_corners(recipe):
-        return Ratio.of(concrete(Ratio(recipe), "a float made from a size may overflow"))
-    return Ratio(recipe)
+def _may_overflow(recipe: tuple[Any, ...]) -> bool:
+    """Python takes that for an error, even if the result is only a scale."""
+    return math.inf in _at_corners(recipe)
+
+
+def exponential(value: Ratio) -> Ratio:
+    recipe = math.exp, value.recipe
+    if not _may_overflow(recipe):
+        return Ratio(recipe)
+    if value.fraction is None:
+        return Ratio.of(concrete(Ratio(recipe), _MAY_OVERFLOW))
+    (top, bottom), (most, scale) = value.fraction, _LARGEST_EXPONENT
+    if current().branch(at_least(most * bottom, scale * top)):
+        return Ratio(recipe)
+    raise current().failure("math range error", OverflowError)
 
 
 def _on_plain_ints(operation: Callable[[int, int], int]) -> Callable[[Number, Number], int]:

@@ -123,8 +123,9 @@ def _float_function(original: Callable[..., float]) -> Callable[..., Any]:
             return original(0)
         if original is math.log and args[1:] == (1,):
             return original(2, 1)
-        recipe = original, *[Ratio.of(from_model(x)).recipe for x in args]
-        return for_model(exponential(recipe) if original is math.exp else Ratio(recipe))
+        if original is math.exp:
+            return for_model(exponential(Ratio.of(from_model(*args))))
+        return for_model(Ratio((original, *[Ratio.of(from_model(x)).recipe for x in args])))
 
     return stand_in
 

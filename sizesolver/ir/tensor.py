@@ -102,6 +102,7 @@ class ShapeTensor(torch.Tensor):
     origin: Origin | None = None  # None for an input that no op has read yet
     draw: Callable[[], Any] | None = None  # gives its one element, if that is random
     selected: Dim | None = None  # how many of its elements are not 0, once an op has asked
+    is_python_number: bool = False  # it stands for what `item` gives, or a result of that
     writes: int = 0  # to it, or to the tensors that share its memory
     step: Step | None = None  # what made it, when steps are recorded
     passages: Sequence[Passage] = ()  # as its rule has stated them, until the step takes them
@@ -193,6 +194,11 @@ class ShapeTensor(torch.Tensor):
             raise TypeError("unsupported format string passed to Tensor.__format__")
         format(0j if self.is_complex() else 0.0 if self.is_floating_point() else 0, format_spec)
         return repr(self)
+
+    def __round__(self, digits: int | None = None) -> torch.Tensor:
+        if digits is None or not self.is_python_number:
+            raise TypeError("type Tensor doesn't define __round__ method")
+        return self * 1
 
     def __deepcopy__(self, memo: Any) -> torch.Tensor:
         return self.clone()

@@ -60,7 +60,9 @@ def item(tensor: torch.Tensor) -> Any:
     if tensor.dtype is torch.bool:
         return truth(tensor)
     if tensor.is_floating_point() and getattr(tensor, "from_data", False):
-        return new_tensor((), tensor.dtype)  # computes and compares as the float would
+        number = new_tensor((), tensor.dtype)  # computes and compares as the float would
+        number.is_python_number = True
+        return number
     with suppress(NoRule):
         return _each_value(tensor)
     return _any_within(values, tensor.dtype, reach_in(tensor))

@@ -105,3 +105,30 @@ def test_a_shape_holds_only_whole_numbers():
         return x, x.shape + (x.shape[2] / 2 if x.shape[2] > 4 else 1,)  # noqa: RUF005
 
     assert_agrees(forward, "1,1,L", exact=True, upto=6)
+
+
+def adds_up_a_float(x):
+    total = x.mean().item()
+    total += x.max().item()
+    return {"loss": total / x.shape[2], "out": x.unfold(2, 3, 1)}
+
+
+def multiplies_a_float_into_a_tensor(x):
+    scale = x.mean().item()
+    scale *= x
+    return scale.unfold(2, 3, 1)
+
+
+@pytest.mark.parametrize(
+    "forward",
+    [
+        lambda x: (x.mean().item(), x.unfold(2, 3, 1)),
+        lambda x: (round(1 - 100 * abs(-x.mean().item()) ** 2, 2), x.unfold(2, 3, 1)),
+        lambda x: (x.mean().item() > 0, 1 / (1 + x.mean().item()), x.unfold(2, 3, 1)),
+        lambda x: (torch.tensor(x.mean().item()), x.mean().item() * x.mean(), x.unfold(2, 3, 1)),
+        lambda x: (torch.as_tensor(x.mean().item()), x.unfold(2, 3, 1)),
+        *(adds_up_a_float, multiplies_a_float_into_a_tensor),
+    ],
+)
+def test_a_float_from_item_is_no_tensor_among_the_outputs(forward):
+    assert_agrees(forward, "1,1,L", exact=True, upto=5)

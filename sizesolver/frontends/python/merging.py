@@ -222,6 +222,8 @@ def _join(run: Run, first: _Outcome, second: _Outcome, is_leaf: Callable[[Any], 
             tensor.span = one.span if same_span else None
             tensor.origin = _joined_origin(one, two)
             tensor.from_data, tensor.step = one.from_data and two.from_data, one.step
+            if one.is_python_number:
+                tensor.is_python_number = True
             run.ties.join(tensor, one, two)
             return tensor
         if len(kinds) == 1 and kinds <= {bool, float, str} and one == two:
@@ -283,4 +285,5 @@ def _remainders(tests: list[Truth], names: frozenset[str]) -> Iterator[tuple[Dim
 
 def _alike(one: ShapeTensor, two: ShapeTensor) -> bool:
     is_bare = not (is_tagged(one) or is_tagged(two))
-    return is_bare and (len(one.dims), one.kind) == (len(two.dims), two.kind)
+    forms = {(len(tensor.dims), tensor.kind, tensor.is_python_number) for tensor in (one, two)}
+    return is_bare and len(forms) == 1

@@ -239,7 +239,7 @@ def path_of(point: Point) -> Explorer:
 
 
 def result_of(path: str, run: Run, value: Any) -> Result:
-    tensors = tensors_in(value)
+    tensors = [t for t in tensors_in(value) if not getattr(t, "is_python_number", False)]
     steps = [getattr(tensor, "step", None) for tensor in tensors]
     result = Result(path, run.region, [shape(tensor) for tensor in tensors], steps)
     if not run.recording or path:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import io
+import logging
 import pprint
 import sys
 
@@ -49,6 +50,9 @@ SHOWING = [
     lambda x: print(Output(x)),
     lambda x: print(f"{Output(Output([x]))!r}"),
     lambda x: print(f"{x.shape!s:<30}|{x.size(2)!s:>4}"),
+    lambda x: print("%d%% %.3f %s" % (5, x.mean().item(), x.shape)),  # noqa: UP031
+    lambda x: print("%8.2e" % x.mean(), "%.1f" % (x.numel() / 1024)),  # noqa: UP031
+    lambda x: logging.getLogger(__name__).warning("loss %.3f", x.mean()),
     lambda x: pprint.pprint({"x": x}),
     lambda x: sys.stdout.write(f"{x.max()}\n"),
     lambda x: sys.stderr.write(f"{x.shape}\n"),
@@ -85,6 +89,7 @@ class Digits:
         lambda n: f"{n!s:>2}" == " 4",
         lambda n: "%2s" % n == " 4",  # noqa: UP031
         lambda n: f"{n!r:.1}" == "1",
+        lambda n: "%05.1f%%" % (n / 2) == "002.0%",
         lambda n: repr(str(n)) == "'4'",
         lambda n: f"{n}" != "5" and str(Digits(n)) == "many",
     ],

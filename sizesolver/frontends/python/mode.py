@@ -18,7 +18,7 @@ from sizesolver.algebra.expr import Expr
 from sizesolver.algebra.ratio import Ratio
 from sizesolver.errors import InputError
 from sizesolver.frontends.exported.aten import translation_of
-from sizesolver.frontends.python import drawn_tensors, frames, loops, origins
+from sizesolver.frontends.python import drawn_tensors, frames, loops, origins, text
 from sizesolver.frontends.python.autocast import Autocast
 from sizesolver.frontends.python.devices import on_cpu
 from sizesolver.frontends.python.effects import Effects
@@ -311,6 +311,10 @@ class ShapeMode(TorchFunctionMode):
     ) -> Any:
         """What an op gives where its rule has raised `error`."""
         run, needs_data = self.run, isinstance(error, NeedsData)
+        if func is torch.Tensor.__float__ and not shape(args[0]) and frames.at_percent():
+            if text.is_for_people():
+                return 0.0
+            run.leaving_symbols()
         reason = f"{op_name(run.func)} {why_no_rule(op, error)}"
         if run.real_factories and not from_data:
             reason = use_of_values(run.real_factories)

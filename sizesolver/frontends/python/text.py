@@ -8,16 +8,21 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, NamedTuple, NoReturn
 
+import torch
+
 from sizesolver.algebra.logic import Truth, all_of, eq
 from sizesolver.frontends.python import frames
 from sizesolver.frontends.python.running import current
 from sizesolver.ir.context import active
+from sizesolver.ir.tensor import ShapeTensor
 
 READ_AS_TEXT = "a size is read as text"
 
 _FIRST_MARK = 0xF0000  # for private use; one character stands for each field
 _MARK = re.compile("([\U000f0000-\U000ffffd])")
 _WIDE = 64
+_SPECIFIER = re.compile("(%[^A-Za-z%]*[A-Za-z%])")
+_AS_IN_FORMAT = re.compile(r"%[0-9]*(\.[0-9]+)?[efg]")
 _SIMPLE_TEMPLATE = re.compile(r"(?:[^%]|%[dsri])*")
 
 
@@ -136,7 +141,23 @@ class Template(NamedTuple):
         whole = all(isinstance(v, int | str) and type(v) is not bool for v in values)
         if whole and _SIMPLE_TEMPLATE.fullmatch(self.text):  # %d would ask for a plain int
             return made_by(re.sub("%[di]", "%s", self.text).__mod__, given)
-        return made_by(self.text.__mod__, given)
+        pieces = _SPECIFIER.split(self.text)
+        places = [place for place in range(1, len(pieces), 2) if pieces[place] != "%%"]
+        if len(places) != len(values) or not any(map(_is_a_float, values)):
+            return made_by(self.text.__mod__, given)
+        shown = list(values)
+        for number, place in enumerate(places):
+            if _is_a_float(values[number]) and _AS_IN_FORMAT.fullmatch(pieces[place]):
+                shown[number] = made_by(format, values[number], pieces[place][1:])
+                pieces[place] = "%s"
+        return made_by("".join(pieces).__mod__, tuple(shown))
+
+
+def _is_a_float(value: Any) -> bool:
+    """For which `%f` would ask for a plain one."""
+    if type(value) is ShapeTensor:
+        return not value.dims and value.is_floating_point()
+    return isinstance(value, torch.SymFloat)
 
 
 class SizeText:

@@ -8,6 +8,8 @@ import torch
 from sweeps import assert_agrees
 
 from sizesolver import solve
+from sizesolver.algebra.expr import Symbol
+from sizesolver.frontends.python.numbers import Shape
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
@@ -98,6 +100,11 @@ def test_shapes_combine_into_what_torch_gives(combine):
         return x.unfold(2, 3, 1) if isinstance(combine(x.shape), torch.Size) else x
 
     assert_agrees(forward, "1,1,L", exact=True, upto=4)
+
+
+def test_a_rule_may_add_to_a_shape_that_it_is_given():
+    length = Symbol("L")
+    assert (2,) + Shape([length]) + (length,) == (2, length, length)  # noqa: RUF005
 
 
 def test_a_shape_holds_only_whole_numbers():

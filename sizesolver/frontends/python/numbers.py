@@ -284,7 +284,7 @@ def _joined(left: Any, right: Any) -> Any:
     if not isinstance(left, torch.Size) and not _TUPLE_PLUS_SIZE_IS_SIZE:
         return items
     if not {*map(type, items)} <= {int, Size}:
-        torch.Size([item for item in items if not isinstance(item, Size | torch.Tensor)])
+        torch.Size([item for item in items if not isinstance(item, Size | Expr | torch.Tensor)])
     return Shape(items)
 
 

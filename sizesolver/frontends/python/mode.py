@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import lru_cache
+from functools import lru_cache, partial
 from types import FunctionType
 from typing import Any
 
@@ -22,6 +22,7 @@ from sizesolver.frontends.python import drawn_tensors, frames, loops, origins, t
 from sizesolver.frontends.python.autocast import Autocast
 from sizesolver.frontends.python.devices import on_cpu
 from sizesolver.frontends.python.effects import Effects
+from sizesolver.frontends.python.floats import call_minding_floats
 from sizesolver.frontends.python.growing_list import GrowingList
 from sizesolver.frontends.python.numbers import Real, Shape, Size, for_model
 from sizesolver.frontends.python.origins import Provenance, is_data
@@ -46,7 +47,6 @@ from sizesolver.rules.spans import overwrite
 
 _PLAIN = {int, float, bool, str, type(None), torch.dtype, torch.device, type(...)}
 _NUMPY_KEYWORDS = {"axis": "dim", "keepdims": "keepdim"}
-_OUT_OF_PLACE = {f"{name}_": name for name in ("add", "sub", "mul", "div", "pow")}
 _DRAWS = (Role.DRAW, Role.UNIFORM_DRAW)
 _OWN_ATTRIBUTES = {"shape", "size", "dim", "ndim", "numel", "dtype", "device", "__len__"}
 # A stand-in has no memory, so it would answer these wrongly.
@@ -71,24 +71,8 @@ class ShapeMode(TorchFunctionMode):
         self.sized = self.from_data = self.heavy = False
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        call = self._call_beside_floats if self.has_python_floats else self._call
+        call = partial(call_minding_floats, self._call) if self.has_python_floats else self._call
         return self.run.isolation.unwatched(call, func, args, kwargs or {})
-
-    def _call_beside_floats(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-        """Python's operators keep a float a float, and never write to one."""
-        first, name = args[0] if args else None, getattr(func, "__name__", "")
-        if type(first) is not ShapeTensor or not first.is_python_number:
-            return self._call(func, args, kwargs)
-        if name in _OUT_OF_PLACE:
-            func = getattr(torch.Tensor, name := _OUT_OF_PLACE[name])
-        result = self._call(func, args, kwargs)
-        methods = [getattr(torch.Tensor, spelling, None) for spelling in (name, f"__{name}__")]
-        if type(result) is ShapeTensor and func in methods:
-            are_floats = (getattr(t, "is_python_number", False) for t in tensors_in(args))
-            result.is_python_number = all(are_floats)
-        elif result is first:  # as from `as_tensor`
-            return self._call(torch.Tensor.clone, (first,), {})
-        return result
 
     def _call(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         is_grown = self.run.lists and args and type(args[0]) is GrowingList and args[0].times

@@ -159,6 +159,19 @@ def test_a_file_that_does_not_load(name):
     refused(graph(MISFITS[name]))
 
 
+@pytest.mark.parametrize(
+    ("node", "good", "bad"),
+    [
+        ("LRN<size=%s>", "3", "2"),
+        ("LRN<size=3, alpha=%s>", "1.0", "-1.0"),
+        ("MaxPool<kernel_shape=[2,2], pads=%s>", "[1,1,1,1]", "[2,2,2,2]"),
+    ],
+)
+def test_a_node_that_loads_does_not_vouch_for_other_attributes(node, good, bad):
+    proved(graph(f"y = {node % good}(x)", "float[1,3,H,4] x"))
+    refused(graph(f"y = {node % bad}(x)", "float[1,3,H,4] x"))
+
+
 @pytest.mark.parametrize("declared", [TensorProto.INT64, TensorProto.UNDEFINED])
 def test_a_wrongly_declared_type(declared):
     model = graph("a = Neg(x)  y = Neg(a)")

@@ -1,6 +1,7 @@
 """The element type of each result, and whether onnxruntime has a kernel for each node.
 
-onnxruntime itself tells, from a model of that one node. Nodes that are alike share the answer.
+onnxruntime itself tells, from a model of that one node. Nodes that differ only in names share the
+answer: a kernel may refuse any value of an attribute.
 """
 
 from __future__ import annotations
@@ -21,7 +22,6 @@ from sizesolver.spelling import quoted
 Type = str  # as onnxruntime writes it, such as "seq(tensor(float))"
 
 _UNKNOWN, _LEFT_OUT = "?", ""
-_CHOOSE_A_KERNEL = {"to", "dtype", "output_dtype", "output_datatype", "stash_type", "fmod"}
 _BRANCHES = ["else_branch", "then_branch"]
 _LITERALS = {
     **dict.fromkeys([AttributeProto.INT, AttributeProto.INTS], TensorProto.INT64),
@@ -93,15 +93,16 @@ class ElementTypes:
             (value,) = attributes
             code = value.t.data_type or _LITERALS.get(value.type)
             return [tensor_of(code or value.sparse_tensor.values.data_type)]
-        given, settings = _looked_up(node.inputs, types), tuple(map(_setting, attributes))
-        question = (self._versions, node.op, *given, settings, *map(bool, node.outputs))
-        if (answer := _answers.get(question)) is not None:
-            return answer
+        given = _looked_up(node.inputs, types)
         if node.inner_graphs:
             return self._of_control(node, given, types)
         if _UNKNOWN in given:
             return [_UNKNOWN] * len(node.outputs)
-        return _answers.setdefault(question, self._asked(node, given))
+        settings = tuple(each.SerializeToString() for each in attributes)
+        question = (self._versions, node.op, *given, settings, *map(bool, node.outputs))
+        if question not in _answers:
+            _answers[question] = self._asked(node, given)
+        return _answers[question]
 
     def _of_control(self, node: Node, given: list[Type], types: dict[str, Type]) -> list[Type]:
         sides = [self._of_graph(inner, types) for inner in node.inner_graphs]
@@ -147,14 +148,6 @@ def _declared(infos: Iterable[onnx.ValueInfoProto]) -> dict[str, Type]:
         if kind is _UNKNOWN and info.type.HasField("tensor_type"):
             raise _Misfit(f"{quoted(info.name)} is declared without a type for its elements")
     return found
-
-
-def _setting(attribute: AttributeProto) -> tuple[Any, ...]:
-    """As much of it as may decide a type or a kernel."""
-    name, kind = attribute.name, attribute.type
-    if kind == AttributeProto.TENSOR:
-        return name, kind, attribute.t.data_type
-    return name, kind, attribute.i if name in _CHOOSE_A_KERNEL else attribute.s
 
 
 def _as_input(name: str, kind: Type) -> onnx.ValueInfoProto:

@@ -188,3 +188,30 @@ def test_a_version_from_the_future():
     model = graph("y = Neg(x)")
     model.ir_version = onnx.IR_VERSION + 50
     refused(model)
+
+
+CRASHES = [
+    "y = com.microsoft.QLinearSigmoid(q, half, zero, half)",
+    "y = com.microsoft.QLinearLeakyRelu(q, half, zero, half)",
+    'y = com.microsoft.QLinearConcat<axis=0>(half, zero, q, half, "")',
+    'y = LayerNormalization(x, pair, "")',
+    'y = DFT(x, s2, "")',
+    'y = Sum(x, "")',
+    'y, "" = Split<num_outputs=2>(x)',
+    "y, z = Split<num_outputs=1, axis=2>(x)",
+    'y, "", "" = BatchNormalization<training_mode=1>(x, pair, pair, pair, pair)',
+    UNTAKEN % ("float[?]", 'p = LayerNormalization(x, pair, "")'),
+]
+
+
+@pytest.mark.parametrize("body", CRASHES)
+def test_a_node_that_would_end_the_process(body):
+    weights = NUMBERS | {"zero": np.uint8(0), "pair": (2,)}
+    model = model_of("float[L,2,2] x, uint8[L] q", LENGTH + body, opset=20, weights=weights)
+    with pytest.raises(InputError, match="may crash"):
+        solve(model)
+
+
+def test_a_zero_point_may_be_an_empty_name():
+    body = 'y = com.microsoft.QLinearSigmoid(x, half, zero, half, "")'
+    proved(graph(body, "uint8[L] x", zero=np.uint8(0)))

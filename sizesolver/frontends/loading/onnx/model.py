@@ -47,7 +47,7 @@ class OnnxFile:
         """`source` is a path or an `onnx.ModelProto`."""
         _need("onnx")
         _need("onnxruntime")
-        from sizesolver.frontends.loading.onnx import element_types, inputs, reading
+        from sizesolver.frontends.loading.onnx import crashes, element_types, inputs, reading
 
         path = source.absolute() if isinstance(source, Path) else None
         self.source, self.name = path or source, one_line(path.name) if path else "the ONNX model"
@@ -55,6 +55,7 @@ class OnnxFile:
         self.graph, self.weight_bytes = reading.graph_of(proto, path, self.name)
         self.weight_bytes += path.stat().st_size if path else 0
         self.inputs = inputs.declared_inputs(self.graph)
+        crashes.refuse_crashes(self.graph, self.name)
         self.types = element_types.ElementTypes(self.graph, proto.ir_version)
         self._sessions: dict[int | None, Any] = {}
         # For the inputs' dims, where traces have found that onnxruntime would end the process.

@@ -95,6 +95,7 @@ def test_a_narrow_value_that_is_not_read_keeps_the_proof():
 WEIGHTS = {
     "floats": np.arange(20, dtype=np.float32),
     "bytes": np.arange(20, dtype=np.uint8),
+    "integers": np.arange(5, 25),
     "yes": np.array(True),
 }
 INDICES = {
@@ -103,6 +104,8 @@ INDICES = {
     "computed": "a = Mul(floats, half)  b = Floor(a)  i = CastLike(b, s0)",
     "chosen": "c = Greater(floats, half)  i = Where(c, s7, s0)",
     "with the input": "a = ReduceMax(x)  b = Add(a, floats)  i = Cast<to=7>(b)",
+    "looked up": "a = Cast<to=7>(x)  i = Gather(integers, a)",
+    "looked up by element": "a = Cast<to=7>(x)  i = GatherElements(integers, a)",
     "from a constant": "a = Constant<value=float[9] {0,0,0,0,0,0,0,0,5}>()  i = Cast<to=7>(a)",
     "from a branch": "a = If<then_branch = t () => (float[20] p) {p = Abs(floats)},"
     " else_branch = e () => (float[20] q) {q = Neg(floats)}>(yes)  i = Cast<to=7>(a)",
@@ -125,11 +128,12 @@ def test_an_index_that_is_too_large_to_read():
     "index",
     [
         "i = Cast<to=7>(x)",
+        "a = Cast<to=7>(x)  i = Gather(integers, a)",
         "a = Unsqueeze(x, v0)  b = MatMul(column, a)  c = Transpose(b)  i = ArgMax<axis=1>(c)",
     ],
 )
 def test_data_and_bounded_indices_keep_the_proof(index):
-    proved(graph(index + "  y = Gather(table, i)", column=(20, 1)))
+    proved(graph(index + "  y = Gather(table, i)", column=(20, 1), **WEIGHTS))
 
 
 UNTAKEN = "c = Less(n, s0)  y = If<then_branch = t () => (%s p) {%s},"

@@ -27,6 +27,7 @@ from sizesolver.ir.records import Site
 from sizesolver.ir.tensor import ShapeTensor, origin, shape_only
 
 _RESHAPES = ("Reshape", "Squeeze", "Unsqueeze")
+_PICKS = ("Gather", "GatherElements", "GatherND")
 _INDEX_TYPES = tensor_of(TensorProto.INT64), tensor_of(TensorProto.INT32)
 
 
@@ -57,7 +58,7 @@ class GraphRun(Run):
         self._declarations = Declarations()
         self.file: OnnxFile = self.lessons.subject.model.file  # type: ignore[attr-defined]
         self._widths = Widths(())
-        self._weighed: set[str] = set()  # the values that unread weights have a part in
+        self._weighed: set[str] = set()  # the values that weights or tables have a part in
         self._droppable: Node | None = None  # it refuses sizes, and only its shape is used
 
     def site(self, op: str | None = None) -> Site:
@@ -115,7 +116,7 @@ class GraphRun(Run):
 
     def _mind_weights(self, node: Node, made: tuple[Value, ...]) -> tuple[Value, ...]:
         """Mere data is taken to be in range as an index. What weights decide is no such data."""
-        if not made or (type(made[0]) is not Parameter and self._weighed.isdisjoint(node.inputs)):
+        if not made or (self._weighed.isdisjoint(node.inputs) and not self._stores(node, made[0])):
             return made
         made = tuple(map(_as_weighed, made, self.file.types.made[node]))
         pairs = zip(node.outputs, made, strict=False)
@@ -123,6 +124,12 @@ class GraphRun(Run):
             name for name, value in pairs if name and type(value) is not np.ndarray
         )
         return made
+
+    def _stores(self, node: Node, value: Value) -> bool:
+        """Whether its result is a weight, or is what the data picks from a table."""
+        if node.op in _PICKS and type(value) is ShapeTensor and value.from_data:
+            return type(self.value_of(node.inputs[0])) is not ShapeTensor
+        return type(value) is Parameter
 
     def _mind_optimiser(self, node: Node, made: tuple[Value, ...], *, has_cut: bool) -> None:
         """End the proof where onnxruntime may not run the graph as it is written."""

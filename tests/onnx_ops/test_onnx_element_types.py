@@ -119,6 +119,13 @@ def test_an_index_from_weights(name):
     assert (answer.exact, 4 in answer.sizes, 30 in answer.sizes) == (False, False, True)
 
 
+def test_an_index_from_data_that_wraps():
+    body = "a = Cast<to=9>(x)  b = Cast<to=2>(a)  c = Sub(b, two)  i = Cast<to=7>(c)"
+    model = graph(body + "  y = Gather(x, i)", two=np.uint8(2))
+    answer = solve(model, verify=False, budget=Budget(up_to=260))
+    assert (answer.exact, 4 in answer.sizes, 260 in answer.sizes) == (False, False, True)
+
+
 def test_an_index_that_is_too_large_to_read():
     model = graph("y = Gather(x, i)", i=np.full(2**22 + 1, 2, np.int32))
     assert list(solve(model, verify=False, budget=Budget(up_to=3)).sizes.known) == [3]

@@ -149,7 +149,10 @@ def _forced(node: Node, operand: Value, value: Value, width: _Width) -> Value:
     period = width.high - width.low + 1
     is_plain = type(value) is type(operand) is np.ndarray and operand.dtype.kind != "f"
     if not is_plain or node.op not in _WRAPPING or period not in _PERIODS:
-        return pointwise(value)
+        unknown = pointwise(value)
+        if not width.floats:  # data that has wrapped around is no index that was meant
+            unknown.origin = origin(unknown)._replace(grows=True)
+        return unknown
     names = {name for size in value.flat if isinstance(size, Expr) for name in size.names}
     if names and period > _PERIODS[0] and not current().limited:  # too long a period to solve for
         bits = period.bit_length() - 1

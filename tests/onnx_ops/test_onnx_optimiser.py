@@ -146,3 +146,11 @@ def test_four_strided_slices_need_even_sizes():
     body += "y = Concat<axis=1>(p0, p1, p2, p3)"
     answer = proved(model_of("float[1,3,H,W] x", body, weights=weights), up_to=4)
     assert ((1, 2) in answer.sizes, (4, 2) in answer.sizes) == (False, True)
+
+
+def test_a_half_precision_file_that_crashes_the_optimiser():
+    body = "t = Transpose<perm=[1,0,2]>(x)  y = MatMul(t, w)"
+    model = model_of("float16[L,1,C] x", body, weights={"w": np.ones((8, 3), np.float16)})
+    answer = solve(model)
+    assert (answer.exact, (5, 8) in answer.sizes, (5, 7) in answer.sizes) == (True, True, False)
+    assert answer.validation.ran

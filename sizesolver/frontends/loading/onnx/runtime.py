@@ -17,6 +17,8 @@ from sizesolver.frontends.loading.onnx.graph import Graph, Node
 from sizesolver.spelling import one_line
 
 _FATAL_ONLY = 4
+# It decides no size, and the passes that run again after it crash on some half-precision files.
+_WIDENING = "FuseFp16InitializerToFp32NodeTransformer"
 _PREFIX = re.compile(r"^\[ONNXRuntimeError\] : \d+ : \w+ : (Load model from .*? failed: ?)?")
 _NODE = re.compile(
     r"Non-zero status code returned while running (\S+) node\. Name:'(.*?)' Status Message: "
@@ -60,7 +62,7 @@ def open_session(
     with _arena_lock:
         if most_bytes is not None:
             _limit_memory(options, most_bytes)
-        return _loaded(source, name, options, ["NchwcTransformer"] if careful else [])
+        return _loaded(source, name, options, [_WIDENING, *["NchwcTransformer"] * careful])
 
 
 def result_types(model: bytes, name: str) -> dict[str, str]:

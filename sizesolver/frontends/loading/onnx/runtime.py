@@ -6,9 +6,11 @@ import re
 import threading
 import time
 from collections.abc import Mapping, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
+import onnx
 import onnxruntime
 import torch
 
@@ -67,10 +69,25 @@ def open_session(
 
 def result_types(model: bytes, name: str) -> dict[str, str]:
     """By name. Raises InputError if the model is ill-typed, or a kernel is missing."""
+    return {each.name: each.type for each in _as_written(model, name).get_outputs()}
+
+
+@cache
+def channel_block() -> int:
+    """How many channels make a block on this processor."""
+    model = onnx.parser.parse_model("""
+        <ir_version: 8, opset_import: ["": 13, "com.microsoft.nchwc": 1]>
+        g (float[1, 4, 1, 1] x) => (float[1, C, 1, 1] y) { y = com.microsoft.nchwc.ReorderInput(x) }
+    """)
+    session = _as_written(model.SerializeToString(), "a node on blocks of channels")
+    return int(run(session, {"x": np.zeros((1, 4, 1, 1), np.float32)})[0].shape[1])
+
+
+def _as_written(model: bytes, name: str) -> Any:
     options = onnxruntime.SessionOptions()
     options.log_severity_level, options.intra_op_num_threads = _FATAL_ONLY, 1
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    return {each.name: each.type for each in _loaded(model, name, options).get_outputs()}
+    return _loaded(model, name, options)
 
 
 def _loaded(source: str | bytes, name: str, options: Any, disabled: Sequence[str] = ()) -> Any:

@@ -2,6 +2,7 @@
 
 from sizesolver.frontends.onnx.ops import (
     attention,
+    blocked,
     convolutions,
     counting,
     elementwise,
@@ -27,6 +28,7 @@ from sizesolver.frontends.onnx.ops import (
 
 __all__ = [
     "attention",
+    "blocked",
     "convolutions",
     "counting",
     "elementwise",

@@ -156,6 +156,8 @@ MISFITS = {
     "a result that is made twice": "y = Relu(x)  y = Neg(x)",
     "a branch that is never taken": UNTAKEN % ("float[?]", "p = Add(x, s1)"),
     "branches of two types": UNTAKEN % ("int64[?]", "p = Neg(sizes)"),
+    "a branch that makes an outer name": UNTAKEN % ("float[?]", "n = Neg(x)  p = Neg(n)"),
+    "a branch that returns an outer name": "p = Neg(x)  " + UNTAKEN % ("float[?]", ""),
     "a name that nothing makes": UNTAKEN % ("float[?]", "p = Neg(nothing)"),
 }
 

@@ -73,18 +73,19 @@ class ElementTypes:
         own = _declared(proto.input)
         own |= {name: tensor_of(each.data_type) for name, each in graph.initializers.items()}
         own |= {e.values.name: tensor_of(e.values.data_type) for e in proto.sparse_initializer}
-        types, names = outer | own, set(own)
+        types = outer | own
         for node in graph.nodes:
             self.made[node] = made = self._of_node(node, types)
             for name, kind in zip(node.outputs, made, strict=False):
-                if name in names:
+                if name and name in types:
                     raise _Misfit(f"{quoted(name)} is made twice, at {node.site}")
                 if name:
-                    types[name] = kind
-                    names.add(name)
+                    types[name] = own[name] = kind
         for name, stated in _declared([*proto.input, *proto.value_info, *proto.output]).items():
             if (kind := types.get(name, stated)) != stated and _UNKNOWN not in (kind, stated):
                 raise _Misfit(f"{quoted(name)} is a {kind}, but is declared as a {stated}")
+        if borrowed := (outer.keys() - own.keys()).intersection(graph.outputs):
+            raise _Misfit(f"an inner graph returns {quoted(min(borrowed))} without making it")
         return _looked_up(graph.outputs, types)
 
     def _of_node(self, node: Node, types: dict[str, Type]) -> list[Type]:

@@ -192,6 +192,12 @@ def test_a_wrongly_declared_type(declared):
     refused(model)
 
 
+def test_a_type_that_is_noted_for_a_stored_tensor_does_not_count():
+    model = graph("y = Add(x, half)")
+    model.graph.value_info.append(helper.make_tensor_value_info("half", TensorProto.FLOAT16, []))
+    proved(model)
+
+
 def test_a_name_need_not_be_text():
     content = graph("inner = Cast<to=5>(x)  y = Sign(inner)").SerializeToString()
     proved(onnx.ModelProto.FromString(content.replace(b"inner", b"\xff" * 5)))

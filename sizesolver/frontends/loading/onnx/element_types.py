@@ -81,7 +81,9 @@ class ElementTypes:
                     raise _Misfit(f"{quoted(name)} is made twice, at {node.site}")
                 if name:
                     types[name] = own[name] = kind
-        for name, stated in _declared([*proto.input, *proto.value_info, *proto.output]).items():
+        # A stored tensor keeps its own type, whatever a converter has noted for it.
+        noted = [each for each in proto.value_info if each.name not in graph.initializers]
+        for name, stated in _declared([*proto.input, *noted, *proto.output]).items():
             if (kind := types.get(name, stated)) != stated and _UNKNOWN not in (kind, stated):
                 raise _Misfit(f"{quoted(name)} is a {kind}, but is declared as a {stated}")
         if borrowed := (outer.keys() - own.keys()).intersection(graph.outputs):

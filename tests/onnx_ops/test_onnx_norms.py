@@ -98,3 +98,10 @@ def test_sizes_that_crash_onnxruntime_are_never_run(call):
     assert (1 in answer.sizes, 2 in answer.sizes) == (False, True)
     assert "rejected" not in str(answer)
     assert "onnxruntime would crash" in str(check(model, "1,2,3"))
+
+
+@pytest.mark.parametrize("opset", [18, 21])
+@pytest.mark.parametrize("dims", [(), (1,), (2,), (4,), (2, 1)])
+def test_the_parameters_of_a_group_norm(opset, dims):
+    body = "y = GroupNormalization<num_groups=2>(x, g, g)"
+    holds_up("float[1,C,L] x", body, opset=opset, g=dims)

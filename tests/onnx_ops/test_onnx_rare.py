@@ -68,3 +68,8 @@ def test_surviving_boxes_can_be_picked():
 def test_tensor_scatter():
     inputs = "float[N,L,2] cache, float[M,K,2] x"
     holds_up(inputs, "y = TensorScatter(cache, x[:,1:], v1)", opset=24)
+
+
+@pytest.mark.parametrize("body", ["y = Mod(x, x)", "y = RNN<hidden_size=3>(x, w, w)"])
+def test_a_node_that_loads_and_never_runs(body):
+    assert not holds_up("float[T,1,2] x", body, w=(1, 2, 2)).sizes

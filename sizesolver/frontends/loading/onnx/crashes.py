@@ -6,7 +6,7 @@ from sizesolver.errors import InputError
 from sizesolver.frontends.loading.onnx.graph import Graph, Node
 
 _READ_EVERY_INPUT = {"Einsum", "Max", "Mean", "Min", "Sum", "com.microsoft.QLinearConcat"}
-_READ_A_THIRD_INPUT = {"DFT", "LayerNormalization"}
+_READ_A_THIRD_INPUT = {"DFT", "LayerNormalization", "MaxUnpool"}
 _COUNT_ON_FIVE_INPUTS = {"com.microsoft.QLinearLeakyRelu", "com.microsoft.QLinearSigmoid"}
 
 

@@ -170,6 +170,8 @@ def _mind_norm_fusion(node: Node, name: str, dims: Sequence[Dim], scale: Sequenc
 def remainder(node: Node, left: Value, right: Value) -> Value:
     if node.get("fmod"):
         return combined(torch.fmod, lambda a, b: a - _toward_zero(a, b) * b, left, right)
+    is_defined = node.version >= 28 or not dtype_of(left).is_floating_point
+    require(is_defined, "floats need fmod=1 before opset 28")
     return combined(torch.remainder, _remainder, left, right)
 
 

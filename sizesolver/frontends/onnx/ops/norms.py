@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from sizesolver.algebra.expr import product
 from sizesolver.frontends.loading.onnx.graph import Node
 from sizesolver.frontends.onnx.ops.operands import (
     given,
@@ -58,8 +59,11 @@ def group_norm(node: Node, input: Value, *parameters: Value) -> Value:
     require_rank(dims, 2)
     require_groups(dims[1], node.get("num_groups"), axis=1)
     require_filled(dims, 0)
-    if node.version >= 21:
-        require_vectors(dims, 1, *(each for each in parameters if dims_of(each) != (1,)))
+    for count in {product(dims_of(each)) for each in parameters} - {1}:
+        if node.version >= 21:
+            require_count(dims, 1, count)
+        else:
+            require_same([count], [node.get("num_groups")], "the parameters and the groups")
     return _per_sample(input, *parameters)
 
 

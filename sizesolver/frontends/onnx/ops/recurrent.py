@@ -48,8 +48,10 @@ def recurrent(node: Node, input: Value, weight: Value, hidden: Value, *others: V
         raise NoRule("its batch comes first")
     dims, weights = dims_of(input), dims_of(weight)
     require_rank(dims, 3, 3)
-    require_features(dims, weights[1 if node.op == _QUANTISED else 2])
+    features, width = 1 if node.op == _QUANTISED else 2, node.get("hidden_size")
+    require_features(dims, weights[features])
+    require_same([width], [dims_of(hidden)[features]], "hidden_size and the weights")
     require_no_crash(dims, _FILLED[node.op])
     lengths = others[1] if len(others) > 1 else None
-    states, width = given(*others[2:4]), node.get("hidden_size")
+    states = given(*others[2:4])
     return _recurrent(input, weight, lengths, *states, directions=weights[0], width=width)

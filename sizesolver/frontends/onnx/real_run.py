@@ -15,6 +15,7 @@ from sizesolver.frontends.python.subject import Subject
 from sizesolver.ir.call import arguments_of
 from sizesolver.ir.records import Site
 from sizesolver.sets.region import Region
+from sizesolver.signals import signals_held
 
 _BAD_INDEX = re.compile(r"ind(ex|ices).*(bounds|range)|out of range", re.IGNORECASE)
 _CRASHES = "onnxruntime would crash on an empty tensor"
@@ -35,6 +36,7 @@ def known_crashes(subject: Subject) -> dict[Region, Site]:
     return file.crashes.setdefault((subject.names, *(spec.dims for spec in subject.specs)), {})
 
 
+@signals_held()
 def run_file(
     file: OnnxFile, subject: Subject, point: Sequence[int], deadline: float | None
 ) -> RealRun:

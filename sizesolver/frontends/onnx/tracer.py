@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import signal
 from functools import partial
+from types import FrameType
 from typing import Any
 
 import onnx
@@ -23,10 +25,16 @@ from sizesolver.frontends.python.subject import Subject
 from sizesolver.frontends.python.tracer import Tracer, result_of
 from sizesolver.ir import context
 from sizesolver.ir.call import InputSpec
-from sizesolver.ir.context import Untraceable, require
+from sizesolver.ir.context import Restart, Untraceable, require
 from sizesolver.ir.ops import Concern
 from sizesolver.ir.tensor import ShapeTensor
 from sizesolver.rules.api import require_axes, require_channels
+from sizesolver.signals import signals_held
+
+
+def _restart_at_ctrl_c(number: int, frame: FrameType | None) -> None:
+    if number == signal.SIGINT:
+        raise Restart
 
 
 class GraphTracer(Tracer):
@@ -35,6 +43,7 @@ class GraphTracer(Tracer):
         self.hopeful = hopeful
         self.run_class = RecordingRun if self.record or self.watch else GraphRun
 
+    @signals_held(_restart_at_ctrl_c)
     def follow(self, run: Run) -> None:
         assert isinstance(run, GraphRun)
         run.deadline, run.hopeful = self.deadline, self.hopeful

@@ -46,6 +46,7 @@ from sizesolver.ir.context import (
 )
 from sizesolver.ir.ops import written_by
 from sizesolver.ir.tensor import tensors_in
+from sizesolver.signals import signals_held
 
 AUTOGRAD = {
     *(torch.autograd.grad, torch.autograd.backward),
@@ -81,14 +82,13 @@ class Isolation:
         self._intercept = intercept
         self._ran: dict[CodeType, list[Holder]] = {}
         self._ending: BaseException | None = None  # kept, as the model may swallow it
-        self._interrupt: Callable[[], Any] | None = None
-        self._watching = self._looks_away = False
+        self._watching = self._looks_away = self._is_interrupted = False
         self._earlier_hook = sys.gettrace()
         self._stack = ExitStack()
 
     def __enter__(self) -> Isolation:
         with ExitStack() as stack:
-            stack.enter_context(self._interrupts_deferred())
+            stack.enter_context(signals_held(self._on_signal))
             stack.enter_context(collector_paused())
             self.swapped = stack.enter_context(self.subject.swaps.swapped(self._ran))
             self.sandbox = self.subject.sandbox(self._intercept, self._need_hooks)
@@ -171,9 +171,8 @@ class Isolation:
 
     def check(self) -> None:
         """Called where it is safe to be interrupted."""
-        interrupt, self._interrupt = self._interrupt, None
-        if interrupt is not None:
-            interrupt()
+        if self._is_interrupted:
+            self._end(Restart())
         self.check_clock()
 
     def _over_memory(self) -> None:
@@ -187,29 +186,19 @@ class Isolation:
         if self._ending is not None:
             raise self._ending
 
-    @contextmanager
-    def _interrupts_deferred(self) -> Iterator[None]:
-        """Ctrl-C acts at once in the model's code, and waits while ours or torch's is mid-way."""
-        handler = signal.getsignal(signal.SIGINT)
-        if threading.current_thread() is not threading.main_thread() or not callable(handler):
-            yield
-            return
+    def _on_signal(self, number: int, frame: FrameType | None) -> None:
+        """The pass ends early so that the handler can run, and begins again if that returns.
 
-        def defer(number: int, frame: FrameType | None) -> None:
+        Ctrl-C ends it at once in the model's code, and waits while ours or torch's is mid-way.
+        """
+        if number == signal.SIGINT:
             in_model = frame is not None and frames.is_model_code(frame.f_code)
-            if self._watching and (in_model or self._interrupt):
-                self._interrupt = None
-                handler(number, frame)
-            else:
-                self._interrupt = lambda: handler(number, frame)
-
-        signal.signal(signal.SIGINT, defer)
-        try:
-            yield
-        finally:
-            signal.signal(signal.SIGINT, handler)
-            if self._interrupt is not None:
-                self._interrupt()
+            is_second, self._is_interrupted = self._is_interrupted, True
+            if self._watching and (in_model or is_second):
+                self._end(Restart())
+        elif number not in self.subject.signals_met:  # a timer that repeats must not end them all
+            self.subject.signals_met.add(number)
+            self._is_interrupted = True
 
     # Watching the model's code
 

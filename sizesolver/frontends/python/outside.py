@@ -98,10 +98,13 @@ class _Items(Holder):
     def write(self, contents: list[Any]) -> None:
         count = len(contents) // 2
         saved = dict(zip(contents[:count], contents[count:], strict=True))
-        if any(map(holds_symbols, dict.keys(self.owner))):  # such a key cannot be looked up now
+        keys = list(dict.keys(self.owner))  # at one go, as another thread may be adding some
+        if any(map(holds_symbols, keys)):  # such a key cannot be looked up now
             self.owner.clear()
-        for key in [key for key in self.owner if key not in saved]:
-            del self.owner[key]
+            keys.clear()
+        for key in keys:
+            if key not in saved:
+                del self.owner[key]
         for key, value in saved.items():
             if dict.get(self.owner, key, _ABSENT) is not value:
                 self.owner[key] = value

@@ -72,6 +72,7 @@ class Subject:
         # What passes through the model have shown.
         self.swaps = Swaps(FILTERS)
         self.instruments_all = self.adds_hooks = False
+        self.signals_met: set[int] = set()
         self.undoing_layers: set[type] = set()  # that may take back what their callers have stored
         self.data_checks: set[Source] = set()
         self.filling: int | None = None  # which made-up data gets past those checks

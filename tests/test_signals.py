@@ -1,0 +1,114 @@
+"""A signal that arrives while a model runs reaches its handler, and leaves the answer as it is."""
+
+import signal
+import time
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+from sizesolver import Budget, load, solve, summary
+from sizesolver.frontends.python.guard import Guard
+from sizesolver.frontends.python.run import Run
+
+pytestmark = pytest.mark.skipif(not hasattr(signal, "SIGUSR1"), reason="needs POSIX signals")
+
+arrivals = {"count": 0}  # a pass undoes what is stored in a global dict
+
+
+def count(number, frame):
+    arrivals["count"] += 1
+
+
+def time_out(number, frame):
+    raise TimeoutError("the caller's")
+
+
+@pytest.fixture
+def handle():
+    arrivals["count"] = 0
+    earlier = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGUSR1)}
+    yield signal.signal
+    for number, handler in earlier.items():
+        signal.signal(number, handler)
+
+
+def send_from(monkeypatch, owner, name, number):
+    """The next call of this function sends the signal."""
+    function, left = getattr(owner, name), [number]
+
+    def sending(*args, **kwargs):
+        if left:
+            signal.raise_signal(left.pop())
+        return function(*args, **kwargs)
+
+    monkeypatch.setattr(owner, name, sending)
+
+
+@pytest.mark.parametrize("name", ["SIGINT", "SIGUSR1"])
+@pytest.mark.parametrize("place", [(Run, "require"), (Guard, "reserve")])
+def test_what_a_handler_stores_is_kept(handle, monkeypatch, name, place):
+    handle(signal.Signals[name], count)
+    send_from(monkeypatch, *place, signal.Signals[name])
+    answer = solve(load("lenet"))
+    assert (str(answer.sizes), answer.exact, arrivals["count"]) == ("30..33", True, 1)
+    assert signal.getsignal(signal.Signals[name]) is count
+
+
+@pytest.mark.parametrize(("verb", "shape"), [(solve, "1,1,L"), (summary, "1,1,8")])
+def test_what_a_handler_raises_is_not_the_models_failure(handle, verb, shape):
+    def forward(x):
+        try:
+            signal.raise_signal(signal.SIGUSR1)
+            return F.max_pool1d(x, 3)
+        except Exception:
+            return x
+
+    handle(signal.SIGUSR1, time_out)
+    with pytest.raises(TimeoutError, match="the caller's"):
+        verb(forward, shape)
+    assert torch._C._len_torch_function_stack() == torch._C._len_torch_dispatch_stack() == 0
+
+
+def test_a_signal_that_keeps_coming_does_not_hold_up_the_answer(handle):
+    def forward(x):
+        signal.raise_signal(signal.SIGUSR1)
+        return F.max_pool1d(x, 3)
+
+    handle(signal.SIGUSR1, count)
+    answer = solve(forward, "1,1,L")
+    assert (str(answer.sizes), answer.exact) == ("3 or more", True)
+    assert arrivals["count"] > 1
+
+
+def test_a_handler_need_not_wait_for_an_endless_pass(handle):
+    def forward(x):
+        signal.raise_signal(signal.SIGUSR1)
+        while True:
+            time.sleep(0)
+
+    handle(signal.SIGUSR1, time_out)
+    with pytest.raises(TimeoutError, match="the caller's"):
+        solve(forward, "1,L", budget=Budget(seconds=float("inf")))
+
+
+@pytest.mark.parametrize("name", ["SIGINT", "SIGUSR1"])
+@pytest.mark.parametrize("stage", ["trace", "real run"])
+def test_an_onnx_file_leaves_signals_to_their_handlers(handle, monkeypatch, name, stage):
+    runtime = pytest.importorskip("onnxruntime")
+    from onnx_oracle import model_of
+
+    model = model_of("float[1,1,L] x", "y = MaxPool<kernel_shape=[3]>(x)")
+    right = solve(model).sizes
+    place = (Run, "require") if stage == "trace" else (runtime.InferenceSession, "run")
+    number = signal.Signals[name]
+
+    handle(number, count)
+    send_from(monkeypatch, *place, number)
+    answer = solve(model)
+    assert (answer.sizes, answer.exact, arrivals["count"]) == (right, True, 1)
+
+    handle(number, time_out)
+    send_from(monkeypatch, *place, number)
+    with pytest.raises(TimeoutError, match="the caller's"):
+        solve(model)

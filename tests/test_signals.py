@@ -1,6 +1,7 @@
 """A signal that arrives while a model runs reaches its handler, and leaves the answer as it is."""
 
 import signal
+import threading
 import time
 
 import pytest
@@ -10,6 +11,7 @@ import torch.nn.functional as F
 from sizesolver import Budget, load, solve, summary
 from sizesolver.frontends.python.guard import Guard
 from sizesolver.frontends.python.run import Run
+from sizesolver.solver import smt
 
 pytestmark = pytest.mark.skipif(not hasattr(signal, "SIGUSR1"), reason="needs POSIX signals")
 
@@ -112,3 +114,40 @@ def test_an_onnx_file_leaves_signals_to_their_handlers(handle, monkeypatch, name
     send_from(monkeypatch, *place, number)
     with pytest.raises(TimeoutError, match="the caller's"):
         solve(model)
+
+
+def ask_z3_in_vain(number, milliseconds, after=0.1):
+    cubes = "(= (+ (* v0 v0 v0) (* v1 v1 v1)) (* v2 v2 v2))"
+    query = f"(assert (and (> v0 0) (> v1 0) (> v2 0) {cubes}))(check-sat)"
+    smt.Script("x").ask("(check-sat)", 100)  # Z3 is imported by now
+    timer = threading.Timer(after, signal.pthread_kill, [threading.get_ident(), number])
+    timer.start()
+    try:
+        return smt.Script("xyz").ask(query, milliseconds)
+    finally:
+        timer.join()
+
+
+@pytest.mark.parametrize("milliseconds", [500, 1100])
+def test_z3_leaves_ctrl_c_to_its_handler(handle, milliseconds):
+    handle(signal.SIGINT, count)
+    try:
+        assert (ask_z3_in_vain(signal.SIGINT, milliseconds), arrivals["count"]) == ("unknown", 1)
+    except KeyboardInterrupt:
+        pytest.fail("the handler was passed over")
+
+
+def test_a_handler_need_not_wait_for_z3(handle):
+    handle(signal.SIGUSR1, time_out)
+    start = time.monotonic()
+    with pytest.raises(TimeoutError, match="the caller's"):
+        ask_z3_in_vain(signal.SIGUSR1, 10_000, after=1.2)
+    assert time.monotonic() - start < 5
+
+
+def test_the_callers_own_z3_keeps_its_settings():
+    import z3
+
+    before = z3.get_param("ctrl_c"), z3.get_param("timeout")
+    smt.Script("x").ask("(check-sat)", 123)
+    assert (z3.get_param("ctrl_c"), z3.get_param("timeout")) == before

@@ -4,8 +4,11 @@ import math
 import re
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import contextmanager
 from itertools import filterfalse
+from types import ModuleType
 
 from sizesolver.algebra.expr import Arbitrary, Choice, Computed, Floor, Node, Product, Sum, Symbol
 from sizesolver.algebra.logic import All, AnyOf, Compare, Condition, Truth
@@ -19,8 +22,12 @@ from sizesolver.solver.lemmas import QUOTIENT, REMAINDER, Lemma, follows_from_bo
 PROOF_MILLISECONDS = 10_000
 _FIRST_TRY_MILLISECONDS = 200
 _REFUTING_MILLISECONDS = 1000
+_DEAF_MILLISECONDS = 1000  # to signals; a thread for each query would slow `design` by a fifth
 
 _local = threading.local()  # a Z3 context belongs to one thread
+_settings_lock = threading.RLock()
+_callers_settings: dict[str, str] = {}
+_borrowers: set[int] = set()
 
 
 class Unproved(UndecidedError):
@@ -129,17 +136,56 @@ class Session:
         self._z3, self._context = z3, z3.Context()
 
     def send(self, commands: str) -> str:
-        start = time.monotonic()
+        allowed = re.search(r":timeout (\d+)", commands)
         try:
-            reply = str(self._z3.Z3_eval_smtlib2_string(self._context.ref(), commands))
+            with _settings_borrowed(self._z3):
+                if not allowed or (more := int(allowed[1]) - _DEAF_MILLISECONDS) <= 0:
+                    return self._reply(commands)
+                reply = self._reply(
+                    commands.replace(allowed[0], f":timeout {_DEAF_MILLISECONDS}", 1)
+                )
+                if not reply.startswith("unknown"):
+                    return reply
+                check = commands[commands.rindex("(check-sat") :]
+                return self._awaited_reply(f"(set-option :timeout {more}){check}")
         except self._z3.Z3Exception as error:
             raise Unproved(f"Z3 stopped: {error}") from None
-        # Z3 takes Ctrl-C for itself and gives up: that is the only reason to cancel early.
-        if reply.startswith("unknown") and (allowed := re.search(r":timeout (\d+)", commands)):
-            early = 1000 * (time.monotonic() - start) < 0.9 * int(allowed[1])
-            if early and re.search("cancel|interrupt", self.send("(get-info :reason-unknown)")):
-                raise KeyboardInterrupt
-        return reply
+
+    def _reply(self, commands: str) -> str:
+        return str(self._z3.Z3_eval_smtlib2_string(self._context.ref(), commands))
+
+    def _awaited_reply(self, commands: str) -> str:
+        """From another thread, as this one could run no signal handler while it is in Z3."""
+        with ThreadPoolExecutor(1) as pool:
+            reply = pool.submit(self._reply, commands)
+            try:
+                while not reply.done():
+                    wait([reply], 0.05)  # a signal that another thread takes wakes nobody
+                return reply.result()
+            finally:
+                while not reply.done():
+                    self._z3.Z3_interrupt(self._context.ref())
+                    wait([reply], 0.01)
+
+
+@contextmanager
+def _settings_borrowed(z3: ModuleType) -> Iterator[None]:
+    """They belong to the whole process. Z3's own Ctrl-C handler loses signals, and can deadlock."""
+    thread = threading.get_ident()
+    try:
+        with _settings_lock:
+            if not _callers_settings:
+                _callers_settings.update({n: z3.get_param(n) for n in ("ctrl_c", "timeout")})
+            _borrowers.add(thread)
+            z3.Z3_global_param_set("ctrl_c", "false")
+        yield
+    finally:
+        with _settings_lock:
+            _borrowers.discard(thread)
+            if not _borrowers:
+                for name, value in _callers_settings.items():
+                    z3.Z3_global_param_set(name, value)
+                _callers_settings.clear()
 
 
 def _grid(grid: Grid, variables: list[str]) -> str:

@@ -98,8 +98,9 @@ def __getattr__(name: str) -> Any:
     found = getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
     if name in _LOADING:
         from sizesolver.commands.explain.explain import explaining_loads
+        from sizesolver.signals import heeding_handlers
 
-        found = globals()[name] = explaining_loads(found)
+        found = globals()[name] = heeding_handlers(explaining_loads(found))
         found.__module__ = __name__
     return found
 

@@ -1,6 +1,7 @@
 """A signal that arrives while a model runs reaches its handler, and leaves the answer as it is."""
 
 import signal
+import sys
 import threading
 import time
 
@@ -8,9 +9,11 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from sizesolver import Budget, load, solve, summary
+from sizesolver import Budget, check, load, solve, summary
+from sizesolver.commands.check import changes
 from sizesolver.frontends.python.guard import Guard
 from sizesolver.frontends.python.run import Run
+from sizesolver.signals import heeding_handlers, signals_held
 from sizesolver.solver import smt
 
 pytestmark = pytest.mark.skipif(not hasattr(signal, "SIGUSR1"), reason="needs POSIX signals")
@@ -151,3 +154,47 @@ def test_the_callers_own_z3_keeps_its_settings():
     before = z3.get_param("ctrl_c"), z3.get_param("timeout")
     smt.Script("x").ask("(check-sat)", 123)
     assert (z3.get_param("ctrl_c"), z3.get_param("timeout")) == before
+
+
+@pytest.mark.parametrize("place", ["advice", "layer text", "finalizer"])
+def test_what_a_handler_raises_between_passes_is_not_swallowed(handle, monkeypatch, place):
+    class Litter:
+        def __del__(self):
+            signal.raise_signal(signal.SIGUSR1)
+
+    if place == "finalizer":
+        monkeypatch.setattr(sys, "unraisablehook", lambda _: None)
+        monkeypatch.setattr(changes._Finder, "lines", lambda _: [Litter()][:0])
+    else:
+        sender = (changes._Finder, "widths") if place == "advice" else (torch.nn.Linear, "__init__")
+        send_from(monkeypatch, *sender, signal.SIGUSR1)
+    handle(signal.SIGUSR1, time_out)
+    with pytest.raises(TimeoutError, match="the caller's"):
+        check("Flatten(), Linear(16, 2)", "1,1,5,5")
+    assert signal.getsignal(signal.SIGUSR1) is time_out
+    assert check("Flatten(), Linear(16, 2)", "1,1,4,4")
+
+
+def test_a_handler_may_set_another(handle, monkeypatch):
+    handle(signal.SIGUSR1, lambda *_: signal.signal(signal.SIGUSR1, count))
+    send_from(monkeypatch, Run, "require", signal.SIGUSR1)
+    solve("lenet")
+    assert signal.getsignal(signal.SIGUSR1) is count
+
+
+@pytest.mark.parametrize("wrap", [signals_held(), heeding_handlers])
+def test_a_handler_that_raises_while_they_are_put_back_leaves_none_out(handle, monkeypatch, wrap):
+    handle(signal.SIGINT, time_out)
+    handle(signal.SIGUSR1, time_out)
+    left = [1]
+
+    def setting(number, handler):
+        others = {signal.SIGINT, signal.SIGUSR1} - {number}
+        if left and (back := [n for n in others if signal.getsignal(n) is time_out]):
+            left.clear()
+            signal.raise_signal(back[0])
+        return handle(number, handler)
+
+    with pytest.raises(TimeoutError, match="the caller's"):
+        wrap(monkeypatch.setattr)(signal, "signal", setting)
+    assert signal.getsignal(signal.SIGINT) is signal.getsignal(signal.SIGUSR1) is time_out

@@ -27,6 +27,7 @@ from sizesolver.ir.call import InputSpec, arguments_of
 from sizesolver.ir.call_syntax import parse_call, spelt_call
 from sizesolver.ir.structures import Place, replaced, value_at
 from sizesolver.ir.tensor import tensors_in
+from sizesolver.signals import heeding_handlers
 from sizesolver.spelling import did_you_mean, quoted
 
 _MOST_ANSWERS = 64
@@ -54,6 +55,7 @@ class Fit(nn.Module):
 
     __module__ = "sizesolver"  # the name that pickles use
 
+    @heeding_handlers
     def __init__(
         self,
         model: Any,

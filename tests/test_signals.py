@@ -198,3 +198,24 @@ def test_a_handler_that_raises_while_they_are_put_back_leaves_none_out(handle, m
     with pytest.raises(TimeoutError, match="the caller's"):
         wrap(monkeypatch.setattr)(signal, "signal", setting)
     assert signal.getsignal(signal.SIGINT) is signal.getsignal(signal.SIGUSR1) is time_out
+
+
+def test_ctrl_c_at_the_very_end_of_an_onnx_pass_reaches_its_handler(handle):
+    pytest.importorskip("onnxruntime")
+    from onnx_oracle import model_of
+
+    def send_on_exit(frame, event, _):
+        generator = event == "call" and getattr(frame.f_locals.get("self"), "gen", None)
+        if frame.f_code.co_name == "__exit__" and generator and "signals_held" in repr(generator):
+            sys.setprofile(None)
+            kept.append(generator)  # as a traceback would
+            signal.raise_signal(signal.SIGINT)
+
+    model, kept = model_of("float[1,1,L] x", "y = MaxPool<kernel_shape=[3]>(x)"), []
+    handle(signal.SIGINT, count)
+    sys.setprofile(send_on_exit)
+    try:
+        solve(model, verify=False)
+    finally:
+        sys.setprofile(None)
+    assert (arrivals["count"], signal.getsignal(signal.SIGINT)) == (1, count)

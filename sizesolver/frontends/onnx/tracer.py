@@ -33,8 +33,11 @@ from sizesolver.signals import signals_held
 
 
 def _restart_at_ctrl_c(number: int, frame: FrameType | None) -> None:
-    if number == signal.SIGINT:
-        raise Restart
+    """At the next node, where that is safe. A second one does not wait."""
+    if number == signal.SIGINT and isinstance(run := context.active.get(), GraphRun):
+        if run.is_interrupted:
+            raise Restart
+        run.is_interrupted = True
 
 
 class GraphTracer(Tracer):

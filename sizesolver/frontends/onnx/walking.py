@@ -21,7 +21,7 @@ from sizesolver.frontends.onnx.values import Value, dims_of, truth_of
 from sizesolver.frontends.onnx.widths import Widths
 from sizesolver.frontends.python.mode import ShapeMode, why_no_rule
 from sizesolver.frontends.python.run import Run
-from sizesolver.ir.context import OutOfTime, Untraceable, current
+from sizesolver.ir.context import OutOfTime, Restart, Untraceable, current
 from sizesolver.ir.ops import NO_OP, Concern, Op
 from sizesolver.ir.records import Site
 from sizesolver.ir.tensor import ShapeTensor, origin, shape_only
@@ -48,6 +48,7 @@ class GraphRules(ShapeMode):
 class GraphRun(Run):
     node: Node | None = None
     deadline = 0.0
+    is_interrupted = False
     hopeful = False  # it goes past a requirement that onnxruntime may not enforce
 
     def __init__(self, *args: Any) -> None:
@@ -98,6 +99,8 @@ class GraphRun(Run):
         for node in graph.nodes:
             if time.monotonic() > self.deadline:
                 raise OutOfTime
+            if self.is_interrupted:
+                raise Restart
             self.node, region = node, self.region
             made = self._mind_weights(node, self._evaluated(node, values))
             values.update(zip(node.outputs, made, strict=False))

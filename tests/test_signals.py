@@ -219,3 +219,16 @@ def test_ctrl_c_at_the_very_end_of_an_onnx_pass_reaches_its_handler(handle):
     finally:
         sys.setprofile(None)
     assert (arrivals["count"], signal.getsignal(signal.SIGINT)) == (1, count)
+
+
+def test_a_handler_need_not_wait_for_a_model_that_blocks(handle):
+    def forward(x):
+        time.sleep(5)
+
+    solve("lenet", verify=False)  # all is imported by now
+    handle(signal.SIGUSR1, time_out)
+    threading.Timer(0.5, signal.pthread_kill, [threading.get_ident(), signal.SIGUSR1]).start()
+    start = time.monotonic()
+    with pytest.raises(TimeoutError, match="the caller's"):
+        solve(forward, "1,L")
+    assert time.monotonic() - start < 4

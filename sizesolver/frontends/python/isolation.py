@@ -189,16 +189,17 @@ class Isolation:
     def _on_signal(self, number: int, frame: FrameType | None) -> None:
         """The pass ends early so that the handler can run, and begins again if that returns.
 
-        Ctrl-C ends it at once in the model's code, and waits while ours or torch's is mid-way.
+        It ends at once in the model's code, which may be blocked. While ours or torch's is mid-way,
+        only a second Ctrl-C does not wait.
         """
-        if number == signal.SIGINT:
-            in_model = frame is not None and frames.is_model_code(frame.f_code)
-            is_second, self._is_interrupted = self._is_interrupted, True
-            if self._watching and (in_model or is_second):
-                self._end(Restart())
-        elif number not in self.subject.signals_met:  # a timer that repeats must not end them all
+        if number != signal.SIGINT:
+            if number in self.subject.signals_met:  # a timer that repeats must not end them all
+                return
             self.subject.signals_met.add(number)
-            self._is_interrupted = True
+        in_model = frame is not None and frames.is_model_code(frame.f_code)
+        is_second, self._is_interrupted = self._is_interrupted and number == signal.SIGINT, True
+        if self._watching and (in_model or is_second):
+            self._end(Restart())
 
     # Watching the model's code
 

@@ -232,3 +232,21 @@ def test_a_handler_need_not_wait_for_a_model_that_blocks(handle):
     with pytest.raises(TimeoutError, match="the caller's"):
         solve(forward, "1,L")
     assert time.monotonic() - start < 4
+
+
+def test_a_signal_does_not_cut_an_import_short(handle, monkeypatch, tmp_path):
+    log = tmp_path / "log"
+    (tmp_path / "imported_late.py").write_text(
+        f"import signal\nwith open({str(log)!r}, 'a') as log:\n"
+        "    log.write('begun ')\n    signal.raise_signal(signal.SIGUSR1)\n    log.write('done')\n"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+
+    def forward(x):
+        import imported_late  # noqa: F401
+
+        return F.max_pool1d(x, 3)
+
+    handle(signal.SIGUSR1, count)
+    assert str(solve(forward, "1,1,L").sizes) == "3 or more"
+    assert (log.read_text(), arrivals["count"]) == ("begun done", 1)

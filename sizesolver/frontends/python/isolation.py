@@ -189,14 +189,15 @@ class Isolation:
     def _on_signal(self, number: int, frame: FrameType | None) -> None:
         """The pass ends early so that the handler can run, and begins again if that returns.
 
-        It ends at once in the model's code, which may be blocked. While ours or torch's is mid-way,
-        only a second Ctrl-C does not wait.
+        It ends at once in the model's code, which may be blocked. While ours, torch's or an import
+        is mid-way, only a second Ctrl-C does not wait.
         """
         if number != signal.SIGINT:
             if number in self.subject.signals_met:  # a timer that repeats must not end them all
                 return
             self.subject.signals_met.add(number)
         in_model = frame is not None and frames.is_model_code(frame.f_code)
+        in_model &= not _is_importing()
         is_second, self._is_interrupted = self._is_interrupted and number == signal.SIGINT, True
         if self._watching and (in_model or is_second):
             self._end(Restart())
@@ -243,8 +244,8 @@ class Isolation:
 
     def _on_import(self, frame: FrameType) -> Any:
         """An import runs as it would without us."""
-        if active.get() is None and draws.drawing.get() is None:
-            return None  # within another import
+        if _is_importing():
+            return None
         if frame.f_locals.get("name") in sys.modules:
             return None  # `import_module` only looks it up
         stack, modules = ExitStack(), len(sys.modules)
@@ -357,6 +358,11 @@ class Isolation:
         if not torch.is_grad_enabled() and not self.subject.uses_autograd:
             self.subject.uses_autograd = True
             self._end(Restart())
+
+
+def _is_importing() -> bool:
+    """Within a pass, only `_on_import` unsets both."""
+    return active.get() is None and draws.drawing.get() is None
 
 
 def _is_called_by_us(frame: FrameType) -> bool:

@@ -148,6 +148,9 @@ class ShapeTensor(torch.Tensor):
         return torch.Size(self.dims) if is_plain else context.current().shown(self.dims)  # type: ignore[arg-type]
 
     def size(self, dim: int | None = None) -> Any:  # type: ignore[override]
+        # A tuple would take these as an index.
+        if isinstance(dim, (bool, slice)) or getattr(dim, "dtype", None) is torch.bool:
+            raise TypeError(f"size(): argument 'dim' must be int, not {type(dim).__name__}")
         return self.shape if dim is None else _shown(self.dims[dim])
 
     def dim(self) -> int:

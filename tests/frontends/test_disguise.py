@@ -1,13 +1,14 @@
 """Code that could tell the trace's tensors and sizes from real ones, against real torch."""
 
 import logging
+import operator
 
 import pytest
 import torch
 import torch.nn.functional as F
 from torch import SymFloat
 
-from sizesolver import Budget, solve
+from sizesolver import Budget, InputError, solve
 
 FIVE = 5
 SIZES = [*range(1, 9), 255, 256, 257, 258]
@@ -80,6 +81,9 @@ PROVED = [
         only_shows_tensors,
         keeps_tensors_by_identity,
     ),
+    lambda x: operator.is_(x.shape[2], FIVE),
+    lambda x: operator.is_not(FIVE, x.shape[2]),
+    lambda x: any(map(operator.is_, x.shape, (0, 0, 4, 5))),
 ]
 CHECKED = [
     *(has_named_axes, tags_a_tensor, tags_by_name),
@@ -105,3 +109,11 @@ def test_the_answer_is_what_torch_does(test):
     answer = solve(forward, "1,1,H,H", verify=False, budget=Budget(up_to=8))
     assert [n for n in sizes if n in answer.sizes] == [n for n in sizes if runs(forward, n)]
     assert answer.exact == (test in PROVED)
+
+
+@pytest.mark.parametrize("axis", [True, slice(1, 3), torch.tensor(True)])
+def test_size_refuses_an_axis_that_only_a_tuple_takes(axis):
+    with pytest.raises(TypeError):
+        torch.ones(1, 1, 4).size(axis)
+    with pytest.raises(InputError, match="must be int"):
+        solve(lambda x: (x, x.size(axis)), "1,1,L", verify=False)

@@ -38,6 +38,22 @@ def test_numpy_divides_by_zero(number):
     assert_agrees(scaled_by(number), "1,1,L", exact=None, upto=6)
 
 
+@pytest.mark.parametrize(
+    "number",
+    [
+        lambda n: np.power(n, 1 if n < 4 else -1),
+        lambda n: n ** np.int64(1 if n < 4 else -1),
+        lambda n: np.prod((n, n)) ** (1 if n < 4 else -1),
+    ],
+)
+def test_numpy_refuses_negative_powers_of_integers(number):
+    assert_agrees(scaled_by(number), "1,1,L", exact=None, upto=6)
+
+
+def test_python_takes_negative_powers_of_integers():
+    assert_agrees(scaled_by(lambda n: n**-1), "1,1,L", exact=True, upto=6)
+
+
 def test_python_does_not_divide_by_zero_beside_numpy():
     assert_agrees(scaled_by(lambda n: np.sqrt(n) * (8 // (n // 4))), "1,1,L", exact=True, upto=6)
 

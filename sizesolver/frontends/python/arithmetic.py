@@ -62,11 +62,16 @@ def _names_numpy(code: CodeType) -> bool:
     return "np" in code.co_names or "numpy" in code.co_names
 
 
+def _may_be_numpy() -> bool:
+    run = current()
+    return run.has_numpy_numbers or any(map(_names_numpy, run.isolation.called))
+
+
 def _refuse_zero(divisor: Number) -> None:
     run = current()
     if not run.branch(is_zero(divisor)):
         return
-    if run.has_numpy_numbers or any(map(_names_numpy, run.isolation.called)):
+    if _may_be_numpy():
         # numpy would only warn. An error that is not the run's own is put to a real run.
         raise ZeroDivisionError("division by zero")
     raise run.failure("division by zero", ZeroDivisionError)
@@ -115,6 +120,8 @@ def raised(base: Number, exponent: Number) -> Number:
         exponent = current().pin(exponent, "a size is used as an exponent")
     if isinstance(exponent, int) and exponent >= 0 and are_whole(base):
         return base**exponent
+    if are_whole(base, exponent) and _may_be_numpy():  # which refuses what Python makes a float of
+        raise current().untraceable("an integer that may be numpy's has a negative exponent")
     if isinstance(exponent, int) and 0 <= exponent <= 3 and Ratio.of(base).exact:
         return math.prod([base] * exponent, start=Ratio.of(1))
     if _may_be_fractional(exponent) and _is_negative(base):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import sys
 from collections.abc import Callable
 from inspect import CO_OPTIMIZED
@@ -19,6 +20,7 @@ from sizesolver.ir.tensor import BOOKKEEPING, ShapeTensor
 HIDDEN_NAMES = BOOKKEEPING | {"__dict__"}
 BASE_NAMES = frozenset(["SymInt", "SymFloat"])
 BY_NAME = (getattr, hasattr, setattr, delattr)
+IDENTITY_TESTS = (operator.is_, operator.is_not)
 
 _FIRST_UNSHARED = next(number for number in count() if number is not int(str(number)))
 
@@ -32,6 +34,11 @@ def identical(pair: tuple[Any, Any]) -> tuple[Any, Any]:
         return pair
     is_shared = all(-5 <= side < _FIRST_UNSHARED for side in pair if type(side) is int)
     return (one, one) if is_shared and one == other and -5 <= one < _FIRST_UNSHARED else pair
+
+
+def by_identity(test: Callable[[Any, Any], bool], one: Any, other: Any, /) -> bool:
+    """Call one of `IDENTITY_TESTS`."""
+    return test(*identical((one, other)))
 
 
 def owner(value: Any) -> Any:

@@ -15,7 +15,7 @@ from types import CodeType, FrameType, FunctionType
 from typing import Any, NamedTuple
 
 from sizesolver.frontends.python import code_flow, frames
-from sizesolver.frontends.python.disguise import BASE_NAMES, BY_NAME, HIDDEN_NAMES
+from sizesolver.frontends.python.disguise import BASE_NAMES, BY_NAME, HIDDEN_NAMES, IDENTITY_TESTS
 from sizesolver.frontends.python.outside import LRU_CACHE
 
 DRAWING_NAMES = frozenset(["random", "manual_seed", "Generator"])
@@ -26,6 +26,7 @@ _CHANGING = frozenset([*_ADDING, "pop", "popleft", "popitem", "clear", "remove",
 _SETTING = frozenset(["setattr", "delattr", "register_buffer"])
 _STORING = re.compile("(STORE|DELETE)_(ATTR|GLOBAL|DEREF|SUBSCR)")
 _BY_NAME = frozenset(function.__name__ for function in BY_NAME)
+_IDENTITY_NAMES = frozenset(test.__name__ for test in IDENTITY_TESTS)
 _READING_SIZES = frozenset(["shape", "size", "numel"])
 _MOST_DECORATORS = 8
 _SHORTEST_LOOP = 2  # a jump to itself, in code units with its cache
@@ -47,7 +48,7 @@ def habits_of(code: CodeType) -> Habits:
 @lru_cache(maxsize=4096)
 def may_notice_stand_ins(code: CodeType) -> bool:
     """In a way that they cannot notice themselves."""
-    if not BASE_NAMES.isdisjoint(code.co_names):
+    if not (BASE_NAMES | _IDENTITY_NAMES).isdisjoint(code.co_names):
         return True
     return _tests_types(code) or _compares_sizes_by_identity(code) or _names_bookkeeping(code)
 
@@ -140,6 +141,8 @@ def _name_below(steps: list[dis.Instruction], depth: int) -> str | None:
 def tests_identity(code: CodeType) -> bool:
     """As in `y is x`, where `x` is a variable of its own or a part of one."""
     if "id" in code.co_names and _calls_global(code, "id"):
+        return True
+    if not _IDENTITY_NAMES.isdisjoint(code.co_names):
         return True
     names = [name for name, _ in code_flow.opcodes_of(code)]
     if not any(name == "IS_OP" and last != "LOAD_CONST" for last, name in pairwise(names)):

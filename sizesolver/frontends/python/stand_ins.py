@@ -185,6 +185,7 @@ _STAND_INS: dict[Any, Callable[..., Any]] = {
     **{make: partial(text.made_by, make) for make in (str, repr, format)},
     **{show: partial(_showing, show) for show in _SHOWING},
     **{function: keys.by_name(function) for function in disguise.BY_NAME},
+    **{test: partial(disguise.by_identity, test) for test in disguise.IDENTITY_TESTS},
 }
 _BY_IDENTITY = {id(original): stand_in for original, stand_in in _STAND_INS.items()}
 _PLAIN = {*map(id, (isinstance, tuple, list, set, dict, sorted, sum, any, all, next))}

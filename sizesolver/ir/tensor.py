@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from numbers import Integral
 from typing import Any, NamedTuple
 
 import torch
@@ -148,10 +149,11 @@ class ShapeTensor(torch.Tensor):
         return torch.Size(self.dims) if is_plain else context.current().shown(self.dims)  # type: ignore[arg-type]
 
     def size(self, dim: int | None = None) -> Any:  # type: ignore[override]
-        # A tuple would take these as an index.
-        if isinstance(dim, (bool, slice)) or getattr(dim, "dtype", None) is torch.bool:
+        if dim is None:
+            return self.shape
+        if type(dim) is not int and not _is_axis(dim):
             raise TypeError(f"size(): argument 'dim' must be int, not {type(dim).__name__}")
-        return self.shape if dim is None else _shown(self.dims[dim])
+        return _shown(self.dims[dim])
 
     def dim(self) -> int:
         return len(self.dims)
@@ -211,6 +213,13 @@ class ShapeTensor(torch.Tensor):
 
 # The attributes that a real tensor lacks.
 BOOKKEEPING = frozenset({*vars(ShapeTensor), *ShapeTensor.__annotations__} - {*dir(torch.Tensor)})
+
+
+def _is_axis(value: Any) -> bool:
+    """Torch takes less as an axis than a tuple takes as an index."""
+    if isinstance(value, torch.Tensor):
+        return not value.dim() and value.dtype is not torch.bool
+    return isinstance(value, Integral) and not isinstance(value, bool)
 
 
 def _shown(size: Dim) -> Any:

@@ -3,6 +3,7 @@
 import logging
 import operator
 
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
@@ -111,9 +112,21 @@ def test_the_answer_is_what_torch_does(test):
     assert answer.exact == (test in PROVED)
 
 
-@pytest.mark.parametrize("axis", [True, slice(1, 3), torch.tensor(True)])
+@pytest.mark.parametrize(
+    "axis", [True, slice(1, 3), torch.tensor(True), torch.tensor([1]), np.array(1)]
+)
 def test_size_refuses_an_axis_that_only_a_tuple_takes(axis):
     with pytest.raises(TypeError):
         torch.ones(1, 1, 4).size(axis)
     with pytest.raises(InputError, match="must be int"):
         solve(lambda x: (x, x.size(axis)), "1,1,L", verify=False)
+
+
+@pytest.mark.parametrize(
+    "axis", [lambda n: np.int64(2), lambda n: torch.tensor(2), lambda n: n % 2 + 2]
+)
+def test_size_takes_other_integers_as_an_axis(axis):
+    forward = unshuffled_if(lambda x: x.size(axis(x.shape[2])) > 4)
+    answer = solve(forward, "1,1,H,H", verify=False)
+    assert [n for n in SIZES if n in answer.sizes] == [n for n in SIZES if runs(forward, n)]
+    assert answer.exact

@@ -89,6 +89,7 @@ def heeding_handlers(verb: Callable[P, R]) -> Callable[P, R]:
             return verb(*args, **kwargs)
         finally:
             _call.raised = None
+            # No helper shares this with `signals_held`: a handler could raise on entry to it.
             try:
                 put_back()
             except BaseException:
